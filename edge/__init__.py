@@ -1,0 +1,1 @@
+"""The gateway: everything that runs on the Raspberry Pi."""

@@ -1,0 +1,103 @@
+"""Frames in bulk, and the recurrence from which every stage builds its memory.
+
+A batch holds any number of frames of any number of assets: one frame each of a hundred machines
+in the daemon, or a thousand frames of one machine in a replay. Stages work on all rows at once,
+and the result does not depend, beyond rounding, on how a stream was cut into batches.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+
+class Memory:
+    """Named arrays with the asset as their first axis. All zeros is an asset never heard."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self._arrays: dict[str, np.ndarray] = {}
+
+    def allocate(self, name: str, *shape: int, dtype: DTypeLike = np.float64) -> np.ndarray:
+        self._arrays[name] = np.zeros((self.capacity, *shape), dtype)
+        return self._arrays[name]
+
+    def forget(self, asset: int) -> None:
+        for array in self._arrays.values():
+            array[asset] = 0
+
+    def snapshot(self, assets: int) -> dict[str, np.ndarray]:
+        """A copy of the state of the first `assets` assets."""
+        return {name: array[:assets].copy() for name, array in self._arrays.items()}
+
+    def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
+        for name, array in self._arrays.items():
+            array[: len(snapshot[name])] = snapshot[name]
+
+
+class Batch:
+    """The owners of B rows. An asset's rows are adjacent and in time order.
+
+    Each method takes a `state` of shape [capacity, ...] from `Memory` and rows of shape [B, ...],
+    and leaves in the state what the asset's last row makes of it.
+    """
+
+    def __init__(self, assets: np.ndarray) -> None:
+        self.assets = assets
+        self.size = len(assets)
+        starts = (assets[1:] != assets[:-1]).nonzero()[0] + 1
+        # With one row per asset, the live case, a recurrence is a single step.
+        self.depth = 1
+        if len(starts) + 1 < self.size:
+            self._first = np.concatenate(([0], starts))
+            self._last = np.concatenate((starts, [self.size])) - 1
+            self._owners = assets[self._first]
+            self.depth = int((self._last - self._first).max()) + 1
+        # A slice is several times quicker than an index array.
+        self._rows = slice(int(assets[0]), int(assets[0]) + 1) if self.size == 1 else assets
+
+    def scan(self, state: np.ndarray, keep: np.ndarray | float, add: np.ndarray) -> np.ndarray:
+        """`state = keep * state + add` for each row in turn; returns the state after each.
+
+        Moving averages, run lengths and latches are all of this form. `keep` broadcasts against
+        `add`, and both must be finite. Costs log2(depth) passes over the rows.
+
+        >>> Batch(np.array([0, 0, 0, 1])).scan(np.array([8.0, 0.0]), 0.5, np.ones(4))
+        array([5.  , 3.5 , 2.75, 1.  ])
+        """
+        if self.depth == 1:
+            after = keep * state[self._rows] + add
+            state[self._rows] = after
+            return after
+        after = add.astype(state.dtype)
+        shape = np.broadcast_shapes(np.shape(keep), (self.size,) + (1,) * (add.ndim - 1))
+        carry = np.broadcast_to(keep, shape).astype(state.dtype)
+        after[self._first] += carry[self._first] * state[self._owners]
+        carry[self._first] = 0
+        stride = 1
+        while stride < self.depth and carry.any():
+            after[stride:] += carry[stride:] * after[:-stride]
+            carry[stride:] = carry[stride:] * carry[:-stride]
+            stride *= 2
+        state[self._owners] = after[self._last]
+        return after
+
+    def hold(self, state: np.ndarray, rows: np.ndarray, when: np.ndarray) -> np.ndarray:
+        """The latest of `rows` at which `when` was true."""
+        if self.depth == 1:
+            held = np.where(when, rows, state[self._rows])
+            state[self._rows] = held
+            return held
+        return self.scan(state, ~when, np.where(when, rows, 0))
+
+    def previous(self, state: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """For each row, the same asset's row before it."""
+        if self.depth == 1:
+            before = state[self._rows].copy()
+            state[self._rows] = rows
+            return before
+        before = np.empty(rows.shape, state.dtype)
+        before[1:] = rows[:-1]
+        before[self._first] = state[self._owners]
+        state[self._owners] = rows[self._last]
+        return before

@@ -1,0 +1,52 @@
+"""What goes into the engine and what comes out.
+
+B is the number of frames. The N columns are `Bundle.sensors`: P physical, then V virtual.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from edge.events import Event
+
+# A reading that says "I have no value": unlike NaN, no reading at all, it ends the hold at once.
+UNAVAILABLE = np.inf
+
+
+class Quality(IntEnum):
+    """Ordered from best to worst. The lower-case name is what is published."""
+
+    GOOD = 0
+    DEGRADED = 1
+    EXTRAPOLATING = 2
+    UNKNOWN = 3
+
+
+@dataclass(frozen=True)
+class Frames:
+    """Assets may be mixed in any order; the frames of one asset are in time order."""
+
+    assets: np.ndarray  # [B] index below the engine's capacity
+    times: np.ndarray  # [B] seconds since 1970, for results and the time of day
+    clocks: np.ndarray  # [B] seconds on the asset's own clock, for ages and fading
+    readings: np.ndarray  # [B, N] as reported in this frame: a number, NaN or UNAVAILABLE
+
+
+@dataclass(frozen=True)
+class Results:
+    """One row per frame, grouped by asset, each asset's in time order."""
+
+    assets: np.ndarray  # [B]
+    times: np.ndarray  # [B]
+    values: np.ndarray  # [B, N] measured where fresh and sound, else the estimate, else NaN
+    bands: np.ndarray  # [B, N] half-width of an estimate's 90% band, NaN for anything else
+    estimates: np.ndarray  # [B, V] the model's own, before any spot reading corrects it
+    substituted: np.ndarray  # [B, P] physical sensors that are stale or faulty
+    qualities: np.ndarray  # [B, N] the Quality of each value
+    quality: np.ndarray  # [B] the Quality of the frame
+    score: np.ndarray  # [B] 1 is the alarm level
+    anomaly: np.ndarray  # [B] whether an episode of that kind is open
+    drift: np.ndarray
+    fault: np.ndarray
+    events: list[Event]

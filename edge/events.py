@@ -1,0 +1,40 @@
+"""The start or end of an episode, as the gateway publishes it and `replay` writes it."""
+
+import hashlib
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal
+
+EventKind = Literal["anomaly", "drift", "sensor_fault"]
+
+
+def iso_time(seconds: float) -> str:
+    """
+    >>> iso_time(1798884000), iso_time(0.25)
+    ('2027-01-02T10:00:00Z', '1970-01-01T00:00:00.250Z')
+    """
+    stamp = datetime.fromtimestamp(round(seconds, 3), UTC).isoformat(timespec="milliseconds")
+    return stamp[:-6].removesuffix(".000") + "Z"
+
+
+@dataclass(frozen=True)
+class Event:
+    asset: int
+    time: float
+    kind: EventKind
+    state: Literal["start", "end"]
+    sensors: tuple[str, ...]  # most responsible first
+    message: str
+
+    def payload(self, asset_name: str) -> dict[str, object]:
+        """The published object. Its id depends only on what happened, so a repeat has the same."""
+        time = iso_time(self.time)
+        identity = "\0".join((asset_name, time, self.kind, self.state, *self.sensors))
+        return {
+            "id": hashlib.sha256(identity.encode()).hexdigest()[:16],
+            "time": time,
+            "kind": self.kind,
+            "state": self.state,
+            "sensors": list(self.sensors),
+            "message": self.message,
+        }

@@ -1,0 +1,30 @@
+"""What is known about one sensor. The sensor map holds one of these per name."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["level", "counter", "angle", "state"]
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """Figures are in the sensor's unit; a counter's are of its rate, per hour."""
+
+    name: str
+    unit: str = ""
+    device: str = ""
+    kind: Kind = "level"
+    min: float | None = None  # physical bounds, not the range seen
+    max: float | None = None
+    states: tuple[float, ...] = ()  # the values that a state takes
+
+    interval: float = 0.0  # usual seconds between readings
+    stale_after: float = 0.0  # seconds for which a reading is held
+    awaited: bool = True  # false if slower than the period, or reporting only changes
+
+    mean: float = 0.0
+    deviation: float = 1.0
+    noise: float = 0.0  # RMS step between consecutive readings
+
+    tolerance: float | None = None  # allowed RMS error of a virtual sensor
+    error: float | None = None  # its RMS error on held-out rows

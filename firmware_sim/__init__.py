@@ -1,0 +1,1 @@
+"""A simulated plant, and the MQTT devices that report on it."""

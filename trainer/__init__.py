@@ -1,0 +1,1 @@
+"""The workstation side: from a sensor history to a bundle."""

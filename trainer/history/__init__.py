@@ -1,0 +1,1 @@
+"""From files as users export them to one table."""
