@@ -1,0 +1,42 @@
+"""The gateway's own engine, run over a history."""
+
+from collections.abc import Iterator
+from dataclasses import fields
+
+import numpy as np
+
+from edge.bundle import Bundle
+from edge.engine.engine import Engine
+from edge.engine.records import Frames, Results
+from trainer.history.table import History
+
+# Enough rows to share the cost of a step, and few enough for its arrays to stay in the cache.
+BATCH_ROWS = 512
+
+
+def replay_batches(bundle: Bundle, history: History) -> Iterator[Results]:
+    """The results in the history's row order. Sensors are matched by name."""
+    column_of = {name: column for column, name in enumerate(history.names)}
+    present = [i for i, sensor in enumerate(bundle.sensors) if sensor.name in column_of]
+    columns = [column_of[bundle.sensors[i].name] for i in present]
+    engine = Engine(bundle, len(history.asset_names))
+    for start in range(0, len(history.times), BATCH_ROWS):
+        rows = slice(start, start + BATCH_ROWS)
+        times = history.times[rows]
+        readings = np.full((len(times), len(bundle.sensors)), np.nan)
+        readings[:, present] = history.readings[rows, columns]
+        yield engine.step(Frames(history.assets[rows], times, times, readings))
+
+
+def replay(bundle: Bundle, history: History) -> Results:
+    """One row per frame of the history, with the columns of `bundle.sensors`."""
+    return join(list(replay_batches(bundle, history)))
+
+
+def join(batches: list[Results]) -> Results:
+    arrays = {
+        field.name: np.concatenate([getattr(batch, field.name) for batch in batches])
+        for field in fields(Results)
+        if field.name != "events"
+    }
+    return Results(**arrays, events=[event for batch in batches for event in batch.events])
