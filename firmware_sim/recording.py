@@ -1,0 +1,32 @@
+"""What devices play: the true value of every sensor over time, simulated or recorded."""
+
+import csv
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Recording:
+    names: tuple[str, ...]
+    units: tuple[str, ...]
+    times: np.ndarray  # [T] seconds since 1970
+    period: float
+    values: np.ndarray  # [T, N], NaN where there was no reading
+
+    def rows(self, start: int, stop: int | None = None) -> "Recording":
+        return replace(self, times=self.times[start:stop], values=self.values[start:stop])
+
+    def write_csv(self, path: Path) -> None:
+        """A wide table: `time` in ISO 8601, then a column per sensor."""
+        whole = bool((self.times % 1 == 0).all())
+        instants = (self.times * 1000).round().astype("datetime64[ms]")
+        stamps = np.datetime_as_string(instants, unit="s" if whole else "ms", timezone="UTC")
+        with path.open("w", newline="", encoding="utf-8") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow(["time", *self.names])
+            for stamp, row in zip(stamps, self.values, strict=True):
+                writer.writerow(
+                    [stamp, *(value if value == value else "" for value in row.tolist())]
+                )
