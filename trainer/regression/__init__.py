@@ -1,0 +1,1 @@
+"""Estimating virtual sensors from physical ones."""
