@@ -1,0 +1,44 @@
+"""A stream as a file: a NumPy archive of its settings and its state vector, with no pickle."""
+
+import os
+from collections.abc import Callable, Mapping
+from io import BytesIO
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from edge.errors import InputError
+
+FORMAT = 1
+Stream = TypeVar("Stream")
+
+
+def write(path: Path, arguments: Mapping[str, Any]) -> None:
+    """Replace `path` in one step, so that a crash leaves the old file or the new one."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with draft.open("wb") as file:
+            np.savez_compressed(file, mcstream_format=FORMAT, **arguments)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read(path: Path, build: Callable[..., Stream]) -> Stream:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    try:
+        with np.load(BytesIO(content), allow_pickle=False) as archive:
+            arguments = {k: v if v.ndim else v.item() for k, v in archive.items()}
+        found = arguments.pop("mcstream_format")
+        if found == FORMAT:
+            return build(**arguments)
+    # NumPy, zipfile and zlib between them raise a dozen kinds of error on a damaged archive.
+    except Exception as error:
+        raise InputError(f"{path}: damaged, or not written by MCStream.save") from error
+    raise InputError(f"{path}: saved in format {found}; this version reads format {FORMAT}")
