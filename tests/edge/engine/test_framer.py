@@ -1,0 +1,172 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from edge.engine.framer import Framer
+from edge.engine.records import UNAVAILABLE
+from edge.sensor import Sensor
+
+A, B, C, SLOW, VIRTUAL = range(5)
+START = 1_800_000_000.0
+
+
+def make(backlog=None):
+    sensors = [Sensor(name, stale_after=30) for name in "abc"]
+    sensors += [Sensor("slow", stale_after=500, awaited=False), Sensor("v", stale_after=30)]
+    return Framer(sensors, physical=4, period=10, backlog=backlog)
+
+
+def play(readings, timed):
+    """Feed (time, column, value) as the daemon would, and return the frames."""
+    framer = make()
+    for time, column, value in sorted(readings, key=lambda reading: reading[0]):
+        framer.expire(time)
+        framer.add(0, [column], [value], time, START + time if timed else None)
+    framer.flush()
+    return framer.take()
+
+
+def bursts(rounds, jitter=0.4):
+    starts = 10 * np.arange(rounds) + np.random.default_rng(0).uniform(-jitter, jitter, rounds)
+    return [(start + 0.01 * c, c, n) for n, start in enumerate(starts) for c in (A, B, C)]
+
+
+def row(framer, stamp, now=0.0, asset=0):
+    framer.add(asset, [A, B, C], [stamp] * 3, now, stamp)
+
+
+both_clocks = pytest.mark.parametrize("timed", [False, True])
+
+
+def test_a_frame_closes_on_its_last_awaited_sensor_and_the_latest_value_wins():
+    framer = make()
+    for column, value in [(A, 1), (B, 2), (A, 3)]:
+        framer.add(0, [column], [value], 0)
+    assert not framer
+    framer.add(0, [C], [4], 0)
+    np.testing.assert_equal(framer.take().readings, [[3, 2, 4, np.nan, np.nan]])
+
+
+def test_an_incomplete_frame_closes_a_period_after_it_opened():
+    framer = make()
+    framer.add(0, [A], [1], 100)
+    framer.expire(109.9)
+    assert not framer
+    framer.expire(110)
+    assert len(framer) == 1
+
+
+def test_a_virtual_reading_opens_no_frame_and_counts_in_the_next_unless_that_is_long_after():
+    frames = play([(-5, VIRTUAL, 7), *bursts(1)], timed=False)
+    assert frames.readings[:, VIRTUAL].tolist() == [7]
+    assert np.isnan(play([(-500, VIRTUAL, 7), *bursts(1)], timed=False).readings[0, VIRTUAL])
+
+
+@both_clocks
+def test_a_slow_sensor_on_the_heels_of_a_round_adds_no_frame(timed):
+    rounds = bursts(200)
+    slow = [(time + 0.01, SLOW, n) for time, column, n in rounds if column == C and n % 7 == 0]
+    frames = play(rounds + slow, timed)
+    np.testing.assert_equal(frames.readings[:, :3].T, [np.arange(200)] * 3)
+    assert np.isfinite(frames.readings[:, SLOW]).sum() == len(slow)
+
+
+@both_clocks
+@pytest.mark.parametrize("lost", [A, B, C])
+@pytest.mark.parametrize("rounds", [1, 20])
+def test_a_sensor_that_drops_out_and_returns_leaves_one_frame_per_round(timed, lost, rounds):
+    readings = [r for r in bursts(60) if not (r[1] == lost and 10 <= r[2] < 10 + rounds)]
+    frames = play(readings, timed).readings[:, :3]
+    np.testing.assert_equal(np.nanmax(frames, axis=1), np.arange(60))
+    np.testing.assert_equal(frames[35:].min(axis=1), np.arange(35, 60))
+
+
+@both_clocks
+@pytest.mark.parametrize("seed", range(5))
+def test_sensors_with_their_own_phase_and_jitter_give_a_frame_a_period(timed, seed):
+    random = np.random.default_rng(seed)
+    phases = random.uniform(0, 10, 3)
+    readings = [
+        (10 * n + phases[c] + random.uniform(-0.5, 0.5), c, n) for n in range(300) for c in range(3)
+    ]
+    assert abs(len(play(readings, timed).times) - 300) <= 2
+
+
+def test_a_dead_sensor_stops_delaying_frames_once_it_is_stale():
+    framer = make()
+    for time in range(0, 60, 10):
+        framer.add(0, [A, B], [1, 2], time)
+    assert len(framer) == 6
+
+
+def test_with_no_awaited_sensor_a_frame_gathers_a_period_of_readings():
+    framer = Framer([Sensor(name, awaited=False) for name in "ab"], physical=2, period=10)
+    for time in range(25):
+        framer.add(0, [0], [time], time)
+    assert framer.take().readings[:, 0].tolist() == [9, 19]
+
+
+def test_silence_is_said_once_and_a_slow_sensor_outlasts_it():
+    framer = make()
+    framer.add(0, [A, B, C, SLOW], [1, 2, 3, 4], 0)
+    for now in range(200):
+        framer.expire(now)
+    framer.add(0, [A, B, C], [1, 2, 3], 200)
+    frames = framer.take()
+    assert frames.times.tolist() == [0, 30, 200]
+    assert (frames.readings[1] == UNAVAILABLE).all()
+    assert frames.readings[2, SLOW] == 4
+
+
+def test_late_and_repeated_readings_are_counted_and_dropped():
+    framer = make()
+    for stamp in (100, 110, 110, 90, 120):
+        row(framer, stamp)
+    assert framer.take().times.tolist() == [100, 110, 120]
+    assert framer.drops == {"late": 1, "repeated": 1}
+
+
+def test_one_wild_stamp_never_freezes_an_asset():
+    framer = make()
+    for stamp in (5000, 3, 5010, 9e9, 5020, 5030, 5040, 5050):
+        row(framer, stamp)
+    frames = framer.take()
+    assert frames.times.tolist() == [5000, 5010, 9e9, 5040, 5050]
+    assert (np.diff(frames.clocks) > 0).all()
+
+
+def test_a_jump_of_the_wall_clock_moves_the_date_and_not_the_clock():
+    framer = make()
+    framer.add(0, [A, B, C], [1, 2, 3], 50_000)
+    framer.wall_ahead = -21_600
+    framer.add(0, [A, B, C], [1, 2, 3], 50_010)
+    frames = framer.take()
+    assert (np.diff(frames.times)[0], np.diff(frames.clocks)[0]) == (-21_590, 10)
+
+
+def test_beyond_the_backlog_the_oldest_frames_are_shed_and_counted():
+    framer = make(backlog=2)
+    for stamp in (0, 10, 20, 30, 40):
+        row(framer, stamp)
+    assert framer.take().times.tolist() == [30, 40]
+    assert framer.drops == {"shed": 3}
+
+
+steps = st.tuples(st.floats(0.01, 14), st.integers(0, 4))
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(st.lists(steps, min_size=1, max_size=40))
+def test_assets_do_not_affect_each_other_and_their_clocks_never_run_backwards(steps):
+    alone, shared = make(), make()
+    stamp = START
+    for step, column in steps:
+        stamp += step - 4
+        alone.add(0, [column], [step], 0, stamp)
+        shared.add(1, [4 - column], [step], 0, stamp * step)
+        shared.add(0, [column], [step], 0, stamp)
+    expected, mixed = alone.take(), shared.take()
+    np.testing.assert_equal(mixed.readings[mixed.assets == 0], expected.readings)
+    assert (np.diff(expected.times) > 0).all()
+    assert (np.diff(mixed.clocks[mixed.assets == 1]) >= 0).all()
