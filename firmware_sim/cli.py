@@ -1,11 +1,14 @@
-"""The `softgauge-sim` command."""
+"""The `softgauge-sim` command. Each subcommand imports what it needs, so `--help` is quick."""
 
 import argparse
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from edge.errors import InputError
+
+EXTRAS = {"amqtt", "jax", "optax", "polars", "rich", "scipy", "sklearn", "typer", "tzlocal"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -15,6 +18,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except InputError as error:
         print(error, file=sys.stderr)
         return 2
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in EXTRAS:
+            raise
+        print(f'{error}; install it with: pip install ".[trainer,sim]"', file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 1
 
 
 def _between(low: float, high: float, kind: type = int) -> Callable[[str], float]:
@@ -23,23 +33,56 @@ def _between(low: float, high: float, kind: type = int) -> Callable[[str], float
             raise argparse.ArgumentTypeError(f"{text} is not between {low:,} and {high:,}")
         return kind(text)
 
+    number.__name__ = "whole number" if kind is int else "number"
     return number
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="softgauge-sim")
+    parser = argparse.ArgumentParser(
+        prog="softgauge-sim", description="A simulated plant and its MQTT devices."
+    )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    demo = commands.add_parser("demo", help="train, run a gateway and watch its virtual readings")
+    demo.set_defaults(command=_demo)
+    add = demo.add_argument
+    add("history", type=Path, nargs="?", metavar="HISTORY", help="default: the simulated plant")
+    add("--physical", type=_between(1, 10_000), metavar="N", help="keep exactly N sensors")
+    add("--seconds", type=_between(1, 3600, float), default=30, help="time to play for (30)")
+
     history = commands.add_parser("history", help="write a history of the simulated plant")
     history.set_defaults(command=_history)
-    history.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
-    history.add_argument("--rows", type=_between(1, 2_000_000), default=10_080)
-    history.add_argument("--sensors", type=_between(2, 200), default=24)
-    history.add_argument("--seed", type=_between(0, 2**32), default=0)
+    add = history.add_argument
+    add("-o", "--output", type=Path, required=True, metavar="FILE", help="a .csv or .parquet file")
+    add("--rows", type=_between(1, 2_000_000), default=10_080, help="default: 10080, a week")
+    add("--sensors", type=_between(2, 200), default=24, help="default: 24")
+    add("--period", type=_between(0.01, 3600, float), default=60, help="seconds; default: 60")
+    add("--seed", type=_between(0, 2**32), default=0)
     return parser
+
+
+def _stop_on_signals() -> None:
+    """Unwind as for Ctrl-C, so that no child process or temporary folder is left."""
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.default_int_handler)
+
+
+def _demo(options: argparse.Namespace) -> int:
+    from firmware_sim.demo.run import run_demo
+
+    _stop_on_signals()
+    return run_demo(options.history, options.physical, options.seconds)
 
 
 def _history(options: argparse.Namespace) -> int:
     from firmware_sim.plant import simulate
 
-    simulate(options.rows, options.seed, sensors=options.sensors).write_csv(options.output)
+    plant = simulate(options.rows, options.seed, sensors=options.sensors, period=options.period)
+    parquet = options.output.suffix.lower() == ".parquet"
+    try:
+        (plant.write_parquet if parquet else plant.write_csv)(options.output)
+    except OSError as error:
+        raise InputError(f"{options.output}: cannot be written: {error.strerror}") from None
+    print(f"{options.output}: {options.rows:,} rows of {options.sensors} sensors", file=sys.stderr)
     return 0
