@@ -1,0 +1,188 @@
+"""FAC2T: an ant colony that fuses the clusterings of the sensors found in each block of time.
+
+An ant is one clustering: a label for each sensor, with every label in use. The pheromone between
+two sensors is a moving average of the scores of the ants that put them together.
+docs/algorithms.md gives the paper's symbols and the departures from it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from trainer.selection.kmeans import kmeans
+
+WHOLE_DATA_STARTS = 10
+PATIENCE = 50  # iterations without gain after which the extended search stops: five explorations
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The paper's values, with its symbols."""
+
+    ants: int = 15  # delta
+    iterations: int = 200
+    retention: float = 0.8  # alpha: the share of the pheromone that outlasts an iteration
+    retention_growth: float = 1.007  # theta
+    most_retention: float = 0.99  # the paper's alpha passes 1, which makes pheromone negative
+    moved_share: float = 0.2  # beta, as a share of the sensors: the paper moves 20 of 100
+    iterations_per_fewer_move: int = 20  # gamma
+    iterations_per_exploration: int = 10  # tau
+
+
+PAPER = Settings()
+
+
+@dataclass(frozen=True)
+class Colony:
+    """The state after an iteration. Ants are in order of falling score."""
+
+    ants: np.ndarray  # [A, N]
+    scores: np.ndarray  # [A]
+    pheromone: np.ndarray  # [N, N]
+
+
+class Objective:
+    """The paper's g: the sum over blocks of 1 / (squared error within clusters)."""
+
+    def __init__(self, grams: np.ndarray) -> None:
+        self._by_pair = np.ascontiguousarray(grams.reshape(len(grams), -1).T)
+        self._totals = grams.trace(axis1=1, axis2=2)
+        # A flat block, or clusters of exact copies, would divide by zero.
+        self._floor = max(1e-9 * self._totals.mean(), 1e-100)
+
+    def __call__(self, ants: np.ndarray) -> np.ndarray:
+        """Scores [A] of clusterings [A, N], at a cost of L for each pair that shares a cluster."""
+        count, sensors = ants.shape
+        pairs = np.flatnonzero(_together(ants))
+        starts = np.searchsorted(pairs, np.arange(count * sensors + 1) * sensors)
+        sizes = starts[1:] - starts[:-1]
+        shares = csr_array(
+            (np.repeat(1 / sizes, sizes), pairs % sensors**2, starts[::sensors]),
+            shape=(count, sensors**2),
+        )
+        errors = self._totals - shares @ self._by_pair
+        return (1 / np.maximum(errors, self._floor)).sum(axis=1)
+
+
+def cluster_sensors(
+    grams: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
+    *,
+    extended: bool = False,
+    settings: Settings = PAPER,
+) -> np.ndarray:
+    """Labels [N] in 0..count-1, all in use, from the Gram matrices [L, N, N] of the blocks.
+
+    `extended` departs from the paper: mirrored sensors count as related, errors are pooled so that
+    a quiet block cannot outvote a busy one, K-Means of the whole history joins the first colony,
+    and the search stops once it has stalled.
+    """
+    sensors = grams.shape[1]
+    if not 1 <= count <= sensors:
+        raise ValueError(f"{sensors} sensors cannot form {count} clusters")
+    if count in (1, sensors):
+        return np.arange(sensors) % count
+    if extended:
+        whole = np.abs(grams.sum(axis=0, keepdims=True))
+        seeds = kmeans(np.concatenate([np.abs(grams), *[whole] * WHOLE_DATA_STARTS]), count, rng)
+        objective, patience = Objective(whole), PATIENCE
+    else:
+        seeds = kmeans(grams, count, rng)
+        objective, patience = Objective(grams), settings.iterations
+    record, stalled = 0.0, 0
+    for colony in search(seeds, objective, rng, settings):
+        stalled = 0 if colony.scores[0] > record else stalled + 1
+        record = colony.scores[0]
+        if stalled == patience:
+            break
+    return colony.ants[0]
+
+
+def search(
+    seeds: np.ndarray, objective: Objective, rng: np.random.Generator, settings: Settings = PAPER
+) -> Iterator[Colony]:
+    """The first colony, made from the clusterings `seeds` [L, N], and then each iteration's."""
+    if len(seeds) < settings.ants:
+        copies, rest = divmod(settings.ants, len(seeds))
+        seeds = np.concatenate([*[seeds] * copies, rng.choice(seeds, rest)])
+    ants, scores = _fittest(seeds, objective(seeds), settings.ants)
+    pheromone = _deposit(ants, scores)
+    yield Colony(ants, scores, pheromone)
+
+    retention = settings.retention
+    moves_per_ant = round(settings.moved_share * ants.shape[1])
+    for iteration in range(1, settings.iterations + 1):
+        explore = iteration % settings.iterations_per_exploration == 0
+        mutants = _mutate(ants, pheromone, max(1, moves_per_ant), explore, rng)
+        mutant_scores = objective(mutants)
+        pheromone = retention * pheromone + _deposit(mutants, (1 - retention) * mutant_scores)
+        ants, scores = _fittest(
+            np.concatenate([ants, mutants]), np.concatenate([scores, mutant_scores]), len(ants)
+        )
+        yield Colony(ants, scores, pheromone)
+        if iteration % settings.iterations_per_fewer_move == 0:
+            moves_per_ant -= 1
+        retention = min(retention * settings.retention_growth, settings.most_retention)
+
+
+def move(ant: list[int], sensor: int, partner: int, pheromone: np.ndarray) -> None:
+    """Put a sensor in its partner's cluster. If that empties its own, the least attached member
+    of the partner's cluster takes its place.
+
+    >>> ant = [0, 1, 1, 1]
+    >>> move(ant, 0, 1, np.array([[9, 0, 0, 0], [0, 9, 1, 5], [0, 1, 9, 2], [0, 5, 2, 9]]))
+    >>> ant
+    [1, 1, 0, 1]
+    """
+    source, target = ant[sensor], ant[partner]
+    if source == target:
+        return
+    if ant.count(source) == 1:
+        members = [member for member, label in enumerate(ant) if label == target]
+        ant[members[pheromone[members][:, members].sum(axis=1).argmin()]] = source
+    ant[sensor] = target
+
+
+def _mutate(
+    ants: np.ndarray, pheromone: np.ndarray, moves: int, explore: bool, rng: np.random.Generator
+) -> np.ndarray:
+    sensors = rng.random(ants.shape).argsort(axis=1)[:, :moves]
+    if explore:
+        partners = rng.integers(ants.shape[1], size=sensors.shape)
+    else:
+        partners = _draw_partners(sensors, pheromone, rng)
+    # Each move depends on the one before, and single items are far quicker in lists than arrays.
+    mutants = ants.tolist()
+    for mutant, moved, joined in zip(mutants, sensors.tolist(), partners.tolist(), strict=True):
+        for sensor, partner in zip(moved, joined, strict=True):
+            move(mutant, sensor, partner, pheromone)
+    return np.array(mutants)
+
+
+def _draw_partners(
+    sensors: np.ndarray, pheromone: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """A partner for each sensor, with chances in proportion to its row of the pheromone."""
+    width = len(pheromone)
+    edges = np.concatenate([[0], pheromone.cumsum()])
+    first = sensors * width
+    points = edges[first] + rng.random(sensors.shape) * (edges[first + width] - edges[first])
+    return np.minimum(edges.searchsorted(points, side="right") - 1 - first, width - 1)
+
+
+def _together(ants: np.ndarray) -> np.ndarray:
+    """The paper's F [A, N, N]: whether two sensors share a cluster."""
+    narrow = ants.astype(np.int16)
+    return narrow[:, :, None] == narrow[:, None, :]
+
+
+def _deposit(ants: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    return np.einsum("a,aij->ij", scores, _together(ants))
+
+
+def _fittest(ants: np.ndarray, scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    order = np.argsort(-scores, kind="stable")[:count]
+    return ants[order], scores[order]

@@ -1,0 +1,58 @@
+"""K-Means of sensors in every block at once, from the blocks' Gram matrices.
+
+A library would need the sensors' coordinates, which cost an eigendecomposition per block, and a
+call per block. Here the blocks share each array operation, and no cluster can become empty.
+"""
+
+import numpy as np
+
+MOST_STEPS = 30  # few points a cluster settle within a handful
+
+
+def kmeans(grams: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Labels [L, N] that put the sensors of each of `grams` [L, N, N] in exactly `count` clusters.
+
+    Each step costs L * N * N * count.
+    """
+    lengths = grams.diagonal(axis1=1, axis2=2)
+    block, clusters = np.arange(len(grams))[:, None], np.arange(count)
+    anchors = _seeds(grams, count, rng)
+    # Distances leave out a sensor's own squared length, which is the same for every centre.
+    distances = lengths[block, anchors][:, :, None] - 2 * grams[block, anchors]
+    labels = np.full(lengths.shape, -1)
+    for _ in range(MOST_STEPS):
+        before, labels = labels, distances.argmin(axis=1)
+        labels[block, anchors] = clusters
+        if np.array_equal(before, labels):
+            break
+        members = labels[:, None, :] == clusters[:, None]
+        shares = members / members.sum(axis=2, keepdims=True)
+        products = shares @ grams
+        distances = (shares * products).sum(axis=2, keepdims=True) - 2 * products
+        # The member nearest to each centre stays with it, so that the cluster survives.
+        anchors = np.where(members, distances + lengths[:, None, :], np.inf).argmin(axis=2)
+    return labels
+
+
+def _seeds(grams: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Distinct sensors [L, count] by greedy k-means++: each is the best of a few weighted draws."""
+    blocks, sensors, _ = grams.shape
+    lengths = grams.diagonal(axis1=1, axis2=2)
+    block = np.arange(blocks)
+    draws = 2 + int(np.log(count))
+    seeds = np.empty((blocks, count), int)
+    nearest = np.full((blocks, sensors), np.inf)
+    chances = np.ones((blocks, sensors))
+    for step in range(count):
+        edges = chances.cumsum(axis=1)
+        points = rng.random((blocks, draws)) * edges[:, -1:]
+        drawn = (edges[:, None, :] > points[:, :, None]).argmax(axis=2)
+        rows = block[:, None], drawn
+        distances = lengths[rows][:, :, None] + lengths[:, None, :] - 2 * grams[rows]
+        distances = np.minimum(distances, nearest[:, None, :])
+        best = distances.sum(axis=2).argmin(axis=1)
+        seeds[:, step], nearest = drawn[block, best], distances[block, best]
+        # An exact copy of a seed keeps a tiny chance, for when nothing else is left.
+        chances = np.maximum(nearest, 1e-30)
+        chances[block[:, None], seeds[:, : step + 1]] = 0
+    return seeds
