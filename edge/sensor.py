@@ -28,3 +28,8 @@ class Sensor:
 
     tolerance: float | None = None  # allowed RMS error of a virtual sensor
     error: float | None = None  # its RMS error on held-out rows
+
+    @property
+    def turn(self) -> float:
+        """A full circle in an angle's unit: degrees, unless its bounds say otherwise."""
+        return 360.0 if self.max is None else self.max - (self.min or 0.0)

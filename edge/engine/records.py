@@ -5,6 +5,7 @@ B is the number of frames. The N columns are `Bundle.sensors`: P physical, then 
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,6 +32,21 @@ class Frames:
     times: np.ndarray  # [B] seconds since 1970, for results and the time of day
     clocks: np.ndarray  # [B] seconds on the asset's own clock, for ages and fading
     readings: np.ndarray  # [B, N] as reported in this frame: a number, NaN or UNAVAILABLE
+
+    def grouped(self) -> "Frames":
+        """The same frames with each asset's adjacent."""
+        if len(self.assets) == 1 or (self.assets[1:] >= self.assets[:-1]).all():
+            return self
+        order = self.assets.argsort(kind="stable")
+        return Frames(*(array[order] for array in vars(self).values()))
+
+
+class Values(NamedTuple):
+    """Some columns of the `Results` fields of the same names."""
+
+    values: np.ndarray
+    bands: np.ndarray
+    qualities: np.ndarray
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,68 @@
+"""Between a sensor's own unit and the channels that models work on.
+
+Every sensor has one channel, its offset from its mean in deviations. An angle's is the sine of
+that offset, and it has a second one, the cosine, after all the first channels.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from edge.sensor import Sensor
+
+# Keeps squares finite in float32. Far beyond anything that the monitor takes for a measurement.
+FARTHEST = 1e9
+
+
+class Channels:
+    def __init__(self, sensors: Sequence[Sensor]) -> None:
+        self.mean = np.array([sensor.mean for sensor in sensors])
+        self.deviation = np.array([sensor.deviation for sensor in sensors])
+        self.angles = np.flatnonzero([sensor.kind == "angle" for sensor in sensors])
+        self.owners = np.concatenate((np.arange(len(sensors)), self.angles))  # channel's sensor
+        self._low = np.array([-np.inf if s.min is None else s.min for s in sensors])
+        self._high = np.array([np.inf if s.max is None else s.max for s in sensors])
+        self._states = [(i, np.sort(s.states)) for i, s in enumerate(sensors) if s.states]
+        self._turn = np.array([sensors[i].turn for i in self.angles])
+        self._origin = np.array([sensors[i].min or 0.0 for i in self.angles])
+        self._radians = self.deviation[self.angles] * 2 * np.pi / self._turn
+        self._mean_cosine = np.exp(-(self._radians**2) / 2)
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        """[B, N] values to [B, C] channels. NaN stays NaN."""
+        scores = (values - self.mean) / self.deviation
+        scores = np.minimum(np.maximum(scores, -FARTHEST, out=scores), FARTHEST, out=scores)
+        if not self.angles.size:
+            return scores
+        offsets = scores[:, self.angles] * self._radians
+        scores[:, self.angles] = np.sin(offsets) / self._radians
+        return np.hstack((scores, (np.cos(offsets) - self._mean_cosine) / self._radians))
+
+    def scores(self, channels: np.ndarray) -> np.ndarray:
+        """[B, C] channels to [B, N] offsets from the mean, in deviations."""
+        if not self.angles.size:
+            return channels
+        scores, cosines = np.hsplit(channels.copy(), [len(self.mean)])
+        cosines += self._mean_cosine / self._radians
+        scores[:, self.angles] = np.arctan2(scores[:, self.angles], cosines) / self._radians
+        return scores
+
+    def values(self, scores: np.ndarray) -> np.ndarray:
+        """[B, N] offsets to values that each sensor could have read."""
+        values = scores * self.deviation + self.mean
+        if self.angles.size:
+            turned = (values[:, self.angles] - self._origin) % self._turn
+            values[:, self.angles] = turned + self._origin
+        for column, states in self._states:
+            between = (states[1:] + states[:-1]) / 2
+            nearest = states[np.searchsorted(between, values[:, column])]
+            values[:, column] = np.where(np.isnan(values[:, column]), np.nan, nearest)
+        return np.minimum(np.maximum(values, self._low, out=values), self._high, out=values)
+
+    def difference(self, values: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """[B, N] values minus others; for an angle, the short way round."""
+        difference = values - others
+        if self.angles.size:
+            half = self._turn / 2
+            difference[:, self.angles] = (difference[:, self.angles] + half) % self._turn - half
+        return difference

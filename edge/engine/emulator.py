@@ -1,0 +1,83 @@
+"""The model's estimates of the virtual sensors, and how far each can be trusted."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge.batch import Batch, Memory
+from edge.bundle import Bundle
+from edge.engine.channels import Channels
+from edge.engine.features import Features
+from edge.engine.records import Quality
+from edge.engine.runtime import Model
+from edge.errors import InputError
+from edge.monitor.records import Inputs
+
+# Half-width of a 90% band, in standard deviations.
+BAND = 1.645
+# An estimate is degraded once stand-ins add this share to the square of its band.
+NOTICEABLE = 0.1
+# It is unknown once this share of what it leans on is guessed.
+MOSTLY = 0.6
+# Two runtimes differ by rounding, about 1e-6; a broken one by whole deviations.
+RUNTIME_AGREEMENT = 1e-2
+
+
+@dataclass(frozen=True)
+class Estimates:
+    scores: np.ndarray  # [B, V] offsets from the mean, in deviations; NaN if unknown
+    bands: np.ndarray  # [B, V] in deviations
+    qualities: np.ndarray  # [B, V]
+    guessed: np.ndarray  # [B, V] leaning noticeably on a stand-in
+
+
+class Emulator:
+    def __init__(self, bundle: Bundle, memory: Memory) -> None:
+        self._calibration = known = bundle.calibration
+        self._outputs = Channels(bundle.virtual)
+        self._owners = Channels(bundle.physical).owners
+        self._features = Features(
+            len(self._owners), known.spans, known.harmonics, bundle.period, bundle.timezone, memory
+        )
+        self._model = Model(bundle.model)
+        answers = self._model(known.test_features)
+        if not np.allclose(answers, known.test_outputs, RUNTIME_AGREEMENT, RUNTIME_AGREEMENT):
+            raise InputError("this TFLite runtime gives wrong answers for the bundle's model")
+        self._leaning = (BAND * known.leaning) ** 2
+        self._square_band = known.band**2
+
+    def step(
+        self,
+        batch: Batch,
+        times: np.ndarray,
+        elapsed: np.ndarray,
+        channels: np.ndarray,
+        standing_in: Inputs | None,
+    ) -> Estimates:
+        """`standing_in` is given if there are stand-ins among the [B, C] channels."""
+        known = self._calibration
+        bounded = np.minimum(np.maximum(channels, known.limits[0]), known.limits[1])
+        outputs = self._model(self._features.step(batch, times, elapsed, bounded))
+        scores = self._outputs.scores(outputs[:, : len(self._outputs.owners)].astype(float))
+
+        whitened = channels @ known.whitener
+        novelty = np.einsum("bc,bc->b", whitened, whitened)[:, None] / known.familiar
+        variance = self._square_band * np.maximum(novelty, 1.0)
+        qualities = (novelty > 1) * np.int8(Quality.EXTRAPOLATING)
+
+        overshoot = channels - bounded
+        if overshoot.any():
+            ignored = overshoot**2 @ self._leaning[self._owners]
+            variance += ignored
+            qualities[ignored > self._square_band] = Quality.EXTRAPOLATING
+        guessed = np.zeros(scores.shape, bool)
+        if standing_in is not None:
+            added = standing_in.uncertainty**2 @ self._leaning
+            variance += added
+            guessed = added > NOTICEABLE * self._square_band
+            qualities[guessed & (qualities == Quality.GOOD)] = Quality.DEGRADED
+            unknown = guessed & (added > MOSTLY * self._leaning.sum(axis=0))
+            unknown |= standing_in.substituted.all(axis=1, keepdims=True)
+            qualities[unknown] = Quality.UNKNOWN
+            scores[unknown] = variance[unknown] = np.nan
+        return Estimates(scores, np.sqrt(variance), qualities, guessed)

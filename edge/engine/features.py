@@ -1,0 +1,67 @@
+"""The model's inputs: the channels, their recent past, and the time of day."""
+
+from datetime import datetime
+from functools import lru_cache
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from edge.batch import Batch, Memory
+
+DAY = 86400.0
+# Every zone changes its offset on a quarter of an hour.
+QUARTER = 900.0
+
+
+class Features:
+    """Columns: C channels; for each span, C moving averages less the channels; then the waves.
+
+    An average is over what has been seen, so on an asset's first frame, and after a long gap, it
+    equals the channel and its feature is zero: the model then answers as for a steady plant.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        spans: np.ndarray,
+        harmonics: np.ndarray,
+        period: float,
+        timezone: str,
+        memory: Memory,
+    ) -> None:
+        self._rates = -1 / spans[:, None]
+        self._period = period
+        self._zone = ZoneInfo(timezone)
+        self._frequencies = np.repeat(harmonics, 2) * 2 * np.pi / DAY
+        self._phases = np.tile([0, np.pi / 2], len(harmonics))
+        self._sums = memory.allocate("moving_sums", len(spans), channels + 1)
+        self._waves_at = channels * (1 + len(spans))
+        self.width = self._waves_at + len(self._phases)
+
+    def step(
+        self, batch: Batch, times: np.ndarray, elapsed: np.ndarray, channels: np.ndarray
+    ) -> np.ndarray:
+        """[B, C] finite channels to [B, F] float32 features."""
+        count = channels.shape[1]
+        features = np.empty((batch.size, self.width), np.float32)
+        features[:, :count] = channels
+        if self._rates.size:
+            # A frame weighs as the time that it covers, so a burst does not outvote an hour.
+            terms = np.ones((batch.size, 1, count + 1))
+            terms[:, 0, :count] = channels
+            weights = np.minimum(elapsed / self._period + 1e-6, 1.0)[:, None, None]
+            keep = np.exp(elapsed[:, None, None] * self._rates)
+            sums = batch.scan(self._sums, keep, (terms * weights).repeat(len(self._rates), axis=1))
+            past = sums[:, :, :count] / sums[:, :, count:] - channels[:, None]
+            features[:, count : self._waves_at] = past.reshape(batch.size, -1)
+        if self._phases.size:
+            local = [time + _utc_offset(self._zone, time // QUARTER) for time in times.tolist()]
+            angles = np.multiply.outer(local, self._frequencies) + self._phases
+            features[:, self._waves_at :] = np.sin(angles)
+        return features
+
+
+@lru_cache(maxsize=1024)
+def _utc_offset(zone: ZoneInfo, quarter: float) -> float:
+    offset = datetime.fromtimestamp(quarter * QUARTER, zone).utcoffset()
+    return offset.total_seconds() if offset else 0.0
