@@ -4,7 +4,7 @@ Time is counted in rows. A weight W is stored as the time at which it will reach
 W = (expiry - clock) / memory, and a row touches only the micro-cluster that it hits.
 """
 
-from math import exp, inf, sqrt
+from math import exp
 
 import numpy as np
 
@@ -12,45 +12,31 @@ from edge.mcstream.pools import BUFFER, CLOCK, CORE, NEXT_EXPIRY, POTENTIAL, Poo
 from edge.mcstream.settings import Settings
 
 
-def squared_distances(centres: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    offsets = centres - vector
-    return np.einsum("ij,ij->i", offsets, offsets)
-
-
-def learn(pools: Pools, settings: Settings, vector: np.ndarray) -> float:
-    """Absorb `vector`; returns how far it was from the nearest trusted centre beforehand."""
-    header, radius = pools.header, settings.radius
-    cores = int(header[CORE])
-    trusted = cores + int(header[BUFFER])
-    slot, distance = 0, inf
-    if trusted:
-        squares = squared_distances(pools.centres[:trusted], vector)
-        slot = int(squares.argmin())
-        distance = sqrt(squares.item(slot))
-
-    if distance > radius:
-        _learn_novelty(pools, settings, vector, trusted)
-    elif slot < cores:
+def learn(pools: Pools, settings: Settings, vector: np.ndarray, closest: tuple[int, float]) -> None:
+    """Absorb `vector`, given the trusted slot that is closest to it and its distance."""
+    header = pools.header
+    slot, distance = closest
+    if distance > settings.radius:
+        _learn_novelty(pools, settings, vector)
+    elif slot < header[CORE]:
         _absorb(pools, settings, vector, slot, distance)
-    elif cores and (to_core := sqrt(squares[:cores].min())) <= radius:
-        _absorb(pools, settings, vector, int(squares[:cores].argmin()), to_core)
     else:
-        _absorb(pools, settings, vector, slot, distance)
-        _promote(pools, settings, slot, BUFFER)
+        core, to_core = pools.closest(vector, 0, int(header[CORE]))
+        if to_core <= settings.radius:
+            _absorb(pools, settings, vector, core, to_core)
+        else:
+            _absorb(pools, settings, vector, slot, distance)
+            _promote(pools, settings, slot, BUFFER)
 
     header[CLOCK] += 1
     if header[CLOCK] >= header[NEXT_EXPIRY]:
         _retire(pools, settings)
-    return distance
 
 
-def _learn_novelty(pools: Pools, settings: Settings, vector: np.ndarray, trusted: int) -> None:
+def _learn_novelty(pools: Pools, settings: Settings, vector: np.ndarray) -> None:
+    trusted = pools.trusted
     used = trusted + int(pools.header[POTENTIAL])
-    slot, distance = 0, inf
-    if used > trusted:
-        squares = squared_distances(pools.centres[trusted:used], vector)
-        closest = int(squares.argmin())
-        slot, distance = trusted + closest, sqrt(squares.item(closest))
+    slot, distance = pools.closest(vector, trusted, used)
     if distance <= settings.radius:
         _absorb(pools, settings, vector, slot, distance)
     else:

@@ -6,23 +6,38 @@ import numpy as np
 
 from edge.mcstream.distances import pairwise
 
+# The paper's d_c, in radii: the distance at which one's kernel meets the other's shell.
+_CUTOFF = 1.5
+# A peak stands alone only if every way to a higher one sinks below this share of its density.
+# Otherwise each chance bump along a ring or a band would be a cluster.
+_VALLEY = 2 / 3
+
 
 def density_peaks(
     centres: np.ndarray, masses: np.ndarray, radius: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Labels from 0 and halo flags for `centres` [n, D], in O(n² D). Ties go to the earlier one."""
-    distances = pairwise(centres, centres)
-    pairs = distances[np.triu_indices(len(centres), 1)]
-    cutoff = max(1.5 * radius, np.quantile(pairs, 0.02) if len(pairs) else 0)
-    density = np.exp(-np.square(np.minimum(distances / cutoff, 20))) @ masses
+    """Labels from 0 and halo flags for `centres` [n, D], in O(n² D). Ties go to the earlier one.
 
+    In order of falling density, each joins the nearest denser one whose ball touches its own, or
+    else is a peak. Labels are in order of falling peak density.
+    """
+    radii = np.minimum(pairwise(centres, centres), 10 * radius) / radius
+    density = np.exp(-np.square(radii / _CUTOFF)) @ masses
     order = np.argsort(-density, kind="stable")
-    labels = np.zeros(len(centres), int)
-    for rank, point in enumerate(order[1:], 1):
-        parent = order[distances[point, order[:rank]].argmin()]
-        apart = distances[point, parent] > 2 * radius
-        labels[point] = labels.max() + 1 if apart else labels[parent]
-    return labels, _halo(labels, density, distances <= cutoff)
+    radii, density = radii[np.ix_(order, order)], density[order]
+
+    peak_of = np.arange(len(centres))
+    for point in range(1, len(centres)):
+        denser = radii[point, :point]
+        peaks = set(peak_of[:point][denser <= 2].tolist())
+        if peaks:
+            peak_of[point], highest = peak_of[denser.argmin()], min(peaks)
+            for peak in peaks - {highest}:
+                if density[point] >= _VALLEY * density[peak]:
+                    peak_of[peak_of == peak] = highest
+    labels = np.unique(peak_of, return_inverse=True)[1]
+    as_given = np.argsort(order)
+    return labels[as_given], _halo(labels, density, radii <= _CUTOFF)[as_given]
 
 
 def _halo(labels: np.ndarray, density: np.ndarray, near: np.ndarray) -> np.ndarray:

@@ -5,6 +5,8 @@ The slots in use are the first ones: the cores, then the buffer, then the potent
 is therefore a slice, and so are the first two together, which are the trusted micro-clusters.
 """
 
+from math import inf, sqrt
+
 import numpy as np
 
 # A pool's number is also where the header holds its size.
@@ -30,6 +32,7 @@ class Pools:
         self.centres = centres.reshape(capacity, dimensions)
         self._fields = fields.reshape(_FIELDS, capacity)
         self._expiries = self._fields[0]
+        self._ones = np.ones(dimensions)
         (
             self.expiry,  # when the weight reaches 0, so that idle weights need no updates
             self.count,  # N
@@ -40,6 +43,21 @@ class Pools:
             self.macro_id,  # 0 for none
             self.halo,
         ) = (column.data.cast("B").cast("d") for column in self._fields)
+
+    @property
+    def trusted(self) -> int:
+        return int(self.header[CORE] + self.header[BUFFER])
+
+    def closest(self, vector: np.ndarray, start: int, stop: int) -> tuple[int, float]:
+        """The slot in a range whose centre is nearest, and its distance; infinite if none is."""
+        if start == stop:
+            return -1, inf
+        offsets = self.centres[start:stop] - vector
+        offsets *= offsets
+        # At these sizes a product with ones is the cheapest way to sum rows.
+        squares = offsets.dot(self._ones)
+        index = int(squares.argmin())
+        return start + index, sqrt(squares.item(index))
 
     def span(self, pool: int) -> slice:
         start = int(sum(self.header[:pool]))

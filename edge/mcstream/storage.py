@@ -14,12 +14,12 @@ FORMAT = 1
 Stream = TypeVar("Stream")
 
 
-def write(path: Path, arguments: Mapping[str, Any]) -> None:
+def write(path: Path, settings: Mapping[str, Any], state: np.ndarray) -> None:
     """Replace `path` in one step, so that a crash leaves the old file or the new one."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         with draft.open("wb") as file:
-            np.savez_compressed(file, mcstream_format=FORMAT, **arguments)
+            np.savez_compressed(file, mcstream_format=FORMAT, state=state, **settings)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
@@ -27,17 +27,18 @@ def write(path: Path, arguments: Mapping[str, Any]) -> None:
         draft.unlink(missing_ok=True)
 
 
-def read(path: Path, build: Callable[..., Stream]) -> Stream:
+def read(path: Path, build: Callable[[dict[str, Any], np.ndarray], Stream]) -> Stream:
     try:
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     try:
         with np.load(BytesIO(content), allow_pickle=False) as archive:
-            arguments = {k: v if v.ndim else v.item() for k, v in archive.items()}
-        found = arguments.pop("mcstream_format")
+            entries = dict(archive)
+        found = entries.pop("mcstream_format").item()
         if found == FORMAT:
-            return build(**arguments)
+            state = entries.pop("state")
+            return build({name: value.item() for name, value in entries.items()}, state)
     # NumPy, zipfile and zlib between them raise a dozen kinds of error on a damaged archive.
     except Exception as error:
         raise InputError(f"{path}: damaged, or not written by MCStream.save") from error

@@ -1,10 +1,8 @@
 """The MCStream class. docs/mcstream.md gives the algorithm and its departures from the paper."""
 
 from dataclasses import asdict, dataclass
-from functools import partial
-from math import inf, sqrt
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +11,6 @@ from edge.mcstream import micro, storage
 from edge.mcstream.distances import nearest
 from edge.mcstream.peaks import density_peaks, inherit_ids
 from edge.mcstream.pools import (
-    BUFFER,
     CLOCK,
     CORE,
     LABELS_HOLD_UNTIL,
@@ -79,6 +76,7 @@ class MCStream:
     ) -> None:
         self.settings = Settings(dimensions, radius, memory, min_points, capacity, weight_rule)
         size = self.state_size(dimensions, capacity)
+        self._owns_state = state is None
         if state is None:
             state = np.zeros(size)
         elif state.shape != (size,) or state.dtype != np.float64 or not state.flags.carray:
@@ -86,8 +84,11 @@ class MCStream:
                 f"state is {state.dtype} of shape {state.shape}; "
                 f"expected a writable, contiguous float64 vector of {size}"
             )
-        self.state = state
+        self._state = state
         self._pools = Pools(state, dimensions, capacity)
+        # Spares `learn` the search that `score` has just made. Never set for a caller's state,
+        # which may change in between.
+        self._last_scored: tuple[bytes, tuple[int, float]] | None = None
 
     @staticmethod
     def state_size(dimensions: int, capacity: int = 256) -> int:
@@ -103,44 +104,43 @@ class MCStream:
 
         Above 1, no known mode covers the vector. Infinite while nothing is trusted.
         """
-        checked, centres = as_vector(vector, self.settings.dimensions), self._trusted()
-        if not len(centres):
-            return inf
-        squares = micro.squared_distances(centres, checked)
-        return sqrt(squares.item(squares.argmin())) / self.settings.radius
+        checked = as_vector(vector, self.settings.dimensions)
+        closest = self._pools.closest(checked, 0, self._pools.trusted)
+        if self._owns_state:
+            self._last_scored = checked.tobytes(), closest
+        return closest[1] / self.settings.radius
 
     def learn(self, vector: ArrayLike) -> float:
         """Learn one vector, in O(m D). Returns the score that it had before, at no extra cost."""
-        settings = self.settings
-        checked = as_vector(vector, settings.dimensions)
-        return micro.learn(self._pools, settings, checked) / settings.radius
+        return self._learn(as_vector(vector, self.settings.dimensions))
 
     def score_many(self, rows: ArrayLike) -> np.ndarray:
         checked = as_rows(rows, self.settings.dimensions)
-        return nearest(checked, self._trusted())[1] / self.settings.radius
+        return nearest(checked, self.trusted_centres())[1] / self.settings.radius
 
     def learn_many(self, rows: ArrayLike) -> np.ndarray:
         """`learn` for each of `rows` [B, D] in turn. If any row is refused, none is learnt."""
         checked = as_rows(rows, self.settings.dimensions)
-        distances = map(partial(micro.learn, self._pools, self.settings), checked)
-        return np.fromiter(distances, np.float64, len(checked)) / self.settings.radius
+        return np.fromiter(map(self._learn, checked), np.float64, len(checked))
 
-    def predict(self, vector: ArrayLike) -> int | None:
-        """The id of the nearest core's macro-cluster; None if that is halo or out of reach."""
+    def predict(self, vector: ArrayLike, *, strict: bool = True) -> int | None:
+        """The id of the nearest core's macro-cluster, or None if there is no core.
+
+        With `strict`, also None if that core is in the halo or more than a radius away.
+        """
         checked, pools = as_vector(vector, self.settings.dimensions), self._pools
         if not pools.header[CORE]:
             return None
         if pools.header[CLOCK] >= pools.header[LABELS_HOLD_UNTIL]:
             self._label_cores()
-        squares = micro.squared_distances(pools.centres[pools.span(CORE)], checked)
-        slot = int(squares.argmin())
-        if sqrt(squares[slot]) > self.settings.radius or pools.halo[slot]:
+        slot, distance = pools.closest(checked, 0, int(pools.header[CORE]))
+        if strict and (distance > self.settings.radius or pools.halo[slot]):
             return None
         return int(pools.macro_id[slot])
 
     def trusted_centres(self) -> np.ndarray:
         """A copy of the centres [m, D] that scores are measured from: cores and the buffer."""
-        return self._trusted().copy()
+        return self._pools.centres[: self._pools.trusted].copy()
 
     def micro_clusters(self) -> MicroClusters:
         pools = self._pools
@@ -176,20 +176,31 @@ class MCStream:
         ]
 
     def save(self, path: str | Path) -> None:
-        storage.write(Path(path), asdict(self.settings) | {"state": self.state})
+        storage.write(Path(path), asdict(self.settings), self._state)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
         """The saved stream, which carries on exactly as the original would have."""
-        return storage.read(Path(path), cls)
+        return storage.read(Path(path), cls._restored)
 
     def __reduce__(self) -> tuple:
         # Copying the views one by one would cut them off from the state.
-        return partial(type(self), **asdict(self.settings), state=self.state.copy()), ()
+        return self._restored, (asdict(self.settings), self._state)
 
-    def _trusted(self) -> np.ndarray:
-        header = self._pools.header
-        return self._pools.centres[: int(header[CORE] + header[BUFFER])]
+    @classmethod
+    def _restored(cls, settings: dict[str, Any], state: np.ndarray) -> Self:
+        stream = cls(**settings)
+        stream._state[:] = state
+        return stream
+
+    def _learn(self, vector: np.ndarray) -> float:
+        scored, self._last_scored = self._last_scored, None
+        if scored and scored[0] == vector.tobytes():
+            closest = scored[1]
+        else:
+            closest = self._pools.closest(vector, 0, self._pools.trusted)
+        micro.learn(self._pools, self.settings, vector, closest)
+        return closest[1] / self.settings.radius
 
     def _masses(self) -> np.ndarray:
         pools = self._pools
