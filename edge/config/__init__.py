@@ -1,0 +1,1 @@
+"""`gateway.yaml`: read once, checked whole, and frozen."""

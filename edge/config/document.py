@@ -1,0 +1,202 @@
+"""YAML into frozen dataclasses, with every problem reported at once.
+
+Scalars stay text until a setting says what they are, so `007`, `no` and `1e3` mean what they say.
+A reader takes an `Entry` and returns its value, or raises `ValueError` with what would be accepted.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import MISSING, dataclass, field, fields, replace
+from math import inf, isfinite
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+
+from edge.errors import InputError, suggestion
+
+T = TypeVar("T")
+
+MAX_BYTES = 256 * 1024  # thousands of sensors; the parser needs seconds for a megabyte
+MAX_ENTRIES = 50_000  # aliases can make a short file stand for a vast one
+MAX_PROBLEMS = 20
+
+
+@dataclass
+class _Reading:
+    file: Path
+    problems: list[str] = field(default_factory=list)
+    entries: int = 0
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A value in the file, and where it stands."""
+
+    node: yaml.Node
+    key: str
+    reading: _Reading
+
+    @property
+    def folder(self) -> Path:
+        return self.reading.file.parent
+
+    @property
+    def empty(self) -> bool:
+        return self.node.tag == "tag:yaml.org,2002:null"
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.node, yaml.MappingNode) and self.node.flow_style:
+            raise ValueError('expected text; put quotes around a value that starts with "{"')
+        if not isinstance(self.node, yaml.ScalarNode):
+            raise ValueError("expected a single value, not a list or a section")
+        if not self.node.value.isprintable():
+            raise ValueError("holds a line break or another unprintable character")
+        if not self.node.value:
+            raise ValueError("has no value")
+        return self.node.value
+
+    def items(self) -> list["Entry"]:
+        """A lone value counts as a list of one."""
+        if not isinstance(self.node, yaml.SequenceNode):
+            return [self]
+        nodes = enumerate(self.node.value)
+        return [replace(self, node=node, key=f"{self.key}[{index}]") for index, node in nodes]
+
+    def pairs(self) -> dict[str, "Entry"]:
+        if not isinstance(self.node, yaml.MappingNode):
+            raise ValueError('expected lines of "key: value", with a space after the colon')
+        pairs = {}
+        for key, node in self.node.value:
+            name = replace(self, node=key).text
+            entry = replace(self, node=node, key=f"{self.key}.{name}" if self.key else name)
+            if name in pairs:
+                entry.complain("is given twice")
+            pairs[name] = entry
+        return pairs
+
+    def read(self, reader: Callable[["Entry"], T]) -> T | None:
+        self.reading.entries += 1
+        if self.reading.entries > MAX_ENTRIES:
+            raise InputError(f"{self.reading.file}: more than {MAX_ENTRIES:,} settings")
+        try:
+            return reader(self)
+        except ValueError as problem:
+            self.complain(str(problem))
+            return None
+
+    def complain(self, problem: str) -> None:
+        place = f"{self.reading.file}: {self.key}: " if self.key else f"{self.reading.file}: "
+        self.reading.problems.append(f"{place}{problem} (line {self.node.start_mark.line + 1})")
+
+
+def load(file: Path, reader: Callable[[Entry], T]) -> T:
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise InputError(f"{file}: larger than {MAX_BYTES // 1024} KiB; is it the right file?")
+        node = yaml.compose(content, yaml.SafeLoader)
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        raise InputError(f"{file}: {_syntax_problem(error)}") from None
+    except yaml.YAMLError:
+        raise InputError(f"{file}: not plain text; save it as UTF-8") from None
+    except (RecursionError, ValueError, OverflowError):
+        raise InputError(f"{file}: nested too deeply, or has an impossible \\ escape") from None
+    if node is None:
+        raise InputError(f"{file}: is empty")
+    reading = _Reading(file)
+    value = Entry(node, "", reading).read(reader)
+    if value is None or reading.problems:
+        raise InputError("\n".join(reading.problems[:MAX_PROBLEMS]))
+    return value
+
+
+def _syntax_problem(error: yaml.MarkedYAMLError) -> str:
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    if "'\\t'" in str(error.problem):
+        return f"line {line}: YAML does not allow a tab here; use spaces"
+    # The parser quotes the text at fault, which may be a password.
+    problem = re.sub(r" ['\"][^<].+['\"]", "", str(error.problem))
+    return (
+        f"line {line}: {problem}; check the indentation, and put quotes around a value "
+        'that starts with punctuation or holds ": "'
+    )
+
+
+def setting(reader: Callable[[Entry], Any], **options: Any) -> Any:
+    """A dataclass field that `section` fills with `reader`. Without a default it is required."""
+    return field(metadata={"reader": reader}, **options)
+
+
+def section(kind: type[Any]) -> Callable[[Entry], Any]:
+    """Reads a dataclass of settings, whose `__post_init__` may raise `ValueError`."""
+
+    def read(entry: Entry) -> Any:
+        known = {each.name: each for each in fields(kind)}
+        before = len(entry.reading.problems)
+        values = {}
+        for name, child in entry.pairs().items():
+            if name in known:
+                values[name] = child.read(known[name].metadata["reader"])
+            else:
+                hint = suggestion(name, known) or f"; the keys here are {', '.join(known)}"
+                child.complain("unknown key" + hint)
+        if len(entry.reading.problems) > before:
+            return None
+        for name, each in known.items():
+            if name not in values and each.default is each.default_factory is MISSING:
+                raise ValueError(f'"{name}" is missing')
+        return kind(**values)
+
+    return read
+
+
+def list_of(reader: Callable[[Entry], T]) -> Callable[[Entry], tuple[T | None, ...]]:
+    def read(entry: Entry) -> tuple[T | None, ...]:
+        if entry.empty or not entry.items():
+            raise ValueError("needs at least one item")
+        return tuple(item.read(reader) for item in entry.items())
+
+    return read
+
+
+def mapping_of(reader: Callable[[Entry], T]) -> Callable[[Entry], dict[str, T | None]]:
+    return lambda entry: {name: child.read(reader) for name, child in entry.pairs().items()}
+
+
+def parsed(parse: Callable[[str], T]) -> Callable[[Entry], T]:
+    return lambda entry: parse(entry.text)
+
+
+def number(low: float = -inf, high: float = inf, *, whole: bool = False) -> Callable[[Entry], Any]:
+    wanted = "a whole number" if whole else "a number"
+    if isfinite(low):
+        wanted += f" from {low:,} to {high:,}"
+
+    def read(entry: Entry) -> float:
+        text = entry.text
+        try:
+            value = int(text) if whole else float(text)
+        except ValueError:
+            value = inf
+        if not (low <= value <= high and abs(value) < inf):
+            raise ValueError(f'"{text}" is not {wanted}')
+        return value
+
+    return read
+
+
+def flag(entry: Entry) -> bool:
+    word = entry.text.lower()
+    if word not in ("true", "yes", "on", "false", "no", "off"):
+        raise ValueError(f'"{entry.text}" is not true or false')
+    return word in ("true", "yes", "on")
+
+
+def path(entry: Entry) -> Path:
+    text = entry.text
+    return Path.home() / text[2:] if text.startswith("~/") else entry.folder / text

@@ -1,0 +1,1 @@
+"""From MQTT messages to readings. Nothing here does I/O."""

@@ -1,0 +1,68 @@
+"""The engine's results as the objects that are published."""
+
+from collections.abc import Iterator, Sequence
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from edge.engine.records import Quality, Results
+from edge.events import iso_time
+
+DIGITS = 7  # all that the model's 32-bit arithmetic holds
+WORDS = [quality.name.lower() for quality in Quality]
+_POWERS = 10.0 ** np.arange(23)  # those that a float holds exactly, so the decimals come out short
+
+
+def rounded(numbers: np.ndarray) -> np.ndarray:
+    """To `DIGITS` significant digits; whole digits are never given up.
+
+    >>> rounded(np.array([21.123456789, -0.000123456789, 123456789.4, 0, np.nan])).tolist()
+    [21.12346, -0.0001234568, 123456789.0, 0.0, nan]
+    """
+    places = DIGITS - np.floor(np.log10(np.fmax(np.abs(numbers), 1e-16))).astype(np.intp) - 1
+    scale = _POWERS.take(places, mode="clip")
+    return np.rint(numbers * scale) / scale
+
+
+def describe(results: Results, names: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """One object per frame. NaN is left for the encoder to write as null."""
+    physical = results.substituted.shape[1]
+    estimated = ~np.isnan(results.bands)
+    values = np.where(estimated, rounded(results.values), results.values)
+    # Nearly always the estimates are exactly the virtual sensors, and every value is good.
+    usual = ~estimated[:, :physical].any(axis=1) & estimated[:, physical:].all(axis=1)
+    flawed = results.qualities.any(axis=1)
+    virtual = names[physical:]
+    bands = rounded(results.bands)
+    last_time, stamp = None, ""
+    for row, (time, quality, score, is_usual, is_flawed) in enumerate(
+        zip(
+            results.times.tolist(),
+            results.quality.tolist(),
+            rounded(results.score).tolist(),
+            usual.tolist(),
+            flawed.tolist(),
+            strict=True,
+        )
+    ):
+        if time != last_time:
+            last_time, stamp = time, iso_time(time)
+        if is_usual:
+            widths = zip(virtual, bands[row, physical:].tolist(), strict=True)
+        else:
+            widths = compress(zip(names, bands[row].tolist(), strict=True), estimated[row].tolist())  # type: ignore[assignment]
+        reading = {
+            "time": stamp,
+            "quality": WORDS[quality],
+            "score": score,
+            "values": dict(zip(names, values[row].tolist(), strict=True)),
+            "bands": dict(widths),
+            "substituted": [],
+            "qualities": {},
+        }
+        if is_flawed:
+            codes = zip(names, results.qualities[row].tolist(), strict=True)
+            reading["qualities"] = {name: WORDS[code] for name, code in codes if code}
+            reading["substituted"] = list(compress(names, results.substituted[row].tolist()))
+        yield reading

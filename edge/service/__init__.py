@@ -1,0 +1,1 @@
+"""The daemon: everything that has a socket, a clock or a file."""

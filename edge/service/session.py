@@ -1,0 +1,88 @@
+"""One MQTT connection, from the handshake until it is lost. A session is never reused."""
+
+import socket
+from dataclasses import dataclass
+from typing import Any
+
+from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.reasoncodes import ReasonCode
+
+from edge.config.broker import Address
+from edge.service.wire import Message, Wire
+
+# A broker whose host has rebooted says nothing until it is spoken to, so this bounds the recovery.
+KEEPALIVE = 5
+
+
+@dataclass(frozen=True)
+class Login:
+    """All that a connection depends on."""
+
+    address: Address
+    client_id: str
+    will: str | None = None  # the topic that says "offline" if the connection is lost
+
+
+class Session(Client):
+    """Its own methods raise `OSError`, with the cause in words, once the connection is lost."""
+
+    def __init__(self, login: Login, filters: list[str], max_payload: int) -> None:
+        super().__init__(CallbackAPIVersion.VERSION2, login.client_id, reconnect_on_failure=False)
+        self.wire: Wire
+        self.acknowledged: list[int] = []  # ids of QoS 1 messages, for the owner to collect
+        self.subscribed = False
+        self.forbidden = False  # whether the broker has refused a subscription
+        self.login = login
+        self._filters = filters
+        self._max_payload = max_payload
+        self._refusal = ""
+        self._delivered: list[Message] = []
+        self.connect_timeout = 3
+        self.on_connect = self._note_answer
+        self.on_subscribe = self._note_grants
+        self.on_message = self._note_message
+        self.on_publish = lambda _client, _data, mid, *_: self.acknowledged.append(mid)
+        if login.will:
+            self.will_set(login.will, "offline", qos=1, retain=True)
+
+    def dial(self) -> None:
+        """Blocks until the socket is open. The broker's answer comes through `receive`."""
+        self.connect(self.login.address.host, self.login.address.port, KEEPALIVE)
+
+    def receive(self) -> list[Message] | None:
+        messages = self.wire.receive()
+        while self.wire.for_paho:
+            if self.loop_read() or not self.socket():
+                raise ConnectionError(self._refusal or "the peer does not speak MQTT 3.1.1")
+        if self._delivered:
+            messages, self._delivered = [*(messages or ()), *self._delivered], []
+        return messages
+
+    def tend(self) -> None:
+        """Keep the connection alive, and send what waits."""
+        if self.loop_misc() or not self.socket():
+            raise TimeoutError("the broker does not answer")
+        self.loop_write()
+        self.wire.flush()
+
+    def _create_socket(self) -> Any:
+        link: Any = super()._create_socket()
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.wire = Wire(link, self._max_payload)
+        return self.wire
+
+    def _note_answer(self, _: Client, _data: Any, _flags: Any, code: ReasonCode, _p: Any) -> None:
+        if code.is_failure:
+            self._refusal = f"the broker refused the connection: {str(code).lower()}"
+        else:
+            self.subscribe([(each, 0) for each in self._filters])
+
+    def _note_grants(self, _: Client, _data: Any, _mid: int, codes: list, _p: Any) -> None:
+        self.subscribed = True
+        self.forbidden |= any(code.is_failure for code in codes)
+
+    def _note_message(self, _: Client, _data: Any, message: MQTTMessage) -> None:
+        # Some brokers deliver at the publisher's QoS, whatever was subscribed.
+        payload = message.payload if len(message.payload) <= self.wire.max_payload else None
+        self._delivered.append((message.topic.encode(), payload, bool(message.retain)))
