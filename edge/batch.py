@@ -19,6 +19,9 @@ class Memory:
         self._arrays: dict[str, np.ndarray] = {}
 
     def allocate(self, name: str, *shape: int, dtype: DTypeLike = np.float64) -> np.ndarray:
+        # A stage that is built twice asks for each name twice, always in the same order.
+        while name in self._arrays:
+            name += "+"
         self._arrays[name] = np.zeros((self.capacity, *shape), dtype)
         return self._arrays[name]
 

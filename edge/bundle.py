@@ -10,6 +10,7 @@ import zipfile
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, get_args
 from zoneinfo import ZoneInfo
@@ -17,14 +18,12 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import yaml
 
-from edge.calibration import Calibration
 from edge.errors import InputError
+from edge.estimator import Estimator
 from edge.sensor import Kind, Sensor
 
 FORMAT = 1
 SENSOR_MAP = "sensor_map.yaml"
-MODEL = "model.tflite"
-CALIBRATION = "calibration.npz"
 REFERENCE = "monitor.npz"
 
 
@@ -34,8 +33,8 @@ class Bundle:
     timezone: str
     physical: tuple[Sensor, ...]
     virtual: tuple[Sensor, ...]
-    model: bytes
-    calibration: Calibration
+    # Each serves the next few of `virtual`. All but the first were carried over by a retraining.
+    estimators: tuple[Estimator, ...]
     reference: Mapping[str, np.ndarray]  # the monitor's
     training: Mapping[str, Any] = field(default_factory=dict)  # how it was made, for people
 
@@ -52,7 +51,7 @@ class Bundle:
     def files(self) -> dict[str, bytes]:
         """The folder's content by file name. Equal bundles give equal bytes."""
         payload = self._payload()
-        sensor_map = {
+        sensor_map: dict[str, Any] = {
             "format": FORMAT,
             "period": float(self.period),
             "timezone": self.timezone,
@@ -61,16 +60,18 @@ class Bundle:
             "virtual": {sensor.name: _describe(sensor) for sensor in self.virtual},
             "checksums": {name: _checksum(content) for name, content in payload.items()},
         }
-        sensor_map["checksums"]["sensors"] = _sensors_checksum(sensor_map)  # type: ignore[index]
+        sensor_map["sensors_checksum"] = _sensors_checksum(sensor_map)
         text = yaml.safe_dump(sensor_map, sort_keys=False, allow_unicode=True)
         return {**payload, SENSOR_MAP: text.encode()}
 
     def _payload(self) -> dict[str, bytes]:
-        return {
-            MODEL: self.model,
-            CALIBRATION: _pack(vars(self.calibration)),
-            REFERENCE: _pack(self.reference),
-        }
+        payload = {REFERENCE: _pack(self.reference)}
+        for index, estimator in enumerate(self.estimators):
+            arrays = dict(vars(estimator))
+            model_file, arrays_file = _estimator_files(index)
+            payload[model_file] = arrays.pop("model")
+            payload[arrays_file] = _pack(arrays)
+        return payload
 
 
 def load_bundle(folder: Path | str) -> Bundle:
@@ -97,23 +98,31 @@ def _from_map(folder: Path, sensor_map: dict[str, Any]) -> Bundle:
             "which this release reads; upgrade Softgauge"
         )
     checksums = sensor_map["checksums"]
-    content = {name: (folder / name).read_bytes() for name in (MODEL, CALIBRATION, REFERENCE)}
+    pairs = [_estimator_files(i) for i in range(sum(n.endswith(".tflite") for n in checksums) or 1)]
+    content = {name: (folder / name).read_bytes() for name in (*chain(*pairs), REFERENCE)}
     for name, data in content.items():
         if _checksum(data) != checksums[name]:
             raise InputError(f"{folder / name}: its checksum is wrong; copy the bundle again")
-    if _sensors_checksum(sensor_map) != checksums["sensors"]:
+    if _sensors_checksum(sensor_map) != sensor_map["sensors_checksum"]:
         raise ValueError("its period, or its sensors' names, order or scales, are not the model's")
     ZoneInfo(sensor_map["timezone"])
+    estimators = tuple(Estimator(content[m], **_unpack(content[arrays])) for m, arrays in pairs)
+    if sum(estimator.count for estimator in estimators) != len(sensor_map["virtual"]):
+        raise ValueError("it lists a virtual sensor that no model estimates")
     return Bundle(
         period=float(sensor_map["period"]),
         timezone=sensor_map["timezone"],
         physical=tuple(_sensor(*entry) for entry in sensor_map["physical"].items()),
         virtual=tuple(_sensor(*entry) for entry in sensor_map["virtual"].items()),
-        model=content[MODEL],
-        calibration=Calibration(**_unpack(content[CALIBRATION])),
+        estimators=estimators,
         reference=_unpack(content[REFERENCE]),
         training=sensor_map["training"],
     )
+
+
+def _estimator_files(index: int) -> tuple[str, str]:
+    stem = f"carried-{index}" if index else "model"
+    return f"{stem}.tflite", f"{stem}.npz"
 
 
 def _describe(sensor: Sensor) -> dict[str, Any]:

@@ -66,3 +66,7 @@ class Channels:
             half = self._turn / 2
             difference[:, self.angles] = (difference[:, self.angles] + half) % self._turn - half
         return difference
+
+    def offsets(self, values: np.ndarray) -> np.ndarray:
+        """[B, N] values to offsets from the mean, in deviations."""
+        return self.difference(values, self.mean) / self.deviation

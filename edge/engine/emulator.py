@@ -11,6 +11,7 @@ from edge.engine.features import Features
 from edge.engine.records import Quality
 from edge.engine.runtime import Model
 from edge.errors import InputError
+from edge.estimator import Estimator
 from edge.monitor.records import Inputs
 
 # Half-width of a 90% band, in standard deviations.
@@ -32,14 +33,15 @@ class Estimates:
 
 
 class Emulator:
-    def __init__(self, bundle: Bundle, memory: Memory) -> None:
-        self._calibration = known = bundle.calibration
-        self._outputs = Channels(bundle.virtual)
+    def __init__(self, bundle: Bundle, known: Estimator, outputs: Channels, memory: Memory) -> None:
+        self._known = known
+        self._outputs = outputs
+        self._columns = known.outputs[known.outputs >= 0]
         self._owners = Channels(bundle.physical).owners
         self._features = Features(
             len(self._owners), known.spans, known.harmonics, bundle.period, bundle.timezone, memory
         )
-        self._model = Model(bundle.model)
+        self._model = Model(known.model)
         answers = self._model(known.test_features)
         if not np.allclose(answers, known.test_outputs, RUNTIME_AGREEMENT, RUNTIME_AGREEMENT):
             raise InputError("this TFLite runtime gives wrong answers for the bundle's model")
@@ -55,12 +57,12 @@ class Emulator:
         standing_in: Inputs | None,
     ) -> Estimates:
         """`standing_in` is given if there are stand-ins among the [B, C] channels."""
-        known = self._calibration
+        known = self._known
         bounded = np.minimum(np.maximum(channels, known.limits[0]), known.limits[1])
         outputs = self._model(self._features.step(batch, times, elapsed, bounded))
-        scores = self._outputs.scores(outputs[:, : len(self._outputs.owners)].astype(float))
+        scores = self._outputs.scores(outputs.take(self._columns, axis=1).astype(float))
 
-        whitened = channels @ known.whitener
+        whitened = (channels - known.centre) @ known.whitener
         novelty = np.einsum("bc,bc->b", whitened, whitened)[:, None] / known.familiar
         variance = self._square_band * np.maximum(novelty, 1.0)
         qualities = (novelty > 1) * np.int8(Quality.EXTRAPOLATING)

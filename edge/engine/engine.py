@@ -10,28 +10,27 @@ import numpy as np
 
 from edge.batch import Batch, Memory
 from edge.bundle import Bundle
-from edge.engine.channels import Channels
-from edge.engine.emulator import BAND, Emulator
-from edge.engine.holding import Held, Holding
-from edge.engine.records import Frames, Quality, Results, Values
+from edge.engine.holding import Holding
+from edge.engine.physical import PhysicalSensors
+from edge.engine.records import Frames, Quality, Results
 from edge.engine.virtual import VirtualSensors
 from edge.monitor.monitor import Monitor
-from edge.monitor.records import Inputs
+from edge.monitor.records import Inputs, Verdict
 
 
 class Engine:
     def __init__(self, bundle: Bundle, capacity: int = 1) -> None:
         self.memory = memory = Memory(capacity)
-        physical = bundle.physical
-        self._split = len(physical)
-        self._channels = Channels(physical)
-        # A total cannot be worked back from a rate, nor an angle from one of its two channels.
-        self._irreplaceable = np.array([sensor.kind in ("counter", "angle") for sensor in physical])
-        self._holding = Holding(physical, memory)
+        self._split = start = len(bundle.physical)
+        self._holding = Holding(bundle.physical, memory)
+        self._physical = PhysicalSensors(bundle.physical)
         names = [sensor.name for sensor in bundle.virtual]
-        self._monitor = Monitor(bundle.reference, physical, names, bundle.period, memory)
-        self._emulator = Emulator(bundle, memory)
-        self._virtual = VirtualSensors(bundle, memory)
+        self._monitor = Monitor(bundle.reference, bundle.physical, names, bundle.period, memory)
+        self._virtual: list[tuple[VirtualSensors, slice]] = []
+        for estimator in bundle.estimators:
+            columns = slice(start, start := start + estimator.count)
+            if sensors := bundle.sensors[columns]:
+                self._virtual.append((VirtualSensors(bundle, estimator, sensors, memory), columns))
 
     def restart(self) -> None:
         """Makes every input stale until it is heard again."""
@@ -43,48 +42,45 @@ class Engine:
 
     def shadow(self, asset: int) -> dict[str, dict[str, float | int | None]]:
         """The real error of each virtual sensor that has reported, beside its tolerance."""
-        return self._virtual.shadow.report(asset)
+        reports = (sensors.shadow.report(asset) for sensors, _ in self._virtual)
+        return {name: entry for report in reports for name, entry in report.items()}
 
     def step(self, frames: Frames) -> Results:
         frames = frames.grouped()
         batch, times, split = Batch(frames.assets), frames.times, self._split
         held = self._holding.step(batch, frames.clocks, frames.readings[:, :split])
         elapsed = held.elapsed
-        channels = self._channels.encode(held.levels)
+        channels = self._physical.channels.encode(held.levels)
         inputs = self._monitor.screen(batch, times, elapsed, channels[:, :split], held.fresh)
         standing_in = inputs if inputs.substituted.any() else None
         if standing_in:
-            channels = np.where(inputs.substituted[:, self._channels.owners], 0.0, channels)
+            channels = np.where(inputs.substituted[:, self._physical.channels.owners], 0, channels)
             channels[:, :split] = inputs.values
-        physical = self._physical(held, standing_in)
-        estimates = self._emulator.step(batch, times, elapsed, channels, standing_in)
-        own, virtual, findings = self._virtual.step(
-            batch, elapsed, estimates, frames.readings[:, split:]
-        )
-        strayed = findings.strayed if findings else np.zeros(own.shape, bool)
-        verdict = self._monitor.watch(batch, times, elapsed, inputs, strayed)
 
+        parts = [
+            sensors.step(batch, times, elapsed, channels, standing_in, frames.readings[:, columns])
+            for sensors, columns in self._virtual
+        ]
+        estimates = _beside([part.estimates for part in parts], batch.size, float)
+        strayed = _beside([part.strayed for part in parts], batch.size, bool)
+        verdict = self._monitor.watch(batch, times, elapsed, inputs, strayed)
+        for (sensors, _), part in zip(self._virtual, parts, strict=True):
+            sensors.judge(batch, part, verdict)
+
+        physical = self._physical.published(held, standing_in, verdict)
         values, bands, qualities = (
-            np.concatenate(pair, axis=1) for pair in zip(physical, virtual, strict=True)
+            np.concatenate(arrays, axis=1)
+            for arrays in zip(physical, *(part.published for part in parts), strict=True)
         )
-        unusual = (verdict.extrapolating | verdict.anomaly | verdict.drift)[:, None]
-        if findings or unusual.any():
-            doubted = unusual | (qualities == Quality.EXTRAPOLATING)
-            if findings:
-                proven = self._virtual.shadow.proven(batch, findings, doubted[:, split:])
-                proven &= ~(verdict.anomaly | verdict.drift)[:, None] & ~estimates.guessed
-                doubted[:, split:] = (doubted[:, split:] & ~proven) | strayed
-                qualities[:, split:][proven & ~np.isnan(own)] = Quality.GOOD
-            qualities[doubted & ~np.isnan(bands)] = Quality.EXTRAPOLATING
         return Results(
             assets=frames.assets,
             times=times,
             values=values,
             bands=bands,
-            estimates=own,
-            substituted=physical.qualities != Quality.GOOD,
+            estimates=estimates,
+            substituted=physical.qualities.astype(bool),
             qualities=qualities,
-            quality=self._frame_quality(qualities, unusual, own, standing_in),
+            quality=_frame_quality(qualities, estimates, standing_in, verdict),
             score=verdict.score,
             anomaly=verdict.anomaly,
             drift=verdict.drift,
@@ -92,35 +88,21 @@ class Engine:
             events=sorted(inputs.events + verdict.events, key=lambda e: (e.asset, e.time)),
         )
 
-    def _physical(self, held: Held, standing_in: Inputs | None) -> Values:
-        shape = held.readings.shape
-        if not standing_in:
-            return Values(held.readings, np.full(shape, np.nan), np.zeros(shape, np.int8))
-        # A counter's total is sound even while its rate is not yet known.
-        replaced = standing_in.substituted & (np.isnan(held.readings) == np.isnan(held.levels))
-        unknown = replaced & (standing_in.unknown | self._irreplaceable)
-        values = np.where(replaced, self._channels.values(standing_in.values), held.readings)
-        bands = BAND * standing_in.uncertainty * self._channels.deviation
-        values[unknown] = bands[unknown | ~replaced] = np.nan
-        qualities = replaced * np.int8(Quality.DEGRADED)
-        qualities[unknown] = Quality.UNKNOWN
-        return Values(values, bands, qualities)
 
-    def _frame_quality(
-        self,
-        qualities: np.ndarray,
-        unusual: np.ndarray,
-        own: np.ndarray,
-        standing_in: Inputs | None,
-    ) -> np.ndarray:
-        """The worst of the values; but a frame is unknown only when no estimate can be made."""
-        if standing_in:
-            qualities = np.where(qualities == Quality.UNKNOWN, np.int8(Quality.DEGRADED), qualities)
-        quality = qualities.max(axis=1)
-        if unusual.any():
-            # With no estimate to doubt, the frame still says that the plant is unfamiliar.
-            quality[unusual[:, 0] & ~np.isfinite(own).any(axis=1)] = Quality.EXTRAPOLATING
-        if standing_in:
-            blind = np.isnan(own).all(axis=1) if own.size else standing_in.substituted.all(axis=1)
-            quality[blind] = Quality.UNKNOWN
-        return quality
+def _beside(arrays: list[np.ndarray], rows: int, dtype: type) -> np.ndarray:
+    return arrays[0] if len(arrays) == 1 else np.hstack([np.empty((rows, 0), dtype), *arrays])
+
+
+def _frame_quality(
+    qualities: np.ndarray, estimates: np.ndarray, standing_in: Inputs | None, verdict: Verdict
+) -> np.ndarray:
+    """The worst of a frame's values, except that it is unknown only if every estimate is."""
+    if standing_in:
+        qualities = np.where(qualities == Quality.UNKNOWN, np.int8(Quality.DEGRADED), qualities)
+    quality = qualities.max(axis=1)
+    if not estimates.size:
+        quality[verdict.extrapolating] = Quality.EXTRAPOLATING
+    if standing_in:
+        lost = np.isnan(estimates) if estimates.size else standing_in.substituted
+        quality[lost.all(axis=1)] = Quality.UNKNOWN
+    return quality

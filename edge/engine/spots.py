@@ -7,7 +7,7 @@ each sensor and each age of the last reading, so a correction fades as fast as i
 import numpy as np
 
 from edge.batch import Batch, Memory
-from edge.calibration import Calibration
+from edge.estimator import Estimator
 
 # Share of the running mean of errors that each spot reading replaces.
 NEWEST = 0.2
@@ -22,11 +22,11 @@ def evidence(error: np.ndarray, mean_error: np.ndarray, movement: np.ndarray) ->
 
 
 class Spots:
-    def __init__(self, calibration: Calibration, memory: Memory) -> None:
-        ages, count = calibration.spot_ages, len(calibration.band)
+    def __init__(self, estimator: Estimator, memory: Memory) -> None:
+        ages, count = estimator.spot_ages, estimator.count
         self._age_limits = np.append(np.sqrt(ages[1:] * ages[:-1]), 2 * ages[-1])
         forgotten = np.tile([0.0, 0.0, 0.0, 1.0], (1, count, 1))
-        self._weights = np.concatenate((calibration.spot_weights, forgotten))
+        self._weights = np.concatenate((estimator.spot_weights.swapaxes(1, 2), forgotten))
         self._sensors = np.arange(count)
         self._age = memory.allocate("spot_age", count)
         self._last = memory.allocate("spot_last", 2, count)
