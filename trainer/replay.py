@@ -8,6 +8,7 @@ import numpy as np
 from edge.bundle import Bundle
 from edge.engine.engine import Engine
 from edge.engine.records import Frames, Results
+from edge.sensor import Sensor
 from trainer.history.table import History
 
 # Enough rows to share the cost of a step, and few enough for its arrays to stay in the cache.
@@ -16,15 +17,11 @@ BATCH_ROWS = 512
 
 def replay_batches(bundle: Bundle, history: History) -> Iterator[Results]:
     """The results in the history's row order. Sensors are matched by name."""
-    column_of = {name: column for column, name in enumerate(history.names)}
-    present = [i for i, sensor in enumerate(bundle.sensors) if sensor.name in column_of]
-    columns = [column_of[bundle.sensors[i].name] for i in present]
     engine = Engine(bundle, len(history.asset_names))
     for start in range(0, len(history.times), BATCH_ROWS):
         rows = slice(start, start + BATCH_ROWS)
         times = history.times[rows]
-        readings = np.full((len(times), len(bundle.sensors)), np.nan)
-        readings[:, present] = history.readings[rows, columns]
+        readings = readings_of(bundle.sensors, history, rows)
         yield engine.step(Frames(history.assets[rows], times, times, readings))
 
 
@@ -40,3 +37,13 @@ def join(batches: list[Results]) -> Results:
         if field.name != "events"
     }
     return Results(**arrays, events=[event for batch in batches for event in batch.events])
+
+
+def readings_of(sensors: tuple[Sensor, ...], history: History, rows: slice) -> np.ndarray:
+    """[rows, len(sensors)], with NaN for a sensor that the history lacks."""
+    column_of = {name: column for column, name in enumerate(history.names)}
+    present = [i for i, sensor in enumerate(sensors) if sensor.name in column_of]
+    given = history.readings[rows]
+    readings = np.full((len(given), len(sensors)), np.nan)
+    readings[:, present] = given[:, [column_of[sensors[i].name] for i in present]]
+    return readings

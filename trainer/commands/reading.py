@@ -2,25 +2,44 @@
 
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Annotated, Any
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from trainer.history.options import ReadOptions
+from trainer.history.options import ReadOptions, parse_period
+
+if TYPE_CHECKING:
+    from trainer.history.table import Note
+
+Histories = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="HISTORY...", help="CSV, Excel, Parquet or JSON Lines files, or folders."
+    ),
+]
+_SUBJECTS_SHOWN = 8
 
 
-def _option(text: str, metavar: str) -> Any:
-    return typer.Option(help=text, metavar=metavar, rich_help_panel="Reading the history")
+def _option(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel="Reading the history")
 
 
 def _read_options(
     timezone: Annotated[
-        str | None, _option("Zone of times that name none, such as Europe/Rome.", "ZONE")
+        str | None,
+        _option(
+            "ZONE", "Zone of times that name none. By default this machine's, or the bundle's."
+        ),
     ] = None,
-    period: Annotated[float | None, _option("Seconds between frames.", "TIME")] = None,
+    period: Annotated[
+        str | None, _option("TIME", "Time between frames, such as 30s or 5min.")
+    ] = None,
 ) -> ReadOptions:
-    return ReadOptions(timezone=timezone, period=period)
+    return ReadOptions(timezone=timezone, period=None if period is None else parse_period(period))
 
 
 def reads_history(command: Callable[..., None]) -> Callable[..., None]:
@@ -37,3 +56,38 @@ def reads_history(command: Callable[..., None]) -> Callable[..., None]:
     with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     with_options.__annotations__ = {p.name: p.annotation for p in parameters}
     return with_options
+
+
+def note_lines(notes: Iterable["Note"], shown: int | None = None) -> list[str]:
+    """One line for all the notes that say the same, naming at most `shown` of their subjects."""
+    subjects: dict[str, list[str]] = defaultdict(list)
+    for note in dict.fromkeys(notes):
+        subjects[f"{note.problem}; {note.action}"].append(note.subject)
+    lines = []
+    for text, names in subjects.items():
+        more = f" and {len(names) - shown} more" if shown and len(names) > shown else ""
+        lead = ", ".join(filter(None, names[:shown])) + more
+        lines.append(printable(f"{lead}: {text}" if lead else text))
+    return lines
+
+
+def print_notes(notes: Iterable["Note"]) -> None:
+    for line in note_lines(notes, _SUBJECTS_SHOWN):
+        print(f"note: {line}", file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """A name from a file must not steer the terminal."""
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
+def print_table(header: list[str], rows: list[list[str]], text_columns: int) -> None:
+    """Plain and never wrapped, so that it can be searched. Figures go to the right."""
+    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = (
+            cell.ljust(width) if at < text_columns else cell.rjust(width)
+            for at, (cell, width) in enumerate(zip(line, widths, strict=True))
+        )
+        print("  ".join(cells).rstrip())

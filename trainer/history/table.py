@@ -1,6 +1,7 @@
 """A history on one period: what `train`, `replay` and `inspect` all start from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
@@ -16,6 +17,26 @@ class Note:
     action: str
 
 
+def counted(count: int | np.integer, thing: str) -> str:
+    """
+    >>> counted(1, "row"), counted(1200, "row")
+    ('1 row', '1,200 rows')
+    """
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"
+
+
+Role = Literal["auto", "keep", "emulate", "ignore"]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the sheet asks of training for one sensor."""
+
+    role: Role = "auto"  # never "ignore": such a sensor is not in the history
+    tolerance: str | None = None  # as `--tolerance` takes it: "0.5" or "30%"
+    cost: float | None = None
+
+
 @dataclass(frozen=True)
 class History:
     """T frames of N sensors. An asset's rows are adjacent and in time order."""
@@ -29,6 +50,7 @@ class History:
     assets: np.ndarray  # [T] index into `asset_names`
     asset_names: tuple[str, ...] = ("main",)
     notes: tuple[Note, ...] = ()
+    choices: dict[str, Choice] = field(default_factory=dict)  # of the sensors that the sheet names
 
     @property
     def names(self) -> list[str]:

@@ -1,0 +1,95 @@
+"""`softgauge replay`: run the gateway's engine over a file."""
+
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from edge.errors import InputError
+from trainer.commands.reading import print_notes, print_table, reads_history
+from trainer.history.options import ReadOptions
+
+if TYPE_CHECKING:
+    from trainer.replay_output import Recorder
+
+_BATCHES_PER_WRITE = 16  # writing has a cost per column, so it pays to write more rows at once
+
+
+@reads_history
+def replay(
+    bundle_path: Annotated[Path, typer.Argument(metavar="BUNDLE", help="What train wrote.")],
+    readings: Annotated[
+        list[Path], typer.Argument(metavar="READINGS...", help="Files or folders, as for train.")
+    ],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="OUT.csv", help="A row per frame.")
+    ],
+    events: Annotated[
+        Path | None, typer.Option(metavar="OUT.jsonl", help="The events, one per line.")
+    ] = None,
+    *,
+    reading: ReadOptions,
+) -> None:
+    """Run the gateway's own engine over recorded readings."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from edge.bundle import load_bundle
+    from trainer.history.read import read_history
+    from trainer.history.writing import check_outputs, replacing
+    from trainer.replay import join, replay_batches
+    from trainer.replay_output import Recorder
+
+    bundle = load_bundle(bundle_path)
+    if reading.period not in (None, bundle.period):
+        raise InputError(f"--period: replay runs at the bundle's period, {bundle.period:g} s")
+    check_outputs([output, events], [*readings, *(bundle_path / name for name in bundle.files())])
+    reading = replace(
+        reading,
+        timezone=reading.timezone or bundle.timezone,
+        period=bundle.period,
+        sensors=bundle.sensors,
+        physical=len(bundle.physical),
+    )
+    history = read_history(readings, reading)
+    print_notes(history.notes)
+
+    with ExitStack() as stack:
+        table = stack.enter_context(replacing(output))
+        log = stack.enter_context(replacing(events)) if events else None
+        recorder = Recorder(bundle, history, table, log)
+        console = Console(stderr=True)
+        progress = Progress(console=console, transient=True, disable=not console.is_terminal)
+        task = stack.enter_context(progress).add_task("Replaying", total=len(history.times))
+        batches = replay_batches(bundle, history)
+        while some := list(islice(batches, _BATCHES_PER_WRITE)):
+            recorder.add(join(some))
+            progress.update(task, completed=recorder.frames)
+    _summarise(recorder, output)
+
+
+def _summarise(recorder: "Recorder", output: Path) -> None:
+    from edge.engine.records import Quality
+
+    shares = zip(Quality, recorder.qualities / recorder.frames, strict=True)
+    qualities = ", ".join(
+        f"{share:.1%} {quality.name.lower()}" for quality, share in shares if share
+    )
+    print(f"Wrote {recorder.frames:,} frames to {output}: {qualities}")
+    episodes = ", ".join(f"{count} {kind}" for kind, count in Counter(recorder.episodes).items())
+    print(f"Episodes: {episodes or 'none'}")
+    rows = []
+    for shadow in recorder.shadow_errors():
+        sensor, limit = shadow.sensor, shadow.sensor.tolerance
+        verdict = ["", ""] if limit is None else [f"{limit:.3g}", "within"]
+        if limit is not None and shadow.error > limit:
+            verdict[1] = "over"
+        figures = [f"{shadow.readings:,}", f"{shadow.error:.3g}"]
+        rows.append([sensor.name, sensor.unit, *figures, *verdict])
+    if rows:
+        print("\nVirtual sensors against their true readings (RMS error)")
+        print_table(["sensor", "unit", "readings", "error", "tolerance", ""], rows, text_columns=2)

@@ -1,0 +1,45 @@
+"""A history as one wide CSV table."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from edge.batch import Batch, Memory
+from edge.engine.holding import Holding
+from trainer.history.table import History
+from trainer.history.writing import guard, iso_times, replacing, write_rows, write_text_row
+
+_ROWS = 20_000  # written at a time, so that a large history is never copied whole
+
+
+def key_names(history: History) -> list[str]:
+    """The columns that say which frame a row is."""
+    return ["time"] * history.timed + ["asset"] * (len(history.asset_names) > 1)
+
+
+def key_columns(history: History, rows: slice) -> list[pl.Series]:
+    columns = [iso_times(history.times[rows])] if history.timed else []
+    if len(history.asset_names) > 1:
+        names = pl.Series([guard(name) for name in history.asset_names])
+        columns.append(names.gather(history.assets[rows]))
+    return columns
+
+
+def write_table(history: History, path: Path) -> None:
+    """Sensors that are slow or report only changes are shown as the engine holds them."""
+    held = [column for column, sensor in enumerate(history.sensors) if not sensor.awaited]
+    levels = [replace(history.sensors[column], kind="level") for column in held]
+    holding = Holding(levels, Memory(len(history.asset_names)))
+    with replacing(path) as file:
+        write_text_row(file, key_names(history) + [guard(name) for name in history.names])
+        for start in range(0, len(history.times), _ROWS):
+            rows = slice(start, start + _ROWS)
+            readings = history.readings[rows]
+            values = np.where(np.isfinite(readings), readings, np.nan)
+            if held:
+                batch = Batch(history.assets[rows])
+                step = holding.step(batch, history.times[rows], readings[:, held])
+                values[:, held] = step.readings
+            write_rows(file, [*key_columns(history, rows), *values.T])

@@ -1,0 +1,81 @@
+"""Files written for the user: whole or not at all, and safe to open in a spreadsheet."""
+
+import csv
+import io
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import polars as pl
+
+from edge.errors import InputError
+
+# A spreadsheet runs a cell that starts like this. An apostrophe in front keeps it text.
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+def guard(text: str) -> str:
+    """
+    >>> guard("=1+1"), guard("flow"), unguard(guard("'=x"))
+    ("'=1+1", 'flow', "'=x")
+    """
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def unguard(text: str) -> str:
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
+    """Refuses, before any work is done, an output that cannot be written or would destroy data."""
+    taken = {path.resolve(): "an input" for path in inputs}
+    for output in filter(None, outputs):
+        target = output.resolve()
+        if target in taken:
+            raise InputError(f"{output}: is also {taken[target]}; choose another name")
+        if target.is_dir():
+            raise InputError(f"{output}: is a folder; give the name of a file")
+        if not target.parent.is_dir():
+            raise InputError(f"{output}: the folder {output.parent} does not exist")
+        taken[target] = "another output"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is complete."""
+    if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
+        with path.open("wb") as file:
+            yield file
+        return
+    target = path.resolve()
+    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+        partial.replace(target)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror or error}") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text_row(file: BinaryIO, cells: Iterable[str]) -> None:
+    line = io.StringIO()
+    csv.writer(line, lineterminator="\n").writerow(cells)
+    file.write(line.getvalue().encode())
+
+
+def write_rows(file: BinaryIO, columns: Sequence[np.ndarray | pl.Series]) -> None:
+    """NaN is written as an empty cell."""
+    table = {str(index): column for index, column in enumerate(columns)}
+    pl.DataFrame(table, nan_to_null=True).write_csv(file, include_header=False)
+
+
+def iso_times(seconds: np.ndarray) -> pl.Series:
+    """`edge.events.iso_time` for a whole column."""
+    stamps = pl.Series(np.round(seconds * 1000).astype(np.int64)).cast(pl.Datetime("ms"))
+    return stamps.dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
