@@ -1,0 +1,35 @@
+"""`softgauge`: the workstation's commands."""
+
+import sys
+
+from edge.errors import InputError
+
+
+def main() -> None:
+    try:
+        import typer
+    except ModuleNotFoundError:
+        print('softgauge needs the trainer\'s libraries: pip install ".[trainer]"', file=sys.stderr)
+        sys.exit(2)
+    from trainer.commands.inspect import inspect
+    from trainer.commands.replay import replay
+    from trainer.commands.train import train
+
+    app = typer.Typer(
+        help="Learn which sensors can be unplugged, and how well their readings can be estimated.",
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for command in (inspect, train, replay):
+        app.command()(command)
+    try:
+        app()
+    except InputError as error:
+        print(f"softgauge: {error}", file=sys.stderr)
+        sys.exit(2)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+"""What a method hands back."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge.engine.channels import Channels
+from trainer.examples import Examples
+from trainer.inputs import Layout
+
+
+@dataclass(frozen=True)
+class Choice:
+    physical: np.ndarray  # sensors, in rising order
+    labels: np.ndarray  # [N] FAC2T's clusters
+    curve: dict[int, float]  # as `Training.curve`
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Models from the features of the physical sensors to the channels of the virtual ones."""
+
+    virtual: np.ndarray  # sensors, in rising order
+    layout: Layout
+    model: bytes  # the one to ship
+    trial: bytes  # the same recipe, blind to the later rows
+    rows: np.ndarray  # [R] rows of the examples, in order, for which there are errors
+    errors: np.ndarray  # [R, V] in deviations, each of a model that had not seen its row
+
+
+def errors_of(
+    examples: Examples, virtual: np.ndarray, rows: np.ndarray, outputs: np.ndarray
+) -> np.ndarray:
+    """[R, V] truth less the estimate that would be published, in deviations. NaN if unmeasured."""
+    channels = Channels([examples.sensors[i] for i in virtual])
+    truth = channels.scores(examples.targets(virtual, rows)) * channels.deviation + channels.mean
+    estimates = channels.values(channels.scores(outputs[:, : len(channels.owners)]))
+    return (channels.difference(truth, estimates) / channels.deviation).astype(np.float32)
+
+
+def rms(errors: np.ndarray) -> np.ndarray:
+    """Of each column; NaN where a column has no error."""
+    counts = (~np.isnan(errors)).sum(axis=0)
+    return np.sqrt(np.nansum(np.square(errors, dtype=float), axis=0) / np.where(counts, counts, np.nan))

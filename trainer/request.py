@@ -1,0 +1,162 @@
+"""The user's options, checked against a history and resolved to sensors."""
+
+import re
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from edge.errors import InputError, suggestion
+from trainer.examples import Examples
+from trainer.history.table import History, Note
+from trainer.options import Options
+
+DEFAULT_TOLERANCE = "30%"
+FEWEST_READINGS = 20  # of a sensor, for a model of it to be fitted and checked
+
+
+@dataclass(frozen=True)
+class Request:
+    """A unit is what can be unplugged: a device, or a sensor that belongs to none."""
+
+    units: list[np.ndarray]  # the sensors of each
+    costs: np.ndarray  # [U] of keeping each
+    kept: np.ndarray  # [U] must stay physical
+    emulated: np.ndarray  # [U] must become virtual
+    tolerances: np.ndarray  # [N] in each sensor's unit
+    count: int | None  # of physical sensors; None to meet the tolerances
+    reasons: dict[str, str]  # why a sensor must stay
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.array([len(unit) for unit in self.units])
+
+    def sensors(self, chosen: np.ndarray) -> np.ndarray:
+        """The sensors of the units in a [U] mask, in rising order."""
+        members = [sensor for unit in np.flatnonzero(chosen) for sensor in self.units[unit]]
+        return np.sort(np.array(members, int))
+
+
+def matching(pattern: str, names: list[str], option: str) -> list[str]:
+    """A sensor's exact name stands for itself, even if it holds brackets or stars."""
+    found = [pattern] if pattern in names else [n for n in names if fnmatchcase(n, pattern)]
+    if not found:
+        raise InputError(f'{option} "{pattern}" matches no sensor{suggestion(pattern, names)}')
+    return found
+
+
+def without_ignored(history: History, options: Options) -> History:
+    # A column that the reader has left out is already ignored, and naming it is no mistake.
+    names = history.names + [note.subject for note in history.notes if note.subject]
+    ignored = {name for glob in options.ignore for name in matching(glob, names, "--ignore")}
+    for option, globs in (("--keep", options.keep), ("--emulate", options.emulate)):
+        if both := ignored & {n for glob in globs for n in matching(glob, names, option)}:
+            raise InputError(f'"{min(both)}" is matched by both --ignore and {option}')
+    columns = [i for i, name in enumerate(history.names) if name not in ignored]
+    if not columns:
+        raise InputError("--ignore leaves no sensor")
+    if len(columns) == len(history.names):
+        return history
+    notes = [Note(name, "matched by --ignore", "left out") for name in history.names if name in ignored]
+    return replace(
+        history,
+        sensors=tuple(history.sensors[i] for i in columns),
+        readings=history.readings.take(columns, axis=1),
+        notes=(*history.notes, *notes),
+    )
+
+
+def resolve(examples: Examples, options: Options) -> Request:
+    names = examples.history.names
+    keep = {name for glob in options.keep for name in matching(glob, names, "--keep")}
+    emulate = {name for glob in options.emulate for name in matching(glob, names, "--emulate")}
+    reasons = {**_unfit(examples), **dict.fromkeys(sorted(keep), "marked keep")}
+
+    groups: dict[tuple[str, str], list[int]] = {}
+    for index, sensor in enumerate(examples.sensors):
+        groups.setdefault((sensor.device, "" if sensor.device else sensor.name), []).append(index)
+    kept, emulated = [], []
+    for (device, _), members in groups.items():
+        staying = [names[i] for i in members if names[i] in reasons]
+        going = [names[i] for i in members if names[i] in emulate]
+        if staying and going:
+            holder = "it" if going[0] in staying else f'"{staying[0]}", also on "{device}",'
+            reason = reasons.get(going[0]) or reasons[staying[0]]
+            raise InputError(f'cannot emulate "{going[0]}": {holder} must be kept ({reason})')
+        kept.append(bool(staying))
+        emulated.append(bool(going))
+    request = Request(
+        units=[np.array(members) for members in groups.values()],
+        costs=np.ones(len(groups)),
+        kept=np.array(kept),
+        emulated=np.array(emulated),
+        tolerances=_tolerances(examples, options),
+        count=len(names) if options.physical == "all" else options.physical,
+        reasons=reasons,
+    )
+    _check_count(request, len(names))
+    return request
+
+
+def reachable(sizes: np.ndarray) -> int:
+    """Bit n is set if some of the sizes add up to n.
+
+    >>> bin(reachable(np.array([2, 3])))
+    '0b101101'
+    """
+    totals = 1
+    for size in sizes.tolist():
+        totals |= totals << size
+    return totals
+
+
+def _unfit(examples: Examples) -> dict[str, str]:
+    readings = examples.true[~examples.later].sum(axis=0)
+    return {
+        sensor.name: "a counter's total is never estimated"
+        if sensor.kind == "counter"
+        else "too few readings to learn it from"
+        for sensor, count in zip(examples.sensors, readings, strict=True)
+        if sensor.kind == "counter" or count < FEWEST_READINGS
+    }
+
+
+def _check_count(request: Request, sensors: int) -> None:
+    if request.emulated.all():
+        raise InputError("--emulate leaves no physical sensor to estimate the others from")
+    count, sizes = request.count, request.sizes
+    if count is None:
+        return
+    fewest, most = sizes[request.kept].sum(), sizes[~request.emulated].sum()
+    if not 1 <= count <= sensors:
+        raise InputError(f"--physical {count}: give a count from 1 to {sensors}, or \"all\"")
+    if count < fewest:
+        staying = ", ".join(f"{name} ({reason})" for name, reason in request.reasons.items())
+        raise InputError(f"--physical {count} is fewer than the {fewest} that must be kept: {staying}")
+    if count > most:
+        raise InputError(f"--physical {count} is more than the {most} sensors left by --emulate")
+    totals = reachable(sizes[~request.kept & ~request.emulated]) << int(fewest)
+    if not totals >> count & 1:
+        nearest = min((n for n in range(1, most + 1) if totals >> n & 1), key=lambda n: abs(n - count))
+        raise InputError(f"--physical {count}: no set of whole devices has that many; {nearest} can")
+
+
+def _tolerances(examples: Examples, options: Options) -> np.ndarray:
+    """A limit for some sensors beats a limit for all; among equals the last one given wins."""
+    names = examples.history.names
+    limits = dict.fromkeys(names, DEFAULT_TOLERANCE)
+    for text in sorted(options.tolerance, key=lambda text: "=" in text):
+        glob, _, limit = text.rpartition("=")
+        limits |= dict.fromkeys(matching(glob or "*", names, "--tolerance"), limit)
+    return np.array([_limit(*pair) for pair in zip(limits.values(), examples.spreads, strict=True)])
+
+
+def _limit(text: str, spread: float) -> float:
+    """
+    >>> _limit("0.5", 4.0), _limit("25 %", 4.0)
+    (0.5, 1.0)
+    """
+    found = re.fullmatch(r"\s*(\d*\.?\d+(?:[eE][-+]?\d{1,2})?)\s*(%?)\s*", text)
+    if not found or not float(found[1]):
+        raise InputError(f'--tolerance "{text}": give a number above 0, such as "0.5" or "30%"')
+    return float(found[1]) * (float(spread) / 100 if found[2] else 1)
