@@ -25,7 +25,9 @@ def hold_out(examples: Examples, bundle: Bundle, virtual: np.ndarray) -> HeldOut
     results = replay(bundle, _physical_only(examples, bundle, rows))
     columns = np.s_[:, len(bundle.physical) : len(bundle.physical) + len(virtual)]
     truth = _truth(examples, virtual, rows)
-    return HeldOut(results.assets, results.times, truth, results.values[columns], results.bands[columns])
+    return HeldOut(
+        results.assets, results.times, truth, results.values[columns], results.bands[columns]
+    )
 
 
 def measured_errors(held_out: HeldOut, bundle: Bundle) -> np.ndarray:
@@ -43,9 +45,13 @@ def losses(
     rows = rows[: max(LOSS_CELLS // (count * len(bundle.sensors)), 2 * WARM_ROWS)]
     warm = min(WARM_ROWS, len(rows) // 2)
     copies = _physical_only(examples, bundle, np.tile(rows, count))
-    copies.readings.reshape(count, len(rows), count)[range(count), warm:, range(count)] = UNAVAILABLE
+    copies.readings.reshape(count, len(rows), count)[range(count), warm:, range(count)] = (
+        UNAVAILABLE
+    )
     assets = np.arange(count).repeat(len(rows))
-    results = replay(bundle, replace(copies, assets=assets, asset_names=tuple(map(str, range(count)))))
+    results = replay(
+        bundle, replace(copies, assets=assets, asset_names=tuple(map(str, range(count))))
+    )
     truth = np.full((len(rows) - warm, len(bundle.sensors)), np.nan)
     truth[:, :count] = _truth(examples, physical, rows[warm:])
     truth[:, count : count + len(virtual)] = _truth(examples, virtual, rows[warm:])

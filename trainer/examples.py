@@ -91,10 +91,14 @@ def prepare(history: History, scales: dict[str, Sensor] | None = None) -> Exampl
         spreads.append(spread)
 
     encoder = Channels(sensors)
-    channels = np.empty((shape[0], len(encoder.owners)), np.float32) if encoder.angles.size else levels
+    channels = (
+        np.empty((shape[0], len(encoder.owners)), np.float32) if encoder.angles.size else levels
+    )
     for rows in chunks(*shape):
         channels[rows] = encoder.encode(levels[rows] + origin)
-    return Examples(history, tuple(sensors), np.array(spreads), channels, true, elapsed, tuple(notes))
+    return Examples(
+        history, tuple(sensors), np.array(spreads), channels, true, elapsed, tuple(notes)
+    )
 
 
 def _typical(history: History) -> np.ndarray:

@@ -50,7 +50,9 @@ def filled(channels: np.ndarray, rng: np.random.Generator | None = None) -> np.n
     for part in chunks(len(incomplete), len(mean) // 4):
         rows = incomplete[part]
         gaps = np.isnan(channels[rows])
-        values = _likeliest(np.nan_to_num(channels[rows] - mean.astype(np.float32)), gaps, precision)
+        values = _likeliest(
+            np.nan_to_num(channels[rows] - mean.astype(np.float32)), gaps, precision
+        )
         if rng:
             values += rng.standard_normal(values.shape) / np.sqrt(precision.diagonal())
         whole[rows] = np.where(gaps, values + mean, channels[rows])

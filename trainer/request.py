@@ -57,7 +57,9 @@ def without_ignored(history: History, options: Options) -> History:
         raise InputError("--ignore leaves no sensor")
     if len(columns) == len(history.names):
         return history
-    notes = [Note(name, "matched by --ignore", "left out") for name in history.names if name in ignored]
+    notes = [
+        Note(name, "matched by --ignore", "left out") for name in history.names if name in ignored
+    ]
     return replace(
         history,
         sensors=tuple(history.sensors[i] for i in columns),
@@ -129,16 +131,22 @@ def _check_count(request: Request, sensors: int) -> None:
         return
     fewest, most = sizes[request.kept].sum(), sizes[~request.emulated].sum()
     if not 1 <= count <= sensors:
-        raise InputError(f"--physical {count}: give a count from 1 to {sensors}, or \"all\"")
+        raise InputError(f'--physical {count}: give a count from 1 to {sensors}, or "all"')
     if count < fewest:
         staying = ", ".join(f"{name} ({reason})" for name, reason in request.reasons.items())
-        raise InputError(f"--physical {count} is fewer than the {fewest} that must be kept: {staying}")
+        raise InputError(
+            f"--physical {count} is fewer than the {fewest} that must be kept: {staying}"
+        )
     if count > most:
         raise InputError(f"--physical {count} is more than the {most} sensors left by --emulate")
     totals = reachable(sizes[~request.kept & ~request.emulated]) << int(fewest)
     if not totals >> count & 1:
-        nearest = min((n for n in range(1, most + 1) if totals >> n & 1), key=lambda n: abs(n - count))
-        raise InputError(f"--physical {count}: no set of whole devices has that many; {nearest} can")
+        nearest = min(
+            (n for n in range(1, most + 1) if totals >> n & 1), key=lambda n: abs(n - count)
+        )
+        raise InputError(
+            f"--physical {count}: no set of whole devices has that many; {nearest} can"
+        )
 
 
 def _tolerances(examples: Examples, options: Options) -> np.ndarray:

@@ -25,7 +25,9 @@ def fit_spots(examples: Examples, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
         if lag > len(errors) // 4:
             break
         now = np.arange(lag, len(errors), len(errors) * count // MOST_CELLS + 1)
-        now = now[(assets[now] == assets[now - lag]) & (times[now] - times[now - lag] < 3 * lag * step)]
+        now = now[
+            (assets[now] == assets[now - lag]) & (times[now] - times[now - lag] < 3 * lag * step)
+        ]
         then = now - lag
         known = evidence(errors[then], _mean_error(errors, then, lag), scores[now] - scores[then])
         weights[index] = _least_squares(known, errors[now])

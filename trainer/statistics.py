@@ -39,7 +39,9 @@ def describe(sensor: Sensor, values: np.ndarray) -> tuple[Sensor, float]:
     if sensor.kind == "angle":
         turn = sensor.turn
         mean = np.angle(np.exp(2j * np.pi * values / turn).mean()) * turn / (2 * np.pi) % turn
-        offsets, steps = ((x + turn / 2) % turn - turn / 2 for x in (values - mean, np.diff(values)))
+        offsets, steps = (
+            (x + turn / 2) % turn - turn / 2 for x in (values - mean, np.diff(values))
+        )
     else:
         mean = values.mean()
         offsets, steps = values - mean, np.diff(values)

@@ -61,7 +61,10 @@ def train(history: History, options: Options, progress: Progress = silent) -> Tr
     virtual = tuple(
         replace(sensor, tolerance=float(tolerance), error=None if np.isnan(error) else float(error))
         for sensor, tolerance, error in zip(
-            bundle.virtual, request.tolerances[fit.virtual], measured_errors(held_out, bundle), strict=True
+            bundle.virtual,
+            request.tolerances[fit.virtual],
+            measured_errors(held_out, bundle),
+            strict=True,
         )
     )
     count = len(examples.sensors)

@@ -19,7 +19,9 @@ def check_target(folder: Path) -> None:
     """A bundle may be written where there is nothing, an empty folder, or another bundle."""
     if folder.is_dir():
         if any(folder.iterdir()) and not _is_bundle(folder):
-            raise InputError(f"{folder}: holds files and is not a bundle; name a new or empty folder")
+            raise InputError(
+                f"{folder}: holds files and is not a bundle; name a new or empty folder"
+            )
     elif blocker := next((p for p in (folder, *folder.parents) if p.is_file()), None):
         raise InputError(f"{blocker}: is a file; a bundle is a folder")
 

@@ -41,4 +41,6 @@ def errors_of(
 def rms(errors: np.ndarray) -> np.ndarray:
     """Of each column; NaN where a column has no error."""
     counts = (~np.isnan(errors)).sum(axis=0)
-    return np.sqrt(np.nansum(np.square(errors, dtype=float), axis=0) / np.where(counts, counts, np.nan))
+    return np.sqrt(
+        np.nansum(np.square(errors, dtype=float), axis=0) / np.where(counts, counts, np.nan)
+    )

@@ -23,7 +23,9 @@ def choose(
     examples: Examples, request: Request, options: Options, progress: Progress
 ) -> tuple[Choice, Fit]:
     if len(request.units) < len(examples.sensors):
-        raise InputError("--method paper chooses single sensors, and the sheet groups some as devices")
+        raise InputError(
+            "--method paper chooses single sensors, and the sheet groups some as devices"
+        )
     rng = np.random.default_rng(options.seed)
     free = np.flatnonzero(~request.kept & ~request.emulated)
     kept = np.flatnonzero(request.kept)
@@ -32,7 +34,9 @@ def choose(
     if request.count is not None:
         count = request.count - len(kept)
     else:
-        count = 0 if grams is None else max(min(starting_count(grams.sum(axis=0)), len(free) - 1), 1)
+        count = (
+            0 if grams is None else max(min(starting_count(grams.sum(axis=0)), len(free) - 1), 1)
+        )
 
     curve: dict[int, float] = {}
     while True:
