@@ -5,7 +5,7 @@ from datetime import datetime, tzinfo
 
 from edge.payloads.values import Rejected, brief
 
-YEAR_3000 = 32_503_680_000
+YEAR_2200 = 7_258_118_400
 
 
 def to_seconds(value: object, zone: tzinfo | None) -> float:
@@ -26,9 +26,9 @@ def to_seconds(value: object, zone: tzinfo | None) -> float:
 
 
 def _from_number(number: float) -> float:
-    # Read in the wrong unit, a time since 1971 would fall after the year 3000.
+    # Read in the wrong unit, a time since 1971 would fall after the year 2200.
     for per_second in (1, 10**3, 10**6, 10**9):
-        if 0 <= number < YEAR_3000 * per_second:
+        if 0 <= number < YEAR_2200 * per_second:
             return number / per_second
     raise ValueError(number)
 
@@ -37,8 +37,10 @@ def _from_text(text: str, zone: tzinfo | None) -> float:
     moment = datetime.fromisoformat(text.strip())
     if moment.year <= 1970:
         raise Rejected("time", f"the device's clock is not set: it says {brief(text)}")
+    if moment.year >= 2200:
+        raise ValueError(text)
     if moment.tzinfo:
-        return _from_number(moment.timestamp())
+        return moment.timestamp()
     # An hour comes twice when summer time ends; a live reading is from the one nearer to now.
     first, second = (moment.replace(tzinfo=zone, fold=fold).timestamp() for fold in (0, 1))
-    return _from_number(second if first < second and time.time() > (first + second) / 2 else first)
+    return second if first < second and time.time() > (first + second) / 2 else first

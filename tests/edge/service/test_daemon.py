@@ -1,0 +1,111 @@
+from dataclasses import replace
+
+import numpy as np
+
+from edge.events import iso_time
+from tests.daemon import Daemon
+from tests.mosquitto import Peer
+from trainer.replay import replay
+
+STATUS, STATS = "softgauge/shed/status", "softgauge/shed/stats"
+READINGS = "softgauge/shed/+/readings"
+
+
+def table(readings, key, names):
+    return np.array([[each[key].get(name) for name in names] for each in readings], float)
+
+
+def test_the_daemon_and_replay_give_the_same_values_and_events(
+    tmp_path, broker, peer, bundle, bundle_path, plant_history
+):
+    readings = plant_history.readings[:600].copy()
+    first, second = (plant_history.names.index(sensor.name) for sensor in bundle.physical[:2])
+    for sensor in bundle.virtual:
+        readings[np.arange(600) % 30 > 0, plant_history.names.index(sensor.name)] = np.nan
+    readings[100:200, first] = np.nan
+    readings[300:400, second] += 12 * bundle.physical[1].deviation
+    times = plant_history.times[:600]
+    history = replace(plant_history, readings=readings, times=times, assets=np.zeros(600, int))
+    expected = replay(bundle, history)
+    assert expected.events
+
+    inputs = [{"topic": "plant/{asset}", "time": "time"}]
+    with Daemon(tmp_path, broker, bundle_path, inputs=inputs):
+        peer.wait(STATUS)
+        for time, row in zip(times, readings, strict=True):
+            heard = {n: v for n, v in zip(history.names, row, strict=True) if np.isfinite(v)}
+            for asset in ("north", "south"):
+                peer.publish(f"plant/{asset}", {"time": iso_time(time), **heard})
+        peer.wait(READINGS, 1200)
+        peer.wait("softgauge/shed/+/events", 2 * len(expected.events))
+
+    names = [sensor.name for sensor in bundle.sensors]
+    for asset in ("north", "south"):
+        live = peer.heard(f"softgauge/shed/{asset}/readings")
+        assert [each["time"] for each in live] == [iso_time(time) for time in times]
+        np.testing.assert_allclose(table(live, "values", names), expected.values, rtol=1e-6)
+        np.testing.assert_allclose(table(live, "bands", names), expected.bands, rtol=1e-5)
+        events = [event.payload(asset) for event in expected.events]
+        assert peer.heard(f"softgauge/shed/{asset}/events") == events
+    assert live[150]["substituted"] == [bundle.physical[0].name]
+    assert live[150]["qualities"][bundle.physical[0].name] != "good"
+
+
+def test_bare_numbers_make_frames_while_bad_messages_are_counted(
+    tmp_path, broker, peer, bundle, bundle_path, rows
+):
+    name = bundle.physical[0].name
+    peer.publish(f"plant/old/{name}", "19.0", retain=True, qos=1).wait_for_publish()
+    with Daemon(tmp_path, broker, bundle_path, limits={"payload": 1000}) as daemon:
+        peer.wait(STATUS)
+        for row in rows[:20]:
+            for junk in ("True", "2026-03-04", "1_0", "", "9" * 100_000):
+                peer.publish(f"plant/pump/{name}", junk)
+            peer.publish("plant/pump", "{broken")
+            peer.publish("plant/pump/stranger", "1")
+            for sensor in bundle.physical:
+                peer.publish(f"plant/pump/{sensor.name}", row[sensor.name])
+        live = peer.wait(READINGS, 20)
+        assert daemon.stop() == 0
+    assert [each["values"][name] for each in live] == [row[name] for row in rows[:20]]
+    assert set(live[-1]["bands"]) == {sensor.name for sensor in bundle.virtual}
+    assert peer.wait(STATUS, 2) == ["online", "offline"]
+    stats = peer.heard(STATS)[-1]
+    assert (stats["frames"], stats["assets"]) == (20, 1)
+    assert stats["drops"] == {
+        "retained": 1,
+        "not_a_number": 60,
+        "empty": 20,
+        "too_large": 20,
+        "malformed": 20,
+        "unmapped": 20,
+    }
+    assert daemon.log.count("(not_a_number)") == 1
+
+
+def test_it_starts_without_a_broker_and_resumes_after_one_restarts(
+    tmp_path, broker, bundle_path, rows
+):
+    broker.kill()
+    with Daemon(tmp_path, broker, bundle_path) as daemon:
+        daemon.says("refused")
+        for row in rows[:2]:
+            with broker, Peer(broker) as peer:
+                assert peer.wait(STATUS) == ["online"]
+                peer.publish("plant/pump", row)
+                assert peer.wait(READINGS)[0]["time"] == iso_time(row["time"])
+
+
+def test_a_killed_gateway_is_announced_by_its_will(tmp_path, broker, peer, bundle_path):
+    with Daemon(tmp_path, broker, bundle_path):
+        peer.wait(STATUS)
+    assert peer.wait(STATUS, 2) == ["online", "offline"]
+
+
+def test_it_stops_while_the_broker_is_frozen(tmp_path, broker, peer, bundle_path):
+    with Daemon(tmp_path, broker, bundle_path) as daemon:
+        peer.wait(STATUS)
+        broker.freeze()
+        status = daemon.stop()
+        broker.thaw()
+    assert status == 0
