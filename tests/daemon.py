@@ -33,7 +33,7 @@ class Daemon:
 
     def __exit__(self, *_):
         self.kill()
-        print(self.log)
+        print(self.log, file=sys.stderr)
 
     @property
     def log(self):

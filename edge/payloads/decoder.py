@@ -69,4 +69,6 @@ class Decoder:
                 values.append(value)
             if columns:
                 return [(asset, stamp, columns, values)]
+            if not self._columns.keys().isdisjoint(record):
+                return []
         raise Rejected("unmapped", "it names no sensor of the bundle")

@@ -32,7 +32,7 @@ def describe(results: Results, names: Sequence[str]) -> Iterator[dict[str, Any]]
     values = np.where(estimated, rounded(results.values), results.values)
     # Nearly always the estimates are exactly the virtual sensors, and every value is good.
     usual = ~estimated[:, :physical].any(axis=1) & estimated[:, physical:].all(axis=1)
-    flawed = results.qualities.any(axis=1)
+    flawed = results.qualities.max(axis=1)
     virtual = names[physical:]
     bands = rounded(results.bands)
     last_time, stamp = None, ""

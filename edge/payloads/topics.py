@@ -75,7 +75,7 @@ def _cover(first: list[str], second: list[str]) -> list[str]:
     """The narrowest filter that covers both, or nothing if no topic matches both."""
     if first[0].startswith("$") != second[0].startswith("$"):
         return []  # a leading wildcard does not match the broker's own topics
-    cover = []
+    cover: list[str] = []
     for one, other in zip([*first, None], [*second, None], strict=False):
         if "#" in (one, other):
             return [*cover, "#"]

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from queue import SimpleQueue
 from threading import Thread
+from typing import Any
 
 from edge.service.session import Login, Session
 from edge.service.tally import Tally
@@ -44,7 +45,7 @@ class Connection:
         """Sleep until there is something to do, or at most `seconds`."""
         if self._retry_at is not None:
             seconds = min(seconds, self._retry_at - time.monotonic())
-        wires = [self._open.wire] if self._open else []
+        wires: list[Any] = [self._open.wire] if self._open else []
         writing = [wire for wire in wires if wire.unsent]
         readable, _, _ = select.select([self._ear, *wires], writing, [], max(0.0, seconds))
         if self._ear in readable:

@@ -84,5 +84,5 @@ class Session(Client):
 
     def _note_message(self, _: Client, _data: Any, message: MQTTMessage) -> None:
         # Some brokers deliver at the publisher's QoS, whatever was subscribed.
-        payload = message.payload if len(message.payload) <= self.wire.max_payload else None
+        payload = bytes(message.payload) if len(message.payload) <= self.wire.max_payload else None
         self._delivered.append((message.topic.encode(), payload, bool(message.retain)))

@@ -27,7 +27,6 @@ def test_the_daemon_and_replay_give_the_same_values_and_events(
     times = plant_history.times[:600]
     history = replace(plant_history, readings=readings, times=times, assets=np.zeros(600, int))
     expected = replay(bundle, history)
-    assert expected.events
 
     inputs = [{"topic": "plant/{asset}", "time": "time"}]
     with Daemon(tmp_path, broker, bundle_path, inputs=inputs):

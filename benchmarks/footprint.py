@@ -1,0 +1,107 @@
+"""What the gateway costs a machine: `python -m benchmarks.footprint [memory|timing]`.
+
+The real daemon runs behind Mosquitto, with a 50-sensor bundle of the simulated plant.
+"""
+
+import os
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from edge.bundle import load_bundle
+from firmware_sim.plant import simulate
+from tests.daemon import Daemon
+from tests.mosquitto import Broker, Peer, wait_for
+from trainer.export.folder import write_bundle
+from trainer.history.options import ReadOptions
+from trainer.history.read import read_history
+from trainer.train import Options, train
+
+TRAINING_ROWS = 3000
+PLANT = simulate(TRAINING_ROWS + 2000, sensors=50)
+STATUS, STATS = "softgauge/shed/status", "softgauge/shed/stats"
+IDLE_SECONDS = 20
+
+
+def make_bundle(folder: Path) -> Path:
+    PLANT.rows(0, TRAINING_ROWS).write_csv(folder / "history.csv")
+    history = read_history([folder / "history.csv"], ReadOptions(timezone="UTC"))
+    write_bundle(train(history, Options(physical=12)), folder / "bundle")
+    return folder / "bundle"
+
+
+def mebibytes(daemon: Daemon, key: str) -> float:
+    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
+    return int(status.split(f"{key}:")[1].split()[0]) / 1024
+
+
+def cpu_seconds(daemon: Daemon) -> float:
+    ticks = Path(f"/proc/{daemon.process.pid}/stat").read_text().split()[13:15]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+
+def feed(peer: Peer, bundle: Path, assets: int, rows: int) -> None:
+    """Every asset's frame at once, and the next round when those have been answered."""
+    columns = {each.name: PLANT.names.index(each.name) for each in load_bundle(bundle).physical}
+    for row in range(TRAINING_ROWS, TRAINING_ROWS + rows):
+        payload = {name: PLANT.values[row, column] for name, column in columns.items()}
+        peer.messages.clear()
+        for asset in range(assets):
+            peer.publish(f"plant/{asset}", {"time": float(PLANT.times[row]), **payload})
+        while len(peer.messages) < assets:
+            time.sleep(0.001)
+
+
+def memory(folder: Path, bundle: Path) -> None:
+    print("| Assets | Frames each | Resident, MiB | Peak, MiB |\n|---|---|---|---|")
+    for assets, rows in ((1, 2000), (100, 200), (1000, 100)):
+        with (
+            Broker(folder) as broker,
+            Peer(broker, [STATUS, "softgauge/shed/+/readings"]) as peer,
+            Daemon(folder, broker, bundle, state=f"state-{assets}", stats_every=5) as daemon,
+        ):
+            peer.wait(STATUS)
+            feed(peer, bundle, assets, rows)
+            resident, peak = mebibytes(daemon, "VmRSS"), mebibytes(daemon, "VmHWM")
+        print(f"| {assets:,} | {rows:,} | {resident:.1f} | {peak:.1f} |")
+
+
+def timing(folder: Path, bundle: Path) -> None:
+    print("| What | Measured |\n|---|---|")
+    with Broker(folder) as broker:
+        with Peer(broker, [STATUS, "softgauge/shed/+/readings"]) as peer:
+            began = time.monotonic()
+            daemon = Daemon(folder, broker, bundle, state="state", stats_every=5).start()
+            peer.wait(STATUS)
+            print(f"| From start to `online` | {time.monotonic() - began:.2f} s |")
+            feed(peer, bundle, 1, 100)
+            before = cpu_seconds(daemon)
+            time.sleep(IDLE_SECONDS)
+            print(f"| Idle | {(cpu_seconds(daemon) - before) / IDLE_SECONDS:.2%} of a core |")
+
+        broker.kill()
+        time.sleep(15)  # for the back-off to reach its longest
+        broker.start()
+        began = time.monotonic()
+        with Peer(broker, [STATUS]) as peer:
+            wait_for(lambda: peer.messages)
+            print(f"| From the broker's return to `online` | {time.monotonic() - began:.2f} s |")
+
+        broker.freeze()
+        began = time.monotonic()
+        daemon.stop()
+        print(f"| To stop, with the broker frozen | {time.monotonic() - began:.2f} s |")
+
+
+def main() -> None:
+    parts = [part for part in (memory, timing) if part.__name__ in sys.argv] or [memory, timing]
+    with TemporaryDirectory() as scratch:
+        bundle = make_bundle(Path(scratch))
+        for part in parts:
+            part(Path(scratch), bundle)
+            print()
+
+
+if __name__ == "__main__":
+    main()
