@@ -86,3 +86,7 @@ def _history(options: argparse.Namespace) -> int:
         raise InputError(f"{options.output}: cannot be written: {error.strerror}") from None
     print(f"{options.output}: {options.rows:,} rows of {options.sensors} sensors", file=sys.stderr)
     return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -103,7 +103,7 @@ class Network:
         """A connection that hands every matching message to `receive`."""
         client = self._client(name)
         client.on_message = lambda _client, _data, message: receive(
-            Message(message.topic, message.payload, bool(message.retain))
+            Message(message.topic, bytes(message.payload), bool(message.retain))
         )
         return self._attach(Link(client, filters, None))
 

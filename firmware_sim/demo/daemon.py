@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 # The console script may not be on the PATH; this interpreter is sure to have the package.
-COMMAND = (sys.executable, "-c", "import sys, edge.cli; sys.exit(edge.cli.main())")
+COMMAND = (sys.executable, "-m", "edge.cli")
 
 
 @contextmanager

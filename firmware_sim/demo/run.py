@@ -5,12 +5,10 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from rich.console import Console
-
 from firmware_sim.broker import embedded_broker
 from firmware_sim.demo import material
 from firmware_sim.demo.daemon import gateway
-from firmware_sim.demo.screen import Screen
+from firmware_sim.demo.screen import Screen, plain_console
 from firmware_sim.device import Device
 from firmware_sim.incidents import Asset, Incident, build_asset
 from firmware_sim.network import Network
@@ -33,19 +31,15 @@ What to try next:
 
 
 def run_demo(history_path: Path | None, physical: int | None, seconds: float) -> int:
-    console = Console(markup=False, highlight=False, emoji=False)
-    progress = Console(markup=False, highlight=False, emoji=False, stderr=True)
+    console = plain_console()
+    progress = plain_console(stderr=True)
     with tempfile.TemporaryDirectory(prefix="softgauge-demo-") as name:
         folder = Path(name)
         history, live = (
             material.recorded(history_path) if history_path else material.simulated(folder)
         )
-        with progress.status("Training"):
-            progress.print(
-                f"Learning from {len(history.times):,} rows of {len(live.names)} sensors"
-            )
-            training = train(history, Options(physical=physical))
-            write_bundle(training, folder / "bundle")
+        training = train(history, Options(physical=physical), progress.print)
+        write_bundle(training, folder / "bundle")
         kept = [sensor.name for sensor in training.bundle.physical]
         virtual = [sensor.name for sensor in training.bundle.virtual]
         console.print(f"{len(kept)} sensors stay physical: {', '.join(kept)}")
@@ -66,7 +60,7 @@ def run_demo(history_path: Path | None, physical: int | None, seconds: float) ->
         alarm = scorecard.first_alarm(asset, incident)
         outcome = f"caught after {alarm.row - incident.start + 1} frames" if alarm else "missed"
         console.print(f"The injected {incident.kind} was {outcome}.")
-    console.print(NEXT_STEPS, soft_wrap=True)
+    console.print(NEXT_STEPS)
     return 0
 
 

@@ -14,6 +14,11 @@ PLAIN_VIEWS = 4
 COLOURS = {"good": "green", "degraded": "yellow", "extrapolating": "magenta", "unknown": "red"}
 
 
+def plain_console(stderr: bool = False) -> Console:
+    """Sensors are named by users, so nothing printed is read as markup."""
+    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=stderr)
+
+
 class Screen:
     def __init__(self, console: Console, asset: Asset, scorecard: Scorecard) -> None:
         self._console = console
@@ -67,13 +72,13 @@ class Screen:
                 _figure(readings["bands"].get(sensor), 2, "±"),
                 _figure(error, 2),
             )
-        heading = Text.assemble(
+        title = Text.assemble(
             f"\nframe {row + 1} of {len(truth.times)}  {readings['time']}  ",
             (readings["quality"], COLOURS[readings["quality"]]),
             f"  score {_figure(readings['score'], 2)} (alarm at 1)",
         )
         hidden = len(self._scorecard.virtual) - table.row_count
-        return Group(heading, table, Text(f" and {hidden} more\n" if hidden else "", "dim"))
+        return Group(title, table, Text(f" and {hidden} more\n" if hidden else "", "dim"))
 
 
 def _figure(value: float | None, digits: int = 4, sign: str = "") -> str:
