@@ -1,0 +1,45 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edge.batch import Batch, Memory
+
+owners = st.lists(st.integers(0, 3), min_size=1, max_size=40).map(lambda a: np.sort(a))
+
+
+@given(owners, st.integers(0, 99))
+def test_every_recurrence_equals_its_row_by_row_definition(assets, seed):
+    rng = np.random.default_rng(seed)
+    start, keep, rows = (
+        rng.random((4, 2)),
+        rng.random((len(assets), 1)),
+        rng.random((len(assets), 2)),
+    )
+    when = rng.random(rows.shape) < 0.4
+    summed, held, last = expected_state = np.stack([start] * 3)
+    expected = []
+    for row, asset in enumerate(assets):
+        summed[asset] = keep[row] * summed[asset] + rows[row]
+        held[asset] = np.where(when[row], rows[row], held[asset])
+        expected.append(np.stack((summed[asset], held[asset], last[asset])))
+        last[asset] = rows[row]
+
+    batch, state = Batch(assets), np.stack([start] * 3)
+    found = (
+        batch.scan(state[0], keep, rows),
+        batch.hold(state[1], rows, when),
+        batch.previous(state[2], rows),
+    )
+    np.testing.assert_allclose(np.stack(found, axis=1), expected)
+    np.testing.assert_allclose(state, expected_state)
+
+
+def test_memory_restores_a_snapshot_and_forgets_one_asset():
+    before, after = Memory(3), Memory(5)
+    for memory, values in ((before, (1, 2)), (after, (0, 0))):
+        arrays = [memory.allocate("twice", 2) for _ in values]
+        for array, value in zip(arrays, values, strict=True):
+            array[:] = value
+    after.restore(before.snapshot(2))
+    after.forget(0)
+    assert [array[:3, 0].tolist() for array in arrays] == [[0, 1, 0], [0, 2, 0]]

@@ -1,0 +1,52 @@
+import re
+
+import numpy as np
+import pytest
+
+from edge.errors import InputError
+from tests.histories import history_of, pairs, part
+from trainer.examples import prepare
+from trainer.request import resolve
+from trainer.train import Options, train
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (
+            Options(keep=("a*",), emulate=("a2",)),
+            'cannot emulate "a2": it must be kept (marked keep)',
+        ),
+        (Options(keep=("a",), ignore=("a*",)), '"a" is matched by both --ignore and --keep'),
+        (Options(physical=0), "give a count from 1 to 5"),
+        (Options(physical=6), "give a count from 1 to 5"),
+        (Options(physical=1, keep=("a*",)), "fewer than the 2 that must be kept"),
+        (Options(physical="all", emulate=("a",)), "more than the 4 sensors left by --emulate"),
+        (Options(emulate=("*",)), "leaves no physical sensor"),
+        (Options(ignore=("*",)), "leaves no sensor"),
+        (Options(emulate=("lome",)), 'matches no sensor; did you mean "lone"?'),
+        (Options(tolerance=("z*=1",)), '--tolerance "z*" matches no sensor'),
+        (Options(tolerance=("0",)), "above 0"),
+        (Options(tolerance=("a=nan",)), "above 0"),
+    ],
+)
+def test_an_impossible_request_names_the_conflict(options, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        train(history_of(pairs(200)), options)
+
+
+def test_too_few_rows_are_refused():
+    with pytest.raises(InputError, match="too few rows: the history has 12"):
+        train(part(history_of(pairs()), slice(12)), Options())
+
+
+def test_a_tolerance_is_in_the_unit_or_a_share_of_the_smaller_spread():
+    even = np.tile([0.0, 2.0], 200)  # deviation 1, interquartile range 2
+    tailed = np.tile([-10.0, -0.5, -0.5, 0, 0, 0.5, 0.5, 10], 50)  # interquartile range 1
+    resting = np.tile([0.0] * 9 + [10], 40)  # deviation 3, interquartile range 0
+    examples = prepare(
+        history_of({"even": even, "tailed": tailed, "resting": resting, "x[1]": even})
+    )
+    np.testing.assert_allclose(resolve(examples, Options()).tolerances, [0.3, 0.3, 0.9, 0.3])
+    given = Options(tolerance=("x[1]=0.25", "10%"))
+    np.testing.assert_allclose(resolve(examples, given).tolerances, [0.1, 0.1, 0.3, 0.25])
