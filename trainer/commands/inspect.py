@@ -26,10 +26,11 @@ def inspect(
 ) -> None:
     """Say what a history holds: sensors, units, period, gaps, and what is left out."""
     from trainer.history.export import write_table
+    from trainer.history.files.load import find_files
     from trainer.history.read import read_history
     from trainer.history.writing import check_outputs
 
-    check_outputs([output], histories)
+    check_outputs([output], find_files(histories))
     history = read_history(histories, reading)
     _describe(history)
     if output:

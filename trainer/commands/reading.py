@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from edge.errors import InputError
 from trainer.history.options import ReadOptions, parse_period
 
 if TYPE_CHECKING:
@@ -38,8 +39,51 @@ def _read_options(
     period: Annotated[
         str | None, _option("TIME", "Time between frames, such as 30s or 5min.")
     ] = None,
+    time_column: Annotated[
+        str | None, _option("NAME", "The column that holds the time, if another is picked.")
+    ] = None,
+    asset_column: Annotated[
+        str | None,
+        _option("NAME", "The column that names the machine, in a fleet of like machines."),
+    ] = None,
+    dates: Annotated[
+        str | None, _option("dmy|mdy|ymd", "Whether the day or the month comes first.")
+    ] = None,
+    decimal: Annotated[str | None, _option(".|,", "The decimal mark.")] = None,
+    encoding: Annotated[str | None, _option("NAME", "Of text files, such as cp1250.")] = None,
+    missing: Annotated[
+        list[str] | None,
+        _option(
+            "NUMBER|none",
+            'A number that stands for no reading. Repeatable. "none": do not recognise the usual '
+            "ones, such as -9999.",
+        ),
+    ] = None,
+    exclude: Annotated[
+        list[str] | None,
+        _option("FROM..TO", "Leave out a period, such as 2024-03-01..2024-03-04. Repeatable."),
+    ] = None,
 ) -> ReadOptions:
-    return ReadOptions(timezone=timezone, period=None if period is None else parse_period(period))
+    if dates not in (None, "dmy", "mdy", "ymd"):
+        raise InputError(f'--dates: "{dates}" is not dmy (day first), mdy (month first) or ymd')
+    if decimal not in (None, ".", ","):
+        raise InputError(f'--decimal: "{decimal}" is not "." or ","')
+    try:
+        codes = tuple(float(code) for code in missing or () if code != "none")
+    except ValueError:
+        raise InputError(f'--missing: each of {missing} must be a number or "none"') from None
+    return ReadOptions(
+        timezone=timezone,
+        period=None if period is None else parse_period(period),
+        time_column=time_column,
+        asset_column=asset_column,
+        dates=dates,
+        decimal=decimal,
+        encoding=encoding,
+        missing=codes,
+        infer_missing="none" not in (missing or ()),
+        exclude=tuple(exclude or ()),
+    )
 
 
 def reads_history(command: Callable[..., None]) -> Callable[..., None]:

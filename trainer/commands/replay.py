@@ -39,6 +39,7 @@ def replay(
     from rich.progress import Progress
 
     from edge.bundle import load_bundle
+    from trainer.history.files.load import find_files
     from trainer.history.read import read_history
     from trainer.history.writing import check_outputs, replacing
     from trainer.replay import join, replay_batches
@@ -47,7 +48,9 @@ def replay(
     bundle = load_bundle(bundle_path)
     if reading.period not in (None, bundle.period):
         raise InputError(f"--period: replay runs at the bundle's period, {bundle.period:g} s")
-    check_outputs([output, events], [*readings, *(bundle_path / name for name in bundle.files())])
+    check_outputs(
+        [output, events], [*find_files(readings), *(bundle_path / name for name in bundle.files())]
+    )
     reading = replace(
         reading,
         timezone=reading.timezone or bundle.timezone,

@@ -1,57 +1,176 @@
-"""From files to a `History`."""
+"""From files to a `History`.
 
+files -> tables -> times -> series -> names -> one series per sensor -> frames
+"""
+
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import polars as pl
-import tzlocal
 
-from edge.errors import InputError
+from edge.errors import InputError, suggestion
 from edge.sensor import Sensor
+from trainer.history.extract import extract
+from trainer.history.files.load import load_tables
+from trainer.history.frames import frame, thinned
+from trainer.history.limits import MAX_SENSORS, check_limit
+from trainer.history.naming import name_series
 from trainer.history.options import ReadOptions
-from trainer.history.table import History, Note
+from trainer.history.rhythm import Pace, choose_period, rhythm_of, tidy
+from trainer.history.screen import duplicates, why_dead
+from trainer.history.sentinels import without_sentinels
+from trainer.history.series import Series, in_parallel, merge, union
+from trainer.history.table import History, Note, counted
+from trainer.history.times.timing import parse_span, time_tables
 
 __all__ = ["ReadOptions", "read_history"]
 
+BySensor = dict[str, list[Series]]  # each sensor's series, one per asset
 
-def read_history(paths: Sequence[Path], options: ReadOptions | None = None) -> History:
+
+def read_history(paths: Sequence[Path | str], options: ReadOptions | None = None) -> History:
     options = options or ReadOptions()
-    table = pl.concat([_load(Path(path)) for path in paths], how="diagonal_relaxed")
-    zone = options.timezone or tzlocal.get_localzone_name()
-    stamps = [name for name, kind in table.schema.items() if kind == pl.Datetime]
-    if stamps:
-        table = table.drop_nulls(stamps[0]).sort(stamps[0])
-        column = table[stamps[0]]
-        if column.dtype.time_zone is None:  # type: ignore[attr-defined]
-            column = column.dt.replace_time_zone(zone, ambiguous="earliest")
-        times = column.dt.epoch("us").to_numpy() / 1e6
-        period = options.period or float(np.median(np.diff(times)))
+    origin = ", ".join(map(str, paths[:3])) + " and more" * (len(paths) > 3)
+    notes: list[Note] = []
+    series, zone, timed = _read_series([Path(path) for path in paths], options, notes)
+    by_sensor: BySensor = defaultdict(list)
+    for each in series:
+        by_sensor[each.name].append(each)
+    del series
+
+    if options.sensors is None:
+        check_limit(origin, len(by_sensor), MAX_SENSORS, "sensors")
+        by_sensor = _alive(by_sensor, origin, notes)
+        sensors, period = _describe(by_sensor, options.period)
     else:
-        period = options.period or 1.0
-        times = np.arange(len(table)) * period
-    numbers = {name: table[name] for name, kind in table.schema.items() if kind.is_numeric()}
-    notes = []
-    sensors = options.sensors
-    if sensors is None:
-        dead = [name for name, values in numbers.items() if values.drop_nulls().n_unique() < 2]
-        notes = [Note(name, "never changes; possibly dead", "left out") for name in dead]
-        sensors = tuple(
-            Sensor(name, interval=period, stale_after=3 * period)
-            for name in numbers
-            if name not in dead
+        sensors = options.sensors
+        by_sensor = _of_bundle(by_sensor, sensors, options.physical, origin, notes)
+        period = options.period or _describe(by_sensor, None)[1]
+
+    by_asset: dict[str, dict[int, Series]] = defaultdict(dict)
+    for column, sensor in enumerate(sensors):
+        for each in by_sensor.get(sensor.name, ()):
+            by_asset[each.asset][column] = each
+    assets = sorted(by_asset)
+    framed = [frame(by_asset[a], sensors, options.physical or len(sensors), period) for a in assets]
+    times, readings = (
+        framed[0] if len(framed) == 1 else map(np.concatenate, zip(*framed, strict=True))
+    )
+    if not len(times):
+        raise InputError(f"{origin}: has no readings")
+    if options.sensors is None:
+        notes += duplicates([sensor.name for sensor in sensors], readings)
+    return History(
+        sensors=sensors,
+        readings=readings,
+        times=times,
+        timed=timed,
+        period=period,
+        timezone=zone,
+        assets=np.repeat(np.arange(len(assets)), [len(times) for times, _ in framed]),
+        asset_names=tuple(assets),
+        notes=tuple(dict.fromkeys(notes)),
+    )
+
+
+def _read_series(
+    paths: list[Path], options: ReadOptions, notes: list[Note]
+) -> tuple[list[Series], str, bool]:
+    """The series, the zone, and whether the times are dates."""
+    tables, zone = time_tables(load_tables(paths, options.encoding, notes), options, notes)
+    timed = all(table.dated for table in tables)
+    pieces: list[Series] = []
+    while tables:  # each table's memory is freed before the next is converted
+        found = extract(tables.pop(0), options, zone, notes)
+        pieces += found if timed or not pieces else _after(found, pieces, options.period)
+    wanted = [sensor.name for sensor in options.sensors or ()]
+    series = merge(name_series(pieces, wanted, notes), notes)
+    for text in options.exclude:
+        if not timed:
+            raise InputError(f'--exclude: "{text}" cannot apply, as the history has no dates')
+        series = _excluding(series, text, *parse_span(text, options, zone), notes)
+    series = without_sentinels(series, options, notes)
+    if options.period and options.sensors is None:
+        series = thinned(series, options.period)
+    return series, zone, timed
+
+
+def _after(pieces: list[Series], earlier: list[Series], period: float | None) -> list[Series]:
+    """Without dates, one file follows another."""
+    clocks = {id(piece.times): piece.times for piece in pieces}
+    ends = {piece.asset: piece.times for piece in earlier}
+    for piece in {id(piece.times): piece for piece in pieces}.values():
+        before = ends.get(piece.asset)
+        if before is not None and piece.times.min() <= before.max():
+            step = period or Pace(np.diff(union([before]))).interval or 1.0
+            clocks[id(piece.times)] = piece.times - piece.times.min() + before.max() + step
+    return [replace(piece, times=clocks[id(piece.times)]) for piece in pieces]
+
+
+def _excluding(
+    series: list[Series], text: str, start: float, end: float, notes: list[Note]
+) -> list[Series]:
+    clocks = {id(each.times): each.times for each in series}
+    keep = {key: (times < start) | (times > end) for key, times in clocks.items()}
+    clocks = {key: times[keep[key]] for key, times in clocks.items()}
+    dropped = sum(np.count_nonzero(~rows) for rows in keep.values())
+    notes.append(Note(text, f"is to be excluded, and has {counted(dropped, 'row')}", "left out"))
+    return [
+        replace(each, times=clocks[key], values=each.values[keep[key]])
+        for each in series
+        if len(clocks[key := id(each.times)])
+    ]
+
+
+def _alive(by_sensor: BySensor, origin: str, notes: list[Note]) -> BySensor:
+    dead = {name: why for name, parts in by_sensor.items() if (why := why_dead(parts))}
+    notes += [Note(name, why, "left out") for name, why in dead.items()]
+    if len(dead) == len(by_sensor):
+        left_out = [note for note in notes if note.action == "left out"][:4]
+        causes = "".join(f"; {note.subject} {note.problem}" for note in left_out)
+        raise InputError(f"{origin}: has no column of readings that vary{causes}")
+    return {name: parts for name, parts in by_sensor.items() if name not in dead}
+
+
+def _of_bundle(
+    by_sensor: BySensor,
+    sensors: tuple[Sensor, ...],
+    physical: int | None,
+    origin: str,
+    notes: list[Note],
+) -> BySensor:
+    names = [sensor.name for sensor in sensors]
+    extra = [name for name in by_sensor if name not in names]
+    absent = [name for name in names[:physical] if name not in by_sensor]
+    if len(absent) == len(names[:physical]):
+        raise InputError(
+            f"{origin}: has none of the bundle's physical sensors, such as "
+            f'"{absent[0]}"{suggestion(absent[0], extra)}'
         )
-    readings = np.full((len(table), len(sensors)), np.nan)
-    for index, sensor in enumerate(sensors):
-        if sensor.name in numbers:
-            readings[:, index] = numbers[sensor.name].cast(pl.Float64).to_numpy()
-    assets = np.zeros(len(table), np.intp)
-    return History(sensors, readings, times, bool(stamps), period, zone, assets, notes=tuple(notes))
+    notes += [Note(name, "is not in the bundle", "ignored") for name in extra]
+    notes += [Note(name, "is in the bundle but not here", "taken as silent") for name in absent]
+    return {name: by_sensor[name] for name in names if name in by_sensor}
 
 
-def _load(path: Path) -> pl.DataFrame:
-    if not path.is_file():
-        raise InputError(f"{path}: no such file")
-    if path.suffix == ".parquet":
-        return pl.read_parquet(path)
-    return pl.read_csv(path, try_parse_dates=True, infer_schema_length=None)
+def _describe(by_sensor: BySensor, period: float | None) -> tuple[tuple[Sensor, ...], float]:
+    everything = [each for parts in by_sensor.values() for each in parts]
+    clocks = defaultdict(list)
+    for each in everything:
+        clocks[each.asset].append(each.times)
+    rows = {asset: union(times) for asset, times in clocks.items()}
+    row_pace = Pace(np.concatenate([np.diff(times) for times in rows.values()]))
+    rhythms = in_parallel(lambda parts: rhythm_of(parts, rows, row_pace), by_sensor.values())
+    period = period or choose_period(rhythms, row_pace, all(each.wide for each in everything))
+    sensors = tuple(
+        Sensor(
+            name,
+            unit=next((part.unit for part in parts if part.unit), ""),
+            interval=tidy(rhythm.pace.interval) or period,
+            stale_after=rhythm.stale_after(period),
+            awaited=rhythm.awaited(period),
+        )
+        for (name, parts), rhythm in zip(by_sensor.items(), rhythms, strict=True)
+    )
+    return sensors, period

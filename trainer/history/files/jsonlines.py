@@ -1,0 +1,87 @@
+"""JSON Lines, or a JSON array of objects. Nested keys are joined with dots.
+
+Polars' reader is not used: it refuses a key whose type varies, as in a log of real messages.
+"""
+
+import io
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from edge.errors import InputError
+from trainer.history.files.raw import RawTable
+from trainer.history.limits import MAX_CELLS, MAX_COLUMNS, check_limit
+from trainer.history.names import unit_in
+from trainer.history.table import Note
+
+_Columns = dict[str, tuple[list[int], list[Any]]]  # the rows that have a key, and its values
+
+
+def is_json(head: bytes) -> bool:
+    return bool(re.match(rb'(\xef\xbb\xbf)?\s*(```\w*\s*)?(\[\s*)*\{\s*["}]', head))
+
+
+def read_json(data: bytes, path: Path, notes: list[Note]) -> RawTable:
+    columns: _Columns = defaultdict(lambda: ([], []))
+    lines: list[int] = []
+    for line, record in _records(data, path, notes):
+        _flatten(record, "", len(lines), columns)
+        lines.append(line)
+        if len(columns) > MAX_COLUMNS:
+            check_limit(f"{path}: line {line}", len(columns), MAX_COLUMNS, "keys")
+    check_limit(str(path), len(lines) * len(columns), MAX_CELLS, "cells")
+    cells = pl.DataFrame([_column(name, *found, len(lines)) for name, found in columns.items()])
+    units = {name: unit_in(name) for name in columns}
+    return RawTable(str(path), cells, np.array(lines), units, separator="\n")
+
+
+def _records(data: bytes, path: Path, notes: list[Note]) -> Iterator[tuple[int, dict]]:
+    text = data.decode("utf-8-sig", "replace")
+    text = io.StringIO(text, newline=None).read() if "\r" in text else text
+    decode = json.JSONDecoder().raw_decode
+    # Brackets and commas between objects are skipped, which makes an array the same as lines.
+    between = re.compile(r"(?:[\s,\[\]\0\ufeff]|```\w*)*").match
+    position, counted, line = 0, 0, 1
+    while (position := between(text, position).end()) < len(text):  # type: ignore[union-attr]
+        line += text.count("\n", counted, position)
+        counted = position
+        try:
+            record, position = decode(text, position)
+        except (ValueError, RecursionError) as error:
+            if line > 1 and text.find("\n", position) < 0:
+                notes.append(Note(f"{path}: line {line}", "is cut short", "left out"))
+                return
+            cause = getattr(error, "msg", "too large or too deep")
+            raise InputError(f"{path}: line {line}: not valid JSON: {cause}") from None
+        if not isinstance(record, dict):
+            raise InputError(f"{path}: line {line}: not a JSON object of readings")
+        yield line, record
+
+
+def _flatten(record: dict, prefix: str, row: int, columns: _Columns) -> None:
+    for key, value in record.items():
+        if type(value) is list:
+            value = {str(i): item for i, item in enumerate(value) if type(item) is not str}
+        if type(value) is dict:
+            _flatten(value, f"{prefix}{key}.", row, columns)
+        else:
+            rows, values = columns[prefix + key]
+            rows.append(row)
+            values.append(value)
+
+
+def _column(name: str, rows: list[int], values: list[Any], length: int) -> pl.Series:
+    if str in set(map(type, values)):
+        texts = [None if v is None else str(v).encode(errors="replace").decode() for v in values]
+        given = pl.Series(texts, dtype=pl.String)
+    else:
+        given = pl.Series(values, dtype=pl.Float64, strict=False)
+    if len(rows) != length or len(set(rows)) != length:
+        given = pl.repeat(None, length, dtype=given.dtype, eager=True).scatter(rows, given)
+    return given.alias(name.encode(errors="replace").decode())

@@ -1,0 +1,146 @@
+"""Where, in the first rows of a grid, the names, the units and the data are.
+
+The last rows seen show which columns hold dates and numbers. The data start at the first row that
+fits that picture, and the header is the fullest row above it that is not a row of units.
+"""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import accumulate
+
+from trainer.history.names import distinct, is_unit, unit_in, words
+from trainer.history.times.shapes import TIME_WORDS, looks_like_time
+from trainer.history.writing import unguard
+
+HEAD_ROWS = 400  # titles and export details end well before this
+UNNAMED = "column "  # with its number, stands for a name that the file does not give
+
+_NUMBER = re.compile(r"[-+\u2212(]?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?[-)]?\s*(.*)")
+_EMPTY = ("", "nan", "null", "na", "n/a", "none")
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: list[str]
+    units: dict[str, str]
+    start: int  # the first row of data
+    repeated: list[str]  # names that the header has more than once
+
+
+def find_layout(grid: list[list[str]], key_column: str | None = None) -> Layout:
+    """`key_column` is a name by which to know the header of a table that may be all text."""
+    rows = {i: [cell.strip() for cell in row] for i, row in enumerate(grid) if "".join(row).strip()}
+    if key_column:
+        keyed = (i for i, row in rows.items() if key_column in map(str.casefold, row))
+        header = next(keyed, min(rows))
+        return _named(rows[header], [], header + 1)
+    body = list(rows.values())[len(rows) // 2 :][-50:]
+    width = Counter(map(len, body)).most_common(1)[0][0]
+    start = _data_start(rows, [row for row in body if len(row) == width])
+    above = {i: row for i, row in rows.items() if i < start and not _is_annotation(row)}
+    used = sum(any(row[c] for row in body if c < len(row)) for c in range(width))
+    headers = [i for i, row in above.items() if 2 * _count(row) >= used and len(row) >= used - 1]
+    if not headers:
+        return _named([""] * width, [], start)
+
+    header = max(headers, key=lambda i: (*_merit(above[i], width), i))
+    names = above[header]
+    near = [above[i] for i in (header + 1, header + 2, header + 3, header - 1) if i in above]
+    units = next((row for row in near if _is_units(row)), [])
+    if len(set(filter(None, names))) < _count(names):
+        names = _qualified(names, [row for row in near[::-1] if row is not units])
+    if not names[0] and above.get(header + 1, [""])[0] and _count(above[header + 1]) == 1:
+        names = [above[header + 1][0], *names[1:]]  # pandas puts the index's name on a row below
+    if names[0].startswith("# "):
+        names = [names[0][2:], *names[1:]]
+    if len(names) == width - 1 and all(row[-1] for row in body):
+        names = ["", *names] if _numbered(body) else [*names, ""]  # R gives row names no header
+    return _named(names, units, start)
+
+
+def _kind(cell: str) -> str:
+    if cell.casefold() in _EMPTY:
+        return ""
+    if looks_like_time(cell):
+        return "time"
+    number = _NUMBER.fullmatch(cell)
+    return "number" if number and (not number[1] or is_unit(number[1])) else "text"
+
+
+def _data_start(rows: dict[int, list[str]], body: list[list[str]]) -> int:
+    kinds = [Counter(filter(None, map(_kind, column[-9:]))) for column in zip(*body, strict=True)]
+    usual = [kind.most_common(1)[0][0] if kind else "" for kind in kinds]
+
+    def fits(row: list[str]) -> bool:
+        pairs = [(a, _kind(cell)) for a, cell in zip(usual, row, strict=False) if a]
+        if "time" in usual:
+            return next((b for a, b in pairs if a == "time"), "") == "time"
+        if [cell for cell in row if cell] == [str(n) for n in range(max(_count(row), 2))]:
+            return False  # the names that pandas gives to bare columns
+        if row[0] and _kind(row[0]) == "text" and TIME_WORDS & set(words(row[0])):
+            return False
+        found = Counter(b for a, b in pairs if a == "number")
+        return 2 * len(row) > len(usual) and found["number"] > found["text"]
+
+    order = list(rows)
+    first = next((at for at, i in enumerate(order) if fits(rows[i])), None)
+    if first is None:
+        return order[0] + 1
+    # A date or a number among the export details can pass for data, but a header follows it.
+    for at in range(first + 1, min(first + 30, len(order) - 1)):
+        row = rows[order[at]]
+        named = all(_kind(cell) == "text" for cell in row if cell) and len(set(row)) > 1
+        fuller = all(_count(row) > _count(rows[i]) for i in order[:at])
+        if named and fuller:
+            return next((i for i in order[at + 1 :] if fits(rows[i])), order[at] + 1)
+    return order[first]
+
+
+def _count(row: list[str]) -> int:
+    return sum(map(bool, row))
+
+
+def _numbered(body: list[list[str]]) -> bool:
+    return all(row[0].isdigit() or looks_like_time(row[0]) for row in body)
+
+
+def _is_annotation(row: list[str]) -> bool:
+    return row[0] in ("#group", "#datatype", "#default")
+
+
+def _is_units(row: list[str]) -> bool:
+    if row[0].casefold().rstrip("s:") in ("unit", "einheit"):
+        return True
+    cells = [cell for cell in row if cell.strip("-") and not re.search("(?i)yy|hh", cell)]
+    return 2 * sum(is_unit(c.strip("[]()")) or c[0] + c[-1] in "[]()" for c in cells) >= len(cells)
+
+
+def _merit(row: list[str], width: int) -> tuple[bool, bool, int, int, bool]:
+    timely = any(TIME_WORDS & set(words(cell)) for cell in row)
+    figures = sum(_kind(cell) == "number" for cell in row)
+    wordy = (timely or 2 * figures < _count(row)) and len(row) >= width - 1
+    return wordy, not _is_units(row), _count(row[1:]), len(set(row[1:])), timely
+
+
+def _qualified(names: list[str], others: list[list[str]]) -> list[str]:
+    """Repeated names, told apart by a row of groups whose merged cells show only at the left."""
+    for other in others:
+        groups = list(accumulate(other, lambda left, cell: cell or left))
+        groups += groups[-1:] * (len(names) - len(groups))
+        joined = [
+            f"{group} {name}".strip() if name and not TIME_WORDS & set(words(name)) else name
+            for group, name in zip(groups, names, strict=False)
+        ]
+        if len(set(filter(None, joined))) == _count(joined):
+            return joined
+    return names
+
+
+def _named(header: list[str], units: list[str], start: int) -> Layout:
+    given = [unguard(" ".join(cell.split())) for cell in header]
+    names = distinct(name or f"{UNNAMED}{i}" for i, name in enumerate(given, 1))
+    stated = dict(zip(names, (unit.strip("[]()-") for unit in units), strict=False))
+    found = {name: stated.get(name) or unit_in(name) for name in names}
+    repeated = [name for name, count in Counter(given).items() if name and count > 1]
+    return Layout(names, {name: unit for name, unit in found.items() if unit}, start, repeated)

@@ -1,0 +1,62 @@
+"""Excel and OpenDocument workbooks. Each worksheet is a table."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import fastexcel
+import numpy as np
+
+from edge.errors import InputError
+from trainer.history.files.layout import HEAD_ROWS, find_layout
+from trainer.history.files.raw import RawTable
+from trainer.history.limits import MAX_COLUMNS, MAX_WORKBOOK_BYTES, check_limit
+from trainer.history.table import Note
+
+
+def read_workbook(
+    data: bytes, path: Path, notes: list[Note], key_column: str | None = None
+) -> Iterator[RawTable]:
+    check_limit(str(path), len(data), MAX_WORKBOOK_BYTES, "bytes of workbook")
+    try:
+        book = fastexcel.read_excel(data)
+        for name in book.sheet_names:
+            yield from _read_sheet(book, name, path, notes, key_column)
+    except fastexcel.FastExcelError as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(
+            f"{path}: not a workbook that can be read ({cause}); unpack it if it is an archive, "
+            "or save it again without a password"
+        ) from None
+
+
+def _read_sheet(
+    book: fastexcel.ExcelReader, name: str, path: Path, notes: list[Note], key_column: str | None
+) -> Iterator[RawTable]:
+    head = book.load_sheet(name, header_row=None, skip_rows=0, n_rows=HEAD_ROWS, dtypes="string")
+    check_limit(str(path), head.width, MAX_COLUMNS, "columns")
+    grid = [[cell or "" for cell in row] for row in head.to_polars().rows()]
+    if head.visible != "visible" or not any("".join(row).strip() for row in grid):
+        return
+    layout = find_layout(grid, key_column)
+    if layout.start >= len(grid):
+        return
+    notes += [Note(column, "names several columns", "numbered") for column in layout.repeated]
+    # Read a second time, with types: as text, numbers keep only nine decimals.
+    cells = book.load_sheet(
+        name,
+        header_row=None,
+        skip_rows=layout.start,
+        schema_sample_rows=None,
+        dtypes="string" if key_column else None,
+    ).to_polars()
+    cells.columns = layout.names
+    several = len(book.sheet_names) > 1
+    table = RawTable(
+        f"{path}, worksheet {name}" if several else str(path),
+        cells,
+        np.arange(len(cells)) + layout.start + 1,
+        layout.units,
+        label=name if several else "",
+        incidental=several,
+    )
+    yield table.rows(~table.blank())

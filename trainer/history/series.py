@@ -1,0 +1,92 @@
+"""One sensor's readings, and how the pieces from several files become one."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+
+from edge.errors import InputError
+from trainer.history.names import unit_ratio
+from trainer.history.table import Note, counted
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """The columns of a wide table share one `times` array, so work on it is done once."""
+
+    name: str
+    times: np.ndarray
+    values: np.ndarray  # coded as `Frames.readings`
+    unit: str = ""
+    asset: str = "main"
+    tags: dict[str, str] = field(default_factory=dict)  # that may yet become part of the name
+    source: str = ""  # the label of its file
+    wide: bool = True  # whether it was a column, in rows with the other sensors
+    changes_only: bool = False  # whether its file is known to omit repeated values
+
+
+def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """NumPy and Polars release the interpreter, so columns can use every core."""
+    with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+        return list(pool.map(work, items))
+
+
+def union(clocks: Iterable[np.ndarray]) -> np.ndarray:
+    """Every time that occurs, in order. The same array if there is only one and it is that."""
+    first, *others = {id(clock): clock for clock in clocks}.values()
+    others = [clock for clock in others if not np.array_equal(clock, first)]
+    if not others and (first[1:] > first[:-1]).all():
+        return first
+    joined = np.sort(np.concatenate([first, *others]), kind="stable")
+    return joined[np.diff(joined, prepend=-np.inf) > 0]
+
+
+def merge(pieces: list[Series], notes: list[Note]) -> list[Series]:
+    """One series per asset and name, in time order. Where a time repeats, the last reading wins."""
+    groups: dict[tuple[str, str], list[Series]] = {}
+    for piece in pieces:
+        groups.setdefault((piece.asset, piece.name), []).append(piece)
+    ends = {id(piece.times): piece.times for piece in pieces}
+    last = {key: times.max() for key, times in ends.items()}
+    plans: dict[tuple[int, ...], tuple[np.ndarray, list[np.ndarray]]] = {}
+    merged, repeats = [], 0
+    for group in groups.values():
+        group.sort(key=lambda piece: (last[id(piece.times)], piece.source))
+        key = tuple(id(piece.times) for piece in group)
+        if key not in plans:
+            times = union(piece.times for piece in group)
+            whole = len(group) == 1 and times is group[0].times
+            plans[key] = times, [] if whole else [times.searchsorted(p.times) for p in group]
+            repeats += sum(len(piece.times) for piece in group) - len(times)
+        merged.append(_joined(group, *plans[key]))
+    if repeats:
+        notes.append(Note("", f"{counted(repeats, 'row')} repeated a time", "the last one counts"))
+    return merged
+
+
+def _joined(group: list[Series], times: np.ndarray, places: list[np.ndarray]) -> Series:
+    if not places:
+        return group[0]
+    unit = next((piece.unit for piece in group[::-1] if piece.unit), "")
+    values = np.full(len(times), np.nan)
+    for piece, rows in zip(group, places, strict=True):
+        ratio = 1 if _spelt_alike(piece.unit or unit, unit) else unit_ratio(piece.unit, unit)
+        if ratio is None:
+            raise InputError(
+                f'"{piece.name}" is in {piece.unit} in {piece.source}, but elsewhere in {unit}; '
+                "export every file in the same unit"
+            )
+        read = ~np.isnan(piece.values)
+        values[rows[read]] = piece.values[read] * ratio
+    return replace(group[0], times=times, values=values, unit=unit)
+
+
+def _spelt_alike(*units: str) -> bool:
+    plain = {unit.lower().replace("deg", "").strip("°º _").replace("³", "3") for unit in units}
+    return len(plain) == 1

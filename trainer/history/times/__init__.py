@@ -1,0 +1,1 @@
+"""From the time columns of a `RawTable` to seconds since 1970."""

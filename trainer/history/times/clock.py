@@ -1,0 +1,192 @@
+"""Which columns of a table tell the time, and what they say."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from edge.errors import InputError, suggestion
+from trainer.history.files.layout import UNNAMED
+from trainer.history.files.raw import RawTable, sample
+from trainer.history.names import vocabulary, words
+from trainer.history.numbers import plain_numbers
+from trainer.history.options import ReadOptions
+from trainer.history.times.dates import DAY, Stamps, read_dates
+from trainer.history.times.numeric import calendar_stamps, from_parts, seconds_per_unit, snapped
+from trainer.history.times.shapes import TIME_OF_DAY, TIME_WORDS, offset_in, shape_of
+
+_QUALIFIERS = vocabulary(
+    "unix local gmt iso string str of day and excel serial elapsed relative rel s sec secs seconds "
+    "ms millis milliseconds us ns min minutes h hr hours days yyyy yy mm dd hh ss"
+)
+_ALSO_TIME = re.compile(r"last (changed|updated)( ts)?|(created|received|recorded) at|elapsed.*")
+_PARTS = {"hour": 3600, "hr": 3600, "minute": 60, "second": 1}
+
+
+@dataclass(frozen=True)
+class Clock:
+    columns: list[str]
+    readings: dict[str, Stamps]  # by each order of day and month that is still possible
+    dated: bool = True  # false for time since an unknown start
+
+
+def find_clock(table: RawTable, options: ReadOptions, zones: Mapping[str, float]) -> Clock | None:
+    names = table.cells.columns
+    if options.time_column is not None:
+        if options.time_column not in names:
+            hint = suggestion(options.time_column, names)
+            raise InputError(f'{table.origin}: no column "{options.time_column}"{hint}')
+        names = [options.time_column]
+    else:
+        names = [name for name in names if name not in {s.name for s in options.sensors or ()}]
+    ranked = sorted(names, key=lambda name: (naming(name), np.isnan(offset_in(name))))
+    asked = options.time_column is not None
+
+    best: Clock | None = None
+    for name in ranked:
+        if best and (naming(name) > naming(best.columns[0]) or not _whole_days(best)):
+            break
+        column = table.cells[name]
+        readings = _dates_in(column, table, asked or naming(name) < 2, options.dates, zones)
+        if readings and (best is None or not _whole_days(Clock([], readings))):
+            best = Clock([name], readings)
+    if not asked and (best is None or naming(best.columns[0]) == 2):
+        best = _from_parts(table) or best
+    if best:
+        return _with_stated_zone(_with_time_of_day(best, table, zones), table)
+    plain = [name for name in ranked if asked or naming(name) == 0]
+    return next(filter(None, (_elapsed(table, name, zones) for name in plain)), None)
+
+
+def naming(name: str) -> int:
+    """0 if a name says "the time" and no more, 1 if it mentions time, else 2."""
+    said = [word for word in words(name) if not word.isdecimal()]
+    if _ALSO_TIME.fullmatch(" ".join(said)) or name == "t":
+        return 0 if name != "t" else 1
+    if not TIME_WORDS.intersection(said):
+        return 2
+    return 0 if set(said) <= TIME_WORDS | _QUALIFIERS else 1
+
+
+def _dates_in(
+    column: pl.Series, table: RawTable, named: bool, order: str | None, zones: Mapping[str, float]
+) -> dict[str, Stamps] | None:
+    if column.dtype in (pl.Datetime, pl.Date):
+        wall = column.dt.epoch("us").to_numpy() / 1e6
+        if not (wall > -2e9).any():  # a spreadsheet's times of day fall in 1899
+            return None
+        return {"": Stamps.local(wall, 0.0 if getattr(column.dtype, "time_zone", 0) else np.nan)}
+    if column.dtype == pl.String:
+        cells = [cell[:80].lstrip("'") for cell in sample(column, 20)]
+        if 2 * sum(bool(shape_of(cell, "dmy", zones)) for cell in cells) > len(cells):
+            readings = read_dates(column, order, zones)
+            read = np.isfinite(next(iter(readings.values())).wall).sum()
+            clocklike = all(map(TIME_OF_DAY.fullmatch, cells))  # 18.05.10 may be either
+            return readings if read >= column.count() * (0.99 if clocklike else 0.01) else None
+    if not named and column.name != table.cells.columns[0]:
+        return None
+    values = plain_numbers(column)
+    plainly = naming(column.name) == 0 or column.name.startswith(UNNAMED)
+    in_days = seconds_per_unit(column.name, table.units.get(column.name, "")) in (None, DAY)
+    stamps = calendar_stamps(values, serial=named and plainly and in_days)
+    # A meter can read 1,700,000,000 too, but it does not rise in even steps.
+    return {"": stamps} if stamps and (named or _even(stamps.wall)) else None
+
+
+def _even(times: np.ndarray) -> bool:
+    steps = np.diff(times[np.isfinite(times)])
+    steps = steps[steps != 0]
+    usual = np.median(steps) if len(steps) > 2 else 0
+    return usual > 0 and np.mean(np.abs(steps - usual) <= 0.02 * usual) > 0.8
+
+
+def _whole_days(clock: Clock) -> bool:
+    return not (next(iter(clock.readings.values())).wall % DAY > 0).any()
+
+
+def _from_parts(table: RawTable) -> Clock | None:
+    given = {name.casefold(): name for name in table.cells.columns}
+    parts = ("year", "month", "day")
+    if not all(part in given for part in parts):
+        return None
+    wall = from_parts({part: plain_numbers(table.cells[given[part]]) for part in parts})
+    return Clock([given[part] for part in parts], {"": Stamps.local(wall)})
+
+
+def _with_time_of_day(clock: Clock, table: RawTable, zones: Mapping[str, float]) -> Clock:
+    if not _whole_days(clock):
+        return clock
+    names = table.cells.columns
+    after = names.index(clock.columns[-1]) + 1
+    others = [n for n in names if naming(n) == 0 and n not in clock.columns] + names[after:][:1]
+    for name in others:
+        of_extreme = naming(name) and re.search("(?i)max|min|tm[xn]", name)
+        if not of_extreme and (day := _time_of_day(table.cells[name], zones)):
+            used = [name]
+            break
+    else:
+        used = [name for name in names if name.casefold() in _PARTS]
+        seconds = [_PARTS[name.casefold()] * plain_numbers(table.cells[name]) for name in used]
+        if not used:
+            return clock
+        day = Stamps.local(np.sum(seconds, axis=0))
+    joined = {key: Stamps(date.wall + day.wall, day.offset) for key, date in clock.readings.items()}
+    return Clock(clock.columns + used, joined)
+
+
+def _time_of_day(column: pl.Series, zones: Mapping[str, float]) -> Stamps | None:
+    if column.dtype == pl.Duration:
+        return Stamps.local(column.dt.total_microseconds().to_numpy() / 1e6)
+    if column.dtype in (pl.Time, pl.Datetime):
+        if column.dtype == pl.Datetime and (column.dt.year() > 1904).any():
+            return None
+        return Stamps.local(np.round(column.cast(pl.Time).cast(pl.Int64).to_numpy() / 1e9, 3))
+    named = naming(column.name) == 0
+    if column.dtype == pl.String:
+        cells = sample(column, 20).str.replace(r"^1899-12-3\d ", "")
+        clocks = sum(bool(TIME_OF_DAY.fullmatch(c)) and (named or ":" in c) for c in cells)
+        if 2 * clocks > len(cells):
+            text = "1970-01-01 " + column.str.strip_chars().str.replace(r"^1899-12-3\d ", "")
+            return read_dates(text, "ymd", zones)[""]
+    values = plain_numbers(column) if named else np.empty(0)
+    known = values[np.isfinite(values)]
+    if not len(known) or known.min() < 0:
+        return None
+    if known.max() <= 1:
+        return Stamps.local(snapped(values * DAY))
+    if known.max() <= 24 and not (known % 1).any():
+        return Stamps.local(values * 3600)
+    digits = values * (1 if known.max() > 2400 else 100 if known.max() > 24 else 10_000)
+    digits = np.round(digits)
+    hours, minutes, seconds = digits // 10_000, digits // 100 % 100, digits % 100
+    if (hours > 24).any() or (minutes > 59).any() or (seconds > 59).any():
+        return None
+    return Stamps.local(3600 * hours + 60 * minutes + seconds)
+
+
+def _with_stated_zone(clock: Clock, table: RawTable) -> Clock:
+    offset = offset_in(" ".join(f"{name} {table.units.get(name, '')}" for name in clock.columns))
+    if not np.isnan(offset):
+        for stamps in clock.readings.values():
+            stamps.offset[np.isnan(stamps.offset)] = offset
+    return clock
+
+
+def _elapsed(table: RawTable, name: str, zones: Mapping[str, float]) -> Clock | None:
+    column = table.cells[name]
+    seconds = plain_numbers(column) * (seconds_per_unit(name, table.units.get(name, "")) or 1)
+    if 2 * np.isfinite(seconds).sum() <= column.count():
+        day = _time_of_day(column, zones)
+        if day is None:
+            cells = sample(column, 20).cast(pl.String, strict=False).drop_nulls()
+            if not len(cells):
+                return None
+            row = (column.cast(pl.String).str.strip_chars() == cells[0]).arg_max() or 0
+            raise InputError(
+                f'{table.where(row)}: "{cells[0][:60]}" in column "{name}" is not a time that can '
+                "be read; write it like 2024-01-31 14:30:00, or name another with --time-column"
+            )
+        seconds = day.wall + DAY * np.cumsum(np.diff(day.wall, prepend=0) < -DAY / 2)
+    return Clock([name], {"": Stamps.local(seconds, 0.0)}, dated=False)

@@ -1,0 +1,107 @@
+"""From what a local clock showed to seconds since 1970, across changes of daylight saving."""
+
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+import numpy as np
+import polars as pl
+import tzlocal
+
+from edge.errors import InputError, suggestion
+from trainer.history.times.dates import DAY, Stamps
+from trainer.history.times.shapes import ZONE_HOURS
+
+_EPOCH = datetime(1970, 1, 1)
+
+
+def zone_name(given: str | None) -> str:
+    if given is None:
+        try:
+            return tzlocal.get_localzone_name() or "UTC"
+        except (ZoneInfoNotFoundError, ValueError):
+            raise InputError(
+                "this machine's time zone has no name; give one, as in --timezone Europe/Rome"
+            ) from None
+    try:
+        return ZoneInfo(given).key
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        hint = suggestion(given, available_timezones()) or "; give a name such as Europe/Rome"
+        raise InputError(f'--timezone: "{given}" is not a time zone{hint}') from None
+
+
+def abbreviations(zone: str) -> dict[str, float]:
+    """Hours east of Greenwich. The zone's own abbreviations settle those that several share."""
+    own = {}
+    for month in (1, 7):
+        moment = datetime(2025, month, 1, tzinfo=ZoneInfo(zone))
+        own[str(moment.tzname())] = (moment.utcoffset() or timedelta()) / timedelta(hours=1)
+    return {**ZONE_HOURS, **own}
+
+
+def local_offsets(wall: np.ndarray, zone: str) -> tuple[np.ndarray, np.ndarray]:
+    """The offset of each time before and after a change of the clocks that it may lie in.
+
+    The first is larger in an hour that comes twice, and smaller in one that is skipped.
+    """
+    if zone in ("UTC", "Etc/UTC"):
+        return np.zeros(len(wall)), np.zeros(len(wall))
+    # Clocks change on a quarter of an hour, so one look-up serves all the times in it.
+    quarters = pl.Series(wall // 900).rle().struct.unnest()
+    starts, index = np.unique(quarters["value"].to_numpy(), return_inverse=True)
+    days, day_of = np.unique(starts // 96, return_inverse=True)
+    info = ZoneInfo(zone)
+    edges = np.array([[_offset(d * DAY + s, info, s > 0) for s in (0, DAY)] for d in days])
+    offsets = edges[day_of]
+    for at in np.flatnonzero(offsets[:, 0] != offsets[:, 1]):
+        offsets[at] = [_offset(starts[at] * 900, info, fold) for fold in (False, True)]
+    before, after = np.repeat(offsets[index], quarters["len"].to_numpy(), axis=0).T
+    return before, after
+
+
+def ignores_daylight_saving(wall: np.ndarray, zone: str) -> bool:
+    """Whether the clock ran on through an hour that the zone skips."""
+    before, after = local_offsets(wall, zone)
+    skipped = wall[before < after]
+    if not len(skipped):
+        return False
+    start = skipped.min() // 3600 * 3600
+    hour_before = np.count_nonzero((wall >= start - 3600) & (wall < start))
+    return 2 * np.count_nonzero(skipped < start + 3600) >= hour_before
+
+
+def standard_offset(zone: str, wall: float) -> float:
+    info = ZoneInfo(zone)
+    return min(_offset(wall + days * DAY, info, False) for days in (-120, 0, 120))
+
+
+def to_utc(stamps: Stamps, zone: str) -> np.ndarray:
+    """One sensor's stamps, in the order of its file: that tells the two passes of an hour apart."""
+    local = np.isnan(stamps.offset)
+    if not local.any():
+        return stamps.wall - stamps.offset
+    wall = stamps.wall
+    before, after = local_offsets(wall, zone)
+    offset = np.where(local, before, stamps.offset)
+    twice = np.flatnonzero(local & (before > after))
+    if len(twice) and np.sign(np.diff(wall)).sum() < 0:
+        twice = twice[::-1]  # the newest comes first
+    for day in np.unique(wall[twice] // DAY):
+        rows = twice[wall[twice] // DAY == day]
+        second = rows[_second_pass(wall[rows])]
+        offset[second] = after[second]
+    return wall - offset
+
+
+def _second_pass(wall: np.ndarray) -> np.ndarray:
+    back = np.diff(wall, prepend=wall[0]) < 0
+    if back.sum() == 1:
+        return np.cumsum(back) > 0
+    # The rows were sorted by local time, or are an hour apart: the later half of equal stamps.
+    stamp = pl.col("wall")
+    later = (2 * pl.int_range(pl.len()) >= pl.len()).over(stamp)
+    return pl.DataFrame({"wall": wall}).select(later).to_series().to_numpy()
+
+
+def _offset(wall: float, zone: ZoneInfo, fold: bool) -> float:
+    moment = (_EPOCH + timedelta(seconds=float(wall))).replace(tzinfo=zone, fold=int(fold))
+    return (moment.utcoffset() or timedelta()).total_seconds()
