@@ -72,7 +72,7 @@ def _measurements(
     table: RawTable, form: Form, times: np.ndarray | None, wanted: set[str], notes: list[Note]
 ) -> dict[str, str | None]:
     """The columns that may hold readings, each with the column of its quality if it has one."""
-    fields = dict.fromkeys(form.fields, form.quality)
+    fields: dict[str, str | None] = dict.fromkeys(form.fields, form.quality)
     names = set(form.fields)
     for name in form.fields:
         column = table.cells[name]

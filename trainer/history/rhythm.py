@@ -10,6 +10,7 @@ from trainer.history.series import Series
 HOLD = 2.5  # usual intervals: one lost reading is bridged, with room for jitter
 LONG = 3  # usual intervals after which a sensor is resting, or out
 _REGULAR = 0.7  # the share of a regular sensor's gaps that are of about the usual length
+_MOSTLY = 0.6  # a sensor in this share of the rows has gone missing from the others
 
 
 @dataclass(frozen=True)
@@ -80,26 +81,30 @@ def rhythm_of(parts: list[Series], rows: dict[str, np.ndarray], row_pace: Pace) 
         gaps.append(np.diff(times)[live])
         held.append(values[:-1][live])
         steps.append(np.diff(rows[part.asset].searchsorted(times)))
-        repeats += np.count_nonzero(values[1:] == values[:-1])
+        repeats += int(np.count_nonzero(values[1:] == values[:-1]))
     pace, before = Pace(np.concatenate(gaps)), np.concatenate(held)
     if not len(before):
         span = max(float(np.ptp(rows[part.asset])) for part in parts)
         return Rhythm(pace, False, span if changes_only else 0.0)
-    in_every_row = np.mean(np.concatenate(steps) == 1) >= _REGULAR
-    rests = np.mean(pace.gaps > LONG * pace.interval)
+    in_every_row = float(np.mean(np.concatenate(steps) == 1)) >= _MOSTLY
+    rests = float(np.mean(pace.gaps > LONG * pace.interval))
     if changes_only:
-        resting = rests > 0 or not pace.regular or np.mean(pace.gaps > 1.5 * pace.interval) > 0.01
+        skips = float(np.mean(pace.gaps > 1.5 * pace.interval))
+        resting = rests > 0 or skips > 0.01 or not pace.regular
     else:
         # A sensor with few distinct values that never repeats one is leaving the repeats out.
         sparing = not repeats and rests >= 0.01 and 2 * len(np.unique(before)) < len(before)
-        alone = row_pace.gaps.size == pace.gaps.size and not parts[0].wide
-        resting = sparing or (not pace.regular and (alone or not in_every_row))
-    return Rhythm(pace, bool(in_every_row), _longest_rest(pace, before) if resting else None)
+        alone = row_pace.gaps.size == pace.gaps.size
+        if parts[0].wide and in_every_row:
+            resting = False
+        else:
+            resting = sparing or (not pace.regular and (alone or not in_every_row))
+    return Rhythm(pace, in_every_row, _longest_rest(pace, before) if resting else None)
 
 
 def _fills(part: Series, rows: np.ndarray) -> bool:
     whole = part.wide and len(part.times) == len(rows)
-    return whole and np.count_nonzero(np.isnan(part.values)) <= len(rows) // 20
+    return whole and int(np.count_nonzero(np.isnan(part.values))) <= len(rows) // 20
 
 
 def _longest_rest(pace: Pace, before: np.ndarray) -> float:

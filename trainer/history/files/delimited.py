@@ -126,7 +126,7 @@ def _plain_columns(names: list[str], rows: list[list[str]]) -> list[str]:
 def _parse(
     data: bytes | mmap, path: Path, layout: Layout, separator: str, skip: int, numeric: list[str]
 ) -> pl.DataFrame:
-    text = dict.fromkeys([*layout.names, _SURPLUS], pl.String)
+    text: dict[str, type[pl.DataType]] = dict.fromkeys([*layout.names, _SURPLUS], pl.String)
     attempts = [text | dict.fromkeys(numeric, pl.Float64), text] if numeric else [text]
     for schema in attempts:
         try:

@@ -126,7 +126,7 @@ def _merit(row: list[str], width: int) -> tuple[bool, bool, int, int, bool]:
 def _qualified(names: list[str], others: list[list[str]]) -> list[str]:
     """Repeated names, told apart by a row of groups whose merged cells show only at the left."""
     for other in others:
-        groups = list(accumulate(other, lambda left, cell: cell or left))
+        groups: list[str] = list(accumulate(other, lambda left, cell: cell or left))
         groups += groups[-1:] * (len(names) - len(groups))
         joined = [
             f"{group} {name}".strip() if name and not TIME_WORDS & set(words(name)) else name

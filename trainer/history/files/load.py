@@ -16,10 +16,10 @@ from trainer.history.files.raw import RawTable
 from trainer.history.files.text import as_utf8
 from trainer.history.files.workbook import read_workbook
 from trainer.history.limits import MAX_BYTES, check_limit
+from trainer.history.names import words
 from trainer.history.table import Note
 
-SUFFIXES = ("csv", "tsv", "txt", "dat", "log", "xlsx", "xlsm", "xlsb", "xls", "ods", "parquet")
-SUFFIXES += ("pq", "jsonl", "ndjson", "json")
+SUFFIXES = words("csv tsv txt dat log xlsx xlsm xlsb xls ods parquet pq jsonl ndjson json")
 _SUFFIX = re.compile(rf"\.({'|'.join(SUFFIXES)})(\.gz)?$", re.IGNORECASE)
 
 

@@ -66,7 +66,7 @@ def ignores_daylight_saving(wall: np.ndarray, zone: str) -> bool:
         return False
     start = skipped.min() // 3600 * 3600
     hour_before = np.count_nonzero((wall >= start - 3600) & (wall < start))
-    return 2 * np.count_nonzero(skipped < start + 3600) >= hour_before
+    return bool(2 * np.count_nonzero(skipped < start + 3600) >= hour_before)
 
 
 def standard_offset(zone: str, wall: float) -> float:

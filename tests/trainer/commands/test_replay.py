@@ -1,0 +1,138 @@
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+
+from edge.bundle import load_bundle
+from edge.sensor import Sensor
+from firmware_sim.plant import simulate
+from tests.command_line import softgauge
+from trainer.history.read import ReadOptions, read_history
+from trainer.replay import replay
+from trainer.replay_output import band_edges
+
+
+@pytest.fixture(scope="module")
+def bundle(bundle_path):
+    return load_bundle(bundle_path)
+
+
+@pytest.fixture(scope="module")
+def later(tmp_path_factory):
+    """600 rows that training has not seen, with every sensor."""
+    path = tmp_path_factory.mktemp("later") / "later.csv"
+    simulate(4600).rows(4000, 4600).write_csv(path)
+    return pl.read_csv(path)
+
+
+@pytest.fixture
+def physical(bundle, later):
+    return later.select("time", *(sensor.name for sensor in bundle.physical))
+
+
+@pytest.fixture
+def run(bundle_path, tmp_path):
+    def run(table, *options):
+        table.write_csv(tmp_path / "in.csv")
+        ran = softgauge(
+            "replay", bundle_path, tmp_path / "in.csv", "-o", tmp_path / "out.csv", *options
+        )
+        assert ran.status == 0, ran.err
+        return pl.read_csv(tmp_path / "out.csv", infer_schema_length=None), ran
+
+    return run
+
+
+def test_each_row_gives_a_row_with_measured_values_and_banded_estimates(run, bundle, physical):
+    out, _ = run(physical)
+    assert (
+        out["time"]
+        .str.to_datetime(time_zone="UTC")
+        .equals(physical["time"].str.to_datetime(time_zone="UTC"))
+    )
+    kept, gone = bundle.physical[0].name, bundle.virtual[0].name
+    assert out[kept].to_list() == physical[kept].to_list()
+    assert out[f"{kept}.low"].is_null().all()
+    assert (out[f"{gone}.low"] <= out[gone]).all() and (out[gone] <= out[f"{gone}.high"]).all()
+    designed = 1 + 3 * len(bundle.sensors)
+    monitor = [f"monitor.{part}" for part in ("score", "anomaly", "drift", "fault", "quality")]
+    assert out.columns[designed : designed + 6] == [*monitor, f"{kept}.quality"]
+
+
+def test_the_file_holds_exactly_what_the_library_returns(run, bundle, physical, tmp_path):
+    out, _ = run(physical)
+    results = replay(bundle, read_history([tmp_path / "in.csv"], ReadOptions(timezone="UTC")))
+    written = out.select(sensor.name for sensor in bundle.sensors).to_numpy()
+    np.testing.assert_array_equal(written, results.values)
+
+
+def test_a_gap_adds_no_rows_and_a_row_without_readings_is_still_a_frame(run, bundle, physical):
+    silent = physical[300:310].with_columns(pl.exclude("time").cast(pl.Float64) + None)
+    out, _ = run(pl.concat([physical[:100], physical[290:300], silent], how="vertical_relaxed"))
+    assert len(out) == 120
+    assert out["monitor.quality"][-1] == "unknown"
+    assert out[bundle.virtual[0].name][-1] is None
+
+
+def test_a_constant_column_is_data_and_an_unknown_one_is_noted(run, bundle, physical):
+    name = bundle.physical[0].name
+    level = physical[name][0]
+    out, ran = run(physical[:3].with_columns(pl.lit(level).alias(name), spare=pl.col(name)))
+    assert out[name].to_list() == [level] * 3
+    assert "spare: is not in the bundle" in ran.err
+    assert "spare" not in out.columns
+
+
+def test_true_readings_are_compared_with_the_uncorrected_estimates(run, bundle, later, physical):
+    sensor = bundle.virtual[0]
+    alone, ran = run(physical)
+    assert "true readings" not in ran.out
+    error = np.sqrt(((alone[sensor.name] - later[sensor.name]) ** 2).mean())
+    _, ran = run(later)
+    line = next(line for line in ran.out.splitlines() if line.startswith(f"{sensor.name} "))
+    assert line.split()[-3:-1] == [f"{error:.3g}", f"{sensor.tolerance:.3g}"]
+
+
+def test_a_sensor_that_falls_silent_is_in_the_events(run, bundle, physical, tmp_path):
+    name = bundle.physical[0].name
+    broken = physical.with_columns(pl.when(pl.int_range(pl.len()) < 300).then(name))
+    out, _ = run(broken, "--events", tmp_path / "events.jsonl")
+    events = [json.loads(line) for line in (tmp_path / "events.jsonl").read_text().splitlines()]
+    assert any(e["kind"] == "sensor_fault" and e["sensors"] == [name] for e in events)
+    assert out["monitor.fault"][-1] == 1
+
+
+def test_each_asset_has_its_own_state(run, physical):
+    alone, _ = run(physical[:50])
+    fleet = [physical[:50].with_columns(asset=pl.lit(name)) for name in ("a", "b")]
+    out, _ = run(pl.concat(fleet).sort("time"))
+    numbers = [name for name, kind in alone.schema.items() if kind.is_float()]
+    second = out.filter(asset="b").select(numbers).to_numpy()
+    np.testing.assert_allclose(second, alone.select(numbers).to_numpy(), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("target", ["in.csv", "bundle"])
+def test_neither_an_input_nor_the_bundle_is_overwritten(bundle_path, physical, tmp_path, target):
+    physical.write_csv(tmp_path / "in.csv")
+    output = tmp_path / "in.csv" if target == "in.csv" else bundle_path / "sensor_map.yaml"
+    before = output.read_bytes()
+    ran = softgauge("replay", bundle_path, tmp_path / "in.csv", "-o", output)
+    assert (ran.status, output.read_bytes()) == (2, before)
+    assert "is also an input" in ran.err
+
+
+def test_a_file_of_another_plant_is_refused_and_the_old_output_stays(bundle_path, tmp_path):
+    (tmp_path / "in.csv").write_text("a,b\n1.5,2\n3,4\n")
+    (tmp_path / "out.csv").write_text("earlier")
+    ran = softgauge("replay", bundle_path, tmp_path / "in.csv", "-o", tmp_path / "out.csv")
+    assert ran.status == 2 and "none of the bundle's physical sensors" in ran.err
+    assert (tmp_path / "out.csv").read_text() == "earlier"
+
+
+def test_bands_stay_within_bounds_and_wrap_for_an_angle():
+    values, bands = np.array([1.0, 355.0, 90.0]), np.array([5.0, 10.0, 200.0])
+    bounded = band_edges(Sensor("s", min=0, max=360), values, bands)
+    assert bounded.tolist() == [[0, 345, 0], [6, 360, 290]]
+    turning = band_edges(Sensor("s", kind="angle", min=0, max=360), values, bands)
+    assert turning.tolist() == [[356, 345, 0], [6, 5, 360]]
