@@ -104,3 +104,25 @@ class Batch:
         before[self._first] = state[self._owners]
         state[self._owners] = rows[self._last]
         return before
+
+    def read(self, state: np.ndarray) -> np.ndarray:
+        """Each row's asset's state as it stands. Not to be written to."""
+        return state[self._rows]
+
+    def clear(self, *states: np.ndarray) -> None:
+        for state in states:
+            state[self._rows if self.depth == 1 else self._owners] = 0
+
+    def keep_last(self, state: np.ndarray, rows: np.ndarray) -> None:
+        if self.depth == 1:
+            state[self._rows] = rows
+        else:
+            state[self._owners] = rows[self._last]
+
+    def count(self, state: np.ndarray) -> np.ndarray:
+        """Each row's number among all the rows that its asset has had, from 1."""
+        numbers = state[self._rows] + 1
+        if self.depth > 1:
+            numbers += np.arange(self.size) - np.repeat(self._first, self._last - self._first + 1)
+        self.keep_last(state, numbers)
+        return numbers

@@ -1,11 +1,23 @@
-"""Screens the model's inputs, and watches the plant."""
+"""The monitor: `screen` guards the model's inputs, and `watch` judges the plant.
+
+    screen   symptoms -> cross-check -> stand-ins                 sensor faults
+    watch    motion -> novelty, creep -> new modes, alarms        anomalies and drift
+
+Values are z-scores. Every span is counted in frames. All that is known of an asset lives in
+`Memory`, and each frame is judged before it is learnt. docs/monitoring.md has the reasoning.
+"""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from edge.batch import Batch, Memory
+from edge.monitor.alarms import Alarms, Observations
+from edge.monitor.creep import TICK, UNACCEPTED, UNFAMILIAR, Creep
+from edge.monitor.motion import Motion
+from edge.monitor.novelty import Novelty
 from edge.monitor.records import Inputs, Verdict
+from edge.monitor.screen import Screen
 from edge.sensor import Sensor
 
 
@@ -18,9 +30,13 @@ class Monitor:
         period: float,
         memory: Memory,
     ) -> None:
-        self._precision = reference["precision"]
-        self._level = float(reference["level"])
-        self._distance = memory.allocate("monitor.distance")
+        names = [sensor.name for sensor in physical]
+        self._low, self._high = reference["familiar"]
+        self._screen = Screen(reference, physical, period, memory)
+        self._motion = Motion(len(names), period, memory)
+        self._novelty = Novelty(reference, memory)
+        self._creep = Creep(reference, memory)
+        self._alarms = Alarms(reference, names, virtual_names, self._novelty, memory)
 
     def screen(
         self,
@@ -30,15 +46,8 @@ class Monitor:
         values: np.ndarray,
         fresh: np.ndarray,
     ) -> Inputs:
-        missing = np.isnan(values)
-        values = np.where(missing, 0, values)
-        uncertainty = np.zeros(values.shape)
-        for row in missing.any(axis=1).nonzero()[0]:
-            out = missing[row]
-            covariance = np.linalg.inv(self._precision[np.ix_(out, out)])
-            values[row, out] = -covariance @ self._precision[out] @ values[row]
-            uncertainty[row, out] = np.sqrt(covariance.diagonal())
-        return Inputs(values, uncertainty, missing, uncertainty > 0.8, missing.any(axis=1), [])
+        """`values` [B, P] are NaN where stale; `fresh` marks those reported in this very frame."""
+        return self._screen.step(batch, times, elapsed, values, fresh)
 
     def watch(
         self,
@@ -48,9 +57,22 @@ class Monitor:
         inputs: Inputs,
         strayed: np.ndarray,
     ) -> Verdict:
-        distance = ((inputs.values @ self._precision) * inputs.values).sum(axis=1)
-        score = np.sqrt(batch.scan(self._distance, 0.8, 0.2 * distance) / self._level)
-        return Verdict(score, score > 1, strayed.any(axis=1), score > 1, [])
+        """`strayed` [B, V] marks virtual sensors that true readings show out of tolerance."""
+        movement = self._motion.step(batch, elapsed, inputs.values, inputs.tainted)
+        sighting = self._novelty.step(batch, movement, inputs.doubt)
+        score = self._novelty.scores(sighting.offsets, sighting.energies).max(axis=1)
+        ticks, position = inputs.frames % TICK == 0, movement.position
+        crept = self._creep.step(
+            batch, ticks, position, sighting.centres, score < 1, sighting.doubt
+        )
+        outside = ((inputs.values < self._low) | (inputs.values > self._high)).any(axis=1)
+        anomaly, drift = np.zeros((2, batch.size), bool)
+        verdict = Verdict(score, anomaly, drift, outside | crept[:, UNFAMILIAR], [])
+        seen = Observations(times, ticks, position, sighting, crept[:, UNACCEPTED], strayed)
+        self._alarms.settle(batch, seen, verdict)
+        return verdict
 
     def accept(self, asset: int) -> None:
-        self._distance[asset] = 0
+        """Ends the asset's alarms and takes its present behaviour as normal, though untrained."""
+        if self._alarms.accept(asset):
+            self._creep.accept(asset)

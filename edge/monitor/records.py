@@ -18,6 +18,10 @@ class Inputs:
     fault: np.ndarray  # [B] whether a sensor fault is open
     events: list[Event]
 
+    frames: np.ndarray  # [B] the frame's number among its asset's, from 1
+    doubt: np.ndarray | None  # [B, P] `uncertainty`, and that of late readings; None if all 0
+    tainted: np.ndarray | None  # [B] a fault was found that earlier frames had let through
+
 
 @dataclass(frozen=True)
 class Verdict:

@@ -1,16 +1,32 @@
-"""What the monitor knows of the plant before its first frame."""
+"""What the monitor knows of the plant before its first frame.
+
+Every limit is set from how the gateway's own statistics behave on blocks of the history that
+were held out of the fit, so that the user has no threshold to tune.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from edge.sensor import Sensor
+from trainer.monitoring.agreement import complete, describe_agreement
+from trainer.monitoring.behaviour import describe_behaviour
+from trainer.monitoring.readings import describe_readings
+from trainer.monitoring.sample import Sample, choose_rows
+from trainer.monitoring.wander import describe_wander
 
 
 def build_reference(
     values: np.ndarray, elapsed: np.ndarray, sensors: Sequence[Sensor], period: float, seed: int
 ) -> dict[str, np.ndarray]:
-    values = np.nan_to_num(values)
-    precision = np.linalg.inv(values.T @ values / len(values) + 1e-3 * np.eye(len(sensors)))
-    distance = ((values @ precision) * values).sum(axis=1)
-    return {"precision": precision, "level": np.quantile(distance, 0.999)}
+    """`values` [T, P] are z-scores, NaN where stale; `elapsed` [T] is since the frame before."""
+    rows, after_skip = choose_rows(values)
+    chosen = values[rows]
+    sample = Sample(complete(chosen), np.isnan(chosen), np.where(after_skip, np.inf, elapsed[rows]))
+    behaviour = describe_behaviour(sample, period, seed)
+    return (
+        describe_readings(values, sensors)
+        | describe_agreement(sample)
+        | behaviour.reference
+        | describe_wander(behaviour)
+    )

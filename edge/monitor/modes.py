@@ -1,0 +1,91 @@
+"""The modes that an asset has found since training, learnt by an MCStream of its own.
+
+It sees only ticks that the history does not explain. A micro-cluster that becomes core is a mode
+in which the plant has settled: reason for drift, and the new ground for telling anomalies.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge.batch import Memory
+from edge.mcstream import MCStream
+from edge.monitor.novelty import Novelty, Sighting
+
+# Ticks in one place that make a mode; anything briefer is an anomaly.
+PROBATION = 12
+# Ticks elsewhere after which an unused mode starts to fade.
+MEMORY = 250
+CAPACITY = 16
+
+
+@dataclass(frozen=True)
+class Placement:
+    """One frame's scores. The first three are of its position alone, as if it were at rest."""
+
+    from_history: float
+    from_accepted: float  # the nearer of the history and the accepted modes
+    from_any: float  # the settled modes too
+    score: float  # from any, as it really moves
+    offsets: np.ndarray  # [P] from that nearest centre
+    energies: np.ndarray  # [2, P] less what was accepted
+
+
+class NewModes:
+    def __init__(
+        self, reference: Mapping[str, np.ndarray], novelty: Novelty, memory: Memory
+    ) -> None:
+        self._novelty, self._radius = novelty, float(reference["new_mode_radius"])
+        self._usual = reference["usual_energies"]
+        self._count = count = self._usual.shape[1]
+        self._states = memory.allocate("monitor.modes", MCStream.state_size(count, CAPACITY))
+        self._accepted = memory.allocate("monitor.accepted_modes", CAPACITY, count)
+        self._accepted_count = memory.allocate("monitor.accepted_count", dtype=np.int64)
+        self._allowance = memory.allocate("monitor.accepted_energies", 2, count)
+        self._streams: dict[int, MCStream] = {}
+
+    def place(self, asset: int, sighting: Sighting, row: int) -> Placement:
+        accepted = self._accepted[asset, : self._accepted_count[asset]]
+        others = sighting.points[row] - np.concatenate((accepted, self._settled(asset)))
+        if sighting.weights is not None:
+            others *= sighting.weights[row]
+        offsets = np.concatenate((sighting.offsets[row : row + 1], others))
+        energies = sighting.energies[row] / (1 + self._allowance[asset])
+        both = np.array((self._usual, energies))[:, None]
+        at_rest, moving = self._novelty.scores(offsets, both).max(axis=2).tolist()
+        score = min(moving)
+        nearest = offsets[moving.index(score)]
+        from_accepted = min(at_rest[: len(accepted) + 1])
+        return Placement(at_rest[0], from_accepted, min(at_rest), score, nearest, energies)
+
+    def learn(self, asset: int, point: np.ndarray) -> None:
+        self._stream(asset).learn(point)
+
+    def accept(self, asset: int, sighting: Sighting, row: int) -> None:
+        """Keeps the present point, its unrest and the settled modes. The oldest make room."""
+        earlier = self._accepted[asset, : self._accepted_count[asset]]
+        centres = np.vstack((sighting.points[row], self._settled(asset), earlier))[:CAPACITY]
+        self._accepted[asset, : len(centres)], self._accepted_count[asset] = centres, len(centres)
+        unrest = sighting.energies[row] / self._usual.mean(axis=1, keepdims=True)
+        self._allowance[asset] = np.maximum(self._allowance[asset], unrest * (unrest > 3))
+        self.forget(asset)
+
+    def forget(self, asset: int) -> None:
+        """Forgets all but the accepted, so that a fault which comes again is an anomaly again."""
+        self._states[asset] = 0
+
+    def _settled(self, asset: int) -> np.ndarray:
+        return self._stream(asset).trusted_centres()
+
+    def _stream(self, asset: int) -> MCStream:
+        if asset not in self._streams:
+            self._streams[asset] = MCStream(
+                self._count,
+                self._radius,
+                memory=MEMORY,
+                min_points=PROBATION,
+                capacity=CAPACITY,
+                state=self._states[asset],
+            )
+        return self._streams[asset]

@@ -1,0 +1,107 @@
+"""Keeps unsound readings from the model, stands in for them, and reports sensor faults."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from edge.batch import Batch, Memory
+from edge.events import Event
+from edge.monitor import messages
+from edge.monitor.crosscheck import CrossCheck
+from edge.monitor.records import Inputs
+from edge.monitor.redundancy import Redundancy
+from edge.monitor.symptoms import Cause, Symptoms
+from edge.sensor import Sensor
+
+# A stand-in that misses by this share of the sensor's own deviation is no better than a guess.
+USELESS = 0.9
+# Sound frames that end an episode, so that a sensor which flickers makes one and not hundreds.
+RECOVERY = 4
+
+
+class Screen:
+    def __init__(
+        self,
+        reference: Mapping[str, np.ndarray],
+        sensors: Sequence[Sensor],
+        period: float,
+        memory: Memory,
+    ) -> None:
+        self._names = [sensor.name for sensor in sensors]
+        self._awaited = np.array([sensor.awaited for sensor in sensors])
+        self._lag = reference["step_scale"] * 2
+        self._useless = USELESS * reference["deviation"]
+        self._redundancy = Redundancy(reference)
+        self._symptoms = Symptoms(reference, sensors, period, memory)
+        self._crosscheck = CrossCheck(reference, sensors, self._redundancy, memory)
+        self._frames = memory.allocate("monitor.frames")
+        self._sound_for = memory.allocate("monitor.sound_for", len(sensors))
+        self._faults = memory.allocate("monitor.faults", len(sensors))
+        self._faults_before = memory.allocate("monitor.faults_before", len(sensors), dtype=bool)
+
+    def step(
+        self,
+        batch: Batch,
+        times: np.ndarray,
+        elapsed: np.ndarray,
+        values: np.ndarray,
+        fresh: np.ndarray,
+    ) -> Inputs:
+        frames = batch.count(self._frames)
+        complete = fresh.all()
+        found = self._symptoms.step(batch, elapsed, values, None if complete else fresh)
+        late = None if complete else _if_any(self._awaited & ~fresh)
+        convicted = self._crosscheck.step(batch, frames, found, late)
+
+        out, causes = found.out, found.causes
+        if convicted is not None:
+            out = convicted > 0 if out is None else out | (convicted > 0)
+            causes = convicted if causes is None else np.where(causes, causes, convicted)
+        fault, upset, events = self._episodes(batch, times, causes)
+        lag = None if late is None else late * self._lag
+        if out is None:
+            none = np.zeros(values.shape, bool)
+            uncertainty = np.zeros(values.shape)
+            return Inputs(values, uncertainty, none, none, fault, events, frames, lag, upset)
+        expected, error = self._redundancy.expect(found.values, out)
+        return Inputs(
+            values=np.where(out, expected, found.values),
+            uncertainty=error * out,
+            substituted=out,
+            unknown=out & (error > self._useless),
+            fault=fault,
+            events=events,
+            frames=frames,
+            doubt=np.where(out, error, 0 if lag is None else lag),
+            tainted=upset,
+        )
+
+    def _episodes(
+        self, batch: Batch, times: np.ndarray, causes: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray | None, list[Event]]:
+        """Whether a fault is open, whether one began that had misled the monitor, and events."""
+        if causes is None:
+            if not batch.read(self._faults_before).any():
+                return np.zeros(batch.size, bool), None, []
+            causes = np.zeros((batch.size, len(self._names)), np.int8)
+        sound = causes == Cause.NONE
+        recovered = batch.scan(self._sound_for, sound, sound) >= RECOVERY
+        faulty = batch.hold(self._faults, ~sound, ~sound | recovered) > 0
+        changed = faulty != batch.previous(self._faults_before, faulty)
+        events = [
+            Event(
+                asset=int(batch.assets[row]),
+                time=float(times[row]),
+                kind="sensor_fault",
+                state="start" if faulty[row, column] else "end",
+                sensors=(self._names[column],),
+                message=messages.sensor_fault(self._names[column], Cause(causes[row, column])),
+            )
+            for row, column in np.argwhere(changed)
+        ]
+        tainted = (changed & (causes >= Cause.STUCK)).any(axis=1) if events else None
+        return faulty.any(axis=1), tainted, events
+
+
+def _if_any(mask: np.ndarray) -> np.ndarray | None:
+    return mask if mask.any() else None
