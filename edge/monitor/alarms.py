@@ -91,7 +91,7 @@ class Alarms:
         excused = self._excused[asset]
         excused &= seen.strayed[row]
         strays = np.count_nonzero(seen.strayed[row])
-        strayed = strays > np.count_nonzero(excused)
+        strayed = bool(strays > np.count_nonzero(excused))
         drift = verdict.drift[row] = settled or strayed or seen.crept[row]
         verdict.extrapolating[row] |= settled
         self._busy[asset] = anomaly or drift or away or strays

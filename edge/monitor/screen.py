@@ -100,7 +100,7 @@ class Screen:
             for row, column in np.argwhere(changed)
         ]
         tainted = (changed & (causes >= Cause.STUCK)).any(axis=1) if events else None
-        return faulty.any(axis=1), tainted, events
+        return faulty.max(axis=1), tainted, events
 
 
 def _if_any(mask: np.ndarray) -> np.ndarray | None:
