@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Histories = Annotated[
     list[Path],
     typer.Argument(
-        metavar="HISTORY...", help="CSV, Excel, Parquet or JSON Lines files, or folders."
+        metavar="HISTORY", help="CSV, Excel, Parquet or JSON Lines files, or folders."
     ),
 ]
 _SUBJECTS_SHOWN = 8

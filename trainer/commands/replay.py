@@ -23,7 +23,7 @@ _BATCHES_PER_WRITE = 16  # writing has a cost per column, so it pays to write mo
 def replay(
     bundle_path: Annotated[Path, typer.Argument(metavar="BUNDLE", help="What train wrote.")],
     readings: Annotated[
-        list[Path], typer.Argument(metavar="READINGS...", help="Files or folders, as for train.")
+        list[Path], typer.Argument(metavar="READINGS", help="Files or folders, as for train.")
     ],
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="OUT.csv", help="A row per frame.")

@@ -12,7 +12,7 @@ from trainer.history.files.layout import UNNAMED
 from trainer.history.files.raw import RawTable, sample
 from trainer.history.form import Form, find_form, joined
 from trainer.history.limits import MAX_SENSORS, check_limit
-from trainer.history.names import unit_in
+from trainer.history.names import clean_name, unit_in
 from trainer.history.numbers import Numbers, decimal_marks, read_numbers
 from trainer.history.options import ReadOptions
 from trainer.history.quality import bad_rows, is_quality_code, quality_of
@@ -31,8 +31,8 @@ _MAX_SERIES = 50 * MAX_SENSORS  # of all assets together
 def extract(timed: TimedTable, options: ReadOptions, zone: str, notes: list[Note]) -> list[Series]:
     table, stamps = timed.table, timed.stamps
     times = None if stamps is None else stamps.wall - np.nan_to_num(stamps.offset)
-    form = find_form(table, times, options.asset_column)
     wanted = {sensor.name for sensor in options.sensors or ()}
+    form = find_form(table, times, options.asset_column, wanted)
     fields = _measurements(table, form, times, wanted, notes)
     marks = decimal_marks(replace(table, cells=table.cells[list(fields)]), options.decimal)
     bad = {name: _bad(table, quality, notes) for name, quality in fields.items() if quality}
@@ -124,7 +124,7 @@ def _groups(
 def _tag_text(cell: object) -> str:
     if isinstance(cell, float) and cell.is_integer():
         cell = int(cell)
-    return "" if cell is None else unguard(" ".join(str(cell).split()))
+    return "" if cell is None else unguard(clean_name(str(cell)))
 
 
 def _with_units(cells: pl.DataFrame, name: str, form: Form) -> pl.Series:

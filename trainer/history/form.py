@@ -31,6 +31,7 @@ _WEAK_VALUES = ("state", "v", "data", "measurement", "payload", "mean")
 _UNITS = vocabulary("unit units uom einheit engunits unitofmeasurement attributesunitofmeasurement")
 _ASSETS = vocabulary("asset assetid assetname machine machineid")
 _ROWS_JUDGED = 100_000
+_TIME = "\0"  # a name that no column has
 
 
 @dataclass(frozen=True)
@@ -47,33 +48,37 @@ def joined(name: str) -> str:
     return "".join(words(name))
 
 
-def find_form(table: RawTable, times: np.ndarray | None, asset_column: str | None) -> Form:
+def find_form(
+    table: RawTable, times: np.ndarray | None, asset_column: str | None, sensors: set[str]
+) -> Form:
+    """`sensors` are columns that are known to hold readings."""
     names = table.cells.columns
     if asset_column is not None and asset_column not in names:
         hint = suggestion(asset_column, names)
         raise InputError(f'{table.origin}: --asset-column: no column "{asset_column}"{hint}')
-    asset = asset_column or next((name for name in names if joined(name) in _ASSETS), None)
+    assets = (name for name in names if joined(name) in _ASSETS and name not in sensors)
+    asset = asset_column or next(assets, None)
     names = [name for name in names if name != asset]
-    labels = [name for name in names if _is_label(table.cells[name])]
-    value = _value_column(names, labels)
+    quality = next((name for name in names if names_quality(name) and name not in sensors), None)
+    plain = [name for name in names if not names_quality(name)]
+    value = next((name for name in plain if joined(name) in _VALUES), None)
+    labels = [n for n in plain if n not in sensors and _is_label(table.cells[n], bool(value))]
+    numeric = [name for name in plain if name not in labels]
+    value = value or _weakly_named_value(plain, labels)
     unit = next((name for name in labels if value and joined(name) in _UNITS), None)
-    numeric = [name for name in names if name not in labels and not names_quality(name)]
-    alone = value is not None or len(numeric) == 1
 
-    candidates = [name for name in labels if name not in (value, unit) and not names_quality(name)]
-    candidates.sort(key=tag_rank)
-    known = [name for name in candidates if value and joined(name) in SENSOR_TAGS][:1]
-    tags = known
-    if times is not None and (candidates or value):
-        spare = [name for name in numeric if value and name != value]
-        tags = _identifying(table, times, [asset] * bool(asset), known, candidates, spare, alone)
-    if value and (tags or len(numeric) == 1):
-        quality = next((name for name in names if names_quality(name)), None)
-        others = [n for n in numeric if n not in (value, *tags)] * (not known)
-        return Form([value, *others], tags, asset, not others, quality, unit)
-    fields = [name for name in names if name not in tags]
-    quality = next((name for name in names if alone and tags and names_quality(name)), None)
-    return Form([name for name in fields if name != quality], tags, asset, quality=quality)
+    labels = sorted((name for name in labels if name not in (value, unit)), key=tag_rank)
+    tags = [name for name in labels[:1] if value and _names_identity(name)]
+    spare = [n for n in numeric if n not in (value, *sensors) and (value or _names_identity(n))]
+    if times is not None and (labels or spare):
+        rows = _Rows(table, times, asset, [*labels, *spare])
+        tags = rows.concurrent(tags, labels, alone=bool(value) or len(numeric) == 1)
+        tags = rows.separating(tags, [*labels, *spare])
+    others = [name for name in numeric if name not in (value, *tags)]
+    if value and (not others or any(joined(tag) in SENSOR_TAGS for tag in tags)):
+        return Form([value], tags, asset, True, quality, unit)
+    quality = quality if tags and len(others) == 1 and not value else None
+    return Form([n for n in names if n not in (quality, *tags)], tags, asset, quality=quality)
 
 
 def tag_rank(name: str) -> int:
@@ -88,74 +93,72 @@ def _names_identity(name: str) -> bool:
     return joined(name) in SENSOR_TAGS or (bool(said) and said <= _PLACES) or "id" in said
 
 
-def _value_column(names: list[str], labels: list[str]) -> str | None:
-    value = next((name for name in names if joined(name) in _VALUES), None)
-    if value or not any(joined(name) in SENSOR_TAGS for name in labels):
-        return value
-    others = [name for name in names if name not in labels and not names_quality(name)]
-    weak = next((n for word in _WEAK_VALUES for n in names if joined(n) == word), None)
-    entities = any(joined(name) in SENSOR_TAGS[:2] for name in labels)
-    return weak if entities or others == [weak] else None
+def _weakly_named_value(names: list[str], labels: list[str]) -> str | None:
+    """A column called "state" holds the readings only if there is little else it could be."""
+    weak = next((name for word in _WEAK_VALUES for name in names if joined(name) == word), None)
+    ranks = [tag_rank(name) for name in labels if name != weak]
+    alone = all(name in labels or name == weak for name in names)
+    entities = min(ranks, default=len(SENSOR_TAGS)) < (len(SENSOR_TAGS) if alone else 2)
+    return weak if entities else None
 
 
-def _is_label(column: pl.Series) -> bool:
+def _is_label(column: pl.Series, beside_value: bool) -> bool:
     """Text, or a few whole numbers under a name such as "sensor_id"."""
-    identity = _names_identity(column.name) and not any(map(str.isdecimal, words(column.name)))
-    if not identity and column.dtype != pl.String:
+    numbered = "id" in words(column.name) or (beside_value and _names_identity(column.name))
+    if column.dtype != pl.String and not (numbered and column.dtype.is_numeric()):
         return False
     cells = sample(column, 300)
-    if not len(cells) or not (column.dtype == pl.String or column.dtype.is_numeric()):
-        return False
     numbers = read_numbers(cells)
     if numbers is None or numbers.only_words:
         return True
-    whole = identity and not (plain_numbers(cells) % 1 > 0).any()
+    whole = numbered and len(cells) > 0 and not (plain_numbers(cells) % 1 > 0).any()
     return whole and 3 * column.n_unique() <= len(column)
 
 
-def _identifying(
-    table: RawTable,
-    times: np.ndarray,
-    asset: list,
-    known: list[str],
-    candidates: list[str],
-    spare: list[str],
-    alone: bool,
-) -> list[str]:
-    """The columns that tell concurrent series apart, as a mode or a remark does not."""
-    judged = np.ones(len(times), bool)
-    if len(times) > _ROWS_JUDGED:
-        some = times[:: len(times) // 1000]
-        low, high = np.quantile(some, 0.5 + np.array([-0.5, 0.5]) * _ROWS_JUDGED / len(times))
-        judged = (times >= low) & (times <= high)
-    time = "\0"
-    rows = table.cells[[*asset, *dict.fromkeys([*candidates, *spare])] or []].filter(judged)
-    rows = rows.with_columns(pl.Series(time, times[judged])).sort(time, maintain_order=True)
+class _Rows:
+    """A stretch of a table in time order, by which to tell a tag from a mode or a remark."""
 
-    def kinds(*columns: str) -> int:
-        return rows[[*asset, *columns]].n_unique() if asset or columns else 1
+    def __init__(
+        self, table: RawTable, times: np.ndarray, asset: str | None, columns: list[str]
+    ) -> None:
+        self._asset = [asset] if asset else []
+        rows = table.cells[[*self._asset, *columns]].with_columns(pl.Series(_TIME, times))
+        if len(times) > _ROWS_JUDGED:
+            shares = 0.5 + np.array([-0.5, 0.5]) * _ROWS_JUDGED / len(times)
+            low, high = np.quantile(sample(rows[_TIME], 10_000), shares)
+            rows = rows.filter((times >= low) & (times <= high))
+        self._rows = rows.unique(maintain_order=True).sort(_TIME, maintain_order=True)
 
-    def switching(name: str, within: list[str]) -> float:
-        changed = pl.col(name) != pl.col(name).shift()
-        within = [*asset, *within]
-        return rows.select((changed.over(within) if within else changed).mean()).item() or 0.0
-
-    tags = list(known)
-    for name in candidates:
-        if name in tags:
-            continue
-        if _names_identity(name):
-            settled = kinds(*tags, name) == kinds(*tags)
-            if settled or switching(name, tags) > 0.05:
+    def concurrent(self, tags: list[str], labels: list[str], alone: bool) -> list[str]:
+        """Adds the labels whose values take turns. One that adds nothing may tell files apart."""
+        tags = list(tags)
+        for name in labels:
+            named = _names_identity(name)
+            if name in tags or not (named or (alone and not tags)):
+                continue
+            idle = named and self._kinds(*tags, name) == self._kinds(*tags)
+            if idle or self._takes_turns(name, tags, every=not named):
                 tags.append(name)
-        elif alone and not tags and switching(name, tags) > 0.5 and 3 * kinds(name) <= len(rows):
-            tags.append(name)
+        return tags
 
-    # Any other column counts only if it helps to leave each series one reading at a time.
-    more = list(tags)
-    for name in [*candidates, *spare]:
-        helps = name not in more and kinds(time, *more, name) > 1.2 * kinds(time, *more)
-        if helps and 3 * kinds(*more, name) <= len(rows):
-            more.append(name)
-    different = rows.n_unique()
-    return more if more != tags and kinds(time, *more) >= 0.98 * different else tags
+    def separating(self, tags: list[str], others: list[str]) -> list[str]:
+        """Adds any columns that leave each series with one reading at a time."""
+        more = list(tags)
+        for name in others:
+            if name in more or 2 * self._kinds(*more, name) > len(self._rows):
+                continue
+            if self._kinds(_TIME, *more, name) > 1.2 * self._kinds(_TIME, *more):
+                more.append(name)
+        return more if self._kinds(_TIME, *more) >= 0.98 * len(self._rows) else tags
+
+    def _kinds(self, *columns: str) -> int:
+        return self._rows[[*self._asset, *columns]].n_unique() if self._asset or columns else 1
+
+    def _takes_turns(self, name: str, tags: list[str], every: bool) -> bool:
+        """Whether one value, or `every` one, keeps coming back for a single row."""
+        within = [*self._asset, *tags]
+        changed = pl.col(name).ne_missing(pl.col(name).shift())
+        turns = self._rows.select(name, (changed.over(within) if within else changed).alias(_TIME))
+        runs = turns.drop_nulls().group_by(name).agg(_TIME)[_TIME].list
+        brief = (runs.sum() >= 3) & (runs.mean() > 0.7)
+        return len(brief) > 1 and bool(brief.all() if every else brief.any())

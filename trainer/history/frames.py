@@ -35,8 +35,9 @@ def frame(
         empty = _heard(columns, places, len(rows)) == 0
         keep = ~(empty & crowded)
         steps = np.diff(rows[keep])
-        awaited = {c: series for c, series in opening.items() if sensors[c].awaited} or opening
-        complete = _heard(awaited, places, len(rows))[keep] == len(awaited)
+        awaited = [c for c in range(physical) if sensors[c].awaited] or range(physical)
+        present = {column: columns[column] for column in awaited if column in columns}
+        complete = _heard(present, places, len(rows))[keep] == len(awaited)
         whole_rows = complete[:-1][steps < QUIET * period].all() and (wide or heard[keep].all())
         about_a_period = wide and np.mean(np.append(steps, period) < period / 2) <= 0.05
         if not whole_rows and not (about_a_period and _one_table(columns, len(rows))):

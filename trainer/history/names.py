@@ -1,6 +1,7 @@
 """What a column's name says: its words and its unit."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
@@ -23,6 +24,11 @@ def words(name: str) -> list[str]:
     (['time', 'string'], ['rh', 'out', '2'], ['küche', 'c'])
     """
     return [word.casefold() for word in _WORD.findall(name)]
+
+
+def clean_name(text: str) -> str:
+    """One spelling for names that look alike: single spaces, and accents composed."""
+    return unicodedata.normalize("NFC", " ".join(text.replace("\0", "").split()))
 
 
 def vocabulary(text: str) -> frozenset[str]:

@@ -1,7 +1,6 @@
 """Columns as numbers: decimal marks, states, units and status words."""
 
 import re
-import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -18,7 +17,8 @@ _OFF = vocabulary("off false no closed stopped stop inactive not_home clear low 
 # These say only that the cell is empty. Any other word says that the sensor had no value.
 _NOTHING = vocabulary("nan null na n/a #n/a <na> none nil - -- --- \\n ?") | {""}
 _STATUS = vocabulary("unavailable unknown bad error err fault offline invalid")
-_NUMBER = re.compile(r"([-+]?)\s*([.,]?\d[\d.,' ]*?)([eE][-+]?\d+)?(-?)\s*([^\d.,\s].*)?")
+_NUMBER = re.compile(r"([-+]?)\s*([.,]?\d[\d.,' ]*?)([eE][-+]?\d+)?(-?)\s*([^\d.,'\s].*)?")
+_TYPESET = str.maketrans("\u2212\u2013\uff0d\uff0e\uff0c\u2019", "---.,'")
 _DOUBTFUL = r"^\s*\W?[1-9]\d{0,2},\d{3}\W?\s*$"
 
 
@@ -99,8 +99,8 @@ def parse_number(text: str, mark: str = ".") -> tuple[float, str] | None:
     >>> [parse_number(text) for text in ("1.234,5", "(12)", "7-", "21,5 °C", "1N.50")]
     [(1234.5, ''), (-12.0, ''), (-7.0, ''), (21.5, '°C'), None]
     """
-    text = re.sub(r"[\u2212\u2013]", "-", re.sub(r"\s", " ", text)).strip(" '\0")
-    text = re.sub(r"^\((.*)\)$", r"-\1", text).replace("\u2019", "'")
+    text = re.sub(r"\s", " ", text.translate(_TYPESET)).strip(" '\0")
+    text = re.sub(r"^\((.*)\)$", r"-\1", text)
     match = _NUMBER.fullmatch(text)
     if not match or (match[5] and not is_unit(match[5])):
         return None
@@ -109,7 +109,7 @@ def parse_number(text: str, mark: str = ".") -> tuple[float, str] | None:
         whole, _, fraction = digits.strip().partition(decimal)
         grouped = re.fullmatch(r"[1-9]\d{0,2}(?:([.,' ])\d{3})(?:\1\d{3})*|\d*", whole)
         if grouped and (fraction.isdecimal() or not fraction):
-            plain = unicodedata.normalize("NFKC", re.sub(r"\D", "", whole) + "." + fraction)
+            plain = re.sub(r"\D", "", whole) + "." + fraction
             return float(f"{sign or minus}{plain}{exponent}"), unit
     return None
 

@@ -40,11 +40,13 @@ def bookkeeping(column: pl.Series, times: np.ndarray | None, unit: str) -> str |
     if not (nameless or named or (len(head) >= _FEWEST_ROWS and _unit_steps(head) > 0.9)):
         return None
     values = plain_numbers(column)
-    values = values[np.isfinite(values)]
+    known = np.isfinite(values)
+    values = values[known]
+    orders = [values] if times is None else [values, values[times[known].argsort(kind="stable")]]
     if nameless or named:
         # Filtered, sorted or joined, it skips and starts again, but seldom repeats itself.
-        rising = abs(np.sign(np.diff(values)).mean()) > 0.95
-        counts = rising or len(np.unique(values)) == len(values) >= _FEWEST_ROWS
+        counts = any(abs(np.sign(np.diff(each)).mean()) > 0.9 for each in orders)
+        counts |= nameless and len(np.unique(values)) == len(values) >= _FEWEST_ROWS
         counts &= not name.startswith(UNNAMED) or name == f"{UNNAMED}1" or _unit_steps(values) > 0.9
     else:
         counts = _unit_steps(values) == 1 and not unit and not _MEASURED.search(name)

@@ -29,7 +29,8 @@ def read_delimited(
 ) -> Iterator[RawTable]:
     """`data` is UTF-8. A mapped file is left for Polars to read from `path`."""
     head = data[:_HEAD_BYTES]
-    if b"\0" in head.strip(b"\0") and not re.search(rb"\0{8}", head):
+    # NULs are no sign of a binary file: a power cut leaves them in a log.
+    if 100 * len(re.findall(rb"[\x01-\x08\x0e-\x19]", head[:4096])) > len(head[:4096]):
         raise InputError(f"{path}: not a history; CSV, Excel, Parquet and JSON Lines are read")
     if b"\r" in head.replace(b"\r\n", b"")[:-1]:
         data = re.sub(rb"\r+\n?", b"\n", data)
@@ -86,7 +87,7 @@ def _read_table(
 
 
 def _separator(lines: list[str]) -> str:
-    body = [line for line in lines if line.strip()]
+    body = [line for line in lines if line.strip() and not line.startswith("# ")]
     body = [re.sub(r'"[^"]*"', "_", line) for line in body[len(body) // 2 :][-40:]]
     for separator in _SEPARATORS:
         if 2 * sum(separator in line for line in body) > len(body):

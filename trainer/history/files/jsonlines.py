@@ -17,14 +17,14 @@ import polars as pl
 from edge.errors import InputError
 from trainer.history.files.raw import RawTable
 from trainer.history.limits import MAX_CELLS, MAX_COLUMNS, check_limit
-from trainer.history.names import unit_in
+from trainer.history.names import clean_name, distinct, unit_in
 from trainer.history.table import Note
 
 _Columns = dict[str, tuple[list[int], list[Any]]]  # the rows that have a key, and its values
 
 
 def is_json(head: bytes) -> bool:
-    return bool(re.match(rb'(\xef\xbb\xbf)?\s*(```\w*\s*)?(\[\s*)*\{\s*["}]', head))
+    return bool(re.match(rb'(\xef\xbb\xbf)?\s*((```|#|//).*\s*)*(\[\s*)*\{\s*["}]', head))
 
 
 def read_json(data: bytes, path: Path, notes: list[Note]) -> RawTable:
@@ -36,8 +36,10 @@ def read_json(data: bytes, path: Path, notes: list[Note]) -> RawTable:
         if len(columns) > MAX_COLUMNS:
             check_limit(f"{path}: line {line}", len(columns), MAX_COLUMNS, "keys")
     check_limit(str(path), len(lines) * len(columns), MAX_CELLS, "cells")
-    cells = pl.DataFrame([_column(name, *found, len(lines)) for name, found in columns.items()])
-    units = {name: unit_in(name) for name in columns}
+    names = distinct(clean_name(key.encode(errors="replace").decode()) for key in columns)
+    found = (_column(*each, len(lines)) for each in columns.values())
+    cells = pl.DataFrame(dict(zip(names, found, strict=True)))
+    units = {name: unit_in(name) for name in names}
     return RawTable(str(path), cells, np.array(lines), units, separator="\n")
 
 
@@ -46,7 +48,7 @@ def _records(data: bytes, path: Path, notes: list[Note]) -> Iterator[tuple[int, 
     text = io.StringIO(text, newline=None).read() if "\r" in text else text
     decode = json.JSONDecoder().raw_decode
     # Brackets and commas between objects are skipped, which makes an array the same as lines.
-    between = re.compile(r"(?:[\s,\[\]\0\ufeff]|```\w*)*").match
+    between = re.compile(r"(?:[\s,\[\]\0\ufeff]|(?:```|#|//).*)*").match
     position, counted, line = 0, 0, 1
     while (position := between(text, position).end()) < len(text):  # type: ignore[union-attr]
         line += text.count("\n", counted, position)
@@ -76,7 +78,7 @@ def _flatten(record: dict, prefix: str, row: int, columns: _Columns) -> None:
             values.append(value)
 
 
-def _column(name: str, rows: list[int], values: list[Any], length: int) -> pl.Series:
+def _column(rows: list[int], values: list[Any], length: int) -> pl.Series:
     if str in set(map(type, values)):
         texts = [None if v is None else str(v).encode(errors="replace").decode() for v in values]
         given = pl.Series(texts, dtype=pl.String)
@@ -84,4 +86,4 @@ def _column(name: str, rows: list[int], values: list[Any], length: int) -> pl.Se
         given = pl.Series(values, dtype=pl.Float64, strict=False)
     if len(rows) != length or len(set(rows)) != length:
         given = pl.repeat(None, length, dtype=given.dtype, eager=True).scatter(rows, given)
-    return given.alias(name.encode(errors="replace").decode())
+    return given

@@ -9,7 +9,7 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import accumulate
 
-from trainer.history.names import distinct, is_unit, unit_in, words
+from trainer.history.names import clean_name, distinct, is_unit, unit_in, words
 from trainer.history.times.shapes import TIME_WORDS, looks_like_time
 from trainer.history.writing import unguard
 
@@ -35,7 +35,8 @@ def find_layout(grid: list[list[str]], key_column: str | None = None) -> Layout:
         keyed = (i for i, row in rows.items() if key_column in map(str.casefold, row))
         header = next(keyed, min(rows))
         return _named(rows[header], [], header + 1)
-    body = list(rows.values())[len(rows) // 2 :][-50:]
+    body = [row for row in rows.values() if not row[0].startswith("# ")] or list(rows.values())
+    body = body[len(body) // 2 :][-50:]
     width = Counter(map(len, body)).most_common(1)[0][0]
     start = _data_start(rows, [row for row in body if len(row) == width])
     above = {i: row for i, row in rows.items() if i < start and not _is_annotation(row)}
@@ -90,9 +91,9 @@ def _data_start(rows: dict[int, list[str]], body: list[list[str]]) -> int:
     # A date or a number among the export details can pass for data, but a header follows it.
     for at in range(first + 1, min(first + 30, len(order) - 1)):
         row = rows[order[at]]
-        named = all(_kind(cell) == "text" for cell in row if cell) and len(set(row)) > 1
-        fuller = all(_count(row) > _count(rows[i]) for i in order[:at])
-        if named and fuller:
+        named = all(_kind(cell) == "text" for cell in row if cell) and len(set(row)) >= _count(row)
+        fuller = all(_count(row) >= _count(rows[i]) + fits(rows[i]) for i in order[:at])
+        if named and fuller and all(row != rows[i] for i in order[:at]):
             return next((i for i in order[at + 1 :] if fits(rows[i])), order[at] + 1)
     return order[first]
 
@@ -138,7 +139,7 @@ def _qualified(names: list[str], others: list[list[str]]) -> list[str]:
 
 
 def _named(header: list[str], units: list[str], start: int) -> Layout:
-    given = [unguard(" ".join(cell.split())) for cell in header]
+    given = [unguard(clean_name(cell)) for cell in header]
     names = distinct(name or f"{UNNAMED}{i}" for i, name in enumerate(given, 1))
     stated = dict(zip(names, (unit.strip("[]()-") for unit in units), strict=False))
     found = {name: stated.get(name) or unit_in(name) for name in names}

@@ -7,9 +7,10 @@ import polars as pl
 import polars.selectors as cs
 
 from edge.errors import InputError
+from trainer.history.files.layout import UNNAMED
 from trainer.history.files.raw import RawTable
 from trainer.history.limits import MAX_CELLS, MAX_COLUMNS, check_limit
-from trainer.history.names import unit_in
+from trainer.history.names import clean_name, distinct, unit_in
 
 
 def read_parquet(source: Path | bytes, path: Path) -> RawTable:
@@ -25,5 +26,6 @@ def read_parquet(source: Path | bytes, path: Path) -> RawTable:
     while nested := cells.select(cs.struct()).columns:
         cells = cells.unnest(nested, separator=".")
     cells = cells.with_columns((cs.categorical() | cs.enum()).cast(pl.String))
+    cells.columns = distinct(clean_name(name) or f"{UNNAMED}1" for name in cells.columns)
     units = {name: unit_in(name) for name in cells.columns}
     return RawTable(str(path), cells, np.arange(len(cells)) + 1, units)

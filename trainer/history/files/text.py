@@ -1,5 +1,6 @@
 """Text in any encoding, as UTF-8."""
 
+import re
 from mmap import mmap
 
 from charset_normalizer import from_bytes
@@ -8,7 +9,8 @@ from edge.errors import InputError
 from trainer.history.table import Note
 
 # A table has too few letters to tell every code page apart: given them all, "°C" comes out Chinese.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252", "cp1251"]
+_LATIN = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
+_ANY_SCRIPT = [*_LATIN, "cp1251", "cp932", "gb18030"]
 _CHUNK = 1 << 18
 
 
@@ -17,13 +19,15 @@ def as_utf8(
 ) -> bytes | mmap:
     """The same object if it is UTF-8 already, so that a large file is not copied."""
     if encoding is None:
-        match = from_bytes(_evidence(data), cp_isolation=_ENCODINGS, threshold=1).best()
+        evidence = _evidence(data)
+        usual = _ANY_SCRIPT if re.search(rb"[\x80-\xff]{4}", evidence) else _LATIN
+        match = from_bytes(evidence, cp_isolation=usual, threshold=1).best()
         if match is None:
             raise InputError(f"{origin}: not text in a usual encoding; name it with --encoding")
         encoding = match.encoding
         if encoding == "utf_8":
             return data
-        if encoding.startswith("cp"):
+        if not encoding.startswith("utf"):
             advice = f"read as {encoding}; if names look wrong, give --encoding"
             notes.append(Note(origin, "is not UTF-8", advice))
     try:

@@ -1,5 +1,6 @@
 """Excel and OpenDocument workbooks. Each worksheet is a table."""
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +12,9 @@ from trainer.history.files.layout import HEAD_ROWS, find_layout
 from trainer.history.files.raw import RawTable
 from trainer.history.limits import MAX_COLUMNS, MAX_WORKBOOK_BYTES, check_limit
 from trainer.history.table import Note
+
+# It warns of every empty column, which `inspect` reports better.
+logging.getLogger("fastexcel").setLevel(logging.ERROR)
 
 
 def read_workbook(

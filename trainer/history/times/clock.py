@@ -56,8 +56,9 @@ def find_clock(table: RawTable, options: ReadOptions, zones: Mapping[str, float]
         best = _from_parts(table) or best
     if best:
         return _with_stated_zone(_with_time_of_day(best, table, zones), table)
-    plain = [name for name in ranked if asked or naming(name) == 0]
-    return next(filter(None, (_elapsed(table, name, zones) for name in plain)), None)
+    plain = [name for name in ranked if asked or naming(name) == 0 or name == "t"]
+    clocks = filter(None, (_elapsed(table, name, zones) for name in plain))
+    return next((clock for clock in clocks if asked or _advances(clock)), None)
 
 
 def naming(name: str) -> int:
@@ -100,6 +101,14 @@ def _even(times: np.ndarray) -> bool:
     steps = steps[steps != 0]
     usual = np.median(steps) if len(steps) > 2 else 0
     return usual > 0 and np.mean(np.abs(steps - usual) <= 0.02 * usual) > 0.8
+
+
+def _advances(clock: Clock) -> bool:
+    """A column called "time" may also be how long something took, and "t" a temperature."""
+    seconds = clock.readings[""].wall
+    steps = np.diff(seconds[np.isfinite(seconds)])
+    rising = (steps > 0).any() and (steps < 0).sum() <= len(steps) / 20
+    return bool(rising and (clock.columns != ["t"] or _even(seconds)))
 
 
 def _whole_days(clock: Clock) -> bool:
@@ -181,7 +190,7 @@ def _elapsed(table: RawTable, name: str, zones: Mapping[str, float]) -> Clock | 
         day = _time_of_day(column, zones)
         if day is None:
             cells = sample(column, 20).cast(pl.String, strict=False).drop_nulls()
-            if not len(cells):
+            if not len(cells) or name == "t":
                 return None
             row = (column.cast(pl.String).str.strip_chars() == cells[0]).arg_max() or 0
             raise InputError(

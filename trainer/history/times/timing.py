@@ -159,12 +159,13 @@ def _untimed(table: RawTable, notes: list[Note]) -> TimedTable:
     for column in table.cells:
         if column.dtype == pl.String:
             keep &= (column.str.strip_chars() != column.name).fill_null(True).to_numpy()
+            keep &= ~column.str.contains("^(#[^A-Z]|```)").fill_null(False).to_numpy()
             for back, cell in enumerate(column.tail(5).reverse(), 1):
                 said = words(cell or "")
                 if said and set(said) <= _SUMMARIES and (column == cell).sum() == 1:
                     keep[-back] = False
     if not keep.all():
-        problem = f"{counted((~keep).sum(), 'row')} of names or totals"
+        problem = f"{counted((~keep).sum(), 'row')} of names, remarks or totals"
         notes.append(Note(table.origin, problem, "left out"))
     return TimedTable(table.rows(keep), None, False)
 
