@@ -58,8 +58,8 @@ def run_demo(history_path: Path | None, physical: int | None, seconds: float) ->
     console.print(f"{scorecard.frames:,} frames came back from the gateway.")
     for incident in asset.incidents:
         alarm = scorecard.first_alarm(asset, incident)
-        outcome = f"caught after {alarm.row - incident.start + 1} frames" if alarm else "missed"
-        console.print(f"The injected {incident.kind} was {outcome}.")
+        outcome = f"caught at frame {alarm.row}" if alarm else "missed"
+        console.print(f"The {incident.kind} injected at frame {incident.start} was {outcome}.")
     console.print(NEXT_STEPS)
     return 0
 

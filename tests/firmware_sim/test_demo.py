@@ -34,8 +34,8 @@ def test_the_demo_catches_its_anomaly_and_its_drift_and_ends_by_itself(tmp_path)
     assert demo.returncode == 0
     assert re.search(r"Virtual sensor +Unit +True +Virtual", screen)
     assert "1,440 frames came back" in screen
-    assert "The injected anomaly was caught" in screen
-    assert "The injected drift was caught" in screen
+    assert re.search(r"The anomaly injected at frame \d+ was caught", screen)
+    assert re.search(r"The drift injected at frame \d+ was caught", screen)
     assert "What to try next" in screen
     assert_nothing_is_left(demo, tmp_path)
 
