@@ -38,16 +38,18 @@ def extract(timed: TimedTable, options: ReadOptions, zone: str, notes: list[Note
     bad = {name: _bad(table, quality, notes) for name, quality in fields.items() if quality}
     changes_only = any(joined(name).startswith("lastchanged") for name in timed.time_columns)
 
+    if not fields:
+        return []
+    needed = table.cells[[*fields, *filter(None, [form.unit])]]
     found: list[Series] = []
     for asset, tags, rows in _groups(table, form, notes):
-        cells = table.cells if rows is None else table.cells[rows]
+        cells = needed if rows is None else needed[rows]
         at = slice(None) if rows is None else rows
         if stamps is None:
             clock = np.arange(len(cells)) * (options.period or 1.0)
         else:
             clock = to_utc(Stamps(stamps.wall[at], stamps.offset[at]), zone)
-        columns = [_with_units(cells, name, form) for name in fields]
-        read = in_parallel(lambda c: read_numbers(c, marks.get(c.name, ".")), columns)
+        read = _read_columns([_with_units(cells, name, form) for name in fields], marks)
         for name, numbers in zip(fields, read, strict=True):
             subject = next(iter(tags.values()), name) if form.value else name
             if (numbers is None or numbers.only_words) and not {subject, name} & wanted:
@@ -93,6 +95,15 @@ def _measurements(
     return fields
 
 
+def _read_columns(columns: list[pl.Series], marks: dict[str, str]) -> list[Numbers | None]:
+    """Into one block, which for a plain wide table becomes the history's readings as it is."""
+    block = np.empty((len(columns[0]), len(columns)), order="F")
+    return in_parallel(
+        lambda at: read_numbers(columns[at], marks.get(columns[at].name, "."), block[:, at]),
+        range(len(columns)),
+    )
+
+
 def _holds_times(column: pl.Series) -> bool:
     if column.dtype != pl.String:
         return column.dtype.is_temporal()
@@ -109,7 +120,8 @@ def _groups(
         yield "main", {}, None
         return
     row = "\0"
-    groups = table.cells[keys].with_row_index(row).group_by(keys, maintain_order=True).agg(row)
+    groups = table.cells[keys].with_row_index(row).group_by(keys).agg(row)
+    groups = groups.sort(pl.col(row).list.first())
     check_limit(table.origin, len(groups), _MAX_SERIES, "series")
     for texts, rows in zip(groups[keys].rows(), groups[row], strict=True):
         tags = {key: _tag_text(text) for key, text in zip(keys, texts, strict=True)}

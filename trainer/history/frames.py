@@ -13,7 +13,7 @@ import numpy as np
 from edge.engine.framer import QUIET, Framer
 from edge.sensor import Sensor
 from trainer.history.limits import MAX_CELLS, check_limit
-from trainer.history.series import Series, in_parallel, union
+from trainer.history.series import Series, union
 
 _CHUNK = 200_000  # readings turned into Python objects at a time
 
@@ -44,18 +44,13 @@ def frame(
             return _through_framer(columns, sensors, physical, period)
 
     check_limit("the history", len(rows) * len(sensors), MAX_CELLS, "frames times sensors")
-    # Each sensor's readings lie together, so that filling a column is one plain copy.
-    readings = np.empty((len(rows), len(sensors)), order="F")
-
-    def fill(column: int) -> None:
+    readings = _own_block(columns, len(rows), len(sensors))
+    for column, target in enumerate(readings.T):
         series = columns.get(column)
-        at = places[id(series.times)] if series else None
-        if series is None or not isinstance(at, slice):
-            readings[:, column] = np.nan
-        if series:
-            readings[at, column] = series.values
-
-    in_parallel(fill, range(len(sensors)))
+        if series is None or len(series.times) < len(rows):
+            target[:] = np.nan
+        if series and not np.may_share_memory(target, series.values):
+            target[places[id(series.times)]] = series.values
     return (rows, readings) if keep is None or keep.all() else (rows[keep], readings[keep])
 
 
@@ -78,6 +73,17 @@ def thinned(series: list[Series], period: float) -> list[Series]:
             each = replace(each, times=times, values=values)
         result.append(each)
     return result
+
+
+def _own_block(columns: dict[int, Series], rows: int, width: int) -> np.ndarray:
+    """The block that the series lie in, if moving them left puts them in order; else a new one."""
+    blocks = (series.values.base for series in columns.values())
+    block = next((b for b in blocks if isinstance(b, np.ndarray) and b.ndim == 2), None)
+    if block is not None and len(block) == rows and block.shape[1] >= width:
+        behind = (np.may_share_memory(s.values, block[:, :c]) for c, s in columns.items())
+        if not any(behind):
+            return block[:, :width]
+    return np.empty((rows, width), order="F")
 
 
 def _places(columns: dict[int, Series], rows: np.ndarray) -> dict[int, np.ndarray | slice]:

@@ -58,10 +58,12 @@ def decimal_marks(table: RawTable, given: str | None) -> dict[str, str]:
     return marks
 
 
-def read_numbers(column: pl.Series, mark: str = ".") -> Numbers | None:
-    """None for a column of text, times or lists."""
+def read_numbers(
+    column: pl.Series, mark: str = ".", out: np.ndarray | None = None
+) -> Numbers | None:
+    """None for a column of text, times or lists. The values are put in `out`, if given."""
     if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
-        return Numbers(column.cast(pl.Float64).to_numpy())
+        return Numbers(_copied(column.cast(pl.Float64), out))
     if column.dtype != pl.String:
         return None
     numbers = _quickly(column, mark)
@@ -69,7 +71,7 @@ def read_numbers(column: pl.Series, mark: str = ".") -> Numbers | None:
         column = column.str.strip_chars()
         numbers = _quickly(column, mark)
     if numbers.null_count() == column.null_count():
-        return Numbers(numbers.to_numpy())
+        return Numbers(_copied(numbers, out))
 
     odd = numbers.is_null() & column.is_not_null()
     cells = column.filter(odd)
@@ -79,7 +81,7 @@ def read_numbers(column: pl.Series, mark: str = ".") -> Numbers | None:
     meanings, unit, unread = _interpret(counts, mark, numbers.drop_nulls().drop_nans())
     if meanings is None:
         return None
-    values = numbers.to_numpy(writable=True)
+    values = _copied(numbers, out)
     values[odd.to_numpy()] = cells.replace_strict(meanings, return_dtype=pl.Float64).to_numpy()
     return Numbers(values, unit, unread)
 
@@ -123,6 +125,12 @@ def _proofs(cells: pl.Series, mark: str) -> int:
         rf"\d{{1,3}}([{other}]\d{{3}}){{2,}}",
     )
     return int(cells.str.contains(rf"^\W?({'|'.join(forms)})([^\d.,:/].*)?$").sum())
+
+
+def _copied(numbers: pl.Series, out: np.ndarray | None) -> np.ndarray:
+    out = np.empty(len(numbers)) if out is None else out
+    out[:] = numbers.to_numpy()
+    return out
 
 
 def _quickly(column: pl.Series, mark: str) -> pl.Series:

@@ -79,7 +79,7 @@ def _read_series(
     paths: list[Path], options: ReadOptions, notes: list[Note]
 ) -> tuple[list[Series], str, bool]:
     """The series, the zone, and whether the times are dates."""
-    tables, zone = time_tables(load_tables(paths, options.encoding, notes), options, notes)
+    tables, zone = time_tables(load_tables(paths, options, notes), options, notes)
     timed = all(table.dated for table in tables)
     pieces: list[Series] = []
     while tables:  # each table's memory is freed before the next is converted

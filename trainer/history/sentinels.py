@@ -56,6 +56,8 @@ def _is_code(values: np.ndarray) -> np.ndarray:
 def _codes_of(values: np.ndarray, options: ReadOptions) -> list[float]:
     codes = [code for code in options.missing if (values == code).any()]
     ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
+    if ends[1] == UNAVAILABLE:
+        ends = np.array([ends[0], values.max(where=values < UNAVAILABLE, initial=ends[0])])
     if not codes and not (np.abs(ends) > LARGEST).any() and not _is_code(ends).any():
         return []
     levels, counts = np.unique(values[values < UNAVAILABLE], return_counts=True)

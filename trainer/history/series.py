@@ -33,6 +33,9 @@ class Series:
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """NumPy and Polars release the interpreter, so columns can use every core."""
+    items = list(items)
+    if len(items) < 2:
+        return [work(item) for item in items]
     with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
         return list(pool.map(work, items))
 

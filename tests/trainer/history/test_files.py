@@ -181,6 +181,17 @@ def test_a_word_far_down_a_column_of_numbers_is_a_missing_reading(read):
     assert '"I/O Timeout" in 1 cell' in notes(history)
 
 
+def test_a_thousands_point_far_down_a_column_of_decimal_commas_is_no_decimal_mark(read):
+    text = table({"time": every(60, 900), "a": wave(900), "b": [5, 7, 6] * 300}, ";")
+    assert column(read(text.replace(".", ",")[:-2] + "1.234\n"), "b")[-2:] == [7, 1234]
+
+
+def test_the_decimal_mark_can_be_named(read):
+    text = "a\tb\n1,234\t1.500\n2,345\t1.250\n"
+    assert read(text, decimal=",").readings[0].tolist() == [1.234, 1500]
+    assert read(text, decimal=".").readings[0].tolist() == [1234, 1.5]
+
+
 def test_a_folder_is_read_whole_in_any_order_without_what_is_no_history(tmp_path):
     (tmp_path / "a.csv").write_text("".join(LINES[:1] + LINES[5:]))
     (tmp_path / "old").mkdir()
@@ -245,10 +256,8 @@ def test_a_file_beyond_the_limit_is_refused_unread(tmp_path):
         read_history([tmp_path / "huge.csv"])
 
 
-PIECES = st.sampled_from(
-    [*',,,;\t"\n\n\n -:.', "\r\n", "time", "value", "sensor", "on", "1", "2.5", "1710288000"]
-    + ["2024-03-13", "01/02/24", "10:00", "nan", "-9999", "1e999", "°C", "asset", "{", "\0"]
-)
+WORDS = "time value sensor asset on 1 2.5 1710288000 2024-03-13 01/02/24 10:00 nan -9999 1e999 °C"
+PIECES = st.sampled_from([*',,,;\t"\n\n\n -:.{\0', "\r\n", *WORDS.split()])
 
 
 @settings(max_examples=150)

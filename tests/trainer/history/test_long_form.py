@@ -48,8 +48,8 @@ def test_a_number_may_be_the_tag(read, tag):
 
 def test_influxdb_tables_may_differ_in_their_columns(read):
     def part(tag, field):
-        notes = "#group,false,false,false,false,true,true\n#datatype,string,long,dateTime,double,string,string\n#default,_result,,,,,\n"
-        return notes + long(
+        about = "#group,false,false,false,false,true,true\n#default,_result,,,,,\n"
+        return about + long(
             f",result,table,_time,_value,{tag},_field", ",,0,{time}Z,{value},{name}," + field
         )
 

@@ -77,7 +77,7 @@ def test_a_sentinel_is_a_missing_reading(read, values, code):
         [0, 65535] * 150,
         [*range(9700, 9999), 9999],
     ],
-    ids=["export", "clipped", "saturating", "barometer", "nitrogen", "setpoint", "switch", "register", "meter"],
+    ids=lambda values: str(values[-1]),
 )
 def test_a_measurement_that_equals_a_usual_sentinel_is_kept(read, values):
     beside = [-200, 999, *wave(298)]

@@ -1,31 +1,27 @@
 """CSV and its relatives."""
 
 import csv
-import io
 import re
 from collections.abc import Iterator
-from itertools import islice
 from mmap import mmap
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 
 from edge.errors import InputError
-from trainer.history.files.layout import HEAD_ROWS, Layout, find_layout
+from trainer.history.files.fields import COMMA_NUMBER, read_fields
+from trainer.history.files.layout import HEAD_ROWS, find_layout
 from trainer.history.files.raw import RawTable, filled
 from trainer.history.limits import MAX_COLUMNS, check_limit
 from trainer.history.table import Note
 
 _HEAD_BYTES = 1 << 20
 _SEPARATORS = "\t;|,"  # the comma is last, since it may also be the decimal mark
-_PLAIN = re.compile(r" *(-?\d+(\.\d+)?([eE][-+]?\d+)?|nan|NaN|)")
-_COMMA_NUMBER = re.compile(r"\s*\W?[\d.\s]*,\d+([eE][-+]?\d+)?\s*")
 _SURPLUS = "\0"  # a column after the last, to catch the fields that a line has too many
 
 
 def read_delimited(
-    data: bytes | mmap, path: Path, notes: list[Note], key_column: str | None = None
+    data: bytes | mmap, path: Path, notes: list[Note], key_column: str | None, decimal: str | None
 ) -> Iterator[RawTable]:
     """`data` is UTF-8. A mapped file is left for Polars to read from `path`."""
     head = data[:_HEAD_BYTES]
@@ -38,14 +34,19 @@ def read_delimited(
         # InfluxDB starts a new table, with other columns, after each blank line.
         offset = 0
         for part in re.split(rb"(?<=\n)(?=\r?\n#)", data):
-            yield from _read_table(part, path, notes, None, offset)
+            yield from _read_table(part, path, notes, None, decimal, offset)
             offset += part.count(b"\n")
     else:
-        yield from _read_table(data, path, notes, key_column, 0)
+        yield from _read_table(data, path, notes, key_column, decimal, 0)
 
 
 def _read_table(
-    data: bytes | mmap, path: Path, notes: list[Note], key_column: str | None, offset: int
+    data: bytes | mmap,
+    path: Path,
+    notes: list[Note],
+    key_column: str | None,
+    decimal: str | None,
+    offset: int,
 ) -> Iterator[RawTable]:
     lines = data[:_HEAD_BYTES].decode("utf-8-sig", "replace").replace("\0", "").split("\n")
     if len(data) > _HEAD_BYTES:
@@ -60,7 +61,7 @@ def _read_table(
     if separator == " ":
         aligned = re.sub(rb"(?m)^[ \t]+|[ \t]+(?=\r?$)", b"", data)
         aligned = re.sub(rb"(?<![-/.]\d\d) +|  +| (?!\d\d?:)", b"\t", aligned)
-        yield from _read_table(aligned, path, notes, key_column, offset)
+        yield from _read_table(aligned, path, notes, key_column, decimal, offset)
         return
     if any(f'{separator} "' in line for line in lines):
         data = data[:].replace(f'{separator} "'.encode(), f'{separator}"'.encode())
@@ -72,8 +73,9 @@ def _read_table(
     layout = find_layout(grid, key_column)
     notes += [Note(name, "names several columns", "numbered") for name in layout.repeated]
     skipped = ends[layout.start - 1] if layout.start else 0
-    numeric = [] if key_column else _plain_columns(layout.names, grid[layout.start :])
-    cells = _parse(data, path, layout, separator, skipped, numeric)
+    first_rows = [] if key_column else grid[layout.start :]
+    names = [*layout.names, _SURPLUS]
+    cells = read_fields(data, path, names, separator, skipped, first_rows, decimal)
     numbers = np.arange(len(cells)) + skipped + offset + 1
     table = RawTable(str(path), cells, numbers, layout.units, separator)
 
@@ -92,7 +94,7 @@ def _separator(lines: list[str]) -> str:
     for separator in _SEPARATORS:
         if 2 * sum(separator in line for line in body) > len(body):
             # A single column of decimal commas has none in its header.
-            lone = all(map(_COMMA_NUMBER.fullmatch, body)) and separator not in lines[0]
+            lone = all(map(COMMA_NUMBER.fullmatch, body)) and separator not in lines[0]
             return ";" if lone and body[1:] else separator
     spaced = sum(bool(re.search(r"\d +-?[\d.]+\s*$", line)) for line in body)
     return " " if 2 * spaced > len(body) else ","
@@ -109,52 +111,6 @@ def _split(lines: list[str], separator: str, path: Path) -> tuple[list[list[str]
     except csv.Error as error:
         raise InputError(f"{path}: line {ends[-1] + 1 if ends else 1}: {error}") from None
     return grid, ends
-
-
-def _plain_columns(names: list[str], rows: list[list[str]]) -> list[str]:
-    """Those that begin with nothing but plain numbers, which Polars can convert as it reads."""
-    rows = rows[:: max(1, len(rows) // 50)]
-    if any("," in cell and _COMMA_NUMBER.fullmatch(cell) for row in rows for cell in row):
-        return []  # a point may then part thousands
-    columns = ([row[i] for row in rows if i < len(row)] for i in range(len(names)))
-    return [
-        name
-        for name, cells in zip(names, columns, strict=True)
-        if any(cells) and all(map(_PLAIN.fullmatch, cells))
-    ]
-
-
-def _parse(
-    data: bytes | mmap, path: Path, layout: Layout, separator: str, skip: int, numeric: list[str]
-) -> pl.DataFrame:
-    text: dict[str, type[pl.DataType]] = dict.fromkeys([*layout.names, _SURPLUS], pl.String)
-    attempts = [text | dict.fromkeys(numeric, pl.Float64), text] if numeric else [text]
-    for schema in attempts:
-        try:
-            return pl.read_csv(
-                path if isinstance(data, mmap) else data,
-                has_header=False,
-                separator=separator,
-                skip_lines=skip,
-                schema=schema,
-                missing_columns="insert",
-                extra_columns="ignore",
-                truncate_ragged_lines=True,
-                raise_if_empty=False,
-                glob=False,
-            )
-        except pl.exceptions.PolarsError as error:
-            cause = str(error).splitlines()[0]
-    raise InputError(f"{path}: {_faulty_line(data, skip) or cause}")
-
-
-def _faulty_line(data: bytes | mmap, skip: int) -> str | None:
-    for number, line in islice(enumerate(io.BytesIO(data), 1), skip, None):
-        if line.count(b'"') % 2:
-            return f"line {number}: a quotation mark is opened but not closed"
-        if "\ufffd" in line.decode(errors="replace"):
-            return f"line {number}: not UTF-8 like the lines before it; save the file again"
-    return None
 
 
 def _without_stray_lines(

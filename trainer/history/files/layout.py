@@ -7,6 +7,7 @@ fits that picture, and the header is the fullest row above it that is not a row 
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate
 
 from trainer.history.names import clean_name, distinct, is_unit, unit_in, words
@@ -60,6 +61,7 @@ def find_layout(grid: list[list[str]], key_column: str | None = None) -> Layout:
     return _named(names, units, start)
 
 
+@lru_cache(maxsize=20_000)
 def _kind(cell: str) -> str:
     if cell.casefold() in _EMPTY:
         return ""
@@ -91,9 +93,10 @@ def _data_start(rows: dict[int, list[str]], body: list[list[str]]) -> int:
     # A date or a number among the export details can pass for data, but a header follows it.
     for at in range(first + 1, min(first + 30, len(order) - 1)):
         row = rows[order[at]]
-        named = all(_kind(cell) == "text" for cell in row if cell) and len(set(row)) >= _count(row)
+        if len(set(row)) < _count(row) or any(_kind(cell) != "text" for cell in row if cell):
+            continue
         fuller = all(_count(row) >= _count(rows[i]) + fits(rows[i]) for i in order[:at])
-        if named and fuller and all(row != rows[i] for i in order[:at]):
+        if fuller and all(row != rows[i] for i in order[:at]):
             return next((i for i in order[at + 1 :] if fits(rows[i])), order[at] + 1)
     return order[first]
 

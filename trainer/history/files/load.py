@@ -17,6 +17,7 @@ from trainer.history.files.text import as_utf8
 from trainer.history.files.workbook import read_workbook
 from trainer.history.limits import MAX_BYTES, check_limit
 from trainer.history.names import words
+from trainer.history.options import ReadOptions
 from trainer.history.table import Note
 
 SUFFIXES = words("csv tsv txt dat log xlsx xlsm xlsb xls ods parquet pq jsonl ndjson json")
@@ -36,13 +37,13 @@ def find_files(paths: Sequence[Path]) -> list[Path]:
     return list(files.values())
 
 
-def load_tables(paths: Sequence[Path], encoding: str | None, notes: list[Note]) -> list[RawTable]:
+def load_tables(paths: Sequence[Path], options: ReadOptions, notes: list[Note]) -> list[RawTable]:
     files = find_files(paths)
     size = sum(file.stat().st_size for file in files)
     check_limit(", ".join(map(str, paths)), size, MAX_BYTES, "bytes")
     tables = []
     for file in files:
-        found = [table for table in load_file(file, encoding, notes) if len(table.lines)]
+        found = [table for table in load_file(file, options, notes) if len(table.lines)]
         if not found and len(files) == 1:
             raise InputError(f"{file}: has no rows of readings")
         if not found:
@@ -55,7 +56,7 @@ def load_tables(paths: Sequence[Path], encoding: str | None, notes: list[Note]) 
 
 
 def load_file(
-    path: Path, encoding: str | None, notes: list[Note], key_column: str | None = None
+    path: Path, options: ReadOptions, notes: list[Note], key_column: str | None = None
 ) -> list[RawTable]:
     """With `key_column`, the header is the row that has that name, and cells stay text."""
     data = _bytes_of(path)
@@ -63,10 +64,10 @@ def load_file(
         return [read_parquet(path if isinstance(data, mmap) else data, path)]
     if data[:4] in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         return list(read_workbook(data[:], path, notes, key_column))
-    data = as_utf8(data, str(path), encoding, notes)
+    data = as_utf8(data, str(path), options.encoding, notes)
     if is_json(data[:4096]):
         return [read_json(data[:], path, notes)]
-    return list(read_delimited(data, path, notes, key_column))
+    return list(read_delimited(data, path, notes, key_column, options.decimal))
 
 
 def _bytes_of(path: Path) -> bytes | mmap:

@@ -30,7 +30,7 @@ class RawTable:
     def blank(self) -> np.ndarray:
         """Which rows hold nothing."""
         blank = np.ones(len(self.lines), bool)
-        for column in self.cells:
+        for column in self.cells.get_columns()[::-1]:  # numbers, the quickest, tend to come last
             blank &= ~filled(column).to_numpy()
             if not blank.any():
                 break
@@ -38,8 +38,8 @@ class RawTable:
 
 
 def filled(column: pl.Series) -> pl.Series:
-    if column.dtype == pl.String:
-        return (column.str.strip_chars() != "").fill_null(False)
+    if column.dtype == pl.String and column.count():
+        return column.str.contains(r"\S").fill_null(False)
     return column.is_not_null()
 
 

@@ -112,7 +112,8 @@ def _advances(clock: Clock) -> bool:
 
 
 def _whole_days(clock: Clock) -> bool:
-    return not (next(iter(clock.readings.values())).wall % DAY > 0).any()
+    wall = next(iter(clock.readings.values())).wall
+    return not any((times % DAY > 0).any() for times in (wall[::997], wall))
 
 
 def _from_parts(table: RawTable) -> Clock | None:

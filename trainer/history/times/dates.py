@@ -31,6 +31,19 @@ def read_dates(text: pl.Series, order: str | None, zones: Mapping[str, float]) -
 
     The only key is "" if the order makes no difference.
     """
+    if 2 * text.head(100).n_unique() < 100 < len(text):  # long form: read each run of a time once
+        runs = text.rle().struct.unnest()
+        lengths = runs["len"].to_numpy()
+        return {
+            key: Stamps(each.wall.repeat(lengths), each.offset.repeat(lengths))
+            for key, each in _read_orders(runs["value"], order, zones).items()
+        }
+    return _read_orders(text, order, zones)
+
+
+def _read_orders(
+    text: pl.Series, order: str | None, zones: Mapping[str, float]
+) -> dict[str, Stamps]:
     text = text.str.strip_chars(" \t\r\0'\ufeff")
     stamps, by_order = _read(text, order or "dmy", zones)
     if order or not by_order:
@@ -85,9 +98,8 @@ def _read(text: pl.Series, order: str, zones: Mapping[str, float]) -> tuple[Stam
 
 
 def _apply(shape: Shape, text: pl.Series) -> np.ndarray:
-    repeats = 2 * text.head(100).n_unique() < 100
     try:
-        parsed = text.str.to_datetime(shape.format, time_unit="us", strict=False, cache=repeats)
+        parsed = text.str.to_datetime(shape.format, time_unit="us", strict=False, cache=False)
     except pl.exceptions.ComputeError:  # the cell only resembled a time
         return np.full(len(text), np.nan)
     wall = parsed.dt.epoch("us").to_numpy() / 1e6
