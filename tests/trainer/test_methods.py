@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.histories import history_of, names, pairs, part, wander
+from tests.examples import history_of, names, pairs, part, wander
 from trainer.replay import replay
 from trainer.train import Options, train
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edge.errors import InputError
-from tests.histories import history_of, pairs, part
+from tests.examples import history_of, pairs, part
 from trainer.examples import prepare
 from trainer.request import resolve
 from trainer.train import Options, train

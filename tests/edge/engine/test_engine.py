@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from edge.engine.engine import Engine
 from edge.engine.records import UNAVAILABLE, Frames, Quality
-from tests.histories import history_of, names, pairs, part
+from tests.examples import history_of, names, pairs, part
 from trainer.replay import join, replay
 from trainer.train import Options, train
 
