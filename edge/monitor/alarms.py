@@ -75,7 +75,7 @@ class Alarms:
             self._accept(asset, row, seen, verdict)
         score, displaced, explained = float(verdict.score[row]), 0.0, False
         if score > CALM:
-            place = self._modes.place(asset, seen.sighting, row)
+            place = self._modes.place(asset, seen.sighting, row, self._drift.is_open(asset))
             score = verdict.score[row] = place.score
             displaced, explained = place.from_accepted, place.from_any < 1
             verdict.extrapolating[row] |= place.from_history > 1

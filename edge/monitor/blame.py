@@ -1,68 +1,120 @@
 """Which sensors, if any, explain a disagreement.
 
 A faulty sensor also upsets the residuals of those that it helps to predict. It is blamed only if
-removing it restores their agreement and no other sensor explains things as well.
+without it the rest agree and are calm, and no other sensor explains things as well. Whatever
+cannot be pinned on a sensor is left to the anomaly and drift alarms.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from edge.monitor.redundancy import Witnesses
+from edge.monitor.redundancy import Redundancy
+from edge.monitor.residuals import JUMP, NOISE, RECENT, ROUGHNESS, USUAL, Statistics
+from edge.monitor.symptoms import Cause
+from edge.sensor import Sensor
 
+# A sensor that the others miss by more than this share of its deviation cannot be checked.
+CHECKABLE = 0.6
 # A sensor whose residual is this close to the leader's, in its own errors, is a rival for blame.
 RIVALRY = 0.85
 # Among rivals, the culprit itself must have moved more than the next by this share of its fault.
 LEAD = 0.6
+# The rest agree if none is farther over its limit than this share of the culprit's excess.
+AGREEMENT = 0.5
+# Relations hold less well in the extremes, so beyond this many deviations limits grow in step.
+EXTREME = 1.5
 # Below this many sensors, two that go wrong together are more likely the plant's doing.
 FEWEST_FOR_TWO = 8
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """One statistic of the residuals in one frame. Arrays are [P]."""
+class Case:
+    """One frame in which a limit is passed. Arrays are [P] unless said otherwise."""
 
-    statistic: np.ndarray
-    limits: np.ndarray
-    over: np.ndarray  # which sensors are over their limit
-    own: np.ndarray  # the same statistic of each reading by itself
-    signed: bool  # false for a size, such as that of noise
+    statistics: Statistics
+    limits: np.ndarray  # [4, P]
+    over: np.ndarray  # [4, P]
+    expected: np.ndarray
+    steps: np.ndarray
+    out: np.ndarray
+    frozen: np.ndarray
 
 
-def blame(evidence: Evidence, witnesses: Witnesses, devices: np.ndarray) -> np.ndarray:
-    """A mask of the guilty: one sensor, channels of one device, two sensors, or none."""
-    count = len(devices)
-    # Row i is what one unit of fault in sensor i does to every residual.
-    effects = np.eye(count) - witnesses.weights
-    effects = effects if evidence.signed else np.abs(effects)
-    guilty, left = np.zeros(count, bool), evidence.statistic
-    while (np.abs(left) > evidence.limits).any():
-        culprit = _likeliest(left * ~guilty, evidence, witnesses, effects)
-        if culprit is None or not evidence.over[culprit] or guilty[culprit]:
-            return np.zeros(count, bool)
-        guilty[culprit] = True
-        one_device = devices[culprit] and (devices[guilty] == devices[culprit]).all()
-        most = count // 2 if one_device else 2 if count >= FEWEST_FOR_TWO else 1
-        if guilty.sum() > max(most, 1):
-            return np.zeros(count, bool)
-        own_effects = effects[np.ix_(guilty, guilty)]
-        faults = np.linalg.lstsq(own_effects.T, evidence.statistic[guilty], rcond=None)[0]
-        left = evidence.statistic - faults @ effects[guilty]
-        left = np.where(evidence.statistic == 0, 0, left if evidence.signed else left.clip(0))
-    return guilty
+class Judge:
+    def __init__(
+        self, reference: Mapping[str, np.ndarray], sensors: Sequence[Sensor], redundancy: Redundancy
+    ) -> None:
+        self._redundancy = redundancy
+        self._mean, self._checkable = reference["mean"], CHECKABLE * reference["deviation"]
+        self._roughest, self._greatest_step = reference["roughest"], reference["greatest_step"]
+        self._devices = np.array([sensor.device for sensor in sensors])
+
+    def hear(self, case: Case) -> np.ndarray:
+        """The Cause [P] of each guilty sensor: one, two, channels of one device, or none."""
+        _, changes, averages, sizes = case.statistics
+        excess = sizes / case.limits * case.over
+        kind = int(excess.max(axis=1).argmax())
+        if kind == JUMP:
+            statistic, own = changes, case.steps
+        else:
+            statistic = averages[kind]
+            own = averages[ROUGHNESS] if kind == NOISE else averages[RECENT] - averages[USUAL]
+        guilty = self._explain(case, kind, statistic * ~case.out, own)
+        unquiet = (averages[ROUGHNESS] > self._roughest) | (
+            np.abs(case.steps) > self._greatest_step
+        )
+        if (unquiet & ~guilty & ~case.out).any():
+            guilty[:] = False
+        cause = Cause.NOISY if kind == NOISE else Cause.BIASED
+        return (guilty * np.where(case.frozen, Cause.STUCK, cause)).astype(np.int8)
+
+    def _explain(self, case: Case, kind: int, statistic: np.ndarray, own: np.ndarray) -> np.ndarray:
+        witnesses = self._redundancy.without(case.out)
+        # Row i is what one unit of fault in sensor i does to every residual.
+        effects = np.eye(len(own)) - witnesses.weights
+        effects = np.abs(effects) if kind == NOISE else effects
+        limits = case.limits[kind] * np.maximum(np.abs(case.expected - self._mean) / EXTREME, 1)
+        excess = np.abs(statistic) / limits
+        accused = case.over[kind] & (case.frozen | (excess > 1))
+        accused &= witnesses.error < self._checkable
+        guilty, left = np.zeros(len(own), bool), statistic
+        while accused.any():
+            culprit = _likeliest(left, witnesses.error, effects, own, case.frozen)
+            if culprit is None or not accused[culprit]:
+                break
+            guilty[culprit], accused[culprit] = True, False
+            if not self._plausible(guilty):
+                break
+            faults = np.linalg.lstsq(effects[guilty][:, guilty].T, statistic[guilty], rcond=None)[0]
+            left = (statistic - faults @ effects[guilty]) * ~(case.out | guilty)
+            left = left.clip(0) if kind == NOISE else left
+            if (np.abs(left) / limits).max() < min(AGREEMENT * max(excess[guilty].min(), 1), 1):
+                return guilty
+            accused &= np.abs(left) > limits
+        return np.zeros(len(own), bool)
+
+    def _plausible(self, guilty: np.ndarray) -> bool:
+        devices, count = set(self._devices[guilty]), len(guilty)
+        if len(devices) == 1 and all(devices):
+            return guilty.sum() <= max(count // 2, 1)
+        return guilty.sum() <= (2 if count >= FEWEST_FOR_TWO else 1)
 
 
 def _likeliest(
-    left: np.ndarray, evidence: Evidence, witnesses: Witnesses, effects: np.ndarray
+    left: np.ndarray, error: np.ndarray, effects: np.ndarray, own: np.ndarray, frozen: np.ndarray
 ) -> int | None:
-    surprise = np.abs(left) / witnesses.error
+    surprise = np.abs(left) / error
     leader = int(surprise.argmax())
     # Only a sensor that could have caused the leader's residual is its rival.
     explains = np.abs(left * effects[:, leader]) > 0.5 * abs(left[leader])
-    rivals = np.flatnonzero((surprise > RIVALRY * surprise[leader]) & explains)
+    if (stopped := np.flatnonzero(explains & frozen)).size:
+        return int(stopped[surprise[stopped].argmax()])
+    rivals = np.flatnonzero(explains & (surprise > RIVALRY * surprise[leader]))
     if len(rivals) < 2:
         return leader
-    moved = (evidence.own * np.sign(left))[rivals]
+    moved = (own * np.sign(left))[rivals]
     second, first = np.argsort(moved)[-2:]
     clear = moved[first] - moved[second] > LEAD * abs(left[rivals[first]])
     return int(rivals[first]) if clear else None

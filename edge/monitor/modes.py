@@ -18,6 +18,8 @@ PROBATION = 12
 # Ticks elsewhere after which an unused mode starts to fade.
 MEMORY = 250
 CAPACITY = 16
+# A plant that has drifted keeps the old relations less well, and gets this many times the room.
+DRIFTED_ROOM = 1.5
 
 
 @dataclass(frozen=True)
@@ -45,17 +47,18 @@ class NewModes:
         self._allowance = memory.allocate("monitor.accepted_energies", 2, count)
         self._streams: dict[int, MCStream] = {}
 
-    def place(self, asset: int, sighting: Sighting, row: int) -> Placement:
+    def place(self, asset: int, sighting: Sighting, row: int, drifted: bool) -> Placement:
         accepted = self._accepted[asset, : self._accepted_count[asset]]
         others = sighting.points[row] - np.concatenate((accepted, self._settled(asset)))
         if sighting.weights is not None:
             others *= sighting.weights[row]
         offsets = np.concatenate((sighting.offsets[row : row + 1], others))
         energies = sighting.energies[row] / (1 + self._allowance[asset])
-        both = np.array((self._usual, energies))[:, None]
-        at_rest, moving = self._novelty.scores(offsets, both).max(axis=2).tolist()
+        eased = offsets / DRIFTED_ROOM if drifted else offsets
+        both = np.array((offsets, eased)), np.array((self._usual, energies))[:, None]
+        at_rest, moving = self._novelty.scores(*both).max(axis=2).tolist()
         score = min(moving)
-        nearest = offsets[moving.index(score)]
+        nearest = eased[moving.index(score)]
         from_accepted = min(at_rest[: len(accepted) + 1])
         return Placement(at_rest[0], from_accepted, min(at_rest), score, nearest, energies)
 

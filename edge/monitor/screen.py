@@ -28,7 +28,6 @@ class Screen:
         memory: Memory,
     ) -> None:
         self._names = [sensor.name for sensor in sensors]
-        self._awaited = np.array([sensor.awaited for sensor in sensors])
         self._lag = reference["step_scale"] * 2
         self._useless = USELESS * reference["deviation"]
         self._redundancy = Redundancy(reference)
@@ -48,17 +47,15 @@ class Screen:
         fresh: np.ndarray,
     ) -> Inputs:
         frames = batch.count(self._frames)
-        complete = fresh.all()
-        found = self._symptoms.step(batch, elapsed, values, None if complete else fresh)
-        late = None if complete else _if_any(self._awaited & ~fresh)
-        convicted = self._crosscheck.step(batch, frames, found, late)
+        found = self._symptoms.step(batch, elapsed, values, fresh)
+        convicted = self._crosscheck.step(batch, frames, found)
 
         out, causes = found.out, found.causes
         if convicted is not None:
             out = convicted > 0 if out is None else out | (convicted > 0)
             causes = convicted if causes is None else np.where(causes, causes, convicted)
         fault, upset, events = self._episodes(batch, times, causes)
-        lag = None if late is None else late * self._lag
+        lag = None if found.absent is None else found.absent * self._lag
         if out is None:
             none = np.zeros(values.shape, bool)
             uncertainty = np.zeros(values.shape)
@@ -101,7 +98,3 @@ class Screen:
         ]
         tainted = (changed & (causes >= Cause.STUCK)).any(axis=1) if events else None
         return faulty.max(axis=1), tainted, events
-
-
-def _if_any(mask: np.ndarray) -> np.ndarray | None:
-    return mask if mask.any() else None

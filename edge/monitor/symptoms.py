@@ -1,8 +1,8 @@
 """Faults that a sensor shows by itself: it is silent, absurd or stuck."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,15 +20,19 @@ class Cause(IntEnum):
     NOISY = 5
 
 
-@dataclass(frozen=True)
-class Findings:
-    """Arrays are [B, P]. `out` and `causes` are None while every sensor is well."""
+class Findings(NamedTuple):
+    """Arrays are [B, P]. A mask that would be all false is None."""
 
-    values: np.ndarray  # finite; meaningless where stale or absurd
+    values: np.ndarray  # finite; 0 where stale or absurd
     steps: np.ndarray  # the change since the frame before
-    rests: np.ndarray  # the frames for which the reading has not changed
+    rests: np.ndarray  # the periods for which the reading has not changed
+    frozen: np.ndarray | None = None  # resting for longer than ever, though not surely stuck
     out: np.ndarray | None = None  # stale, absurd or stuck
     causes: np.ndarray | None = None  # NONE for one that is out but not yet at fault
+    absent: np.ndarray | None = None  # out, or due in this frame and held from an earlier one
+
+    def of(self, rows: np.ndarray) -> "Findings":
+        return self._make(None if part is None else part[rows] for part in self)
 
 
 class Symptoms:
@@ -41,7 +45,10 @@ class Symptoms:
     ) -> None:
         self._low, self._high = reference["familiar"]
         self._floor, self._ceiling = reference["believable"]
-        self._leap, self._longest_rest = reference["leap"], reference["longest_rest"]
+        self._bottom, self._top = reference["working"]
+        self._long_rest, self._longest_rest = reference["long_rest"], reference["longest_rest"]
+        self._greatest_step = reference["greatest_step"]
+        self._awaited = np.array([sensor.awaited for sensor in sensors])
         self._stale_after = np.array([sensor.stale_after for sensor in sensors])
         self._period = period
         count = len(sensors)
@@ -51,35 +58,38 @@ class Symptoms:
         self._absurd = memory.allocate("monitor.absurd", count)
 
     def step(
-        self, batch: Batch, elapsed: np.ndarray, values: np.ndarray, fresh: np.ndarray | None
+        self, batch: Batch, elapsed: np.ndarray, values: np.ndarray, fresh: np.ndarray
     ) -> Findings:
-        """`values` is NaN where stale. `fresh` is None if every sensor reported in every frame."""
+        """`values` is NaN where stale."""
         steps = values - batch.previous(self._before, values)
         still = steps == 0
-        rests = batch.scan(self._rests, still, still)
-        stuck = rests > self._longest_rest
-        sound = (values >= self._floor) & (values <= self._ceiling) & ~stuck
-        if fresh is None and sound.all():
+        # Frames that come quicker than in the history would otherwise make every rest look long.
+        shares = np.minimum(elapsed / self._period, 1)
+        rests = batch.scan(self._rests, still, still * shares[:, None])
+        frozen = rests > self._long_rest
+        plain = (values >= self._floor) & (values <= self._ceiling) & (steps == steps) & fresh
+        if np.count_nonzero(plain > frozen) == plain.size:
             batch.clear(self._unheard, self._absurd)
-            return Findings(values, np.where(steps == steps, steps, 0), rests)
+            return Findings(values, steps, rests)
 
         stale = np.isnan(values)
-        silent = stale & self._overdue(batch, elapsed, fresh)
+        frozen &= (values > self._bottom) & (values < self._top)
+        stuck = frozen & (rests > self._longest_rest)
         absurd = self._find_absurd(batch, values, steps)
-        out, steps = stale | absurd | stuck, np.where(np.isnan(steps), 0, steps)
-        if not out.any():
-            return Findings(values, steps, rests)
-        causes = np.where(absurd, Cause.ABSURD, silent * Cause.SILENT + stuck * Cause.STUCK)
-        return Findings(np.where(stale | absurd, 0, values), steps, rests, out, causes)
+        silent = stale & self._overdue(batch, elapsed, fresh)
+        out, causes = _if_any(stale | absurd | stuck), None
+        absent = self._awaited & ~fresh
+        if out is not None:
+            causes = np.where(absurd, Cause.ABSURD, silent * Cause.SILENT + stuck * Cause.STUCK)
+            values, absent = np.where(stale | absurd, 0, values), absent | out
+        steps[np.isnan(steps)] = 0
+        return Findings(values, steps, rests, _if_any(frozen), out, causes, _if_any(absent))
 
-    def _overdue(self, batch: Batch, elapsed: np.ndarray, fresh: np.ndarray | None) -> np.ndarray:
-        if fresh is None:
-            batch.clear(self._unheard)
-            return np.zeros(1, bool)
+    def _overdue(self, batch: Batch, elapsed: np.ndarray, fresh: np.ndarray) -> np.ndarray:
         # Time in which no sensor was heard, as across a restart, counts against none of them.
         waited = np.where(elapsed > LONGEST_GAP * self._period, self._period, elapsed)
-        unheard = ~fresh & fresh.any(axis=1, keepdims=True)
-        return batch.scan(self._unheard, ~fresh, unheard * waited[:, None]) > self._stale_after
+        waited *= fresh.any(axis=1)
+        return batch.scan(self._unheard, ~fresh, ~fresh * waited[:, None]) > self._stale_after
 
     def _find_absurd(self, batch: Batch, values: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """A reading that leaps far out of range while the others stay. A runaway is not absurd."""
@@ -87,8 +97,13 @@ class Symptoms:
         if not wild.any():
             batch.clear(self._absurd)
             return wild
-        leapt = wild & ~(np.abs(steps) < self._leap)
-        disturbed = (values < self._low) | (values > self._high) | wild
-        disturbed &= np.abs(steps) > 1
+        leapt = ~(np.abs(steps) <= np.maximum(self._greatest_step, 1))
+        disturbed = leapt & (wild | (values < self._low) | (values > self._high))
         alone = disturbed.sum(axis=1, keepdims=True) <= (values.shape[1] + 2) // 3
-        return batch.hold(self._absurd, leapt & alone, (leapt & alone) | ~wild) > 0
+        from_inside = ~(np.abs(steps) < 0.8 * np.maximum(self._low - values, values - self._high))
+        absurd = wild & leapt & from_inside & alone
+        return batch.hold(self._absurd, absurd, absurd | ~wild) > 0
+
+
+def _if_any(mask: np.ndarray) -> np.ndarray | None:
+    return mask if mask.any() else None

@@ -3,17 +3,19 @@
 import numpy as np
 
 from edge.batch import Memory
-from edge.monitor.crosscheck import JUMP, Residuals
 from edge.monitor.redundancy import Redundancy
-from trainer.monitoring.sample import RIDGE, Sample, batches, covariance
+from edge.monitor.residuals import ROUGHNESS, Residuals
+from trainer.monitoring.sample import RIDGE, Sample, batches, covariance, folds
 
-# For each statistic of the cross-check: the share of the history that lies below its extreme,
-# how many times that extreme its limit is, and the least limit in errors of the stand-in.
+# Each row is for one statistic of the residuals. Its extreme is this quantile of the history,
 QUANTILES = np.array([0.999, 0.999, 0.999, 1.0])
-MARGINS = np.array([1.5, 1.5, 1.8, 1.6])[:, None]
-LEAST_MULTIPLES = np.array([4.0, 3.0, 3.0, 6.0])[:, None]
-# A sensor that the others miss by more than this share of its deviation cannot be checked.
-CHECKABLE = 0.6
+# and its limit is this many times the extreme, and at least this many errors of the stand-in.
+MARGINS = np.array([1.5, 1.5, 1.8, 2.0])[:, None]
+LEAST_MULTIPLES = np.array([6.0, 3.5, 3.0, 6.0])[:, None]
+# Relations loosen as seasons pass, so a limit is also at least this many deviations...
+FLOORS = np.array([1.4, 1.1, 1.0, 1.0])[:, None]
+# ...unless this many times the extreme is less, and then never below the last.
+STEADY_MARGIN, LEAST_FLOOR = 5.0, 0.4
 
 
 def complete(values: np.ndarray) -> np.ndarray:
@@ -35,7 +37,7 @@ def complete(values: np.ndarray) -> np.ndarray:
 def describe_agreement(sample: Sample) -> dict[str, np.ndarray]:
     values, measured = sample.values, ~sample.missing
     residuals = np.empty(values.shape)
-    for held_out, others in sample.folds():
+    for held_out, others in folds(len(values)):
         expected = Redundancy(_gaussian(values[others])).expect(values[held_out], None)[0]
         residuals[held_out] = (values[held_out] - expected) * measured[held_out]
 
@@ -43,9 +45,13 @@ def describe_agreement(sample: Sample) -> dict[str, np.ndarray]:
     missed = (residuals**2).sum(axis=0) / np.maximum(measured.sum(axis=0), 1)
     model["optimism"] = np.maximum(missed - Redundancy(model).complete.error ** 2, 0)
     error, deviation = Redundancy(model).complete.error, np.sqrt(covariance(values).diagonal())
-    multiples = np.maximum(MARGINS * _extremes(sample, residuals) / error, LEAST_MULTIPLES)
-    multiples[:, error > CHECKABLE * deviation] = np.inf
-    return model | {"deviation": deviation, "residual_limits": multiples}
+    extremes, roughest = _extremes(values, residuals)
+    return model | {
+        "deviation": deviation,
+        "residual_multiples": np.maximum(MARGINS * extremes / error, LEAST_MULTIPLES),
+        "residual_floors": np.clip(STEADY_MARGIN * extremes, LEAST_FLOOR, FLOORS),
+        "roughest": 1.5 * roughest,
+    }
 
 
 def _gaussian(values: np.ndarray) -> dict[str, np.ndarray]:
@@ -53,12 +59,14 @@ def _gaussian(values: np.ndarray) -> dict[str, np.ndarray]:
     return {"mean": mean, "precision": np.linalg.inv(covariance(values)), "optimism": 0 * mean}
 
 
-def _extremes(sample: Sample, residuals: np.ndarray) -> np.ndarray:
-    count = residuals.shape[1]
-    statistics, sizes = Residuals(count, Memory(1)), np.empty((JUMP + 1, count, len(residuals)))
-    for batch, rows in batches(len(residuals)):
-        unused = np.zeros(residuals[rows].shape)
-        sizes[..., rows] = statistics.step(batch, residuals[rows], unused, unused, None)[
-            2
-        ].transpose(1, 2, 0)
-    return np.array([np.quantile(s, q, axis=1) for s, q in zip(sizes, QUANTILES, strict=True)])
+def _extremes(values: np.ndarray, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """[4, P] the extreme of each statistic, and [P] the roughest that each reading has been."""
+    follower = Residuals(values.shape[1], Memory(1))
+    steps, sizes, roughness = np.diff(values, axis=0, prepend=values[:1]), [], []
+    for batch, rows in batches(len(values)):
+        statistics = follower.step(batch, residuals[rows], values[rows], steps[rows], None)
+        sizes.append(statistics.sizes.transpose(1, 2, 0))
+        roughness.append(statistics.averages[:, ROUGHNESS].max(axis=0))
+    by_statistic = zip(np.concatenate(sizes, axis=2), QUANTILES, strict=True)
+    extremes = [np.quantile(size, quantile, axis=1) for size, quantile in by_statistic]
+    return np.array(extremes), np.max(roughness, axis=0)

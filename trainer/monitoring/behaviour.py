@@ -9,16 +9,16 @@ from edge.batch import Memory
 from edge.mcstream import MCStream, choose_radius, nearest
 from edge.monitor.motion import SPAN, Motion, Movement
 from edge.monitor.novelty import SHIFT, Novelty
-from trainer.monitoring.sample import Sample, batches, covariance, whitening
+from trainer.monitoring.sample import Sample, batches, covariance, folds, whitening
 
 # An axis with more than this share of its variance between quarters of the history is damped.
 SLOW_SHARE = 0.08
 MOST_POINTS, MOST_CENTRES = 1500, 64
 # Micro-clusters are this much wider than the points need, so that one blob takes few of them.
 WIDTH = 1.5
-# The alarm level lies beyond this quantile of held-out rows, by a multiple of its distance from
-# their median: LEAST_MARGIN for an endless history, and one more for a history of SHORT rows.
-QUANTILE, LEAST_MARGIN, SHORT = 0.995, 1.2, 300
+# The alarm level is as many times this quantile of held-out rows as that is of their median, so a
+# plant with a long tail gets more room, up to LONGEST_TAIL times.
+QUANTILE, LONGEST_TAIL = 0.995, 3.5
 USUAL_SCORE = 0.3
 
 
@@ -41,7 +41,6 @@ def describe_behaviour(sample: Sample, period: float, seed: int) -> Behaviour:
     damping = _damping(values @ full)
     scales = {
         "position_scale": np.maximum((positions @ full).std(axis=0), (2 * SPAN) ** -0.5),
-        "step_scale": _step_scale(movement.steps),
         "levels": np.ones(3),
         "powers": np.ones(3),
     }
@@ -49,10 +48,11 @@ def describe_behaviour(sample: Sample, period: float, seed: int) -> Behaviour:
     def fit(rows: np.ndarray | slice) -> dict[str, np.ndarray]:
         axes = whitening(covariance(values[rows])) * damping
         projection = axes / scales["position_scale"]
-        return scales | {"whitening": axes} | _cluster(positions[rows], projection, seed)
+        fitted = {"whitening": axes, "step_scale": _step_scale(movement.steps[rows])}
+        return scales | fitted | _cluster(positions[rows], projection, seed)
 
     views, energies = [], []
-    for held_out, others in sample.folds():
+    for held_out, others in folds(len(values)):
         novelty, part = Novelty(fit(others), Memory(1)), _rows(movement, held_out)
         for batch, rows in batches(len(part.position)):
             sighting = novelty.step(batch, _rows(part, rows), None)
@@ -108,7 +108,7 @@ def _cluster(positions: np.ndarray, projection: np.ndarray, seed: int) -> dict[s
 def _levels(distances: np.ndarray) -> dict[str, np.ndarray]:
     """Each view's squared alarm level, and the power that puts its median at USUAL_SCORE."""
     median, extreme = np.quantile(distances, [0.5, QUANTILE], axis=0)
-    level = extreme + (LEAST_MARGIN + SHORT / len(distances)) * (extreme - median)
+    level = extreme * np.minimum(extreme / np.maximum(median, 1e-9), LONGEST_TAIL)
     level = np.maximum(level, np.maximum(1.1 * median, 0.1))
     power = np.log(USUAL_SCORE) / np.log(np.maximum(median / level, USUAL_SCORE))
     return {"levels": level**2, "powers": power / 2}

@@ -22,13 +22,14 @@ class Sample:
     missing: np.ndarray  # [T, P] where `values` has a stand-in
     elapsed: np.ndarray  # [T]
 
-    def folds(self) -> Iterator[tuple[slice, np.ndarray]]:
-        """Each held-out block, and a mask of the other rows."""
-        edges = np.linspace(0, len(self.values), FOLDS + 1).astype(int)
-        for held_out in map(slice, edges[:-1], edges[1:]):
-            others = np.ones(len(self.values), bool)
-            others[held_out] = False
-            yield held_out, others
+
+def folds(rows: int) -> Iterator[tuple[slice, np.ndarray]]:
+    """Each held-out block, and a mask of the other rows."""
+    edges = np.linspace(0, rows, FOLDS + 1).astype(int)
+    for held_out in map(slice, edges[:-1], edges[1:]):
+        others = np.ones(rows, bool)
+        others[held_out] = False
+        yield held_out, others
 
 
 def choose_rows(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

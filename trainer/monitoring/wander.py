@@ -6,7 +6,7 @@ from scipy.special import chdtri
 from edge.batch import Batch
 from edge.monitor.creep import SPANS, TICK, average
 from trainer.monitoring.behaviour import Behaviour
-from trainer.monitoring.sample import whitening
+from trainer.monitoring.sample import folds, whitening
 
 # The chance that one average of a steady Gaussian plant lies beyond its limit.
 FALSE_ALARM = 1e-6
@@ -29,18 +29,26 @@ def describe_wander(behaviour: Behaviour) -> dict[str, np.ndarray]:
     averages = average(batch, state, offsets, np.ones(ticks, bool))
 
     whitenings = np.zeros((len(SPANS) - 1, count, count))
-    spread = averages[:, 0].T @ averages[:, 0] / ticks
-    for index, span in enumerate(SPANS[1:]):
-        if ticks < FEWEST_SPANS * span:
+    for index in range(1, len(SPANS)):
+        if ticks < FEWEST_SPANS * SPANS[index]:
             break
-        series, independent = averages[:, index + 1], ticks / span
-        spread = _at_least(series.T @ series / ticks, spread * SPANS[index] / span)
-        # The mean and the spread are themselves estimates, from that many independent stretches.
-        limit = chdtri(count, FALSE_ALARM) * (1 + 8 / independent)
-        axes = whitening(limit * spread + LEAST_CHANGE**2 * np.eye(count))
-        farthest = np.linalg.norm(series @ axes, axis=1).max()
-        whitenings[index] = axes / max(MARGIN * farthest, 1)
+        farthest = max(
+            np.linalg.norm(averages[held_out, index] @ _axes(averages[others], index), axis=1).max()
+            for held_out, others in folds(ticks)
+        )
+        whitenings[index - 1] = _axes(averages, index) / max(MARGIN * farthest, 1)
     return {"modes": modes, "creep_whitening": whitenings}
+
+
+def _axes(averages: np.ndarray, index: int) -> np.ndarray:
+    """The whitening that puts the limit of one average at 1, were the plant steady and Gaussian."""
+    ticks, _, count = averages.shape
+    shorter, series = averages[:, index - 1], averages[:, index]
+    floor = shorter.T @ shorter / ticks * SPANS[index - 1] / SPANS[index]
+    spread = _at_least(series.T @ series / ticks, floor)
+    # The mean and the spread are themselves estimates, from a few independent stretches.
+    limit = chdtri(count, FALSE_ALARM) * (1 + 6 * SPANS[index] / ticks)
+    return whitening(limit * spread + LEAST_CHANGE**2 * np.eye(count))
 
 
 def _at_least(measured: np.ndarray, floor: np.ndarray) -> np.ndarray:
