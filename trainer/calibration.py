@@ -1,5 +1,7 @@
 """From a fitted model and its held-out errors to everything that the emulator needs."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from edge.engine.channels import Channels
@@ -49,6 +51,13 @@ def calibrate(examples: Examples, physical: np.ndarray, fit: Fit) -> Estimator:
         spot_weights=spot_weights,
         test_features=probes[:TEST_ROWS],
         test_outputs=model(probes[:TEST_ROWS]),
+    )
+
+
+def blind(estimator: Estimator, fit: Fit) -> Estimator:
+    """The estimator with the model that has not seen the later rows."""
+    return replace(
+        estimator, model=fit.trial, test_outputs=Model(fit.trial)(estimator.test_features)
     )
 
 

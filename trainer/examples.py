@@ -46,6 +46,18 @@ class Examples:
         """The channels of some sensors, which are given in rising order."""
         return np.flatnonzero(np.isin(self.owners, sensors))
 
+    def learnable(
+        self, inputs: np.ndarray | slice, stride: int, outputs: np.ndarray | slice = slice(None)
+    ) -> np.ndarray:
+        """Which of every `stride`-th row are worth fitting on, in time order.
+
+        They have half as many of the input channels as is usual, and any of the output sensors.
+        """
+        present = (~np.isnan(self.channels[::stride][:, inputs])).sum(axis=1)
+        measured = self.true[::stride][:, outputs].any(axis=1)
+        rows = np.flatnonzero(measured & (present >= np.median(present[measured]) / 2))
+        return rows[self.position[::stride][rows].argsort(kind="stable")]
+
     def targets(self, sensors: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The channels of some sensors, NaN wherever they were not measured."""
         columns = self.columns(sensors)

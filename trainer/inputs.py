@@ -5,13 +5,17 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from edge.batch import Batch, Memory
-from edge.engine.features import Features
+from edge.engine.features import DAY, Features
+from edge.engine.holding import NEVER
 from trainer.examples import Examples, chunks
 
 SAMPLE_ROWS = 50_000
 # Variance that no other channel is taken to explain. It keeps copies from being inverted.
 OWN_VARIANCE = 0.01
 FILL_STEPS = 8
+# A moving average, or the time of day, is learnt only from a history this many times as long.
+FEWEST_SPANS = 10
+FEWEST_DAYS = 2
 # A channel may move this many of its ranges beyond what was seen before the model stops following.
 HEADROOM = 0.5
 
@@ -22,6 +26,19 @@ class Layout:
 
     spans: np.ndarray = field(default_factory=lambda: np.empty(0))
     harmonics: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    @classmethod
+    def suited(
+        cls, examples: Examples, spans: tuple[int, ...], harmonics: tuple[int, ...]
+    ) -> "Layout":
+        """Those of the spans (in periods) and harmonics that the history has enough rows for."""
+        history = examples.history
+        periods = np.bincount(history.assets).max()
+        daily = history.timed and periods * history.period >= FEWEST_DAYS * DAY
+        return cls(
+            np.array([span * history.period for span in spans if span * FEWEST_SPANS <= periods]),
+            np.array([h for h in harmonics if daily and 3 * h * history.period <= DAY], float),
+        )
 
 
 def moments(channels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -74,10 +91,12 @@ def features(
     stage = Features(
         channels.shape[1], layout.spans, layout.harmonics, history.period, history.timezone, memory
     )
+    # The later rows start cold, as they will in the engine that measures them.
+    elapsed = np.where(np.diff(examples.later, prepend=False), NEVER, examples.elapsed)
     table = np.empty((-(-len(channels) // stride), stage.width), np.float32)
     for rows in chunks(len(channels), stage.width):
         batch = Batch(history.assets[rows])
-        part = stage.step(batch, history.times[rows], examples.elapsed[rows], channels[rows])
+        part = stage.step(batch, history.times[rows], elapsed[rows], channels[rows])
         part = part[-rows.start % stride :: stride]
         table[-(-rows.start // stride) :][: len(part)] = part
     return table

@@ -15,7 +15,7 @@ class Options:
     keep: tuple[str, ...] = ()
     emulate: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
-    method: Method = "paper"
+    method: Method = "refined"
     regressor: Regressor = "ann"
     previous: Path | None = None  # the bundle to retrain
     seed: int = 0

@@ -8,11 +8,11 @@ from edge.bundle import Bundle
 from edge.engine.channels import Channels
 from edge.errors import InputError
 from trainer.assessment import hold_out, losses, measured_errors
-from trainer.calibration import calibrate
+from trainer.calibration import blind, calibrate
 from trainer.examples import Examples, prepare
 from trainer.history.table import History
 from trainer.inputs import moments
-from trainer.methods import paper
+from trainer.methods import paper, refined
 from trainer.monitoring.reference import build_reference
 from trainer.options import Options
 from trainer.outcome import Training
@@ -35,7 +35,8 @@ def train(history: History, options: Options, progress: Progress = silent) -> Tr
     progress(f"Preparing {len(history.times):,} rows of {len(history.sensors)} sensors")
     examples = prepare(history)
     request = resolve(examples, options)
-    choice, fit = paper.choose(examples, request, options, progress)
+    method = paper if options.method == "paper" else refined
+    choice, fit = method.choose(examples, request, options, progress)
 
     progress("Calibrating the bands and the monitor")
     physical = tuple(examples.sensors[i] for i in choice.physical)
@@ -57,7 +58,8 @@ def train(history: History, options: Options, progress: Progress = silent) -> Tr
     )
 
     progress("Replaying the latest rows through the gateway's engine")
-    held_out = hold_out(examples, bundle, fit.virtual)
+    trial = replace(bundle, estimators=(blind(estimator, fit),))
+    held_out = hold_out(examples, trial, fit.virtual)
     virtual = tuple(
         replace(sensor, tolerance=float(tolerance), error=None if np.isnan(error) else float(error))
         for sensor, tolerance, error in zip(
@@ -77,7 +79,7 @@ def train(history: History, options: Options, progress: Progress = silent) -> Tr
         clusters=dict(zip(history.names, choice.labels.tolist(), strict=True)),
         correlation=correlation(moments(examples.channels)[1][:count, :count]),
         leaning=squares / np.maximum(squares.sum(axis=0), 1e-30),
-        losses=losses(examples, bundle, choice.physical, fit.virtual),
+        losses=losses(examples, trial, choice.physical, fit.virtual),
         ranges=_ranges(examples, choice.physical),
         reasons=request.reasons,
         notes=history.notes + examples.notes,

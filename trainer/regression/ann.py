@@ -1,33 +1,41 @@
-"""The paper's network: ten hidden layers of fifty rectified units."""
+"""The paper's network: ten hidden layers of fifty rectified units, stopped early."""
 
-from itertools import pairwise
-
-import jax
 import numpy as np
 
 from trainer.export.tflite import Graph
-from trainer.regression.descent import Parameters, Schedule, descend
+from trainer.regression.network import Network
 
 HIDDEN_WIDTHS = (50,) * 10
+LEARNING_RATE = 1e-3
+BATCH_ROWS = 256
+# A round is about one pass over the rows. Its bounds keep the time in check on a long history.
+STEPS_PER_ROUND = (20, 200)
+ROUNDS = 100
+PATIENCE = 10  # rounds without a better validation error
+MOST_VALIDATION_ROWS = 10_000
 
 
 def fit(x: np.ndarray, y: np.ndarray, x_valid: np.ndarray, y_valid: np.ndarray, seed: int) -> bytes:
     """A .tflite model from `x` [T, in] to `y` [T, out]. The validation rows say when to stop."""
     rng = np.random.default_rng(seed)
-    layers = [
-        (rng.normal(0, np.sqrt(2 / (inputs + outputs)), (inputs, outputs)), np.zeros(outputs))
-        for inputs, outputs in pairwise((x.shape[1], *HIDDEN_WIDTHS, y.shape[1]))
-    ]
-    *hidden, last = descend(_forward, layers, x, y, x_valid, y_valid, seed, Schedule())
+    if not np.isfinite(y_valid).any():
+        x_valid, y_valid = x, y
+    stride = len(x_valid) // MOST_VALIDATION_ROWS + 1
+    x, y, x_valid, y_valid = (
+        np.asarray(rows, np.float32) for rows in (x, y, x_valid[::stride], y_valid[::stride])
+    )
+    network = Network((x.shape[1], *HIDDEN_WIDTHS, y.shape[1]), rng)
+    steps = np.clip(len(x) // BATCH_ROWS, *STEPS_PER_ROUND)
+    best, least, stalled = network.parameters.copy(), np.inf, 0
+    for _ in range(ROUNDS):
+        for rows in rng.integers(len(x), size=(steps, BATCH_ROWS)):
+            network.learn(x[rows], y[rows], LEARNING_RATE)
+        error = np.nanmean((network(x_valid) - y_valid) ** 2)
+        stalled += 1
+        if error < least:
+            best, least, stalled = network.parameters.copy(), error, 0
+        if stalled == PATIENCE:
+            break
+    network.parameters[:] = best
     graph = Graph(x.shape[1])
-    signal = graph.input
-    for weights, bias in hidden:
-        signal = graph.dense(signal, weights, bias, relu=True)
-    return graph.finish(graph.dense(signal, *last))
-
-
-def _forward(layers: Parameters, signal: jax.Array) -> jax.Array:
-    for weights, bias in layers[:-1]:
-        signal = jax.nn.relu(signal @ weights + bias)
-    weights, bias = layers[-1]
-    return signal @ weights + bias
+    return graph.finish(network.write(graph, graph.input))

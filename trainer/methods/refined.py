@@ -1,0 +1,94 @@
+"""The default method: a choice made by error on later rows, and a model with a memory.
+
+The model is fitted three times. Rows up to 60% are judged on the next fifth, which sets the blend
+of the networks. Rows up to 80% are judged on the last fifth, which gives the reported errors. The
+model that ships has learnt from every row, since the latest say most about what comes next.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from edge.engine.runtime import Model
+from trainer.examples import HELD_OUT, Examples
+from trainer.inputs import Layout, features, filled
+from trainer.methods import paper
+from trainer.methods.fit import Choice, Fit, errors_of, rms
+from trainer.options import Options
+from trainer.progress import Progress
+from trainer.regression.hybrid import Hybrid, Rows
+from trainer.request import Request
+from trainer.selection import refine
+
+SPANS = (3, 12, 48, 200)  # periods
+HARMONICS = (1, 2, 3)
+MOST_FEATURES = 520  # beyond it there are fewer moving averages, which bounds time and size
+MOST_ROWS = 150_000
+
+
+def choose(
+    examples: Examples, request: Request, options: Options, progress: Progress
+) -> tuple[Choice, Fit]:
+    progress("Clustering the sensors and choosing those to keep")
+    rng = np.random.default_rng(options.seed)
+    choice = refine.choose(examples, request, options.regressor == "ann", rng)
+    allowed = request.tolerances / [sensor.deviation for sensor in examples.sensors]
+    physical = choice.physical
+    while True:
+        virtual = np.setdiff1d(np.arange(len(examples.sensors)), physical)
+        progress(f"Fitting {len(virtual)} virtual sensors to {len(physical)} physical ones")
+        trial, finish = _trial(examples, physical, virtual, options)
+        missed = virtual[rms(trial.errors[examples.later[trial.rows]]) > allowed[virtual]]
+        staying = np.array([np.isin(unit, missed).any() for unit in request.units])
+        staying &= ~request.emulated
+        if request.count is not None or not staying.any():
+            return replace(choice, physical=physical), finish()
+        physical = np.union1d(physical, request.sensors(staying))
+
+
+def fit(examples: Examples, physical: np.ndarray, virtual: np.ndarray, options: Options) -> Fit:
+    return _trial(examples, physical, virtual, options)[1]()
+
+
+def _trial(
+    examples: Examples, physical: np.ndarray, virtual: np.ndarray, options: Options
+) -> tuple[Fit, Callable[[], Fit]]:
+    """A fit blind to the later rows, and the means to finish it on all rows."""
+    if options.regressor != "ann" or not virtual.size:
+        static = paper.fit(examples, physical, virtual, options)
+        return static, lambda: static
+    rng = np.random.default_rng(options.seed)
+    columns = examples.columns(physical)
+    spans = SPANS[1::2] if len(columns) * (1 + len(SPANS)) > MOST_FEATURES else SPANS
+    layout = Layout.suited(examples, spans[: max(MOST_FEATURES // len(columns) - 1, 0)], HARMONICS)
+    stride = len(examples.channels) // MOST_ROWS + 1
+    x = features(examples, filled(examples.channels.take(columns, axis=1)), layout, stride)
+    usable = examples.learnable(columns, stride, virtual)
+    index = usable * stride
+    y = filled(examples.channels[index]).take(examples.columns(virtual), axis=1)
+    rows = Rows(x[usable], y, ~np.isnan(examples.targets(virtual, index)), len(columns))
+
+    second = int((~examples.later[index]).sum())
+    # Where the virtual sensors were unplugged early, their own last fifth has to serve.
+    if not 0.6 * len(index) < second < 0.95 * len(index):
+        second = round(len(index) * (1 - HELD_OUT))
+    first = second * 3 // 4
+    early = Hybrid(rows[:first], rng)
+    losses = early.losses(rows[first:second])
+    middle = Hybrid(rows[:second], rng)
+    blind = middle.export(losses)
+    outputs = np.vstack(
+        (Model(early.export(losses))(rows.x[first:second]), Model(blind)(rows.x[second:]))
+    )
+    order = index[first:].argsort()
+    judged = index[first:][order]
+    trial = Fit(
+        virtual, layout, blind, blind, judged, errors_of(examples, virtual, judged, outputs[order])
+    )
+
+    def finish() -> Fit:
+        evidence = np.concatenate((losses, middle.losses(rows[second:])), axis=1)
+        return replace(trial, model=Hybrid(rows, rng).export(evidence))
+
+    return trial, finish
