@@ -28,10 +28,12 @@ from trainer.history.writing import unguard
 _MAX_SERIES = 50 * MAX_SENSORS  # of all assets together
 
 
-def extract(timed: TimedTable, options: ReadOptions, zone: str, notes: list[Note]) -> list[Series]:
+def extract(
+    timed: TimedTable, options: ReadOptions, zone: str, wanted: set[str], notes: list[Note]
+) -> list[Series]:
+    """`wanted` are names that are known to be sensors."""
     table, stamps = timed.table, timed.stamps
     times = None if stamps is None else stamps.wall - np.nan_to_num(stamps.offset)
-    wanted = {sensor.name for sensor in options.sensors or ()}
     form = find_form(table, times, options.asset_column, wanted)
     fields = _measurements(table, form, times, wanted, notes)
     marks = decimal_marks(replace(table, cells=table.cells[list(fields)]), options.decimal)

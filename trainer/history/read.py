@@ -12,42 +12,44 @@ import numpy as np
 
 from edge.errors import InputError, suggestion
 from edge.sensor import Sensor
+from trainer.history.estimates import without_estimates, without_own_entities
 from trainer.history.extract import extract
 from trainer.history.files.load import load_tables
 from trainer.history.frames import frame, thinned
 from trainer.history.limits import MAX_SENSORS, check_limit
 from trainer.history.naming import name_series
 from trainer.history.options import ReadOptions
-from trainer.history.rhythm import Pace, choose_period, rhythm_of, tidy
+from trainer.history.rhythm import Pace
 from trainer.history.screen import duplicates, why_dead
+from trainer.history.sensors import describe, within_bounds
 from trainer.history.sentinels import without_sentinels
-from trainer.history.series import Series, in_parallel, merge, union
+from trainer.history.series import BySensor, Series, merge, union
+from trainer.history.sheet import Entry, by_sensor_name, read_sheet
 from trainer.history.table import History, Note, counted
 from trainer.history.times.timing import parse_span, time_tables
 
 __all__ = ["ReadOptions", "read_history"]
-
-BySensor = dict[str, list[Series]]  # each sensor's series, one per asset
 
 
 def read_history(paths: Sequence[Path | str], options: ReadOptions | None = None) -> History:
     options = options or ReadOptions()
     origin = ", ".join(map(str, paths[:3])) + " and more" * (len(paths) > 3)
     notes: list[Note] = []
-    series, zone, timed = _read_series([Path(path) for path in paths], options, notes)
-    by_sensor: BySensor = defaultdict(list)
-    for each in series:
-        by_sensor[each.name].append(each)
-    del series
+    entries = read_sheet(options.sheet, notes) if options.sheet else []
+    # A column that the bundle has, or that the sheet gives a kind, is a sensor whatever it seems.
+    certain = {s.name for s in options.sensors or ()} | {e.name for e in entries if e.kind}
+    by_sensor, zone, timed = _read_series([Path(path) for path in paths], options, certain, notes)
+    left_out = [note.subject for note in notes if note.subject]
+    sheet = by_sensor_name(entries, [*left_out, *options.unplugged, *by_sensor])
 
     if options.sensors is None:
         check_limit(origin, len(by_sensor), MAX_SENSORS, "sensors")
-        by_sensor = _alive(by_sensor, origin, notes)
-        sensors, period = _describe(by_sensor, options.period)
+        by_sensor = _alive(_as_the_sheet_says(by_sensor, sheet, notes), origin, notes)
+        sensors, period = describe(by_sensor, sheet, options.period)
     else:
         sensors = options.sensors
         by_sensor = _of_bundle(by_sensor, sensors, options.physical, origin, notes)
-        period = options.period or _describe(by_sensor, None)[1]
+        period = options.period or describe(by_sensor, {}, None)[1]
 
     by_asset: dict[str, dict[int, Series]] = defaultdict(dict)
     for column, sensor in enumerate(sensors):
@@ -72,21 +74,24 @@ def read_history(paths: Sequence[Path | str], options: ReadOptions | None = None
         assets=np.repeat(np.arange(len(assets)), [len(times) for times, _ in framed]),
         asset_names=tuple(assets),
         notes=tuple(dict.fromkeys(notes)),
+        choices={s.name: sheet[s.name].choice for s in sensors if s.name in sheet},
     )
 
 
 def _read_series(
-    paths: list[Path], options: ReadOptions, notes: list[Note]
-) -> tuple[list[Series], str, bool]:
+    paths: list[Path], options: ReadOptions, certain: set[str], notes: list[Note]
+) -> tuple[BySensor, str, bool]:
     """The series, the zone, and whether the times are dates."""
-    tables, zone = time_tables(load_tables(paths, options, notes), options, notes)
+    tables, zone = time_tables(
+        [without_estimates(t, notes) for t in load_tables(paths, options, notes)], options, notes
+    )
     timed = all(table.dated for table in tables)
     pieces: list[Series] = []
     while tables:  # each table's memory is freed before the next is converted
-        found = extract(tables.pop(0), options, zone, notes)
+        found = extract(tables.pop(0), options, zone, certain, notes)
         pieces += found if timed or not pieces else _after(found, pieces, options.period)
     wanted = [sensor.name for sensor in options.sensors or ()]
-    series = merge(name_series(pieces, wanted, notes), notes)
+    series = merge(name_series(without_own_entities(pieces, notes), wanted, notes), notes)
     for text in options.exclude:
         if not timed:
             raise InputError(f'--exclude: "{text}" cannot apply, as the history has no dates')
@@ -94,7 +99,10 @@ def _read_series(
     series = without_sentinels(series, options, notes)
     if options.period and options.sensors is None:
         series = thinned(series, options.period)
-    return series, zone, timed
+    by_sensor: BySensor = {}
+    for each in series:
+        by_sensor.setdefault(each.name, []).append(each)
+    return by_sensor, zone, timed
 
 
 def _after(pieces: list[Series], earlier: list[Series], period: float | None) -> list[Series]:
@@ -122,6 +130,16 @@ def _excluding(
         for each in series
         if len(clocks[key := id(each.times)])
     ]
+
+
+def _as_the_sheet_says(by_sensor: BySensor, sheet: dict[str, Entry], notes: list[Note]) -> BySensor:
+    kept = {}
+    for name, parts in by_sensor.items():
+        if name in sheet and sheet[name].role == "ignore":
+            notes.append(Note(name, "is marked ignore in the sheet", "left out"))
+        else:
+            kept[name] = within_bounds(parts, sheet[name], notes) if name in sheet else parts
+    return kept
 
 
 def _alive(by_sensor: BySensor, origin: str, notes: list[Note]) -> BySensor:
@@ -152,25 +170,3 @@ def _of_bundle(
     notes += [Note(name, "is not in the bundle", "ignored") for name in extra]
     notes += [Note(name, "is in the bundle but not here", "taken as silent") for name in absent]
     return {name: by_sensor[name] for name in names if name in by_sensor}
-
-
-def _describe(by_sensor: BySensor, period: float | None) -> tuple[tuple[Sensor, ...], float]:
-    everything = [each for parts in by_sensor.values() for each in parts]
-    clocks = defaultdict(list)
-    for each in everything:
-        clocks[each.asset].append(each.times)
-    rows = {asset: union(times) for asset, times in clocks.items()}
-    row_pace = Pace(np.concatenate([np.diff(times) for times in rows.values()]))
-    rhythms = in_parallel(lambda parts: rhythm_of(parts, rows, row_pace), by_sensor.values())
-    period = period or choose_period(rhythms, row_pace, all(each.wide for each in everything))
-    sensors = tuple(
-        Sensor(
-            name,
-            unit=next((part.unit for part in parts if part.unit), ""),
-            interval=tidy(rhythm.pace.interval) or period,
-            stale_after=rhythm.stale_after(period),
-            awaited=rhythm.awaited(period),
-        )
-        for (name, parts), rhythm in zip(by_sensor.items(), rhythms, strict=True)
-    )
-    return sensors, period

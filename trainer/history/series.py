@@ -31,6 +31,9 @@ class Series:
     changes_only: bool = False  # whether its file is known to omit repeated values
 
 
+BySensor = dict[str, list[Series]]  # each sensor's series, one per asset
+
+
 def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """NumPy and Polars release the interpreter, so columns can use every core."""
     items = list(items)

@@ -8,7 +8,6 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate
 
 from trainer.history.names import clean_name, distinct, is_unit, unit_in, words
 from trainer.history.times.shapes import TIME_WORDS, looks_like_time
@@ -130,7 +129,9 @@ def _merit(row: list[str], width: int) -> tuple[bool, bool, int, int, bool]:
 def _qualified(names: list[str], others: list[list[str]]) -> list[str]:
     """Repeated names, told apart by a row of groups whose merged cells show only at the left."""
     for other in others:
-        groups: list[str] = list(accumulate(other, lambda left, cell: cell or left))
+        groups = list(other)
+        for at in range(1, len(groups)):
+            groups[at] = groups[at] or groups[at - 1]
         groups += groups[-1:] * (len(names) - len(groups))
         joined = [
             f"{group} {name}".strip() if name and not TIME_WORDS & set(words(name)) else name

@@ -24,13 +24,16 @@ SUFFIXES = words("csv tsv txt dat log xlsx xlsm xlsb xls ods parquet pq jsonl nd
 _SUFFIX = re.compile(rf"\.({'|'.join(SUFFIXES)})(\.gz)?$", re.IGNORECASE)
 
 
-def find_files(paths: Sequence[Path]) -> list[Path]:
-    """The files given and those within the folders given, each once."""
+def find_files(paths: Sequence[Path], besides: Path | None = None) -> list[Path]:
+    """The files given and those within the folders given, each once, `besides` the sheet."""
     files: dict[Path, Path] = {}
     for path in paths:
         if not path.exists():
             raise InputError(f"{path}: no such file or folder")
-        found = sorted(_within(path), key=_natural) if path.is_dir() else [path]
+        within = (
+            file for file in _within(path) if not besides or file.resolve() != besides.resolve()
+        )
+        found = sorted(within, key=_natural) if path.is_dir() else [path]
         if not found:
             raise InputError(f"{path}: holds no file that ends in {', '.join(SUFFIXES)} or gz")
         files |= {file.resolve(): file for file in found}
@@ -38,7 +41,7 @@ def find_files(paths: Sequence[Path]) -> list[Path]:
 
 
 def load_tables(paths: Sequence[Path], options: ReadOptions, notes: list[Note]) -> list[RawTable]:
-    files = find_files(paths)
+    files = find_files(paths, besides=options.sheet)
     size = sum(file.stat().st_size for file in files)
     check_limit(", ".join(map(str, paths)), size, MAX_BYTES, "bytes")
     tables = []

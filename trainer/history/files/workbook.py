@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from pathlib import Path
+from zipfile import BadZipFile
 
 import fastexcel
 import numpy as np
@@ -60,7 +61,30 @@ def _read_sheet(
         cells,
         np.arange(len(cells)) + layout.start + 1,
         layout.units,
+        worksheet=name,
         label=name if several else "",
         incidental=several,
     )
     yield table.rows(~table.blank())
+
+
+def percent_rows(path: Path, worksheet: str, heading: str) -> dict[int, str]:
+    """By row, the percentages under a heading. Calamine reads no cell formats."""
+    import openpyxl
+
+    try:
+        with path.open("rb") as file:
+            cells = [
+                c for row in openpyxl.load_workbook(file, data_only=True)[worksheet] for c in row
+            ]
+    except (OSError, KeyError, ValueError, BadZipFile):
+        raise InputError(
+            f'{path}: 30% cannot be told from 0.3 under "{heading}"; save it as .xlsx or .csv'
+        ) from None
+    columns = [cell.column for cell in cells if str(cell.value).strip() == heading]
+    return {
+        cell.row: f"{100 * cell.value:.12g}%"
+        for cell in cells
+        if cell.column in columns[:1] and cell.data_type == "n" and cell.value
+        if "%" in cell.number_format
+    }

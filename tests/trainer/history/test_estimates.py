@@ -1,0 +1,58 @@
+import numpy as np
+import orjson
+import polars as pl
+
+from edge.bundle import load_bundle
+from firmware_sim.plant import simulate
+from tests.command_line import softgauge
+from tests.histories import column, every, notes, table, wave
+from trainer.history.read import read_history
+
+
+def test_what_replay_wrote_reads_as_only_what_was_measured(bundle_path, tmp_path):
+    bundle = load_bundle(bundle_path)
+    spot = bundle.virtual[0].name
+    simulate(200).write_csv(tmp_path / "all.csv")
+    given = pl.read_csv(tmp_path / "all.csv").select(
+        "time",
+        *(sensor.name for sensor in bundle.physical),
+        pl.when(pl.int_range(pl.len()) % 30 == 0).then(spot),
+    )
+    given.write_csv(tmp_path / "in.csv")
+    softgauge("replay", bundle_path, tmp_path / "in.csv", "-o", tmp_path / "out.csv")
+    history, original = (read_history([tmp_path / name]) for name in ("out.csv", "in.csv"))
+    assert history.names == original.names
+    np.testing.assert_array_equal(history.readings, original.readings)
+
+
+def test_published_readings_read_as_only_what_was_measured(read):
+    messages = [
+        {
+            "time": f"{stamp.isoformat()}Z",
+            "quality": "good",
+            "score": value / 50,
+            "values": {"kept": value, "gone.temp": value + 1},
+            "bands": {"gone.temp": 0.5} | ({"kept": 0.2} if at == 3 else {}),
+            "substituted": ["kept"] * (at == 3),
+        }
+        for at, (stamp, value) in enumerate(zip(every(60, 9), wave(9), strict=True))
+    ]
+    history = read(b"\n".join(map(orjson.dumps, messages)))
+    assert history.names == ["kept"]
+    assert column(history, "kept") == [*wave(3), None, *wave(9)[4:]]
+
+
+def test_the_gateways_home_assistant_entities_are_left_out(read):
+    rows = {
+        "entity_id": ["sensor.hall_temp"] * 9 + ["sensor.softgauge_shed_main_attic_temp"] * 9,
+        "state": wave(18),
+        "last_changed": every(60, 9) * 2,
+    }
+    history = read({"softgauge.csv": table(rows)})
+    assert history.names == ["sensor.hall_temp"]
+    assert "Softgauge's own estimates" in notes(history)
+
+
+def test_a_loggers_own_lows_and_highs_are_sensors(read):
+    columns = {"a": wave(9), "a.low": wave(9, 0, 19), "a.high": wave(9, 0, 21)}
+    assert read(table(columns)).names == list(columns)
