@@ -12,15 +12,18 @@ from functools import partial
 import numpy as np
 
 from edge.batch import Batch, Memory
+from edge.events import Event
 from edge.monitor import messages
 from edge.monitor.announcer import Announcer
 from edge.monitor.episode import CALM, advance
-from edge.monitor.modes import NewModes
+from edge.monitor.modes import NewModes, Placement
 from edge.monitor.novelty import JOLT, Novelty, Sighting
 from edge.monitor.records import Verdict
 
 # Each asset's episodes. While it is AWAY from the history and the accepted, it learns new modes.
 ANOMALY, AWAY, SETTLED = range(3)
+# A plant that settled elsewhere is back when it is calm and within this share of that distance.
+HOME = 0.45
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Alarms:
         self._anomaly = Announcer("anomaly", names, memory)
         self._drift = Announcer("drift", [*names, *virtual_names], memory)
         self._episodes = memory.allocate("monitor.episodes", 3, 2)
+        self._home = memory.allocate("monitor.home")
         self._busy = memory.allocate("monitor.busy", dtype=bool)
         self._accepting = memory.allocate("monitor.accepting", dtype=bool)
         self._excused = memory.allocate("monitor.accepted_strays", len(virtual_names), dtype=bool)
@@ -70,45 +74,32 @@ class Alarms:
                 self._follow(asset, row, seen, verdict)
 
     def _follow(self, asset: int, row: int, seen: Observations, verdict: Verdict) -> None:
-        episodes, time = self._episodes[asset], float(seen.times[row])
         if self._accepting[asset]:
             self._accept(asset, row, seen, verdict)
-        score, displaced, explained = float(verdict.score[row]), 0.0, False
-        if score > CALM:
-            place = self._modes.place(asset, seen.sighting, row, self._drift.is_open(asset))
-            score = verdict.score[row] = place.score
-            displaced, explained = place.from_accepted, place.from_any < 1
-            verdict.extrapolating[row] |= place.from_history > 1
-            if displaced > CALM and seen.ticks[row]:
-                self._modes.learn(asset, seen.sighting.points[row])
-
-        calm, was_away = displaced <= CALM, episodes[AWAY, 0] > 0
-        settled = advance(episodes[SETTLED], displaced > 1 and explained, calm)
-        away = advance(episodes[AWAY], not calm, calm)
-        if was_away and not away:
+        drifted = self._drift.is_open(asset)
+        place = self._modes.place(asset, seen.sighting, row, drifted)
+        displaced, episodes = place.from_accepted, self._episodes[asset]
+        if (away := drifted or displaced > CALM) and seen.ticks[row]:
+            self._modes.learn(asset, seen.sighting.points[row])
+        learning = episodes[AWAY, 0] > 0
+        if not (away := advance(episodes[AWAY], away, not away)) and learning:
             self._modes.forget(asset)
-        anomaly = verdict.anomaly[row] = advance(episodes[ANOMALY], score > 1, score <= CALM)
-        excused = self._excused[asset]
-        excused &= seen.strayed[row]
-        strays = np.count_nonzero(seen.strayed[row])
-        strayed = bool(strays > np.count_nonzero(excused))
-        drift = verdict.drift[row] = settled or strayed or seen.crept[row]
-        verdict.extrapolating[row] |= settled
-        self._busy[asset] = anomaly or drift or away or strays
 
-        if drift and not self._drift.is_open(asset):
-            parts = self._drift_parts(row, seen, seen.strayed[row] & ~excused)
-            word = partial(messages.drift, strayed=strayed)
-            verdict.events.append(self._drift.start(asset, time, parts, word))
-        elif not drift and self._drift.is_open(asset):
-            verdict.events.append(self._drift.end(asset, time, messages.DRIFT_OVER))
-        if anomaly and not self._anomaly.is_open(asset):
-            view, parts = self._novelty.explain(place.offsets, place.energies)
-            word = partial(messages.anomaly, jolted=view == JOLT)
-            verdict.events.append(self._anomaly.start(asset, time, parts, word))
-        elif not anomaly and self._anomaly.is_open(asset):
-            message = messages.ANOMALY_SETTLED if settled else messages.ANOMALY_OVER
-            verdict.events.append(self._anomaly.end(asset, time, message))
+        if not episodes[SETTLED, 0]:
+            self._home[asset] = min(CALM, HOME * displaced)
+        home = displaced < self._home[asset]
+        settled = advance(episodes[SETTLED], displaced > 1 > place.from_any, home)
+        anomaly = advance(episodes[ANOMALY], place.score > 1, place.score < CALM)
+        self._excused[asset] &= seen.strayed[row]
+        strays = np.count_nonzero(seen.strayed[row])
+        drift = settled or seen.crept[row] or strays > np.count_nonzero(self._excused[asset])
+        verdict.score[row], verdict.anomaly[row], verdict.drift[row] = place.score, anomaly, drift
+        verdict.extrapolating[row] |= settled or place.from_history > 1
+        self._busy[asset] = anomaly or drift or away or strays
+        if drift != drifted:
+            verdict.events.append(self._drift_event(asset, row, seen))
+        if anomaly != self._anomaly.is_open(asset):
+            verdict.events.append(self._anomaly_event(asset, seen.times[row], place, settled))
 
     def _accept(self, asset: int, row: int, seen: Observations, verdict: Verdict) -> None:
         self._modes.accept(asset, seen.sighting, row)
@@ -116,9 +107,21 @@ class Alarms:
         self._episodes[asset] = self._accepting[asset] = 0
         for announcer in (self._anomaly, self._drift):
             if announcer.is_open(asset):
-                time = float(seen.times[row])
-                verdict.events.append(announcer.end(asset, time, messages.ACCEPTED))
+                verdict.events.append(announcer.end(asset, seen.times[row], messages.ACCEPTED))
 
-    def _drift_parts(self, row: int, seen: Observations, strayed: np.ndarray) -> np.ndarray:
+    def _anomaly_event(self, asset: int, time: float, place: Placement, settled: bool) -> Event:
+        if self._anomaly.is_open(asset):
+            message = messages.ANOMALY_SETTLED if settled else messages.ANOMALY_OVER
+            return self._anomaly.end(asset, time, message)
+        view, parts = self._novelty.explain(place.offsets, place.energies)
+        word = partial(messages.anomaly, jolted=view == JOLT)
+        return self._anomaly.start(asset, time, parts, word)
+
+    def _drift_event(self, asset: int, row: int, seen: Observations) -> Event:
+        if self._drift.is_open(asset):
+            return self._drift.end(asset, seen.times[row], messages.DRIFT_OVER)
+        strayed = seen.strayed[row] & ~self._excused[asset]
         moved = seen.positions[row] - self._mode_means[seen.sighting.centres[row]]
-        return np.concatenate((moved**2 * (not strayed.any()), strayed))
+        parts = np.concatenate((moved**2 * (not strayed.any()), strayed))
+        word = partial(messages.drift, strayed=bool(strayed.any()))
+        return self._drift.start(asset, seen.times[row], parts, word)

@@ -27,10 +27,10 @@ class Announcer:
         order = np.argsort(-parts, kind="stable")[:MOST_NAMED]
         self._named[asset, : len(order)] = (order + 1) * (parts[order] >= LEAST_PART * parts.max())
         sensors = self._sensors(asset)
-        return Event(asset, time, self._kind, "start", sensors, word(sensors))
+        return Event(asset, float(time), self._kind, "start", sensors, word(sensors))
 
     def end(self, asset: int, time: float, message: str) -> Event:
-        event = Event(asset, time, self._kind, "end", self._sensors(asset), message)
+        event = Event(asset, float(time), self._kind, "end", self._sensors(asset), message)
         self._named[asset] = 0
         return event
 

@@ -21,8 +21,8 @@ CHECKABLE = 0.6
 RIVALRY = 0.85
 # Among rivals, the culprit itself must have moved more than the next by this share of its fault.
 LEAD = 0.6
-# The rest agree if none is farther over its limit than this share of the culprit's excess.
-AGREEMENT = 0.5
+# The rest agree if each one's residual is ordinary, or less than this share of the culprit's.
+NEGLIGIBLE = 0.2
 # Relations hold less well in the extremes, so beyond this many deviations limits grow in step.
 EXTREME = 1.5
 # Below this many sensors, two that go wrong together are more likely the plant's doing.
@@ -49,6 +49,7 @@ class Judge:
         self._redundancy = redundancy
         self._mean, self._checkable = reference["mean"], CHECKABLE * reference["deviation"]
         self._roughest, self._greatest_step = reference["roughest"], reference["greatest_step"]
+        self._ordinary = reference["residual_ordinary"]
         self._devices = np.array([sensor.device for sensor in sensors])
 
     def hear(self, case: Case) -> np.ndarray:
@@ -72,16 +73,16 @@ class Judge:
 
     def _explain(self, case: Case, kind: int, statistic: np.ndarray, own: np.ndarray) -> np.ndarray:
         witnesses = self._redundancy.without(case.out)
+        error = witnesses.error
         # Row i is what one unit of fault in sensor i does to every residual.
         effects = np.eye(len(own)) - witnesses.weights
         effects = np.abs(effects) if kind == NOISE else effects
         limits = case.limits[kind] * np.maximum(np.abs(case.expected - self._mean) / EXTREME, 1)
-        excess = np.abs(statistic) / limits
-        accused = case.over[kind] & (case.frozen | (excess > 1))
-        accused &= witnesses.error < self._checkable
+        accused = case.over[kind] & (case.frozen | (np.abs(statistic) > limits))
+        accused &= error < self._checkable
         guilty, left = np.zeros(len(own), bool), statistic
         while accused.any():
-            culprit = _likeliest(left, witnesses.error, effects, own, case.frozen)
+            culprit = _likeliest(left, error, effects, own, case.frozen)
             if culprit is None or not accused[culprit]:
                 break
             guilty[culprit], accused[culprit] = True, False
@@ -90,9 +91,11 @@ class Judge:
             faults = np.linalg.lstsq(effects[guilty][:, guilty].T, statistic[guilty], rcond=None)[0]
             left = (statistic - faults @ effects[guilty]) * ~(case.out | guilty)
             left = left.clip(0) if kind == NOISE else left
-            if (np.abs(left) / limits).max() < min(AGREEMENT * max(excess[guilty].min(), 1), 1):
+            # Without the culprit its partners are less sure, and so less sure of what is left.
+            errors = np.abs(left) * self._redundancy.without(case.out | guilty).error / error**2
+            fault = (np.abs(statistic) / error)[guilty].min()
+            if (errors < np.maximum(self._ordinary[kind], NEGLIGIBLE * fault)).all():
                 return guilty
-            accused &= np.abs(left) > limits
         return np.zeros(len(own), bool)
 
     def _plausible(self, guilty: np.ndarray) -> bool:

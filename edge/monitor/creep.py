@@ -16,8 +16,8 @@ TICK = 8
 SPANS = np.array([4, 12, 48, 192])
 # A long average lags, so it counts only while the first still leans its way by this much.
 LEANING = 0.5
-# Creep is over below this share of the alarm level.
-RELEASE = 0.5
+# Creep is over after this many ticks below this share of the alarm level.
+RELEASE_TICKS, RELEASE = 12, 0.4
 # An accepted offset was measured briefly, so the plant gets this many times the room around it.
 ACCEPTED_ROOM = 2.0
 UNFAMILIAR, UNACCEPTED = range(2)
@@ -40,6 +40,7 @@ class Creep:
         self._averages = memory.allocate("monitor.creep", len(SPANS), count)
         self._accepted = memory.allocate("monitor.creep_accepted", count)
         self._open = memory.allocate("monitor.creeping", 2)
+        self._low_for = memory.allocate("monitor.creep_low_for", 2)
 
     def step(
         self,
@@ -58,14 +59,15 @@ class Creep:
         offsets = positions[rows] - self._modes[centres[rows]]
         averages = average(ticked, self._averages, offsets, counted[rows])
         doubt = None if doubt is None else doubt[rows]
-        # Between ticks the score lies between the two levels, where nothing changes.
-        scores = np.full((batch.size, 2), RELEASE)
-        scores[rows] = score = self._score(averages, doubt)[:, None]
+        scores = self._score(averages, doubt)[:, None].repeat(2, axis=1)
         if (accepted := ticked.read(self._accepted)).any():
             other = self._score(averages - accepted[:, None], doubt) / ACCEPTED_ROOM
             other[~accepted.any(axis=1)] = np.inf
-            scores[rows, UNACCEPTED] = np.minimum(score[:, 0], other)
-        return batch.hold(self._open, scores > 1, (scores > 1) | (scores < RELEASE)) > 0
+            scores[:, UNACCEPTED] = np.minimum(scores[:, UNFAMILIAR], other)
+        low = scores < RELEASE
+        starts, ends = np.zeros((2, batch.size, 2), bool)
+        starts[rows], ends[rows] = scores > 1, ticked.scan(self._low_for, low, low) >= RELEASE_TICKS
+        return batch.hold(self._open, starts, starts | ends) > 0
 
     def accept(self, asset: int) -> None:
         self._averages[asset] = self._accepted[asset] = self._averages[asset, 0].copy()

@@ -3,8 +3,9 @@
 import numpy as np
 
 from edge.batch import Memory
+from edge.monitor.blame import CHECKABLE
 from edge.monitor.redundancy import Redundancy
-from edge.monitor.residuals import ROUGHNESS, Residuals
+from edge.monitor.residuals import ROUGHNESS, SLOW, Residuals, limits
 from trainer.monitoring.sample import RIDGE, Sample, batches, covariance, folds
 
 # Each row is for one statistic of the residuals. Its extreme is this quantile of the history,
@@ -13,7 +14,7 @@ QUANTILES = np.array([0.999, 0.999, 0.999, 1.0])
 MARGINS = np.array([1.5, 1.5, 1.8, 2.0])[:, None]
 LEAST_MULTIPLES = np.array([6.0, 3.5, 3.0, 6.0])[:, None]
 # Relations loosen as seasons pass, so a limit is also at least this many deviations...
-FLOORS = np.array([1.4, 1.1, 1.0, 1.0])[:, None]
+FLOORS = np.array([1.4, 1.1, 1.2, 1.0])[:, None]
 # ...unless this many times the extreme is less, and then never below the last.
 STEADY_MARGIN, LEAST_FLOOR = 5.0, 0.4
 
@@ -49,9 +50,16 @@ def describe_agreement(sample: Sample) -> dict[str, np.ndarray]:
     return model | {
         "deviation": deviation,
         "residual_multiples": np.maximum(MARGINS * extremes / error, LEAST_MULTIPLES),
+        "residual_ordinary": np.maximum(MARGINS * extremes / error, 0.5),
         "residual_floors": np.clip(STEADY_MARGIN * extremes, LEAST_FLOOR, FLOORS),
         "roughest": 1.5 * roughest,
     }
+
+
+def telling_biases(agreement: dict[str, np.ndarray]) -> np.ndarray:
+    """[P] the least bias that the cross-check notices, or 0 for a sensor that it cannot check."""
+    error = Redundancy(agreement).complete.error
+    return limits(agreement, error)[SLOW] * (error < CHECKABLE * agreement["deviation"])
 
 
 def _gaussian(values: np.ndarray) -> dict[str, np.ndarray]:

@@ -15,10 +15,12 @@ from trainer.monitoring.sample import Sample, batches, covariance, folds, whiten
 SLOW_SHARE = 0.08
 MOST_POINTS, MOST_CENTRES = 1500, 64
 # Micro-clusters are this much wider than the points need, so that one blob takes few of them.
-WIDTH = 1.5
+WIDTH, LEAST_RADIUS = 1.5, 0.5
 # The alarm level is as many times this quantile of held-out rows as that is of their median, so a
 # plant with a long tail gets more room, up to LONGEST_TAIL times.
 QUANTILE, LONGEST_TAIL = 0.995, 3.5
+# No level is nearer than this many widths of a mode.
+LEAST_SHIFT = 3.0
 USUAL_SCORE = 0.3
 
 
@@ -59,7 +61,8 @@ def describe_behaviour(sample: Sample, period: float, seed: int) -> Behaviour:
             views.append(novelty.views(sighting.offsets, sighting.energies))
             energies.append(sighting.energies[::SPAN])
 
-    reference = fit(slice(None)) | _levels(np.sqrt(np.concatenate(views)))
+    reference = fit(slice(None))
+    reference |= _levels(np.sqrt(np.concatenate(views)), _least_levels(reference))
     reference["usual_energies"] = np.maximum(np.median(np.concatenate(energies), axis=0), 1e-6)
     reference["new_mode_radius"] = np.sqrt(reference["levels"][SHIFT])
     points = positions @ (reference["whitening"] / scales["position_scale"])
@@ -89,7 +92,7 @@ def _cluster(positions: np.ndarray, projection: np.ndarray, seed: int) -> dict[s
     points = positions[chosen] @ projection
     spaced = positions[:: max(len(positions) // 1000, 2)] @ projection
     varied = len(np.unique(spaced, axis=0)) > 5
-    radius = max(WIDTH * choose_radius(spaced), 0.1) if varied else 0.1
+    radius = max(WIDTH * choose_radius(spaced), LEAST_RADIUS) if varied else LEAST_RADIUS
     stream = MCStream(
         points.shape[1], radius, memory=2 * len(points), min_points=3, capacity=MOST_CENTRES
     )
@@ -99,16 +102,28 @@ def _cluster(positions: np.ndarray, projection: np.ndarray, seed: int) -> dict[s
     # MCStream moves a centre only by rows in its shell; the mean of all is a steadier one.
     homes = nearest(points, np.concatenate(groups))[0]
     used = np.unique(homes)
+    labels = macro[homes]
+    within = [
+        points[labels == label] - points[labels == label].mean(axis=0) for label in set(labels)
+    ]
     return {
+        "mode_width": np.concatenate(within).std(axis=0),
         "centres": np.array([points[homes == home].mean(axis=0) for home in used]),
         "macro_clusters": macro[used],
     }
 
 
-def _levels(distances: np.ndarray) -> dict[str, np.ndarray]:
+def _least_levels(reference: dict[str, np.ndarray]) -> np.ndarray:
+    """Centres that tile a mode closely must not make its own tail look strange."""
+    shift = LEAST_SHIFT * reference["mode_width"]
+    spread = (shift * reference["position_scale"]).max() / np.sqrt(len(shift))
+    return np.array([shift.max(), spread, 0])
+
+
+def _levels(distances: np.ndarray, least: np.ndarray) -> dict[str, np.ndarray]:
     """Each view's squared alarm level, and the power that puts its median at USUAL_SCORE."""
     median, extreme = np.quantile(distances, [0.5, QUANTILE], axis=0)
     level = extreme * np.minimum(extreme / np.maximum(median, 1e-9), LONGEST_TAIL)
-    level = np.maximum(level, np.maximum(1.1 * median, 0.1))
+    level = np.maximum(level, np.hypot(1.1 * median, np.maximum(least, 0.1)))
     power = np.log(USUAL_SCORE) / np.log(np.maximum(median / level, USUAL_SCORE))
     return {"levels": level**2, "powers": power / 2}

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from edge.sensor import Sensor
-from trainer.monitoring.agreement import complete, describe_agreement
+from trainer.monitoring.agreement import complete, describe_agreement, telling_biases
 from trainer.monitoring.behaviour import describe_behaviour
 from trainer.monitoring.readings import describe_readings
 from trainer.monitoring.sample import Sample, choose_rows
@@ -24,9 +24,6 @@ def build_reference(
     chosen = values[rows]
     sample = Sample(complete(chosen), np.isnan(chosen), np.where(after_skip, np.inf, elapsed[rows]))
     behaviour = describe_behaviour(sample, period, seed)
-    return (
-        describe_readings(values, sensors)
-        | describe_agreement(sample)
-        | behaviour.reference
-        | describe_wander(behaviour)
-    )
+    agreement = describe_agreement(sample)
+    wander = describe_wander(behaviour, telling_biases(agreement))
+    return describe_readings(values, sensors) | agreement | behaviour.reference | wander

@@ -18,7 +18,9 @@ LEAST_CHANGE = 0.4
 MARGIN = 1.25
 
 
-def describe_wander(behaviour: Behaviour) -> dict[str, np.ndarray]:
+def describe_wander(behaviour: Behaviour, biases: np.ndarray) -> dict[str, np.ndarray]:
+    """`biases` [P] are those at which each sensor is found faulty. A lesser one is not drift."""
+    least = np.diag(np.maximum(biases, LEAST_CHANGE) ** 2)
     positions, macro = behaviour.positions, behaviour.reference["macro_clusters"]
     labels, count = macro[behaviour.centres], positions.shape[1]
     means = {label: positions[labels == label].mean(axis=0) for label in np.unique(labels)}
@@ -33,14 +35,16 @@ def describe_wander(behaviour: Behaviour) -> dict[str, np.ndarray]:
         if ticks < FEWEST_SPANS * SPANS[index]:
             break
         farthest = max(
-            np.linalg.norm(averages[held_out, index] @ _axes(averages[others], index), axis=1).max()
+            np.linalg.norm(
+                averages[held_out, index] @ _axes(averages[others], index, least), axis=1
+            ).max()
             for held_out, others in folds(ticks)
         )
-        whitenings[index - 1] = _axes(averages, index) / max(MARGIN * farthest, 1)
+        whitenings[index - 1] = _axes(averages, index, least) / max(MARGIN * farthest, 1)
     return {"modes": modes, "creep_whitening": whitenings}
 
 
-def _axes(averages: np.ndarray, index: int) -> np.ndarray:
+def _axes(averages: np.ndarray, index: int, least: np.ndarray) -> np.ndarray:
     """The whitening that puts the limit of one average at 1, were the plant steady and Gaussian."""
     ticks, _, count = averages.shape
     shorter, series = averages[:, index - 1], averages[:, index]
@@ -48,7 +52,7 @@ def _axes(averages: np.ndarray, index: int) -> np.ndarray:
     spread = _at_least(series.T @ series / ticks, floor)
     # The mean and the spread are themselves estimates, from a few independent stretches.
     limit = chdtri(count, FALSE_ALARM) * (1 + 6 * SPANS[index] / ticks)
-    return whitening(limit * spread + LEAST_CHANGE**2 * np.eye(count))
+    return whitening(limit * spread + least)
 
 
 def _at_least(measured: np.ndarray, floor: np.ndarray) -> np.ndarray:
