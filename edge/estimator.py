@@ -22,6 +22,7 @@ class Estimator:
     # How far an estimate can be trusted
     band: np.ndarray  # [V] half-width that held 90% of held-out errors
     leaning: np.ndarray  # [P, V] how far an estimate moves when a physical sensor moves by 1
+    cold: np.ndarray  # [K, V] variance that each moving average adds while it is still empty
     centre: np.ndarray  # [C]
     whitener: np.ndarray  # [C, C] novelty is the squared length of (channels - centre) @ whitener
     familiar: np.ndarray  # [V] the novelty up to which the promised error holds
@@ -41,5 +42,5 @@ class Estimator:
 
     def only(self, sensors: list[int]) -> "Estimator":
         """The same model, used for some of its virtual sensors."""
-        names = ("outputs", "band", "leaning", "familiar", "plausible", "spot_weights")
+        names = ("outputs", "band", "leaning", "cold", "familiar", "plausible", "spot_weights")
         return replace(self, **{name: getattr(self, name)[..., sensors] for name in names})

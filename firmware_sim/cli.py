@@ -8,7 +8,7 @@ from pathlib import Path
 
 from edge.errors import InputError
 
-EXTRAS = {"amqtt", "jax", "optax", "polars", "rich", "scipy", "sklearn", "typer", "tzlocal"}
+EXTRAS = {"amqtt", "polars", "rich", "scipy", "sklearn", "typer", "tzlocal"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

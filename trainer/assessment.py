@@ -1,69 +1,68 @@
 """A bundle on the later rows, through the gateway's engine: the source of every reported error."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from edge.bundle import Bundle
 from edge.engine.channels import Channels
-from edge.engine.records import UNAVAILABLE, Results
+from edge.engine.records import UNAVAILABLE
+from edge.sensor import Sensor
 from trainer.examples import Examples
 from trainer.history.table import History
-from trainer.methods.fit import rms
+from trainer.methods.fit import Fit, rms
 from trainer.outcome import HeldOut, Loss
-from trainer.replay import replay
+from trainer.replay import replay, replay_batches
 
 MOST_CELLS = 5_000_000  # of held-out rows; beyond it the latest are enough
 LOSS_CELLS = 600_000  # shared among the physical sensors
-WARM_ROWS = 20  # before a sensor falls silent
+FEWEST_LOSS_ROWS = 10
 
 
-def hold_out(examples: Examples, bundle: Bundle, virtual: np.ndarray) -> HeldOut:
-    """`virtual` are the examples' columns of the bundle's first virtual sensors."""
-    share = min(MOST_CELLS / examples.channels.size, examples.later.mean())
-    rows = np.flatnonzero(examples.later & (examples.position >= 1 - share - 1e-9))
+def hold_out(examples: Examples, bundle: Bundle) -> HeldOut:
+    rows = _later_rows(examples)
+    latest = examples.position[rows].argsort(kind="stable")[-(MOST_CELLS // len(bundle.sensors)) :]
+    rows = np.sort(rows[latest])
     results = replay(bundle, _physical_only(examples, bundle, rows))
-    columns = np.s_[:, len(bundle.physical) : len(bundle.physical) + len(virtual)]
-    truth = _truth(examples, virtual, rows)
-    return HeldOut(
-        results.assets, results.times, truth, results.values[columns], results.bands[columns]
-    )
+    bands = results.bands[:, len(bundle.physical) :].copy()
+    truth = _truth(examples, bundle.virtual, rows)
+    return HeldOut(results.assets, results.times, truth, results.estimates, bands)
 
 
-def measured_errors(held_out: HeldOut, bundle: Bundle) -> np.ndarray:
-    channels = Channels(bundle.virtual[: held_out.truth.shape[1]])
-    return rms(channels.difference(held_out.truth, held_out.estimates))
+def errors(held_out: HeldOut, bundle: Bundle, fit: Fit) -> list[float | None]:
+    """RMS, in each unit. A sensor silent in the held-out rows has that of the rows before them."""
+    channels = Channels(bundle.virtual)
+    measured = rms(channels.difference(held_out.truth, held_out.estimates))
+    measured = np.where(np.isnan(measured), rms(fit.errors) * channels.deviation, measured)
+    return [None if np.isnan(error) else float(error) for error in measured]
 
 
-def losses(
-    examples: Examples, bundle: Bundle, physical: np.ndarray, virtual: np.ndarray
-) -> tuple[Loss, ...]:
+def losses(examples: Examples, bundle: Bundle) -> tuple[Loss, ...]:
     """Each physical sensor falls silent in a copy of the first held-out rows, run as an asset."""
-    history, count = examples.history, len(physical)
-    rows = np.flatnonzero(examples.later)
-    rows = rows[history.assets[rows] == np.bincount(history.assets[rows]).argmax()]
-    rows = rows[: max(LOSS_CELLS // (count * len(bundle.sensors)), 2 * WARM_ROWS)]
-    warm = min(WARM_ROWS, len(rows) // 2)
-    copies = _physical_only(examples, bundle, np.tile(rows, count))
-    copies.readings.reshape(count, len(rows), count)[range(count), warm:, range(count)] = (
-        UNAVAILABLE
+    assets, count = examples.history.assets, len(bundle.physical)
+    rows = _later_rows(examples)
+    rows = rows[assets[rows] == np.bincount(assets[rows]).argmax()]
+    rows = rows[: max(LOSS_CELLS // (count * len(bundle.sensors)), FEWEST_LOSS_ROWS)]
+    heard = min(len(rows) // 3, 50)
+    copies = replace(
+        _physical_only(examples, bundle, np.tile(rows, count)),
+        assets=np.arange(count).repeat(len(rows)),
+        asset_names=tuple(sensor.name for sensor in bundle.physical),
     )
-    assets = np.arange(count).repeat(len(rows))
-    results = replay(
-        bundle, replace(copies, assets=assets, asset_names=tuple(map(str, range(count))))
-    )
-    truth = np.full((len(rows) - warm, len(bundle.sensors)), np.nan)
-    truth[:, :count] = _truth(examples, physical, rows[warm:])
-    truth[:, count : count + len(virtual)] = _truth(examples, virtual, rows[warm:])
-    channels = Channels(bundle.sensors)
-    return tuple(_loss(results, lost, truth, channels, count) for lost in range(count))
+    copies.readings.reshape(count, -1, count)[range(count), heard:, range(count)] = UNAVAILABLE
+    outcomes = np.vstack([results.values for results in replay_batches(bundle, copies)])
+    truth, channels = _truth(examples, bundle.sensors, rows[heard:]), Channels(bundle.sensors)
+    found = []
+    for lost, values in enumerate(outcomes.reshape(count, len(rows), -1)[:, heard:]):
+        wrong = rms(channels.difference(truth, values))
+        wrong[np.isnan(values).mean(axis=0) > 0.5] = np.inf
+        found.append(Loss(float(wrong[lost]) if np.isfinite(wrong[lost]) else None, wrong[count:]))
+    return tuple(found)
 
 
-def _loss(results: Results, lost: int, truth: np.ndarray, channels: Channels, count: int) -> Loss:
-    values = results.values[results.assets == lost][-len(truth) :]
-    errors = rms(channels.difference(truth, values))
-    errors[np.isnan(values).mean(axis=0) > 0.5] = np.inf
-    return Loss(float(errors[lost]) if np.isfinite(errors[lost]) else None, errors[count:])
+def _later_rows(examples: Examples) -> np.ndarray:
+    return np.flatnonzero(examples.later & (examples.position < 1))
 
 
 def _physical_only(examples: Examples, bundle: Bundle, rows: np.ndarray) -> History:
@@ -78,8 +77,12 @@ def _physical_only(examples: Examples, bundle: Bundle, rows: np.ndarray) -> Hist
     )
 
 
-def _truth(examples: Examples, sensors: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    channels = Channels([examples.sensors[i] for i in sensors])
-    held = channels.values(channels.scores(examples.targets(sensors, rows)))
-    readings = examples.history.readings[np.ix_(rows, sensors)]
-    return np.where(np.isfinite(readings) & ~np.isnan(held), readings, held)
+def _truth(examples: Examples, sensors: Sequence[Sensor], rows: np.ndarray) -> np.ndarray:
+    """[rows, sensors] as measured, less spikes; NaN for a sensor that the examples lack."""
+    channels = Channels(examples.sensors)
+    held = channels.values(channels.scores(examples.channels[rows]))
+    readings = examples.history.readings[rows]
+    known = np.where(examples.true[rows], np.where(np.isfinite(readings), readings, held), np.nan)
+    columns = {name: column for column, name in enumerate(examples.history.names)}
+    padded = np.pad(known, ((0, 0), (0, 1)), constant_values=np.nan)
+    return padded[:, [columns.get(sensor.name, -1) for sensor in sensors]]

@@ -8,7 +8,7 @@ from edge.engine.channels import Channels
 from edge.engine.runtime import Model
 from edge.estimator import Estimator
 from trainer.examples import Examples
-from trainer.inputs import OWN_VARIANCE, Layout, filled, limits, moments
+from trainer.inputs import OWN_VARIANCE, SAMPLE_ROWS, filled, limits, moments
 from trainer.methods.fit import Fit
 from trainer.spots import fit_spots
 
@@ -23,13 +23,18 @@ FAMILIAR = 2.0
 
 def calibrate(examples: Examples, physical: np.ndarray, fit: Fit) -> Estimator:
     channels = filled(examples.channels.take(examples.columns(physical), axis=1))
+    if fit.virtual.size:
+        # The model knows only the rows in which there was something to learn.
+        channels = channels[examples.true[:, fit.virtual].any(axis=1)]
     centre, covariance = moments(channels)
     variances, axes = np.linalg.eigh(covariance)
     whitener = axes / np.sqrt(variances + OWN_VARIANCE)
-    novelty = np.square((channels[fit.rows] - centre) @ whitener).sum(axis=1)
+    novelty = np.square((channels[:: len(channels) // SAMPLE_ROWS + 1] - centre) @ whitener).sum(
+        axis=1
+    )
 
     model = Model(fit.model)
-    probes = _steady(channels[np.linspace(0, len(channels) - 1, PROBE_ROWS, dtype=int)], fit.layout)
+    probes = fit.sample[:: len(fit.sample) // PROBE_ROWS + 1]
     outputs = Channels([examples.sensors[i] for i in fit.virtual])
     columns = np.full((2, len(fit.virtual)), -1)
     columns[0] = np.arange(len(fit.virtual))
@@ -43,6 +48,7 @@ def calibrate(examples: Examples, physical: np.ndarray, fit: Fit) -> Estimator:
         outputs=columns,
         band=_band(fit.errors),
         leaning=_leaning(model, probes, Channels([examples.sensors[i] for i in physical]), outputs),
+        cold=_cold(model, fit, len(centre), outputs),
         centre=centre,
         whitener=whitener,
         familiar=np.full(len(fit.virtual), FAMILIAR * max(np.quantile(novelty, 0.999), 1.0)),
@@ -67,12 +73,6 @@ def _band(errors: np.ndarray) -> np.ndarray:
     return np.array([max(np.quantile(s, COVERAGE), 1e-6) if s.size else 2.0 for s in sizes])
 
 
-def _steady(channels: np.ndarray, layout: Layout) -> np.ndarray:
-    """The features of a plant at rest in each of these rows."""
-    rest = channels.shape[1] * len(layout.spans) + 2 * len(layout.harmonics)
-    return np.pad(channels, ((0, 0), (0, rest)))
-
-
 def _leaning(model: Model, probes: np.ndarray, inputs: Channels, outputs: Channels) -> np.ndarray:
     squares = np.zeros((len(inputs.mean), len(outputs.mean)))
     for channel, sensor in enumerate(inputs.owners):
@@ -82,8 +82,18 @@ def _leaning(model: Model, probes: np.ndarray, inputs: Channels, outputs: Channe
     return np.sqrt(squares)
 
 
+def _cold(model: Model, fit: Fit, channels: int, outputs: Channels) -> np.ndarray:
+    """Blanks the moving averages one by one, from the longest, which is the last to fill."""
+    warm, blanked = model(fit.sample), fit.sample.copy()
+    variances = np.zeros((len(fit.layout.spans) + 1, len(outputs.mean)))
+    for span in reversed(range(len(fit.layout.spans))):
+        blanked[:, channels * (span + 1) : channels * (span + 2)] = 0
+        moves = (model(blanked) - warm)[:, : len(outputs.owners)]
+        np.add.at(variances[span], outputs.owners, np.square(moves).mean(axis=0))
+    return -np.diff(np.maximum.accumulate(variances[::-1])[::-1], axis=0)
+
+
 def _plausible(examples: Examples, virtual: np.ndarray) -> np.ndarray:
-    low = np.fmin.reduce(examples.channels, axis=0)[virtual].astype(float)
-    high = np.fmax.reduce(examples.channels, axis=0)[virtual].astype(float)
+    low, high = examples.extremes[:, virtual]
     margin = IMPLAUSIBLE * np.maximum(high - low, 1.0)
     return np.stack((low - margin, high + margin))

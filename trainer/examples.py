@@ -27,6 +27,7 @@ class Examples:
     true: np.ndarray  # [T, N] whether the value is a measurement of that moment
     elapsed: np.ndarray  # [T]
     notes: tuple[Note, ...]
+    judged: np.ndarray | None = None  # [T] the rows that can show an error, if not all
 
     @cached_property
     def owners(self) -> np.ndarray:
@@ -34,9 +35,10 @@ class Examples:
 
     @cached_property
     def position(self) -> np.ndarray:
-        """[T] each row's place in time, from 0 to below 1, across all assets."""
+        """[T] each row's place in time, from 0 to 1, among the judged rows of all assets."""
         times = self.history.times
-        return np.sort(times).searchsorted(times) / len(times)
+        judged = np.sort(times if self.judged is None else times[self.judged])
+        return judged.searchsorted(times) / len(judged)
 
     @cached_property
     def later(self) -> np.ndarray:
@@ -45,6 +47,23 @@ class Examples:
     def columns(self, sensors: np.ndarray) -> np.ndarray:
         """The channels of some sensors, which are given in rising order."""
         return np.flatnonzero(np.isin(self.owners, sensors))
+
+    @cached_property
+    def extremes(self) -> np.ndarray:
+        """[2, N] each sensor's lowest and highest offset, in deviations."""
+        ends = [reduce(self.channels, axis=0) for reduce in (np.fmin.reduce, np.fmax.reduce)]
+        return np.array(ends, float)[:, : len(self.sensors)]
+
+    def ranges(self, sensors: np.ndarray) -> dict[str, tuple[float, float]]:
+        """In each sensor's unit; an angle's is the whole turn."""
+        found = {}
+        for index in sensors:
+            sensor = self.sensors[index]
+            low, high = (self.extremes[:, index] * sensor.deviation + sensor.mean).tolist()
+            if sensor.kind == "angle":
+                low, high = sensor.min or 0.0, (sensor.min or 0.0) + sensor.turn
+            found[sensor.name] = (low, high)
+        return found
 
     def learnable(
         self, inputs: np.ndarray | slice, stride: int, outputs: np.ndarray | slice = slice(None)

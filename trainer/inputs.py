@@ -96,7 +96,7 @@ def features(
     table = np.empty((-(-len(channels) // stride), stage.width), np.float32)
     for rows in chunks(len(channels), stage.width):
         batch = Batch(history.assets[rows])
-        part = stage.step(batch, history.times[rows], elapsed[rows], channels[rows])
+        part, _ = stage.step(batch, history.times[rows], elapsed[rows], channels[rows])
         part = part[-rows.start % stride :: stride]
         table[-(-rows.start // stride) :][: len(part)] = part
     return table

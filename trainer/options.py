@@ -1,8 +1,10 @@
 """What the user asked of a training run."""
 
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from edge.bundle import Bundle
 
 Method = Literal["refined", "paper"]
 Regressor = Literal["ann", "lbfr", "svr"]
@@ -17,5 +19,5 @@ class Options:
     ignore: tuple[str, ...] = ()
     method: Method = "refined"
     regressor: Regressor = "ann"
-    previous: Path | None = None  # the bundle to retrain
+    previous: "Bundle | None" = None  # the bundle to retrain
     seed: int = 0

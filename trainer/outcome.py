@@ -10,10 +10,7 @@ from trainer.history.table import History, Note
 
 @dataclass(frozen=True)
 class HeldOut:
-    """The latest rows, through the engine with only the physical sensors. Sensors' own units.
-
-    The columns are the first V of `bundle.virtual`; any others were carried over unmeasured.
-    """
+    """The latest rows, through the engine with only the physical sensors. Sensors' own units."""
 
     assets: np.ndarray  # [T]
     times: np.ndarray  # [T]
@@ -27,7 +24,7 @@ class Loss:
     """What happens on held-out rows when one physical sensor falls silent."""
 
     stand_in_error: float | None  # RMS, in its unit; None if nothing can stand in for it
-    errors: np.ndarray  # [all virtual] RMS, in their units; inf if unknown, NaN if not measured
+    errors: np.ndarray  # [V] RMS, in their units; inf if unknown, NaN if not measured
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,7 @@ class Retraining:
     """How a bundle compares with the one that it was retrained from."""
 
     old_errors: dict[str, float]  # of the old bundle on the same held-out rows, by relearnt sensor
-    carried: tuple[str, ...]  # virtual sensors with no true readings, taken over unchanged
+    carried: tuple[str, ...]  # virtual sensors that keep their old model
     plug_in: tuple[str, ...]  # devices (or sensors that have none) worth plugging in for a while
 
 
@@ -49,7 +46,7 @@ class Training:
     curve: dict[int, float]
     clusters: dict[str, int]  # FAC2T's label for each sensor
     correlation: np.ndarray  # [N, N] in the order of `clusters`
-    leaning: np.ndarray  # [P, all virtual] each estimate's shares of what it leans on; sum to 1
+    leaning: np.ndarray  # [P, V] each estimate's shares of what it leans on; sum to 1
     losses: tuple[Loss, ...]  # [P]
     ranges: dict[str, tuple[float, float]]  # of each physical sensor, that the promise covers
     reasons: dict[str, str] = field(default_factory=dict)  # why a sensor had to stay physical

@@ -8,7 +8,7 @@ import numpy as np
 
 from edge.errors import InputError, suggestion
 from trainer.examples import Examples
-from trainer.history.table import History, Note
+from trainer.history.table import Choice, History, Note
 from trainer.options import Options
 
 DEFAULT_TOLERANCE = "30%"
@@ -60,24 +60,24 @@ def without_ignored(history: History, options: Options) -> History:
     notes = [
         Note(name, "matched by --ignore", "left out") for name in history.names if name in ignored
     ]
-    return replace(
-        history,
-        sensors=tuple(history.sensors[i] for i in columns),
-        readings=history.readings.take(columns, axis=1),
-        notes=(*history.notes, *notes),
-    )
+    return replace(history.only(columns), notes=(*history.notes, *notes))
 
 
 def resolve(examples: Examples, options: Options) -> Request:
     names = examples.history.names
     keep = {name for glob in options.keep for name in matching(glob, names, "--keep")}
     emulate = {name for glob in options.emulate for name in matching(glob, names, "--emulate")}
+    choices = {name: examples.history.choices.get(name, Choice()) for name in names}
+    if not options.previous:
+        keep |= {name for name, choice in choices.items() if choice.role == "keep"}
+        emulate |= {name for name, choice in choices.items() if choice.role == "emulate"}
     reasons = {**_unfit(examples), **dict.fromkeys(sorted(keep), "marked keep")}
 
     groups: dict[tuple[str, str], list[int]] = {}
     for index, sensor in enumerate(examples.sensors):
-        groups.setdefault((sensor.device, "" if sensor.device else sensor.name), []).append(index)
-    kept, emulated = [], []
+        device = "" if options.previous else sensor.device
+        groups.setdefault((device, "" if device else sensor.name), []).append(index)
+    kept, emulated, costs = [], [], []
     for (device, _), members in groups.items():
         staying = [names[i] for i in members if names[i] in reasons]
         going = [names[i] for i in members if names[i] in emulate]
@@ -87,9 +87,12 @@ def resolve(examples: Examples, options: Options) -> Request:
             raise InputError(f'cannot emulate "{going[0]}": {holder} must be kept ({reason})')
         kept.append(bool(staying))
         emulated.append(bool(going))
+        # A device's cost may stand on one of its rows or on each.
+        given = [cost for i in members if (cost := choices[names[i]].cost) is not None]
+        costs.append(max(given, default=1.0))
     request = Request(
         units=[np.array(members) for members in groups.values()],
-        costs=np.ones(len(groups)),
+        costs=np.array(costs),
         kept=np.array(kept),
         emulated=np.array(emulated),
         tolerances=_tolerances(examples, options),
@@ -150,13 +153,19 @@ def _check_count(request: Request, sensors: int) -> None:
 
 
 def _tolerances(examples: Examples, options: Options) -> np.ndarray:
-    """A limit for some sensors beats a limit for all; among equals the last one given wins."""
+    """From weakest to strongest: the old bundle's, one for all, the sheet's, one for a glob."""
     names = examples.history.names
     limits = dict.fromkeys(names, DEFAULT_TOLERANCE)
-    for text in sorted(options.tolerance, key=lambda text: "=" in text):
-        glob, _, limit = text.rpartition("=")
-        limits |= dict.fromkeys(matching(glob or "*", names, "--tolerance"), limit)
-    return np.array([_limit(*pair) for pair in zip(limits.values(), examples.spreads, strict=True)])
+    old = options.previous.virtual if options.previous else ()
+    limits |= {sensor.name: repr(sensor.tolerance) for sensor in old if sensor.tolerance}
+    given = [text.rpartition("=") for text in options.tolerance]
+    limits |= {name: limit for glob, _, limit in given if not glob for name in names}
+    limits |= {name: c.tolerance for name, c in examples.history.choices.items() if c.tolerance}
+    for glob, _, limit in given:
+        _limit(limit, 1.0)
+        if glob:
+            limits |= dict.fromkeys(matching(glob, list(limits), "--tolerance"), limit)
+    return np.array([_limit(limits[n], s) for n, s in zip(names, examples.spreads, strict=True)])
 
 
 def _limit(text: str, spread: float) -> float:

@@ -5,21 +5,22 @@ from dataclasses import replace
 import numpy as np
 
 from edge.bundle import Bundle
-from edge.engine.channels import Channels
 from edge.errors import InputError
-from trainer.assessment import hold_out, losses, measured_errors
+from edge.events import iso_time
+from trainer import assessment, retraining
 from trainer.calibration import blind, calibrate
 from trainer.examples import Examples, prepare
 from trainer.history.table import History
 from trainer.inputs import moments
 from trainer.methods import paper, refined
+from trainer.methods.fit import Choice, Fit
 from trainer.monitoring.reference import build_reference
 from trainer.options import Options
 from trainer.outcome import Training
 from trainer.progress import Progress, silent
+from trainer.promise import doubts
 from trainer.request import resolve, without_ignored
 from trainer.selection.blocks import correlation
-from edge.events import iso_time
 
 __all__ = ["Options", "Training", "train"]
 
@@ -27,66 +28,65 @@ FEWEST_ROWS = 50  # leaves ten to measure errors on
 
 
 def train(history: History, options: Options, progress: Progress = silent) -> Training:
-    if len(history.times) < FEWEST_ROWS:
-        raise InputError(
-            f"too few rows: the history has {len(history.times)}, and training needs {FEWEST_ROWS}"
-        )
-    history = without_ignored(history, options)
-    progress(f"Preparing {len(history.times):,} rows of {len(history.sensors)} sensors")
-    examples = prepare(history)
+    """With `options.previous`, the history must have been read for that bundle's sensors."""
+    rows, old = len(history.times), options.previous
+    if rows < FEWEST_ROWS:
+        raise InputError(f"too few rows: the history has {rows}, and training needs {FEWEST_ROWS}")
+    progress(f"Preparing {rows:,} rows of {len(history.sensors)} sensors")
+    if old:
+        examples, options = retraining.relearnable(history, old, options)
+    else:
+        examples = prepare(without_ignored(history, options))
     request = resolve(examples, options)
     method = paper if options.method == "paper" else refined
     choice, fit = method.choose(examples, request, options, progress)
 
     progress("Calibrating the bands and the monitor")
-    physical = tuple(examples.sensors[i] for i in choice.physical)
-    estimator = calibrate(examples, choice.physical, fit)
-    bundle = Bundle(
-        period=history.period,
-        timezone=history.timezone,
-        physical=physical,
-        virtual=tuple(examples.sensors[i] for i in fit.virtual),
-        estimators=(estimator,),
-        reference=build_reference(
-            examples.channels.take(choice.physical, axis=1).astype(float),
-            examples.elapsed,
-            physical,
-            history.period,
-            options.seed,
-        ),
-        training=_provenance(history, options),
-    )
+    provisional = doubts(examples, fit, request.tolerances[fit.virtual])
+    bundle = _assemble(examples, choice, fit, options, provisional)
+    trial = replace(bundle, estimators=(blind(bundle.estimators[0], fit),))
 
     progress("Replaying the latest rows through the gateway's engine")
-    trial = replace(bundle, estimators=(blind(estimator, fit),))
-    held_out = hold_out(examples, trial, fit.virtual)
+    held_out = assessment.hold_out(examples, trial)
+    errors = assessment.errors(held_out, trial, fit)
     virtual = tuple(
-        replace(sensor, tolerance=float(tolerance), error=None if np.isnan(error) else float(error))
-        for sensor, tolerance, error in zip(
-            bundle.virtual,
-            request.tolerances[fit.virtual],
-            measured_errors(held_out, bundle),
-            strict=True,
-        )
+        replace(sensor, tolerance=float(request.tolerances[index]), error=error)
+        for sensor, index, error in zip(bundle.virtual, fit.virtual, errors, strict=True)
     )
+    bundle, trial, comparison = (
+        replace(bundle, virtual=virtual),
+        replace(trial, virtual=virtual),
+        None,
+    )
+    if old:
+        bundle, trial, comparison = retraining.carry_over(examples, bundle, trial, old)
+        held_out = assessment.hold_out(examples, trial)
+
     count = len(examples.sensors)
-    squares = estimator.leaning**2
+    leaning = np.hstack([estimator.leaning for estimator in bundle.estimators]) ** 2
     return Training(
-        bundle=replace(bundle, virtual=virtual),
-        history=history,
+        bundle=bundle,
+        history=examples.history,
         held_out=held_out,
         curve=choice.curve,
-        clusters=dict(zip(history.names, choice.labels.tolist(), strict=True)),
+        clusters=dict(zip(examples.history.names, choice.labels.tolist(), strict=True)),
         correlation=correlation(moments(examples.channels)[1][:count, :count]),
-        leaning=squares / np.maximum(squares.sum(axis=0), 1e-30),
-        losses=losses(examples, trial, choice.physical, fit.virtual),
-        ranges=_ranges(examples, choice.physical),
-        reasons=request.reasons,
-        notes=history.notes + examples.notes,
+        leaning=leaning / np.maximum(leaning.sum(axis=0), 1e-30),
+        losses=assessment.losses(examples, trial),
+        ranges=examples.ranges(choice.physical),
+        reasons={} if old else request.reasons,
+        provisional=provisional,
+        notes=examples.history.notes + examples.notes,
+        retraining=comparison,
     )
 
 
-def _provenance(history: History, options: Options) -> dict[str, object]:
+def _assemble(
+    examples: Examples, choice: Choice, fit: Fit, options: Options, provisional: tuple[str, ...]
+) -> Bundle:
+    history = examples.history
+    physical = tuple(examples.sensors[i] for i in choice.physical)
+    inputs = examples.channels.take(choice.physical, axis=1).astype(float)
     facts: dict[str, object] = {
         "method": options.method,
         "regressor": options.regressor,
@@ -95,11 +95,14 @@ def _provenance(history: History, options: Options) -> dict[str, object]:
     }
     if history.timed:
         facts |= {"from": iso_time(history.times.min()), "to": iso_time(history.times.max())}
-    return facts
-
-
-def _ranges(examples: Examples, physical: np.ndarray) -> dict[str, tuple[float, float]]:
-    channels = Channels(examples.sensors)
-    ends = [reduce(examples.channels, axis=0) for reduce in (np.fmin.reduce, np.fmax.reduce)]
-    low, high = np.array(ends)[:, : len(channels.mean)] * channels.deviation + channels.mean
-    return {examples.sensors[i].name: (float(low[i]), float(high[i])) for i in physical}
+    if provisional:
+        facts["provisional"] = list(provisional)
+    return Bundle(
+        period=history.period,
+        timezone=history.timezone,
+        physical=physical,
+        virtual=tuple(examples.sensors[i] for i in fit.virtual),
+        estimators=(calibrate(examples, choice.physical, fit),),
+        reference=build_reference(inputs, examples.elapsed, physical, history.period, options.seed),
+        training=facts,
+    )

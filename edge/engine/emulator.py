@@ -46,6 +46,7 @@ class Emulator:
         if not np.allclose(answers, known.test_outputs, RUNTIME_AGREEMENT, RUNTIME_AGREEMENT):
             raise InputError("this TFLite runtime gives wrong answers for the bundle's model")
         self._leaning = (BAND * known.leaning) ** 2
+        self._cold = BAND**2 * known.cold
         self._square_band = known.band**2
 
     def step(
@@ -59,12 +60,13 @@ class Emulator:
         """`standing_in` is given if there are stand-ins among the [B, C] channels."""
         known = self._known
         bounded = np.minimum(np.maximum(channels, known.limits[0]), known.limits[1])
-        outputs = self._model(self._features.step(batch, times, elapsed, bounded))
+        features, empty = self._features.step(batch, times, elapsed, bounded)
+        outputs = self._model(features)
         scores = self._outputs.scores(outputs.take(self._columns, axis=1).astype(float))
 
         whitened = (channels - known.centre) @ known.whitener
         novelty = np.einsum("bc,bc->b", whitened, whitened)[:, None] / known.familiar
-        variance = self._square_band * np.maximum(novelty, 1.0)
+        variance = self._square_band * np.maximum(novelty, 1.0) + (empty * empty) @ self._cold
         qualities = (novelty > 1) * np.int8(Quality.EXTRAPOLATING)
 
         overshoot = channels - bounded

@@ -31,6 +31,7 @@ class Features:
     ) -> None:
         self._rates = -1 / spans[:, None]
         self._period = period
+        self._newest = 1 - np.exp(-period / spans)  # one frame's share of a full average
         self._zone = ZoneInfo(timezone)
         self._frequencies = np.repeat(harmonics, 2) * 2 * np.pi / DAY
         self._phases = np.tile([0, np.pi / 2], len(harmonics))
@@ -40,11 +41,12 @@ class Features:
 
     def step(
         self, batch: Batch, times: np.ndarray, elapsed: np.ndarray, channels: np.ndarray
-    ) -> np.ndarray:
-        """[B, C] finite channels to [B, F] float32 features."""
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """[B, F] float32 features of [B, C] finite channels, and [B, K] how empty each average is."""
         count = channels.shape[1]
         features = np.empty((batch.size, self.width), np.float32)
         features[:, :count] = channels
+        empty = np.empty((batch.size, 0))
         if self._rates.size:
             # A frame weighs as the time that it covers, so a burst does not outvote an hour.
             terms = np.ones((batch.size, 1, count + 1))
@@ -54,11 +56,12 @@ class Features:
             sums = batch.scan(self._sums, keep, (terms * weights).repeat(len(self._rates), axis=1))
             past = sums[:, :, :count] / sums[:, :, count:] - channels[:, None]
             features[:, count : self._waves_at] = past.reshape(batch.size, -1)
+            empty = 1 - sums[:, :, count] * self._newest
         if self._phases.size:
             local = [time + _utc_offset(self._zone, time // QUARTER) for time in times.tolist()]
             angles = np.multiply.outer(local, self._frequencies) + self._phases
             features[:, self._waves_at :] = np.sin(angles)
-        return features
+        return features, empty
 
 
 @lru_cache(maxsize=1024)

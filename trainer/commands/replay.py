@@ -2,14 +2,12 @@
 
 from collections import Counter
 from contextlib import ExitStack
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from edge.errors import InputError
 from trainer.commands.reading import print_notes, print_table, reads_history
 from trainer.history.options import ReadOptions
 
@@ -46,19 +44,10 @@ def replay(
     from trainer.replay_output import Recorder
 
     bundle = load_bundle(bundle_path)
-    if reading.period not in (None, bundle.period):
-        raise InputError(f"--period: replay runs at the bundle's period, {bundle.period:g} s")
     check_outputs(
         [output, events], [*find_files(readings), *(bundle_path / name for name in bundle.files())]
     )
-    reading = replace(
-        reading,
-        timezone=reading.timezone or bundle.timezone,
-        period=bundle.period,
-        sensors=bundle.sensors,
-        physical=len(bundle.physical),
-    )
-    history = read_history(readings, reading)
+    history = read_history(readings, reading.for_bundle(bundle))
     print_notes(history.notes)
 
     with ExitStack() as stack:

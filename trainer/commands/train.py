@@ -1,12 +1,13 @@
 """`softgauge train`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
 from edge.errors import InputError
-from trainer.commands.reading import print_notes, reads_history
+from trainer.commands.reading import Histories, print_notes, reads_history
 from trainer.history.options import ReadOptions
 from trainer.options import Method, Options, Regressor
 
@@ -17,7 +18,7 @@ def _option(text: str, metavar: str, *names: str) -> Any:
 
 @reads_history
 def train(
-    history: Annotated[list[Path], typer.Argument(help="Files or folders of past readings.")],
+    history: Histories,
     output: Annotated[Path, _option("The bundle's folder.", "BUNDLE", "--output", "-o")],
     tolerance: Annotated[
         list[str] | None,
@@ -35,6 +36,7 @@ def train(
     ignore: Annotated[list[str] | None, _option("Columns to leave out.", "GLOB")] = None,
     method: Annotated[Method, typer.Option(help="paper is FAC2T as published.")] = Options.method,
     regressor: Annotated[Regressor, typer.Option(help="The kind of model.")] = Options.regressor,
+    sheet: Annotated[Path | None, _option("What you know of each sensor.", "SHEET.csv")] = None,
     previous: Annotated[
         Path | None, _option("Retrain for this bundle's physical sensors.", "BUNDLE", "--from")
     ] = None,
@@ -43,14 +45,14 @@ def train(
     reading: ReadOptions,
 ) -> None:
     """Find the sensors that must stay, and write a bundle that estimates the rest."""
-    from rich.console import Console
-
+    from edge.bundle import load_bundle
     from trainer import train as training
-    from trainer.export.folder import check_target, write_bundle
+    from trainer.export.folder import REPORT, check_target, write_bundle
     from trainer.history.read import read_history
     from trainer.progress import on_terminal
     from trainer.summary import print_summary
 
+    old = load_bundle(previous) if previous else None
     options = Options(
         tolerance=tuple(tolerance or ()),
         physical=_count(physical),
@@ -59,14 +61,16 @@ def train(
         ignore=tuple(ignore or ()),
         method=method,
         regressor=regressor,
-        previous=previous,
+        previous=old,
         seed=seed,
     )
     check_target(output)
+    reading = replace(reading.for_bundle(old) if old else reading, sheet=sheet)
     outcome = training.train(read_history(history, reading), options, on_terminal())
     write_bundle(outcome, output)
     print_notes(outcome.notes)
-    print_summary(outcome, Console(highlight=False))
+    print_summary(outcome)
+    print(f"\nWrote {output}. Open {output / REPORT} for the evidence.")
 
 
 def _count(text: str | None) -> int | Literal["all"] | None:

@@ -1,11 +1,15 @@
 """What the user may say about a history. Everything is inferred where they say nothing."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from edge.errors import InputError
 from edge.sensor import Sensor
+
+if TYPE_CHECKING:
+    from edge.bundle import Bundle
 
 SECONDS_IN = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
@@ -28,6 +32,17 @@ class ReadOptions:
     # A bundle's sensors: the history then has exactly these, constant, empty and absent ones too.
     sensors: tuple[Sensor, ...] | None = None
     physical: int | None = None  # how many of them, from the first, open frames; by default all
+
+    def for_bundle(self, bundle: "Bundle") -> "ReadOptions":
+        if self.period not in (None, bundle.period):
+            raise InputError(f"--period: the bundle's period is {bundle.period:g} s")
+        return replace(
+            self,
+            timezone=self.timezone or bundle.timezone,
+            period=bundle.period,
+            sensors=bundle.sensors,
+            physical=len(bundle.physical),
+        )
 
 
 def parse_period(text: str) -> float:

@@ -1,6 +1,6 @@
 """A history on one period: what `train`, `replay` and `inspect` all start from."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -55,3 +55,7 @@ class History:
     @property
     def names(self) -> list[str]:
         return [sensor.name for sensor in self.sensors]
+
+    def only(self, columns: list[int]) -> "History":
+        sensors = tuple(self.sensors[column] for column in columns)
+        return replace(self, sensors=sensors, readings=self.readings.take(columns, axis=1))

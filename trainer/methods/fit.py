@@ -8,6 +8,8 @@ from edge.engine.channels import Channels
 from trainer.examples import Examples
 from trainer.inputs import Layout
 
+SAMPLE_ROWS = 500
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -26,6 +28,7 @@ class Fit:
     trial: bytes  # the same recipe, blind to the later rows
     rows: np.ndarray  # [R] rows of the examples, in order, for which there are errors
     errors: np.ndarray  # [R, V] in deviations, each of a model that had not seen its row
+    sample: np.ndarray  # [n, F] features from all through the history
 
 
 def errors_of(
@@ -36,6 +39,10 @@ def errors_of(
     truth = channels.scores(examples.targets(virtual, rows)) * channels.deviation + channels.mean
     estimates = channels.values(channels.scores(outputs[:, : len(channels.owners)]))
     return (channels.difference(truth, estimates) / channels.deviation).astype(np.float32)
+
+
+def sample_of(features: np.ndarray) -> np.ndarray:
+    return features[:: len(features) // SAMPLE_ROWS + 1].copy()
 
 
 def rms(errors: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from edge.engine.runtime import Model
 from trainer.examples import HELD_OUT, Examples
 from trainer.inputs import Layout, features, filled
 from trainer.methods import paper
-from trainer.methods.fit import Choice, Fit, errors_of, rms
+from trainer.methods.fit import Choice, Fit, errors_of, rms, sample_of
 from trainer.options import Options
 from trainer.progress import Progress
 from trainer.regression.hybrid import Hybrid, Rows
@@ -39,16 +39,14 @@ def choose(
         virtual = np.setdiff1d(np.arange(len(examples.sensors)), physical)
         progress(f"Fitting {len(virtual)} virtual sensors to {len(physical)} physical ones")
         trial, finish = _trial(examples, physical, virtual, options)
-        missed = virtual[rms(trial.errors[examples.later[trial.rows]]) > allowed[virtual]]
+        errors = rms(trial.errors[examples.later[trial.rows]])
+        errors = np.where(np.isnan(errors), rms(trial.errors), errors)
+        missed = virtual[~(errors <= allowed[virtual])]
         staying = np.array([np.isin(unit, missed).any() for unit in request.units])
         staying &= ~request.emulated
         if request.count is not None or not staying.any():
             return replace(choice, physical=physical), finish()
         physical = np.union1d(physical, request.sensors(staying))
-
-
-def fit(examples: Examples, physical: np.ndarray, virtual: np.ndarray, options: Options) -> Fit:
-    return _trial(examples, physical, virtual, options)[1]()
 
 
 def _trial(
@@ -83,9 +81,8 @@ def _trial(
     )
     order = index[first:].argsort()
     judged = index[first:][order]
-    trial = Fit(
-        virtual, layout, blind, blind, judged, errors_of(examples, virtual, judged, outputs[order])
-    )
+    errors = errors_of(examples, virtual, judged, outputs[order])
+    trial = Fit(virtual, layout, blind, blind, judged, errors, sample_of(rows.x))
 
     def finish() -> Fit:
         evidence = np.concatenate((losses, middle.losses(rows[second:])), axis=1)

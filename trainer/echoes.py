@@ -1,0 +1,64 @@
+"""Finding Softgauge's own estimates in a history that logged them under the sensors' names.
+
+Such a stretch follows the old bundle's replay far more closely than the real sensor ever did:
+in level, or, where memory or spot corrections had shifted the live estimate, in its steps.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.ndimage import binary_closing, binary_dilation
+
+from edge.bundle import Bundle
+from edge.engine.channels import Channels
+from trainer.history.table import History, Note
+from trainer.replay import replay_batches
+
+WINDOW = 24  # readings judged together
+CLOSER = 0.15  # than the real sensor's known error, or its step, for a window to be an echo
+FEWEST_ECHOES = 3  # windows in a row; fewer can be chance
+FEWEST_TRUE = 8  # windows between echoes; fewer are echoes that were missed
+
+
+def without_echoes(history: History, old: Bundle) -> History:
+    """The history has the columns of `old.sensors`."""
+    split = len(old.physical)
+    estimates = np.vstack([results.estimates for results in replay_batches(old, history)])
+    readings = history.readings.copy()
+    finite = np.where(np.isfinite(readings[:, split:]), readings[:, split:], np.nan)
+    gaps = Channels(old.virtual).difference(finite, estimates)
+    # What is left of the error one period after a spot reading is the size of its usual step.
+    step_shares = np.concatenate([estimator.spot_weights[0, 3] for estimator in old.estimators])
+    notes = []
+    for column, sensor in enumerate(old.virtual):
+        rows = np.flatnonzero(~np.isnan(gaps[:, column]))
+        error = sensor.error or sensor.tolerance or 0.0
+        echoes = _echoes(
+            finite[rows, column], gaps[rows, column], error, error * step_shares[column]
+        )
+        if echoes.any():
+            readings[rows[echoes], split + column] = np.nan
+            notes.append(Note(sensor.name, "holds Softgauge's own estimates", "read as missing"))
+    return replace(history, readings=readings, notes=(*history.notes, *notes))
+
+
+def _echoes(readings: np.ndarray, gaps: np.ndarray, error: float, step: float) -> np.ndarray:
+    windows = len(gaps) // WINDOW
+    if not windows:
+        return np.zeros(len(gaps), bool)
+    # A historian that rounds leaves an echo up to half a digit away.
+    distinct = np.unique(readings)
+    rounding = np.diff(distinct).min() / 2 if len(distinct) > 1 else 0.0
+    read, gap = (x[: windows * WINDOW].reshape(windows, WINDOW) for x in (readings, gaps))
+    level = np.median(np.abs(gap), axis=1) <= CLOSER * error
+    level |= (np.abs(gap) <= 1.01 * rounding).all(axis=1) & (rounding < error)
+    gap_steps, steps = (np.median(np.abs(np.diff(x)), axis=1) for x in (gap, read))
+    echo = (level | (gap_steps < CLOSER * np.minimum(step, steps))) & (np.ptp(read, axis=1) > 0)
+
+    run = np.ones(min(FEWEST_ECHOES, windows), int)
+    if np.convolve(echo, run).max() < len(run):
+        return np.zeros(len(gaps), bool)
+    padded = np.pad(echo, FEWEST_TRUE, constant_values=True)
+    echo = binary_closing(padded, np.ones(FEWEST_TRUE))[FEWEST_TRUE:-FEWEST_TRUE]
+    # The windows in which the sensor was unplugged or plugged in are part estimate.
+    return np.pad(binary_dilation(echo).repeat(WINDOW), (0, len(gaps) % WINDOW), mode="edge")
