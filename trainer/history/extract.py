@@ -19,8 +19,8 @@ from trainer.history.quality import bad_rows, is_quality_code, quality_of
 from trainer.history.row_numbers import bookkeeping
 from trainer.history.series import Series, in_parallel
 from trainer.history.table import Note, counted
+from trainer.history.times.blocks import holds_times
 from trainer.history.times.dates import Stamps
-from trainer.history.times.shapes import looks_like_time
 from trainer.history.times.timing import TimedTable
 from trainer.history.times.zones import to_utc
 from trainer.history.writing import unguard
@@ -87,7 +87,7 @@ def _measurements(
                 fields[owner] = name
         elif name.startswith(UNNAMED) and not len(sample(column, 1000)):
             pass  # a separator at the end of each line
-        elif _holds_times(column):
+        elif holds_times(column):
             notes.append(Note(name, "holds times", "left out"))
         elif problem := bookkeeping(column, times, table.units.get(name, "")):
             notes.append(Note(name, problem, "left out"))
@@ -104,13 +104,6 @@ def _read_columns(columns: list[pl.Series], marks: dict[str, str]) -> list[Numbe
         lambda at: read_numbers(columns[at], marks.get(columns[at].name, "."), block[:, at]),
         range(len(columns)),
     )
-
-
-def _holds_times(column: pl.Series) -> bool:
-    if column.dtype != pl.String:
-        return column.dtype.is_temporal()
-    cells = sample(column, 10)
-    return 2 * sum(looks_like_time(c) and (":" in c or len(c) > 7) for c in cells) > len(cells)
 
 
 def _groups(

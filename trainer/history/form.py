@@ -13,7 +13,7 @@ from edge.errors import InputError, suggestion
 from trainer.history.files.raw import RawTable, sample
 from trainer.history.names import vocabulary, words
 from trainer.history.numbers import plain_numbers, read_numbers
-from trainer.history.quality import names_quality
+from trainer.history.quality import holds_marks, is_quality_code
 
 # In order of preference, with their words joined.
 SENSOR_TAGS = words(
@@ -26,8 +26,8 @@ _PLACES = vocabulary(
     "probe meter mac serial model source building floor id sensor channel tag point mote gerät raum"
 )
 _FILLERS = vocabulary("name no nr number code address tags")
-_VALUES = vocabulary("value varvalue tagvalue val reading wert messwert valor valeur valore waarde")
-_WEAK_VALUES = ("state", "v", "data", "measurement", "payload", "mean")
+_VALUES = vocabulary("value varvalue tagvalue val reading wert messwert valor valeur payload")
+_WEAK_VALUES = ("state", "v", "data", "measurement", "mean")
 _UNITS = vocabulary("unit units uom einheit engunits unitofmeasurement attributesunitofmeasurement")
 _ASSETS = vocabulary("asset assetid assetname machine machineid")
 _ROWS_JUDGED = 100_000
@@ -59,8 +59,9 @@ def find_form(
     assets = (name for name in names if joined(name) in _ASSETS and name not in sensors)
     asset = asset_column or next(assets, None)
     names = [name for name in names if name != asset]
-    quality = next((name for name in names if names_quality(name) and name not in sensors), None)
-    plain = [name for name in names if not names_quality(name)]
+    marks = [name for name in names if name not in sensors and holds_marks(table.cells[name])]
+    quality = next(iter(marks), None)
+    plain = [name for name in names if name not in marks]
     value = next((name for name in plain if joined(name) in _VALUES), None)
     labels = [n for n in plain if n not in sensors and _is_label(table.cells[n], bool(value))]
     numeric = [name for name in plain if name not in labels]
@@ -69,12 +70,15 @@ def find_form(
 
     labels = sorted((name for name in labels if name not in (value, unit)), key=tag_rank)
     tags = [name for name in labels[:1] if value and _names_identity(name)]
-    spare = [n for n in numeric if n not in (value, *sensors) and (value or _names_identity(n))]
+    spare = [name for name in numeric if name not in (value, *sensors)]
+    spare = [name for name in spare if _few_whole(table.cells[name])] if _repeats(times) else []
     if times is not None and (labels or spare):
         rows = _Rows(table, times, asset, [*labels, *spare])
         tags = rows.concurrent(tags, labels, alone=bool(value) or len(numeric) == 1)
         tags = rows.separating(tags, [*labels, *spare])
     others = [name for name in numeric if name not in (value, *tags)]
+    if quality and not tags and not is_quality_code(table.cells[quality]):
+        others.append(quality)
     if value and (not others or any(joined(tag) in SENSOR_TAGS for tag in tags)):
         return Form([value], tags, asset, True, quality, unit)
     quality = quality if tags and len(others) == 1 and not value else None
@@ -111,8 +115,17 @@ def _is_label(column: pl.Series, beside_value: bool) -> bool:
     numbers = read_numbers(cells)
     if numbers is None or numbers.only_words:
         return True
-    whole = numbered and len(cells) > 0 and not (plain_numbers(cells) % 1 > 0).any()
-    return whole and 3 * column.n_unique() <= len(column)
+    return numbered and _few_whole(column)
+
+
+def _few_whole(column: pl.Series) -> bool:
+    numbers = plain_numbers(sample(column, 300))
+    whole = len(numbers) > 0 and (numbers % 1 == 0).all()
+    return bool(whole and 3 * column.n_unique() <= len(column))
+
+
+def _repeats(times: np.ndarray | None) -> bool:
+    return times is not None and not (np.diff(times) > 0).all()
 
 
 class _Rows:
@@ -122,11 +135,13 @@ class _Rows:
         self, table: RawTable, times: np.ndarray, asset: str | None, columns: list[str]
     ) -> None:
         self._asset = [asset] if asset else []
-        rows = table.cells[[*self._asset, *columns]].with_columns(pl.Series(_TIME, times))
+        rows = table.cells.with_columns(pl.Series(_TIME, times))
         if len(times) > _ROWS_JUDGED:
             shares = 0.5 + np.array([-0.5, 0.5]) * _ROWS_JUDGED / len(times)
             low, high = np.quantile(sample(rows[_TIME], 10_000), shares)
             rows = rows.filter((times >= low) & (times <= high))
+        self._different = rows.hash_rows().n_unique()
+        rows = rows[[_TIME, *self._asset, *columns]]
         self._rows = rows.unique(maintain_order=True).sort(_TIME, maintain_order=True)
 
     def concurrent(self, tags: list[str], labels: list[str], alone: bool) -> list[str]:
@@ -149,7 +164,10 @@ class _Rows:
                 continue
             if self._kinds(_TIME, *more, name) > 1.2 * self._kinds(_TIME, *more):
                 more.append(name)
-        return more if self._kinds(_TIME, *more) >= 0.98 * len(self._rows) else tags
+        # A sensor of whole numbers also tells rows apart, but with far more values than it needs.
+        needed = self._different / self._kinds(_TIME, *tags)
+        frugal = self._kinds(*more) <= 2 * needed * self._kinds(*tags)
+        return more if frugal and self._kinds(_TIME, *more) >= 0.98 * self._different else tags
 
     def _kinds(self, *columns: str) -> int:
         return self._rows[[*self._asset, *columns]].n_unique() if self._asset or columns else 1

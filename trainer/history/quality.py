@@ -5,6 +5,7 @@ import re
 import numpy as np
 import polars as pl
 
+from trainer.history.files.raw import sample
 from trainer.history.names import vocabulary, words
 from trainer.history.numbers import plain_numbers
 
@@ -12,12 +13,21 @@ _NAMES = vocabulary("quality qualität validity valid status statuscode q qc fla
 _FILLERS = vocabulary("is code data opc value string text")
 _GOOD = r"^(good|ok|valid|normal|true|yes|gut|g$|a$)"
 _BAD = r"^(bad|uncertain|invalid|err|fail|fault|false|no$|not|questionable|suspect|stale|comm)"
+_MOST_MARKS = 16
 _OPC_GOOD = (192, 255)  # the two top bits of an OPC DA quality byte
 
 
 def names_quality(name: str) -> bool:
     said = set(words(name)) - _FILLERS
     return bool(said) and said <= _NAMES
+
+
+def holds_marks(column: pl.Series) -> bool:
+    """Q may also be a flow, and "error" a deviation: marks are few, and have no fractions."""
+    if not names_quality(column.name) or column.dtype.is_nested():
+        return False
+    cells = sample(column, 1000)
+    return cells.n_unique() <= _MOST_MARKS and not (plain_numbers(cells) % 1 > 0).any()
 
 
 def quality_of(name: str, columns: set[str]) -> str | None:
@@ -35,6 +45,8 @@ def quality_of(name: str, columns: set[str]) -> str | None:
 
 def is_quality_code(column: pl.Series) -> bool:
     """Beside a sensor, "status" may as well be a state that is worth learning."""
+    if set(words(column.name)) <= {"quality", "validity", "valid"}:
+        return True
     if column.dtype == pl.String and np.isnan(plain_numbers(column.head(100))).all():
         cells = column.str.strip_chars().str.to_lowercase()
         return bool(cells.str.contains(r"^(good|ok|valid|bad|uncertain|invalid)").any())
@@ -62,7 +74,9 @@ def bad_rows(column: pl.Series) -> tuple[np.ndarray, list[str]]:
     elif said & {"valid", "validity"}:
         rejected = codes != 1
     else:
-        rejected = codes != codes[0]  # systems disagree on the codes, but most readings are good
+        # Systems disagree on the codes, but most readings are good. An even split is a state.
+        usual = "quality" in said or marks["count"][0] > 0.7 * column.count()
+        rejected = (codes != codes[0]) & usual
     bad_marks = marks["mark"].filter(rejected)
     rows = column.is_in(bad_marks.implode()).fill_null(False).to_numpy()
     return rows, [mark.removesuffix(".0") for mark in bad_marks.cast(pl.String)]

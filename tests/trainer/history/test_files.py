@@ -65,6 +65,9 @@ SAVED = {
     "a separator hint": "sep=;\n" + SEMICOLONS,
     "a title": "Boiler house, March\n\n" + CLEAN,
     "export details": "Site,North\nSerial,1042\n2024-03-20 10:00:00\nInterval,60,s\n" + CLEAN,
+    "a table of details": "latitude,longitude,elevation,zone\n52.5,13.4,38,GMT\n\n" + CLEAN,
+    "a row of descriptions": f"{HEADER}\nDescription,Air in the kitchen,Feed flow\n{BODY}",
+    "a line that lacks a field": CLEAN.replace("\n", "\n2024-03-12 23:59:00,1200.5\n", 1),
     "a long preamble": "".join(f"# setting {i}: {i}\n" for i in range(60)) + CLEAN,
     "a commented header": f"# {CLEAN}",
     "a row of units": f"{HEADER}\n,°C,m3/h\n{BODY}",
@@ -144,6 +147,16 @@ def test_repeated_names_are_told_apart_by_their_groups_or_by_number(read):
     grouped = read(",North,,South,\ntime,T,RH,T,RH\n" + body)
     assert grouped.names == ["North T", "North RH", "South T", "South RH"]
     assert read("time,T,RH,T,RH\n" + body).names == ["T", "RH", "T (2)", "RH (2)"]
+
+
+def test_a_quotation_mark_may_stand_for_inches(read):
+    rows = {"time": sorted(every(60, 5) * 2), "tag": ['2" line', "main"] * 5, "value": wave(10)}
+    assert read(table(rows)).names == ['2" line', "main"]
+
+
+def test_each_sensor_may_have_a_time_column_of_its_own(read):
+    columns = {"a Time": every(60, 9), "a": wave(9), "b Time": every(120, 9), "b": wave(9, 1)}
+    assert column(read(table(columns)), "b")[:3] == [wave(9, 1)[0], None, wave(9, 1)[1]]
 
 
 def test_a_header_may_be_numbers_or_absent(read):
@@ -236,6 +249,8 @@ def test_files_without_times_follow_one_another(read):
         ([parquet(pl.DataFrame(COLUMNS))[:-20]], r"0.csv: a damaged Parquet"),
         ([workbook(data=GRID)[:-200]], r"0.csv: not a workbook"),
         (['a,b\n"1,234",5\n"2,345",7\n'], r'line 2: the comma of "1,234".*--decimal'),
+        ([CLEAN.replace(".", ",")], r"line 2: more fields than the header's 3"),
+        ([table({"tag": ["a", "b"], **{t: [1, 2] for t in every(60, 5)}})], r"transpose it"),
         ([CLEAN, "a,b\n1,2\n3,5\n"], r"1.csv: has no column of dates"),
         ([f"{HEADER}\n,°C,\n{BODY}", f"{HEADER}\n,°F,\n{BODY}"], r'"Küche" is in °C'),
         (["name,remark\npump,fine\nfan,loud\n"], r"no column of readings"),

@@ -130,3 +130,15 @@ def test_a_file_with_one_device_still_matches_the_bundles_names(read):
 def test_a_column_that_only_sounds_or_looks_like_a_tag_splits_nothing(read, name, cells):
     history = read(table({"time": every(60, 24), name: cells, "a": wave(24), "b": wave(24, 1)}))
     assert (history.names[-2:], column(history, "a")) == (["a", "b"], wave(24))
+
+
+def test_repeated_times_make_a_tag_of_a_machines_number_but_not_of_a_sensor(read):
+    rows = {"time": sorted(every(60, 200) * 2), "a": wave(400)}
+    assert read(table({**rows, "Turbine": [1, 2] * 200})).names == ["1.a", "2.a"]
+    assert read(table({**rows, "rpm": list(range(900, 1000)) * 4})).names == ["a", "rpm"]
+
+
+def test_a_measurement_named_like_a_quality_is_a_sensor(read):
+    assert read(long("time,device,Q", "{time},{name},{value}")).names == ["north.Q", "south.Q"]
+    history = read(table({"time": STAMPS, "value": wave(12), "error": wave(12, 1)}))
+    assert (history.names, column(history, "value")) == (["value", "error"], wave(12))

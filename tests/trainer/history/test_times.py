@@ -43,6 +43,8 @@ def written(stamps, **patterns):
         "%a, %d %b %Y %H:%M:%S GMT",
         "%a %b %d %H:%M:%S %Y",
         "%H:%M %d/%m/%Y",
+        "'%F %T'",
+        "%d.%m.%Y %H:%M - %d.%m.%Y 23:59",
     ],
 )
 def test_a_time_may_be_written_in_any_usual_way(read, pattern):
@@ -54,6 +56,7 @@ def test_a_time_may_be_written_in_any_usual_way(read, pattern):
     [
         {"Date": "%d/%m/%Y", "Time": "%H.%M.%S"},
         {"Time": "%I:%M %p", "Date": "%m/%d/%Y"},
+        {"Date": "%F", "Time": "%I:%M", "AM/PM": "%p"},
         {"Datum": "%d.%m.%Y", "Uhrzeit": "%H:%M"},
         {"Date": "%Y%m%d", "Time": "%H%M"},
         {"päivä": "%Y-%m-%d", "kello": "%H:%M:%S"},
@@ -73,6 +76,11 @@ def test_date_and_time_may_stand_apart(read, patterns):
 def test_an_epoch_may_be_in_any_unit_and_needs_no_zone(read, name, scale):
     text = table({name: [epoch(stamp) * scale for stamp in STAMPS], "a": wave(12)})
     assert times(read(text, timezone="Asia/Tokyo")) == EXPECTED
+
+
+def test_the_date_may_be_given_once_a_day_and_milliseconds_apart(read):
+    history = read("Date,Time,ms,a\n2024-03-13,10:00:00,0,1\n,10:00:00,500,3\n,10:00:01,0,2\n")
+    assert (times(history)[1], history.period) == ("2024-03-13T10:00:00.500Z", 0.5)
 
 
 def test_a_spreadsheets_serial_days_are_local_time(read):

@@ -9,14 +9,15 @@ from pathlib import Path
 import numpy as np
 
 from edge.errors import InputError
-from trainer.history.files.fields import COMMA_NUMBER, read_fields
+from trainer.history.files.fields import COMMA_NUMBER, positions, read_fields
 from trainer.history.files.layout import HEAD_ROWS, find_layout
 from trainer.history.files.raw import RawTable, filled
 from trainer.history.limits import MAX_COLUMNS, check_limit
-from trainer.history.table import Note
+from trainer.history.table import Note, counted
 
 _HEAD_BYTES = 1 << 20
 _SEPARATORS = "\t;|,"  # the comma is last, since it may also be the decimal mark
+_MOST_LINES_CHECKED = 100_000
 _SURPLUS = "\0"  # a column after the last, to catch the fields that a line has too many
 
 
@@ -85,7 +86,8 @@ def _read_table(
             f"{table.where(surplus[0])}: more fields than the header's {len(layout.names)}; "
             "mend or remove the line, or quote the field that holds a separator"
         )
-    yield _without_stray_lines(table.without(_SURPLUS), data, offset, notes)
+    table = table.without(_SURPLUS)
+    yield table if key_column else _without_stray_lines(table, data, offset, notes)
 
 
 def _separator(lines: list[str]) -> str:
@@ -116,18 +118,31 @@ def _split(lines: list[str], separator: str, path: Path) -> tuple[list[list[str]
 def _without_stray_lines(
     table: RawTable, data: bytes | mmap, offset: int, notes: list[Note]
 ) -> RawTable:
-    """Drops empty lines, and a last line that was cut short. Bare separators are a row."""
+    """Drops empty lines, and the odd line that lacks a field. Bare separators are a row."""
     blank = table.blank()
     keep = np.logical_or.accumulate(~blank[::-1])[::-1].copy()
-    if (blank & keep).any():
-        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-        starts = np.concatenate(([0], ends + 1))
-        for row in np.flatnonzero(blank & keep):
-            line = table.lines[row] - offset - 1
-            keep[row] = table.separator.encode() in data[starts[line] : ends[line]]
-    tail = data[-_HEAD_BYTES:].rsplit(b"\n", 2)
-    separators = [line.count(table.separator.encode()) for line in tail[-2:]]
-    if len(keep) > 1 and tail[-1].strip() and separators[-1] < separators[0]:
-        keep[-1] = False
-        notes.append(Note(table.where(-1), "is cut short", "left out"))
+    last = next((column for column in table.cells.get_columns()[::-1] if column.count()), None)
+    if last is None:
+        return table.rows(keep)
+    doubtful = np.flatnonzero(keep & (blank | last.is_null().to_numpy()))
+    if not len(doubtful):
+        return table.rows(keep)
+    ends = np.concatenate([[-1], *positions(data, "\n"), [len(data)]])
+    if len(ends) - 2 - (data[-1:] == b"\n") >= table.lines[-1] - offset:
+        return table.rows(keep & ~blank)  # some field spans lines, so rows are not lines
+
+    def separators(rows: np.ndarray) -> np.ndarray:
+        lines = table.lines[rows] - offset
+        spans = zip(ends[lines - 1].tolist(), ends[lines].tolist(), strict=True)
+        return np.array([data[a + 1 : b].count(table.separator.encode()) for a, b in spans], int)
+
+    empty, partial = doubtful[blank[doubtful]], doubtful[~blank[doubtful]]
+    keep[empty] = separators(empty) > 0
+    # Some loggers omit empty fields at the end. Where few lines do, any field may be the lost one.
+    if len(partial) <= _MOST_LINES_CHECKED:
+        short = partial[separators(partial) < table.cells.get_column_index(last.name)]
+        if 0 < len(short) <= max(2, len(keep) // 100):
+            keep[short] = False
+            problem = f"{counted(len(short), 'line')} with too few fields"
+            notes.append(Note(table.where(short[0]), problem, "left out"))
     return table.rows(keep)

@@ -31,6 +31,7 @@ def read_fields(
             path if isinstance(data, mmap) else data,
             has_header=False,
             separator=separator,
+            quote_char=None if inches else '"',
             skip_lines=skip,
             schema={name: pl.Float64 if name in numeric else pl.String for name in names},
             decimal_comma=bool(numeric) and mark == ",",
@@ -41,6 +42,10 @@ def read_fields(
             glob=False,
         )
 
+    # A quotation mark that never starts a field stands for inches.
+    inches = any('"' in cell for row in first_rows for cell in row) and not re.search(
+        rb'(?m)(^|%b)"' % re.escape(separator).encode(), data
+    )
     rows = first_rows[:: max(1, len(first_rows) // 50)]
     commas = [cell for row in rows for cell in row if "," in cell and COMMA_NUMBER.fullmatch(cell)]
     mark = decimal or ("," if commas else ".")
@@ -60,6 +65,13 @@ def read_fields(
         raise InputError(f"{path}: {cause}") from None
 
 
+def positions(data: bytes | mmap, character: str) -> list[np.ndarray]:
+    """Where a character stands, a chunk at a time, so that the file needs no mask of its size."""
+    octets = np.frombuffer(data, np.uint8)
+    starts = range(0, len(data), _CHUNK)
+    return [at + np.flatnonzero(octets[at : at + _CHUNK] == ord(character)) for at in starts]
+
+
 def _plain_columns(names: list[str], rows: list[list[str]], mark: str) -> list[str]:
     plain = re.compile(rf"-?\d+([{mark}]\d+)?([eE][-+]?\d+)?|nan|NaN|")
     columns = ([row[i] for row in rows if i < len(row)] for i in range(len(names)))
@@ -74,9 +86,7 @@ def _points_in(data: bytes | mmap, skip: int) -> int:
     start = 0
     for _ in range(skip):
         start = data.find(b"\n", start) + 1
-    octets = np.frombuffer(data, np.uint8)
-    chunks = (octets[at : at + _CHUNK] for at in range(start, len(data), _CHUNK))
-    return sum(int(np.count_nonzero(chunk == ord("."))) for chunk in chunks)
+    return sum(int(np.count_nonzero(chunk >= start)) for chunk in positions(data, "."))
 
 
 def _points_in_text(cells: pl.DataFrame) -> int:

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import zip_longest
 
 from trainer.history.names import clean_name, distinct, is_unit, unit_in, words
 from trainer.history.times.shapes import TIME_WORDS, looks_like_time
@@ -42,15 +43,22 @@ def find_layout(grid: list[list[str]], key_column: str | None = None) -> Layout:
     above = {i: row for i, row in rows.items() if i < start and not _is_annotation(row)}
     used = sum(any(row[c] for row in body if c < len(row)) for c in range(width))
     headers = [i for i, row in above.items() if 2 * _count(row) >= used and len(row) >= used - 1]
+    headers = headers or [i for i in above if i == start - 1 and _count(above[i]) > 1]
     if not headers:
         return _named([""] * width, [], start)
 
-    header = max(headers, key=lambda i: (*_merit(above[i], width), i))
+    header = max(headers, key=lambda i: (*_merit(above[i], width, used), i))
     names = above[header]
-    near = [above[i] for i in (header + 1, header + 2, header + 3, header - 1) if i in above]
-    units = next((row for row in near if _is_units(row)), [])
+    near = [i for i in (header + 1, header + 2, header + 3, header - 1) if i in above]
     if len(set(filter(None, names))) < _count(names):
-        names = _qualified(names, [row for row in near[::-1] if row is not units])
+        for other in near[::-1]:
+            pair = [above[i] for i in sorted((header, other))]
+            if not _is_units(above[other]) and (joined := _qualified(*pair)):
+                names = joined
+                near.remove(other)
+                break
+    units = max((above[i] for i in near), key=_share_of_units, default=[])
+    units = units if _share_of_units(units) else []
     if not names[0] and above.get(header + 1, [""])[0] and _count(above[header + 1]) == 1:
         names = [above[header + 1][0], *names[1:]]  # pandas puts the index's name on a row below
     if names[0].startswith("# "):
@@ -95,7 +103,8 @@ def _data_start(rows: dict[int, list[str]], body: list[list[str]]) -> int:
         if len(set(row)) < _count(row) or any(_kind(cell) != "text" for cell in row if cell):
             continue
         fuller = all(_count(row) >= _count(rows[i]) + fits(rows[i]) for i in order[:at])
-        if fuller and all(row != rows[i] for i in order[:at]):
+        apart = at - first < 3 and order[at] - 1 not in rows and _count(row) == len(usual)
+        if (fuller or apart) and all(row != rows[i] for i in order[:at]):
             return next((i for i in order[at + 1 :] if fits(rows[i])), order[at] + 1)
     return order[first]
 
@@ -112,38 +121,41 @@ def _is_annotation(row: list[str]) -> bool:
     return row[0] in ("#group", "#datatype", "#default")
 
 
-def _is_units(row: list[str]) -> bool:
-    if row[0].casefold().rstrip("s:") in ("unit", "einheit"):
-        return True
+def _share_of_units(row: list[str]) -> float:
+    if row and row[0].casefold().rstrip("s:") in ("unit", "einheit"):
+        return 1.0
     cells = [cell for cell in row if cell.strip("-") and not re.search("(?i)yy|hh", cell)]
-    return 2 * sum(is_unit(c.strip("[]()")) or c[0] + c[-1] in "[]()" for c in cells) >= len(cells)
+    units = [cell for cell in cells if is_unit(cell.strip("[]()")) or re.fullmatch(r"\[.*]", cell)]
+    return len(units) / max(len(cells), 1)
 
 
-def _merit(row: list[str], width: int) -> tuple[bool, bool, int, int, bool]:
+def _is_units(row: list[str]) -> bool:
+    """Lone letters may as well be names."""
+    spelt_out = any(is_unit(cell.strip("[]()")) and not re.fullmatch(r"\w", cell) for cell in row)
+    return _share_of_units(row) >= 0.5 and spelt_out
+
+
+def _merit(row: list[str], width: int, used: int) -> tuple[float, ...]:
     timely = any(TIME_WORDS & set(words(cell)) for cell in row)
     figures = sum(_kind(cell) == "number" for cell in row)
     wordy = (timely or 2 * figures < _count(row)) and len(row) >= width - 1
-    return wordy, not _is_units(row), _count(row[1:]), len(set(row[1:])), timely
+    other = (_is_units(row) and not timely) or re.match("(?i)desc|comment|type", row[0])
+    filled, different = (min(count, used - 1) for count in (_count(row[1:]), len(set(row[1:]))))
+    return wordy, not other, filled, different, timely, -_share_of_units(row)
 
 
-def _qualified(names: list[str], others: list[list[str]]) -> list[str]:
-    """Repeated names, told apart by a row of groups whose merged cells show only at the left."""
-    for other in others:
-        groups = list(other)
-        for at in range(1, len(groups)):
-            groups[at] = groups[at] or groups[at - 1]
-        groups += groups[-1:] * (len(names) - len(groups))
-        joined = [
-            f"{group} {name}".strip() if name and not TIME_WORDS & set(words(name)) else name
-            for group, name in zip(groups, names, strict=False)
-        ]
-        if len(set(filter(None, joined))) == _count(joined):
-            return joined
-    return names
+def _qualified(groups: list[str], names: list[str]) -> list[str] | None:
+    """Two rows of names as one, if that tells them apart. A merged cell shows only at its left."""
+    joined, group = [], ""
+    for upper, name in zip_longest(groups, names, fillvalue=""):
+        group = upper or group
+        timely = TIME_WORDS & set(words(name))
+        joined.append(f"{group} {name}".strip() if name and not timely else name or upper)
+    return joined if len(set(filter(None, joined))) == _count(joined) else None
 
 
 def _named(header: list[str], units: list[str], start: int) -> Layout:
-    given = [unguard(clean_name(cell)) for cell in header]
+    given = [unguard(clean_name(re.sub(r"^'(.*)'$", r"\1", cell))) for cell in header]
     names = distinct(name or f"{UNNAMED}{i}" for i, name in enumerate(given, 1))
     stated = dict(zip(names, (unit.strip("[]()-") for unit in units), strict=False))
     found = {name: stated.get(name) or unit_in(name) for name in names}

@@ -9,19 +9,21 @@ import polars as pl
 
 from edge.errors import InputError, suggestion
 from trainer.history.files.layout import UNNAMED
-from trainer.history.files.raw import RawTable, sample
+from trainer.history.files.raw import RawTable, filled, sample
 from trainer.history.names import vocabulary, words
 from trainer.history.numbers import plain_numbers
 from trainer.history.options import ReadOptions
-from trainer.history.times.dates import DAY, Stamps, read_dates
-from trainer.history.times.numeric import calendar_stamps, from_parts, seconds_per_unit, snapped
-from trainer.history.times.shapes import TIME_OF_DAY, TIME_WORDS, offset_in, shape_of
+from trainer.history.times.dates import DAY, Stamps, in_half, read_dates
+from trainer.history.times.day import time_of_day
+from trainer.history.times.numeric import calendar_stamps, from_parts, seconds_per_unit
+from trainer.history.times.shapes import TIME_OF_DAY, TIME_WORDS, bare, offset_in, shape_of
 
 _QUALIFIERS = vocabulary(
     "unix local gmt iso string str of day and excel serial elapsed relative rel s sec secs seconds "
     "ms millis milliseconds us ns min minutes h hr hours days yyyy yy mm dd hh ss"
 )
 _ALSO_TIME = re.compile(r"last (changed|updated)( ts)?|(created|received|recorded) at|elapsed.*")
+_MILLISECONDS = vocabulary("ms msec millis millitm millisecond milliseconds")
 _PARTS = {"hour": 3600, "hr": 3600, "minute": 60, "second": 1}
 
 
@@ -55,7 +57,8 @@ def find_clock(table: RawTable, options: ReadOptions, zones: Mapping[str, float]
     if not asked and (best is None or naming(best.columns[0]) == 2):
         best = _from_parts(table) or best
     if best:
-        return _with_stated_zone(_with_time_of_day(best, table, zones), table)
+        best = _with_last_part(_with_time_of_day(best, table, zones), table)
+        return _with_stated_zone(best, table)
     plain = [name for name in ranked if asked or naming(name) == 0 or name == "t"]
     clocks = filter(None, (_elapsed(table, name, zones) for name in plain))
     return next((clock for clock in clocks if asked or _advances(clock)), None)
@@ -80,7 +83,7 @@ def _dates_in(
             return None
         return {"": Stamps.local(wall, 0.0 if getattr(column.dtype, "time_zone", 0) else np.nan)}
     if column.dtype == pl.String:
-        cells = [cell[:80].lstrip("'") for cell in sample(column, 20)]
+        cells = [bare(cell[:80]) for cell in sample(column, 20)]
         if 2 * sum(bool(shape_of(cell, "dmy", zones)) for cell in cells) > len(cells):
             readings = read_dates(column, order, zones)
             read = np.isfinite(next(iter(readings.values())).wall).sum()
@@ -129,51 +132,48 @@ def _with_time_of_day(clock: Clock, table: RawTable, zones: Mapping[str, float])
     if not _whole_days(clock):
         return clock
     names = table.cells.columns
-    after = names.index(clock.columns[-1]) + 1
-    others = [n for n in names if naming(n) == 0 and n not in clock.columns] + names[after:][:1]
-    for name in others:
+    named = [name for name in names if naming(name) == 0 and name not in clock.columns]
+    for name in named + _next_column(clock, table):
         of_extreme = naming(name) and re.search("(?i)max|min|tm[xn]", name)
-        if not of_extreme and (day := _time_of_day(table.cells[name], zones)):
+        if not of_extreme and (day := time_of_day(table.cells[name], not naming(name), zones)):
             used = [name]
             break
     else:
         used = [name for name in names if name.casefold() in _PARTS]
-        seconds = [_PARTS[name.casefold()] * plain_numbers(table.cells[name]) for name in used]
         if not used:
             return clock
+        seconds = [_PARTS[name.casefold()] * plain_numbers(table.cells[name]) for name in used]
         day = Stamps.local(np.sum(seconds, axis=0))
-    joined = {key: Stamps(date.wall + day.wall, day.offset) for key, date in clock.readings.items()}
+    # A report may give the date only on the first row of each day.
+    given = filled(table.cells[clock.columns[0]]).to_numpy()
+    above = np.maximum.accumulate(np.arange(len(given)) * given)
+    joined = {
+        key: Stamps(s.wall[above] + day.wall, day.offset) for key, s in clock.readings.items()
+    }
     return Clock(clock.columns + used, joined)
 
 
-def _time_of_day(column: pl.Series, zones: Mapping[str, float]) -> Stamps | None:
-    if column.dtype == pl.Duration:
-        return Stamps.local(column.dt.total_microseconds().to_numpy() / 1e6)
-    if column.dtype in (pl.Time, pl.Datetime):
-        if column.dtype == pl.Datetime and (column.dt.year() > 1904).any():
-            return None
-        return Stamps.local(np.round(column.cast(pl.Time).cast(pl.Int64).to_numpy() / 1e9, 3))
-    named = naming(column.name) == 0
-    if column.dtype == pl.String:
-        cells = sample(column, 20).str.replace(r"^1899-12-3\d ", "")
-        clocks = sum(bool(TIME_OF_DAY.fullmatch(c)) and (named or ":" in c) for c in cells)
-        if 2 * clocks > len(cells):
-            text = "1970-01-01 " + column.str.strip_chars().str.replace(r"^1899-12-3\d ", "")
-            return read_dates(text, "ymd", zones)[""]
-    values = plain_numbers(column) if named else np.empty(0)
-    known = values[np.isfinite(values)]
-    if not len(known) or known.min() < 0:
-        return None
-    if known.max() <= 1:
-        return Stamps.local(snapped(values * DAY))
-    if known.max() <= 24 and not (known % 1).any():
-        return Stamps.local(values * 3600)
-    digits = values * (1 if known.max() > 2400 else 100 if known.max() > 24 else 10_000)
-    digits = np.round(digits)
-    hours, minutes, seconds = digits // 10_000, digits // 100 % 100, digits % 100
-    if (hours > 24).any() or (minutes > 59).any() or (seconds > 59).any():
-        return None
-    return Stamps.local(3600 * hours + 60 * minutes + seconds)
+def _next_column(clock: Clock, table: RawTable) -> list[str]:
+    return table.cells.columns[table.cells.get_column_index(clock.columns[-1]) + 1 :][:1]
+
+
+def _with_last_part(clock: Clock, table: RawTable) -> Clock:
+    """The column after the time may hold its AM or PM, or its milliseconds."""
+    for name in _next_column(clock, table):
+        column = table.cells[name]
+        if column.dtype == pl.String and sample(column, 20).is_in(["AM", "PM"]).mean() == 1:
+            afternoon = column.str.contains("PM").fill_null(False).to_numpy()
+            walls = {key: in_half(s.wall, afternoon) for key, s in clock.readings.items()}
+        elif (
+            name.casefold() in _MILLISECONDS and np.nanmax(plain_numbers(column), initial=0) < 1000
+        ):
+            extra = np.nan_to_num(plain_numbers(column)) / 1000
+            walls = {key: np.floor(s.wall) + extra for key, s in clock.readings.items()}
+        else:
+            break
+        readings = {key: Stamps(walls[key], s.offset) for key, s in clock.readings.items()}
+        return Clock([*clock.columns, name], readings)
+    return clock
 
 
 def _with_stated_zone(clock: Clock, table: RawTable) -> Clock:
@@ -188,15 +188,14 @@ def _elapsed(table: RawTable, name: str, zones: Mapping[str, float]) -> Clock | 
     column = table.cells[name]
     seconds = plain_numbers(column) * (seconds_per_unit(name, table.units.get(name, "")) or 1)
     if 2 * np.isfinite(seconds).sum() <= column.count():
-        day = _time_of_day(column, zones)
+        day = time_of_day(column, True, zones)
         if day is None:
-            cells = sample(column, 20).cast(pl.String, strict=False).drop_nulls()
-            if not len(cells) or name == "t":
+            if name == "t" or column.dtype != pl.String or not filled(column).any():
                 return None
-            row = (column.cast(pl.String).str.strip_chars() == cells[0]).arg_max() or 0
+            row = filled(column).arg_true()[0]
             raise InputError(
-                f'{table.where(row)}: "{cells[0][:60]}" in column "{name}" is not a time that can '
-                "be read; write it like 2024-01-31 14:30:00, or name another with --time-column"
+                f'{table.where(row)}: "{column[row][:60]}" in column "{name}" is not a time '
+                "that can be read; write it like 2024-01-31 14:30, or give --time-column"
             )
         seconds = day.wall + DAY * np.cumsum(np.diff(day.wall, prepend=0) < -DAY / 2)
     return Clock([name], {"": Stamps.local(seconds, 0.0)}, dated=False)

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from trainer.history.files.raw import sample
-from trainer.history.times.shapes import ORDERS, Shape, shape_of
+from trainer.history.times.shapes import INTERVAL_END, ORDERS, WRAPPING, Shape, shape_of
 
 DAY = 86400.0
 _MAX_SHAPES = 40  # zones times halves of the day times spellings, with room to spare
@@ -44,7 +44,9 @@ def read_dates(text: pl.Series, order: str | None, zones: Mapping[str, float]) -
 def _read_orders(
     text: pl.Series, order: str | None, zones: Mapping[str, float]
 ) -> dict[str, Stamps]:
-    text = text.str.strip_chars(" \t\r\0'\ufeff")
+    text = text.str.strip_chars(WRAPPING)
+    if sample(text, 20).str.contains(INTERVAL_END).any():
+        text = text.str.replace(INTERVAL_END, "$1")
     stamps, by_order = _read(text, order or "dmy", zones)
     if order or not by_order:
         return {"": stamps}
@@ -79,6 +81,11 @@ def settle(candidates: Mapping[str, np.ndarray]) -> str | None:
     return best
 
 
+def in_half(wall: np.ndarray, afternoon: np.ndarray | bool) -> np.ndarray:
+    """Times from a 12-hour clock, moved to their half of the day."""
+    return wall + DAY / 2 * (afternoon - (wall % DAY >= DAY / 2).astype(int))
+
+
 def _read(text: pl.Series, order: str, zones: Mapping[str, float]) -> tuple[Stamps, bool]:
     stamps = Stamps.local(np.full(len(text), np.nan))
     rows = np.arange(len(text))
@@ -105,6 +112,5 @@ def _apply(shape: Shape, text: pl.Series) -> np.ndarray:
     wall = parsed.dt.epoch("us").to_numpy() / 1e6
     wall[wall < _YEAR_1800] = np.nan
     if shape.half:
-        afternoon = wall % DAY >= DAY / 2
-        wall += DAY / 2 * ((shape.half == "p") - afternoon.astype(int))
+        wall = in_half(wall, shape.half == "p")
     return wall + DAY if shape.midnight else wall

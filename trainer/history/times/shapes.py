@@ -50,6 +50,8 @@ _CLOCK = re.compile(
     r"|(?<=\d[ T_])\d\d?([.-])\d\d(?:\1\d\d(?:[.,]\d+)?)?(?![\d./-])"
     r"|(?<=\d{8}[ T_])\d{4}(?:\d\d(?:\.\d+)?)?"
 )
+WRAPPING = " \t\r\0'\"=\ufeff"
+INTERVAL_END = r"(:\d\d) - \d.*"
 _OFFSET = r"([+-])(\d\d?):?(\d\d)?"
 _TOKEN = re.compile(r"(?i)[ap]\.?\s?m\b\.?|\d+|[a-z]+|.")
 TIME_OF_DAY = re.compile(
@@ -77,7 +79,7 @@ def shape_of(text: str, order: str, zones: Mapping[str, float] = ZONE_HOURS) -> 
     """
     clock = _CLOCK.search(text)
     before, after = (text[: clock.start()], text[clock.end() :]) if clock else (text, "")
-    zone = re.match(rf"((?:\s?[AP]M)?\s?)((?:GMT|UTC)?{_OFFSET}(?:\s[A-Z]+|\s?[(\[].*)?)$", after)
+    zone = re.match(rf"((?:\s?[AP]M)?\s?)((?:GMT|UTC|Z)?{_OFFSET}(?:\s[A-Z]+|\s?[(\[].*)?)$", after)
     offset = _seconds(*zone.groups()[2:]) if zone else nan
     midnight = bool(clock and re.fullmatch(r"24[:.0]+", clock[0]))
     tokens = [*_TOKEN.findall(before), "", *_TOKEN.findall(zone[1] if zone else after)]
@@ -109,7 +111,17 @@ def shape_of(text: str, order: str, zones: Mapping[str, float] = ZONE_HOURS) -> 
     return Shape("".join(tokens) + suffix, half, offset, midnight, by_order)
 
 
+def bare(text: str) -> str:
+    """Without the quotes that keep a time text in a spreadsheet, or the end of an interval.
+
+    >>> bare('="2024-03-01 10:00"'), bare("01.03.2024 10:00 - 01.03.2024 10:15")
+    ('2024-03-01 10:00', '01.03.2024 10:00')
+    """
+    return re.sub(INTERVAL_END, r"\1", text.strip(WRAPPING))
+
+
 def looks_like_time(text: str) -> bool:
+    text = bare(text)
     if len(text) > 80 or not re.search(r"[-/:\sT年]|\..*\.", text[1:]):
         return False
     if re.fullmatch(r"-?\d{1,3}([.\s]\d{3})+(,\d+)?", text):

@@ -12,6 +12,7 @@ from trainer.history.files.raw import RawTable, filled
 from trainer.history.names import vocabulary, words
 from trainer.history.options import ReadOptions
 from trainer.history.table import Note, counted
+from trainer.history.times.blocks import side_by_side
 from trainer.history.times.clock import Clock, find_clock
 from trainer.history.times.dates import DAY, Stamps, read_dates, settle
 from trainer.history.times.zones import (
@@ -40,6 +41,7 @@ def time_tables(
 ) -> tuple[list[TimedTable], str]:
     """The tables that make up the history, and its zone."""
     zone = zone_name(options.timezone)
+    tables = [part for table in tables for part in side_by_side(table)]
     found = [(table, find_clock(table, options, abbreviations(zone))) for table in tables]
     clocked = [(table, clock) for table, clock in found if clock and clock.dated]
     for table, clock in found:
