@@ -1,16 +1,20 @@
 """`softgauge-edge`. Nothing heavy is imported until a command needs it."""
 
 import argparse
+import io
 import logging
 import os
+import signal
 import sys
+from math import inf
 from pathlib import Path
 
 from edge.errors import InputError
 
 COMMANDS = {
     "run": "publish virtual readings and events until stopped",
-    "check": "validate the configuration and the bundle",
+    "check": "validate the configuration and bundle, and compare live readings with the history",
+    "record": "write live readings to files for `softgauge train`; needs no bundle",
 }
 
 
@@ -19,8 +23,10 @@ def main(arguments: list[str] | None = None) -> int:
     # The arrays are small: threads and huge pages would only cost memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     # The journal dates each line itself.
-    stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
+    stamp = "" if "JOURNAL_STREAM" in os.environ or options.command == "check" else "%(asctime)s "
     logging.basicConfig(level=logging.INFO, format=f"{stamp}%(message)s", datefmt="%F %T")
     try:
         return _dispatch(options)
@@ -41,23 +47,39 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument(
             "-c", "--config", type=Path, default="gateway.yaml", help="default: %(default)s"
         )
+    commands.choices["check"].add_argument(
+        "--listen",
+        type=seconds,
+        default=10,
+        metavar="SECONDS",
+        help="how long to listen; 0 leaves the broker alone (default: %(default)s)",
+    )
+    commands.choices["record"].add_argument(
+        "--seconds", type=seconds, default=inf, help="stop after this long (default: never)"
+    )
     return parser
 
 
+def seconds(text: str) -> float:
+    if not float(text) >= 0:
+        raise ValueError(text)
+    return float(text)
+
+
 def _dispatch(options: argparse.Namespace) -> int:
-    from edge.bundle import load_bundle
-    from edge.config.settings import load_config
+    if options.command == "check":
+        from edge.service.check import check
+
+        return check(options.config, options.listen)
+    if options.command == "record":
+        from edge.service.record import record
+
+        return record(options.config, options.seconds)
+    # A reload that comes while the daemon is still loading must not kill it.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     from edge.service.daemon import Daemon
 
-    config = load_config(options.config)
-    if config.bundle is None:
-        raise InputError(f'{options.config}: "bundle" is missing')
-    bundle = load_bundle(config.bundle)
-    daemon = Daemon(config, bundle)
-    if options.command == "run":
-        daemon.run()
-    else:
-        print(f"{options.config} and its bundle are valid")
+    Daemon(options.config).run()
     return 0
 
 

@@ -1,33 +1,115 @@
-"""Where the broker is."""
+"""Where the broker is, and how to prove who is at each end."""
 
-from dataclasses import dataclass
+import os
+import ssl
+from dataclasses import dataclass, field
+from pathlib import Path
 from urllib.parse import urlsplit
 
-PORTS = {"mqtt": 1883}
+from edge.config.document import Entry, flag, path, setting
+
+PORTS = {"mqtt": 1883, "mqtts": 8883}
+MAX_PASSWORD = 65_535  # MQTT's own limit
 
 
 @dataclass(frozen=True)
 class Address:
     host: str = "localhost"
     port: int = PORTS["mqtt"]
+    scheme: str = "mqtt"
 
     @classmethod
     def parse(cls, text: str) -> "Address":
         """
-        >>> print(Address.parse("shed.local"))
-        mqtt://shed.local:1883
+        >>> print(Address.parse("shed.local"), Address.parse("mqtts://[::1]"))
+        mqtt://shed.local:1883 mqtts://[::1]:8883
         """
         if "@" in text:
-            raise ValueError("the address must not hold a login")
+            raise ValueError(
+                'the address must not hold a login; use "username" and "password_file"'
+            )
         try:
             url = urlsplit(text if "://" in text else f"mqtt://{text}")
             if url.scheme in PORTS and url.hostname and not (url.path.strip("/") or url.query):
                 url.hostname.encode("idna")
-                return cls(url.hostname, url.port or PORTS[url.scheme])
+                return cls(url.hostname, url.port or PORTS[url.scheme], url.scheme)
         except ValueError:
             pass
-        raise ValueError("expected mqtt://HOST:PORT")
+        raise ValueError("expected mqtt://HOST:PORT, or mqtts://HOST:PORT for TLS")
 
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"mqtt://{host}:{self.port}"
+        return f"{self.scheme}://{host}:{self.port}"
+
+
+@dataclass(frozen=True)
+class Login:
+    """All that a connection depends on. A renewed certificate alone is no reason to reconnect."""
+
+    address: Address
+    client_id: str
+    username: str | None = None
+    password: bytes | None = field(default=None, repr=False)
+    tls: ssl.SSLContext | None = field(default=None, compare=False)
+    will: str | None = None  # the topic that says "offline" if the connection is lost
+
+
+def credential(name: str) -> Path | None:
+    """The file in which systemd has passed `LoadCredential=NAME:...`, if it has."""
+    folder = os.environ.get("CREDENTIALS_DIRECTORY")
+    return Path(folder, name) if folder and Path(folder, name).exists() else None
+
+
+def secret_file(entry: Entry) -> Path:
+    name = entry.text.removeprefix("credential:")
+    file = path(entry) if name == entry.text else credential(name)
+    if file is None:
+        raise ValueError(f'systemd has passed no credential "{name}"; see LoadCredential=')
+    try:
+        file.open("rb").close()
+    except OSError as error:
+        # The text is not repeated, in case the secret itself was typed in place of its file.
+        raise ValueError(f"cannot read that file: {error.strerror}") from None
+    return file
+
+
+def read_password(file: Path) -> bytes:
+    """The file's first line."""
+    with file.open(encoding="utf-8-sig", errors="surrogateescape") as stream:
+        line = stream.readline(MAX_PASSWORD // 4)
+    return line.removesuffix("\n").encode(errors="surrogateescape")
+
+
+@dataclass(frozen=True)
+class Tls:
+    ca: Path | None = setting(secret_file, default=None)
+    certificate: Path | None = setting(secret_file, default=None)
+    key: Path | None = setting(secret_file, default=None)
+    verify: bool = setting(flag, default=True)
+
+    def __post_init__(self) -> None:
+        if self.key and not self.certificate:
+            raise ValueError('"key" needs "certificate"')
+        if self.ca or self.certificate:
+            self.context()
+
+    def context(self) -> ssl.SSLContext:
+        try:
+            context = ssl.create_default_context(cafile=self.ca)
+        except ssl.SSLError:
+            raise ValueError(f"{self.ca} holds no certificate in PEM form") from None
+        if not self.verify:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        try:
+            if self.certificate:
+                context.load_cert_chain(self.certificate, self.key, password=_refuse_to_prompt)
+        except ssl.SSLError:
+            raise ValueError(
+                "the certificate and key are not a matching pair in PEM form"
+            ) from None
+        return context
+
+
+def _refuse_to_prompt() -> str:
+    raise ValueError("the key is encrypted; decrypt it with: openssl pkey -in OLD -out NEW")

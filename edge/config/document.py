@@ -51,8 +51,8 @@ class Entry:
             raise ValueError('expected text; put quotes around a value that starts with "{"')
         if not isinstance(self.node, yaml.ScalarNode):
             raise ValueError("expected a single value, not a list or a section")
-        if not self.node.value.isprintable():
-            raise ValueError("holds a line break or another unprintable character")
+        if re.search("[\0-\x1f\x7f-\x9f\ud800-\udfff]", self.node.value):
+            raise ValueError("holds a line break or another control character")
         if not self.node.value:
             raise ValueError("has no value")
         return self.node.value

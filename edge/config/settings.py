@@ -1,17 +1,40 @@
-"""Every key of `gateway.yaml`, with its default and how it is read."""
+"""The top level of `gateway.yaml`: each key, its default, and how it is read."""
 
+import hashlib
+import os
+import re
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from edge.config.broker import Address
-from edge.config.document import list_of, load, number, parsed, path, section, setting
-from edge.payloads.topics import Template, level
+from edge.config.broker import Address, Login, Tls, credential, read_password, secret_file
+from edge.config.document import (
+    flag,
+    list_of,
+    load,
+    mapping_of,
+    number,
+    parsed,
+    path,
+    section,
+    setting,
+)
+from edge.config.inputs import Input, SensorSettings
+from edge.payloads.topics import ROOT, level
+
+
+def _share(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"([0-9]{1,3}) *(?:/|of) *([0-9]{1,3})", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise ValueError(f'"{text}" is not a share such as 1/2 or 2/2')
+    return int(found[1]), int(found[2])
 
 
 @dataclass(frozen=True)
-class Input:
-    topic: Template = setting(parsed(Template))
-    time: str | None = setting(parsed(str), default=None)
+class Outputs:
+    per_sensor: bool = setting(flag, default=False)
+    home_assistant: bool = setting(flag, default=False)
+    discovery_prefix: str = setting(parsed(level), default="homeassistant")
 
 
 @dataclass(frozen=True)
@@ -22,14 +45,73 @@ class Limits:
 
 
 @dataclass(frozen=True)
+class Recording:
+    folder: Path | None = setting(path, default=None)
+    megabytes: float = setting(number(0.001, 1_000_000), default=500.0)
+
+
+@dataclass(frozen=True)
 class Config:
     inputs: tuple[Input, ...] = setting(list_of(section(Input)))
+    sensors: dict[str, SensorSettings] = setting(
+        mapping_of(section(SensorSettings)), default_factory=dict
+    )
     name: str = setting(parsed(level), default="gateway")
-    broker: Address = setting(parsed(Address.parse), default=Address())
     bundle: Path | None = setting(path, default=None)
     state: Path | None = setting(path, default=None)
-    limits: Limits = setting(section(Limits), default=Limits())
+
+    broker: Address = setting(parsed(Address.parse), default=Address())
+    client_id: str | None = setting(parsed(level), default=None)
+    username: str | None = setting(parsed(str), default=None)
+    password_file: Path | None = setting(secret_file, default=None)
+    tls: Tls | None = setting(section(Tls), default=None)
+
+    assets: tuple[str, ...] = setting(list_of(parsed(str)), default=())
+    share: tuple[int, int] = setting(parsed(_share), default=(1, 1))
+    outputs: Outputs = setting(section(Outputs), default=Outputs())
+    commands: bool = setting(flag, default=False)
     stats_every: float = setting(number(0.1, 86_400), default=5.0)
+    limits: Limits = setting(section(Limits), default=Limits())
+    record: Recording = setting(section(Recording), default=Recording())
+
+    def __post_init__(self) -> None:
+        if self.tls and self.broker.scheme != "mqtts":
+            raise ValueError('"tls" is set, so "broker" must start with mqtts://')
+        if self.password_file and not self.username:
+            raise ValueError('"password_file" needs "username"')
+        aliases = [alias for each in self.sensors.values() for alias in each.alias]
+        if len(set(aliases)) < len(aliases):
+            raise ValueError(
+                f'sensors: the alias "{max(aliases, key=aliases.count)}" is used twice'
+            )
+
+    @property
+    def prefix(self) -> str:
+        """Of the topics that this gateway publishes."""
+        return f"{ROOT}/{self.name}"
+
+    @property
+    def state_folder(self) -> Path | None:
+        from_systemd = os.environ.get("STATE_DIRECTORY", "").split(":")[0]
+        return self.state or (Path(from_systemd) if from_systemd else None)
+
+    def serves(self, asset: str) -> bool:
+        """Every gateway works a share out alike from the name alone, so they need not confer."""
+        if self.assets and not any(asset == a or fnmatchcase(asset, a) for a in self.assets):
+            return False
+        part, parts = self.share
+        return int.from_bytes(hashlib.sha256(asset.encode()).digest()[:8]) % parts == part - 1
+
+    def login(self) -> Login:
+        file = self.password_file or credential("password")
+        return Login(
+            self.broker,
+            self.client_id or f"{ROOT}-{self.name}",
+            self.username,
+            (read_password(file) or None) if file and self.username else None,
+            (self.tls or Tls()).context() if self.broker.scheme == "mqtts" else None,
+            f"{self.prefix}/status",
+        )
 
 
 def load_config(file: Path) -> Config:

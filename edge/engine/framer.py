@@ -18,6 +18,7 @@ from math import inf, isfinite, isnan, nan
 
 import numpy as np
 
+from edge.engine.framer_state import AssetState
 from edge.engine.records import UNAVAILABLE, Frames
 from edge.sensor import Sensor
 
@@ -26,37 +27,6 @@ QUIET = 0.8  # leaves room for jitter of a tenth either way
 OVERDUE = 1.5  # a round that has not begun this long after the last is not coming
 LARGE_JUMP = 10  # stamps that are less far behind are redeliveries, not a new clock
 SCAN = 0.05  # deadlines are looked over no more often, since that visits every asset
-
-STAMPS_TO_AGREE = 3
-
-
-class _Asset:
-    """Times are on the asset's timeline: its payloads' if `timed`, else that of arrival."""
-
-    def __init__(self, index: int, blank: array, awaited: frozenset[int]) -> None:
-        self.index = index
-        self.timed = False
-        self.ahead = 0.0  # of arrival time
-        self.offset = 0.0  # from the timeline to the engine's clock, which never runs backwards
-        self.clock = -inf  # of the last frame
-
-        self.row = blank[:]
-        self.heard: list[float] = []  # by column; empty until there is a timeline
-        self.carried: set[int] = set()  # columns that were filled before the round began
-        self.lapsed: set[int] = set()  # awaited sensors that have been given up on
-        self.awaiting = set(awaited)
-        self.steady: dict[int, float] = {}  # last values of the sensors that are never awaited
-        self.vouched: set[int] = set()
-
-        self.opened = self.latest = -inf  # first and last physical reading of the frame
-        self.begun = False  # whether the round's period is running
-        self.ends = inf  # a reading from here on is the next frame's; infinite if none is open
-        self.closed = -inf  # time of the last frame
-        self.floor = -inf  # stamps before this are late
-        self.behind: list[float] = []  # successive stamps far in the past
-
-        self.arrived = -inf  # arrival time of the last physical reading
-        self.deadline = inf  # arrival time at which to close the frame, or to notice silence
 
 
 class Framer:
@@ -77,15 +47,17 @@ class Framer:
         self.drops: Counter[str] = Counter()
         self.deadline = inf  # arrival time before which `expire` has nothing to do
         self.wall_ahead = 0.0  # added to arrival time to date the frames that have no stamp
+        self._columns = {sensor.name: column for column, sensor in enumerate(sensors)}
         self._physical = physical
         self._period = period
         self._awaited = frozenset(c for c in range(physical) if sensors[c].awaited)
         self._steady = frozenset(range(physical)) - self._awaited
         self._holds = [max(sensor.stale_after, OVERDUE * period) for sensor in sensors]
-        self._silence = max(self._holds[c] for c in self._awaited or self._steady)
+        # Seconds without a physical reading after which an asset has fallen silent.
+        self.silence = max(self._holds[c] for c in self._awaited or self._steady)
         # A row is the readings, then the asset, the time and the clock.
         self._blank = array("d", [nan] * (len(sensors) + 3))
-        self._assets: dict[int, _Asset] = {}
+        self._assets: dict[int, AssetState] = {}
         self._closed: deque[array] = deque(maxlen=backlog)
 
     def __len__(self) -> int:
@@ -156,8 +128,53 @@ class Framer:
                 self._close(state)
             if now >= state.deadline:
                 self._fall_silent(state, now)
-        soonest = min(state.deadline for state in self._assets.values())
+        soonest = min((state.deadline for state in self._assets.values()), default=inf)
         self.deadline = max(soonest, now + SCAN * self._period)
+
+    def vouch(
+        self, asset: int, columns: Sequence[int], values: Sequence[float], now: float
+    ) -> None:
+        """What an availability topic says of some sensors.
+
+        A number: the sensor lives, and this is its last value. UNAVAILABLE: its device has gone.
+        NaN: there is no telling any more.
+        """
+        state = self._asset(asset)
+        gone = [c for c, value in zip(columns, values, strict=True) if value == UNAVAILABLE]
+        for column, value in zip(columns, values, strict=True):
+            if isfinite(value) and column in self._steady:
+                state.vouched[column] = value
+            else:
+                state.vouched.pop(column, None)
+        if state.vouched and not state.heard:
+            self._start_timeline(state, now)
+        if state.vouched:
+            self.watch(asset, now)
+        if gone and state.heard:
+            self.add(asset, gone, [UNAVAILABLE] * len(gone), now)
+            state.lapsed.update(self._awaited.intersection(gone))
+            state.awaiting.difference_update(gone)
+
+    def watch(self, asset: int, now: float) -> None:
+        """Speak for an asset that has fallen silent, if it goes on being so."""
+        state = self._assets.get(asset)
+        if state and state.heard and state.ends == inf:
+            state.deadline = min(state.deadline, now + self._patience(state))
+            self.deadline = min(self.deadline, state.deadline)
+
+    def forget(self, asset: int) -> None:
+        self._assets.pop(asset, None)
+
+    def inherit(self, old: "Framer") -> None:
+        """Carry on with the open frames of a framer for another bundle."""
+        columns = {c: self._columns[n] for n, c in old._columns.items() if n in self._columns}
+        self._assets, self.drops, self.deadline = old._assets, old.drops, old.deadline
+        self.wall_ahead = old.wall_ahead
+        for state in self._assets.values():
+            state.move(columns, self._blank, len(self._holds))
+            state.lapsed &= self._awaited
+            owing = self._awaited - state.lapsed
+            state.awaiting = {c for c in owing if isnan(state.row[c]) or c in state.carried}
 
     def flush(self) -> None:
         """Close every open frame, as at the end of a file."""
@@ -172,40 +189,30 @@ class Framer:
         rows = np.frombuffer(joined).reshape(count, len(self._blank))
         return Frames(rows[:, -3].astype(np.intp), rows[:, -2], rows[:, -1], rows[:, :-3])
 
-    def _asset(self, asset: int) -> _Asset:
+    def _asset(self, asset: int) -> AssetState:
         if asset not in self._assets:
-            self._assets[asset] = _Asset(asset, self._blank, self._awaited)
+            self._assets[asset] = AssetState(asset, self._blank, self._awaited)
         return self._assets[asset]
 
-    def _admit(self, state: _Asset, stamp: float) -> bool:
+    def _admit(self, state: AssetState, stamp: float) -> bool:
         if not state.timed:
             self._start_timeline(state, stamp)
             state.timed = True
-        behind = state.behind
         if stamp >= state.floor:
-            behind.clear()
+            state.behind.clear()
             return True
-        if stamp < state.floor - LARGE_JUMP * self._period:
-            # Stamps agree if they advance, by less than they are behind.
-            if behind and not 0 <= stamp - behind[-1] < state.floor - stamp:
-                behind.clear()
-            if stamp not in behind:
-                behind.append(stamp)
-            if len(behind) == STAMPS_TO_AGREE:
-                self._start_timeline(state, stamp)
-                return True
+        if stamp < state.floor - LARGE_JUMP * self._period and state.jumped_back(stamp):
+            self._start_timeline(state, stamp)
+            return True
         self.drops["late"] += 1
         return False
 
-    def _start_timeline(self, state: _Asset, time: float) -> None:
+    def _start_timeline(self, state: AssetState, time: float) -> None:
         if state.ends < inf:
             self._close(state)
-        state.offset = max(0.0, state.clock + self._period - time)
-        state.heard = [time - self._period] * len(self._holds)
-        state.opened = state.latest = state.closed = state.floor = -inf
-        state.behind.clear()
+        state.start_timeline(time, self._period, len(self._holds))
 
-    def _open(self, state: _Asset, columns: Sequence[int], time: float, now: float) -> None:
+    def _open(self, state: AssetState, columns: Sequence[int], time: float, now: float) -> None:
         period = self._period
         state.begun = not state.awaiting or not state.awaiting.isdisjoint(columns)
         if state.begun:
@@ -221,7 +228,7 @@ class Framer:
         state.deadline = now + wait
         self.deadline = min(self.deadline, state.deadline)
 
-    def _close(self, state: _Asset) -> None:
+    def _close(self, state: AssetState) -> None:
         row, heard, time = state.row, state.heard, state.latest
         for column in state.awaiting:
             if time - heard[column] > self._holds[column]:
@@ -233,26 +240,34 @@ class Framer:
             if abs(time - heard[column]) > self._holds[column] and isfinite(row[column]):
                 row[column] = nan
         state.carried.clear()
+        for column, value in state.vouched.items():
+            if isnan(row[column]):
+                row[column] = value
         self._emit(state, row, time, time + state.offset)
         state.row = self._blank[:]
         state.awaiting = set(self._awaited - state.lapsed if state.lapsed else self._awaited)
         state.begun, state.ends = False, inf
         state.closed, state.floor = time, state.opened
-        state.deadline = state.arrived + self._silence
+        state.deadline = state.arrived + self._patience(state)
+        if row[0] == UNAVAILABLE and row[: self._physical].count(UNAVAILABLE) == self._physical:
+            state.deadline = inf  # this frame has already said all that silence would
 
-    def _fall_silent(self, state: _Asset, now: float) -> None:
+    def _patience(self, state: AssetState) -> float:
+        """With every sensor vouched for, a period without a reading is a frame like any other."""
+        return self._period if len(state.vouched) == self._physical else self.silence
+
+    def _fall_silent(self, state: AssetState, now: float) -> None:
         row = array("d", [UNAVAILABLE] * len(self._blank))
+        for column, value in state.vouched.items():
+            row[column] = value
         # Payload time has not moved: the readings of this silence may yet come as a backlog.
         clock = state.clock if state.timed else now + state.offset
         self._emit(state, row, now + state.ahead, clock)
-        state.deadline = inf
+        state.deadline = now + self._patience(state) if state.vouched else inf
         # That frame ends every hold, though a slow sensor's may have had long to run.
-        for column, value in state.steady.items():
-            if isnan(state.row[column]):
-                state.row[column] = value
-                state.carried.add(column)
+        state.carry_steady()
 
-    def _emit(self, state: _Asset, row: array, time: float, clock: float) -> None:
+    def _emit(self, state: AssetState, row: array, time: float, clock: float) -> None:
         state.clock = max(clock, state.clock)
         row[-3] = state.index
         row[-2] = time if state.timed else time + self.wall_ahead

@@ -1,14 +1,21 @@
-"""The configured inputs, applied to messages."""
+"""The configured inputs, applied to messages.
 
-from collections.abc import Callable, Sequence
+An input finds *records* in a message: the message itself, or all that `each` leads to. Its other
+paths start from the record, and give the record's time, its quality and its values by name.
+"""
+
+from collections.abc import Callable
 from datetime import tzinfo
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from edge.config.settings import Config, Input
+from edge.config.inputs import Conditions, Input
+from edge.config.settings import Config
+from edge.engine.records import UNAVAILABLE
+from edge.payloads.paths import ABSENT, Names, text_of
 from edge.payloads.times import to_seconds
-from edge.payloads.topics import ROOT, disjoint
-from edge.payloads.values import LARGEST, Rejected, brief, parse, to_number
-from edge.sensor import Sensor
+from edge.payloads.topics import ROOT
+from edge.payloads.values import LARGEST, Rejected, brief, parse
+from edge.payloads.vocabulary import Vocabulary
 
 # Readings that were made together: the asset, their stamp, their columns and their values.
 Readings = tuple[str, float | None, list[int], list[float]]
@@ -20,6 +27,8 @@ class Match(NamedTuple):
     input: Input
     asset: str
     sensor: str | None
+    availability: str | None  # the topic that says whether the sender is alive
+    bare: int | None  # the column, if a payload that is a number needs nothing done to it
 
 
 class Decoder:
@@ -28,47 +37,146 @@ class Decoder:
     def __init__(
         self,
         config: Config,
-        sensors: Sequence[Sensor],
+        vocabulary: Vocabulary,
         zone: tzinfo | None,
         report: Callable[[str, str], None],
     ) -> None:
-        self.filters = disjoint(each.topic.filter for each in config.inputs)
-        self._inputs = config.inputs
-        self._columns = {sensor.name: column for column, sensor in enumerate(sensors)}
+        self._config = config
+        self._vocabulary = vocabulary
         self._zone = zone
         self._report = report
+        self._named_a_sensor = False  # whether the message in hand has, if only with a bad value
 
     def route(self, topic: str) -> tuple[Match, ...]:
+        """Nothing for another gateway's asset, nor ever for what a gateway has published."""
         if topic.startswith(f"{ROOT}/"):
             return ()
-        return tuple(
-            Match(each, found.get("asset", "main"), found.get("sensor"))
-            for each in self._inputs
-            if (found := each.topic.match(topic)) is not None
-        )
+        matches = []
+        for source in self._config.inputs:
+            if (names := source.topic.match(topic)) is None:
+                continue
+            asset = names.get("asset") or source.asset or "main"
+            if self._config.serves(asset) or (source.each and "asset" in source.each.placeholders):
+                sensor = names.get("sensor") or source.sensor
+                device = source.availability.text.format_map(names) if source.availability else None
+                bare = self._bare_column(source, sensor)
+                matches.append(Match(source, asset, sensor, device, bare))
+        return tuple(matches)
 
     def decode(self, route: tuple[Match, ...], payload: bytes) -> list[Readings]:
-        """Raises `Rejected` if nothing in the message is of use."""
-        document = parse(payload)
-        for source, asset, sensor in route:
-            record = {sensor: document} if sensor else document
-            if type(record) is not dict:
-                raise Rejected("malformed", f"expected a JSON object, not {brief(document)}")
-            stamp = to_seconds(record.get(source.time), self._zone) if source.time else None
-            columns, values = [], []
-            for name, value in record.items():
-                if (column := self._columns.get(name)) is None:
+        """In time order. Raises `Rejected` if the message names no sensor, or cannot be read."""
+        message = parse(payload)
+        _, asset, _, _, bare = route[0]
+        if (
+            type(message) is float
+            and bare is not None
+            and len(route) == 1
+            and abs(message) < LARGEST
+        ):
+            return [(asset, None, [bare], [message])]
+        self._named_a_sensor = False
+        found: list[Readings] = []
+        for source, asset, sensor, _, _ in route:
+            if source.each is None:
+                self._read(found, source, asset, sensor, message, message)
+                continue
+            for node, names in source.each.each(message, {}):
+                if "asset" in names and not self._config.serves(names["asset"]):
+                    self._named_a_sensor = True
                     continue
-                if type(value) is not float or not -LARGEST < value < LARGEST:
-                    try:
-                        value = to_number(value)
-                    except Rejected as rejection:
-                        self._report(*rejection.args)
+                for record in node if type(node) is list else [node]:
+                    self._read(found, source, *_named(names, asset, sensor), record, message)
+        if not self._named_a_sensor:
+            raise Rejected("unmapped", f"no input finds a known sensor in {brief(message)}")
+        return _merged(found) if len(found) > 1 else found
+
+    def _bare_column(self, source: Input, sensor: str | None) -> int | None:
+        column = self._vocabulary.columns.get(sensor or "")
+        plain = not (source.each or source.where or source.value or source.good or source.time)
+        return column if plain and column not in self._vocabulary.adjusted else None
+
+    def _read(
+        self,
+        found: list[Readings],
+        source: Input,
+        asset: str,
+        sensor: str | None,
+        record: Any,
+        message: Any,
+    ) -> None:
+        if source.where and not _hold(source.where, record, message):
+            return
+        columns, values = self._readings(source, _values(source, sensor, record, message))
+        if not columns:
+            return
+        try:
+            stamp = None
+            if source.time:
+                zone = source.timezone or self._zone
+                stamp = to_seconds(source.time.get(record, message), zone, source.time_format)
+            found.append((asset, stamp, columns, values))
+        except Rejected as rejection:
+            self._report(*rejection.args)
+
+    def _readings(self, source: Input, by_name: dict[str, Any]) -> tuple[list[int], list[float]]:
+        vocabulary = self._vocabulary
+        column_of, adjusted = vocabulary.columns.get, vocabulary.adjusted
+        columns, values = [], []
+        for name, value in by_name.items():
+            column = column_of(name)
+            if column is None:
+                if not vocabulary.grows or (source.time and source.time.text == name):
+                    continue
+                if (column := vocabulary.learn(name, value)) is None:
+                    continue
+            if type(value) is not float or not -LARGEST < value < LARGEST or column in adjusted:
+                try:
+                    value = vocabulary.reading(column, value)
+                except Rejected as rejection:
+                    cause, detail = rejection.args
+                    self._report(cause, f"{vocabulary.names[column]}: {detail}")
+                    self._named_a_sensor = True
+                    if cause != "out_of_range":
                         continue
-                columns.append(column)
-                values.append(value)
-            if columns:
-                return [(asset, stamp, columns, values)]
-            if not self._columns.keys().isdisjoint(record):
-                return []
-        raise Rejected("unmapped", "it names no sensor of the bundle")
+                    # Such a code is how a probe says that it is unplugged, so the hold ends too.
+                    value = UNAVAILABLE
+            columns.append(column)
+            values.append(value)
+        self._named_a_sensor |= bool(columns)
+        return columns, values
+
+
+def _named(names: Names, asset: str, sensor: str | None) -> tuple[str, str | None]:
+    return names.get("asset", asset), names.get("sensor", sensor)
+
+
+def _hold(conditions: Conditions, record: Any, message: Any) -> bool:
+    return all(text_of(path.get(record, message)) in texts for path, texts in conditions)
+
+
+def _values(source: Input, sensor: str | None, record: Any, message: Any) -> dict[str, Any]:
+    """By the name that the device uses; None where it says that the value is bad."""
+    bad = source.good and not _hold(source.good, record, message)
+    if source.fields:
+        found = ((name, path.get(record, message)) for name, path in source.fields.items())
+        values = {name: value for name, value in found if value is not ABSENT}
+    else:
+        values = source.value.get(record, message) if source.value else record
+        if sensor is not None:
+            if type(values) is dict and not source.value:
+                values = values.get("value", ABSENT)
+            # A bad reading may come with no value at all.
+            values = {sensor: values} if bad or values is not ABSENT else {}
+        elif type(values) is not dict:
+            values = {}
+    return dict.fromkeys(values) if bad else values
+
+
+def _merged(found: list[Readings]) -> list[Readings]:
+    """One entry for each asset and time, so that the order of a message's records cannot matter."""
+    merged: dict[tuple[str, float | None], Readings] = {}
+    for asset, stamp, columns, values in sorted(found, key=lambda each: each[1] or 0):
+        entry = merged.setdefault((asset, stamp), (asset, stamp, [], []))
+        entry[2].extend(columns)
+        entry[3].extend(values)
+    return list(merged.values())

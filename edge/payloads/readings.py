@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import compress
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from edge.engine.records import Quality, Results
-from edge.events import iso_time
+from edge.events import EventKind, iso_time
 
 DIGITS = 7  # all that the model's 32-bit arithmetic holds
 WORDS = [quality.name.lower() for quality in Quality]
+# The kinds of episode that are open, by a bit for each.
+_ALARMS = [list(compress(get_args(EventKind), (n & 1, n & 2, n & 4))) for n in range(8)]
 _POWERS = 10.0 ** np.arange(23)  # those that a float holds exactly, so the decimals come out short
 
 
@@ -33,14 +35,16 @@ def describe(results: Results, names: Sequence[str]) -> Iterator[dict[str, Any]]
     # Nearly always the estimates are exactly the virtual sensors, and every value is good.
     usual = ~estimated[:, :physical].any(axis=1) & estimated[:, physical:].all(axis=1)
     flawed = results.qualities.max(axis=1)
+    alarms = results.anomaly + 2 * results.drift + 4 * results.fault
     virtual = names[physical:]
     bands = rounded(results.bands)
     last_time, stamp = None, ""
-    for row, (time, quality, score, is_usual, is_flawed) in enumerate(
+    for row, (time, quality, score, alarm, is_usual, is_flawed) in enumerate(
         zip(
             results.times.tolist(),
             results.quality.tolist(),
             rounded(results.score).tolist(),
+            alarms.tolist(),
             usual.tolist(),
             flawed.tolist(),
             strict=True,
@@ -60,6 +64,7 @@ def describe(results: Results, names: Sequence[str]) -> Iterator[dict[str, Any]]
             "bands": dict(widths),
             "substituted": [],
             "qualities": {},
+            "alarms": _ALARMS[alarm],
         }
         if is_flawed:
             codes = zip(names, results.qualities[row].tolist(), strict=True)

@@ -1,28 +1,35 @@
 """A payload's time, in any usual form, as seconds since 1970."""
 
+import re
 import time
 from datetime import datetime, tzinfo
 
+from edge.payloads.paths import ABSENT, text_of
 from edge.payloads.values import Rejected, brief
 
 YEAR_2200 = 7_258_118_400
 
 
-def to_seconds(value: object, zone: tzinfo | None) -> float:
-    """`zone` is that of text which names none; without it, this machine's.
+def to_seconds(value: object, zone: tzinfo | None, form: str | None = None) -> float:
+    """`zone` is that of text which names none; without it, this machine's. `form` is strptime's.
 
     >>> to_seconds(1772612102500, None), to_seconds("2026-03-04T08:15:02.5000000Z", None)
     (1772612102.5, 1772612102.5)
     """
     try:
+        if form:
+            return _from_date(datetime.strptime(text_of(value), form), zone)
         if type(value) is float or type(value) is int:
             return _from_number(value)
         if isinstance(value, str):
-            digits = value.replace(".", "", 1).isdecimal()
-            return _from_number(float(value)) if digits else _from_text(value, zone)
-    except (ValueError, OverflowError, OSError):
+            if value.replace(".", "", 1).isdecimal():
+                return _from_number(float(value))
+            return _from_date(datetime.fromisoformat(value.strip()), zone)
+    except (ValueError, OverflowError, OSError, re.error):
         pass
-    raise Rejected("time", f"{brief(value)} is not a time" if value else "the time is missing")
+    if value is ABSENT:
+        raise Rejected("time", 'nothing is at the path that "time" gives')
+    raise Rejected("time", f"{brief(value)} is not {form or 'an ISO 8601 or Unix time'}")
 
 
 def _from_number(number: float) -> float:
@@ -33,12 +40,11 @@ def _from_number(number: float) -> float:
     raise ValueError(number)
 
 
-def _from_text(text: str, zone: tzinfo | None) -> float:
-    moment = datetime.fromisoformat(text.strip())
+def _from_date(moment: datetime, zone: tzinfo | None) -> float:
     if moment.year <= 1970:
-        raise Rejected("time", f"the device's clock is not set: it says {brief(text)}")
+        raise Rejected("time", f"the device's clock is not set: it says {moment}")
     if moment.year >= 2200:
-        raise ValueError(text)
+        raise ValueError(moment)
     if moment.tzinfo:
         return moment.timestamp()
     # An hour comes twice when summer time ends; a live reading is from the one nearer to now.

@@ -13,7 +13,9 @@ MAX_NAME = 128
 def level(name: str) -> str:
     """`name`, if it can stand as one level of a topic."""
     if not (0 < len(name) <= MAX_NAME and name.isprintable()) or re.search("[/+#]", name):
-        raise ValueError(f"{name[:40]!r} must be 1 to {MAX_NAME} characters, without / + or #")
+        raise ValueError(
+            f"{name[:40]!r} must be 1 to {MAX_NAME} printable characters, without / + or #"
+        )
     return name
 
 

@@ -11,6 +11,10 @@ from edge.engine.records import UNAVAILABLE
 # Beyond this lie only sentinels, such as the largest float32, and the model would overflow.
 LARGEST = 1e30
 NO_VALUE = frozenset(("", "nan", "null", "none", "unavailable", "unknown", "n/a"))
+# What the words of a switch stand for, in a history and live alike.
+ON = "on true yes open opened running run active home detected high ein an wahr ja"
+OFF = "off false no closed stopped stop inactive not_home clear low aus falsch nein"
+SWITCH = dict.fromkeys(ON.split(), 1.0) | dict.fromkeys(OFF.split(), 0.0)
 
 # JSON has no such numbers, but Python and Arduino write them.
 _NOT_FINITE = re.compile(rb"(?<=[:,\[]) ?-?(?:nan|inf|infinity)(?=\s*[,}\]])", re.IGNORECASE)

@@ -4,6 +4,7 @@ import logging
 import random
 import select
 import socket
+import ssl
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -11,13 +12,14 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import Any
 
-from edge.service.session import Login, Session
+from edge.config.broker import Login
+from edge.service.session import Session
 from edge.service.tally import Tally
 from edge.service.wire import Message
 
 FIRST_RETRY = 0.25
 LONGEST_RETRY = 4.0
-SETTLED = 30.0  # a connection that ends sooner than this does not reset the back-off
+SETTLED = 10.0  # seconds after which a connection counts as having worked
 FAREWELL = 0.7  # seconds allowed for the last messages to leave
 
 
@@ -40,6 +42,7 @@ class Connection:
         self._retry_at: float | None = 0.0  # None while dialling or connected
         self._delay = FIRST_RETRY
         self._since = 0.0
+        self._evictions = 0  # successive connections that were accepted and soon closed
 
     def wait(self, seconds: float) -> None:
         """Sleep until there is something to do, or at most `seconds`."""
@@ -70,11 +73,15 @@ class Connection:
             # Name lookup and the TLS handshake block, for seconds if the network is down.
             Thread(target=self._dial, args=[self.login], daemon=True).start()
         if not self._dialled.empty():
-            _, outcome = self._dialled.get()
+            login, outcome = self._dialled.get()
             if isinstance(outcome, OSError):
                 self._lose(outcome)
+            elif login != self.login:
+                outcome.wire.close()
+                self._retry_at = 0.0
             else:
                 self._open = outcome
+                outcome.resubscribe(self._filters)
         try:
             if self._open:
                 self._open.tend()
@@ -84,11 +91,30 @@ class Connection:
             self.session.forbidden = False
             self._tally.warn("forbidden", "the broker refused a subscription; see its access rules")
 
-    def hang_up(self) -> None:
+    def change(self, login: Login, filters: Sequence[str], max_payload: int) -> None:
+        """Stays connected unless the login is another."""
+        if login != self.login and self._open:
+            self._hang_up()
+            self._retry_at = 0.0
+        self.login, self._filters, self.max_payload = login, list(filters), max_payload
+        if self._open:
+            self._open.wire.max_payload = max_payload
+            self._open.resubscribe(self._filters)
+
+    def announce(self) -> None:
+        if self.session and self.login.will:
+            self.session.publish(self.login.will, "online", retain=True)
+
+    def close(self) -> None:
+        self._hang_up()
+        self._ear.close()
+        self.bell.close()
+
+    def _hang_up(self) -> None:
         """Say `offline`, since a clean end sends no will, and go even if the broker is frozen."""
         if session := self.session:
             if self.login.will:
-                session.publish(self.login.will, "offline", qos=1, retain=True)
+                session.publish(self.login.will, "offline", retain=True)
             session.wire.send(b"\xe0\x00")  # DISCONNECT; paho's would close before it is sent
             until = time.monotonic() + FAREWELL
             # Closing with input unread would reset the link, and lose what the broker has not read.
@@ -101,11 +127,6 @@ class Connection:
             self._open.wire.close()
         self.session = self._open = None
 
-    def close(self) -> None:
-        self.hang_up()
-        self._ear.close()
-        self.bell.close()
-
     def _dial(self, login: Login) -> None:
         session = Session(login, self._filters, self.max_payload)
         try:
@@ -117,21 +138,45 @@ class Connection:
             self.bell.send(b"\0")
 
     def _greet(self, session: Session) -> None:
-        # Whoever sees `online` knows that the gateway is listening.
-        if self.login.will:
-            session.publish(self.login.will, "online", qos=1, retain=True)
         self.session, self.problem, self._since = session, "", time.monotonic()
+        self.announce()  # only now, so that whoever sees `online` knows the gateway is listening
         self._tally.counts["connections"] += 1
         self._tally.warn("connected", f"connected to {self.login.address}", logging.INFO)
 
     def _lose(self, error: OSError) -> None:
         now = time.monotonic()
-        if self.session and now - self._since > SETTLED:
+        settled = self.session and now - self._since > SETTLED
+        if settled:
             self._delay = FIRST_RETRY
+        evicted = self.session and not settled and isinstance(error, ConnectionError)
+        self._evictions = self._evictions + 1 if evicted else 0
+        cause = self._cause(error)
+        self.problem = f"{self.login.address}: {cause}"
+        self._tally.warn(cause[:20], self.problem)
         if self._open:
             self._open.wire.close()
         self.session = self._open = None
-        self.problem = f"{self.login.address}: {error.strerror or error}"
-        self._tally.warn(f"broker {type(error)}", self.problem)
         self._retry_at = now + self._delay * random.uniform(0.5, 1)
         self._delay = min(2 * self._delay, LONGEST_RETRY)
+
+    def _cause(self, error: OSError) -> str:
+        if self._evictions > 1:
+            return (
+                f'dropped repeatedly: is another client using the id "{self.login.client_id}"? '
+                'Give each gateway its own "name"'
+            )
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return (
+                f"the broker's certificate is not trusted ({error.verify_message}); "
+                "check tls.ca, the host name and this machine's date"
+            )
+        dropped = isinstance(error, ConnectionResetError | BrokenPipeError | ssl.SSLError)
+        if self.session or not dropped:
+            return str(error.strerror or error)
+        if not self.login.tls:
+            return "closed before answering; if this port expects TLS, use mqtts://"
+        reason = getattr(error, "reason", None) or "connection closed"
+        return (
+            f"TLS failed ({reason.lower().replace('_', ' ')}); "
+            "does this port speak TLS, and does it want another client certificate?"
+        )

@@ -1,115 +1,96 @@
-"""The gateway's loop: drain the socket, step the engine once, publish, and sleep."""
+"""The gateway's loop: sleep, drain the socket, step the engine once, and publish."""
 
-import logging
-import signal
 import time
-from zoneinfo import ZoneInfo
+from math import exp
+from pathlib import Path
 
-import orjson
+from edge.config.setup import load_setup
+from edge.errors import InputError
+from edge.service.gateway import Gateway
+from edge.service.supervisor import Supervisor
+from edge.service.tally import log
 
-from edge.bundle import Bundle
-from edge.config.settings import Config
-from edge.engine.engine import Engine
-from edge.engine.framer import Framer
-from edge.payloads.decoder import Decoder
-from edge.payloads.readings import describe
-from edge.payloads.topics import ROOT
-from edge.payloads.values import Rejected
-from edge.service.assets import Assets
-from edge.service.connection import Connection
-from edge.service.intake import Intake
-from edge.service.outbox import Outbox
-from edge.service.session import Login
-from edge.service.tally import Tally, log
-
-BATCH = 500  # frames in one step of the engine
 DRAIN = 0.05  # seconds of reading before the engine has its turn
-UNSENT = 1 << 20  # bytes that may wait for the broker before frames wait instead
+NOTHING_HEARD = 60.0  # seconds after which an empty subscription is worth a word
+
+# A step costs much the same for one frame as for dozens, so under load frames are left to gather:
+# 2 ms between steps at 1,000 frames a second, and next to nothing at a few.
+GATHER_PER_RATE = 2e-6
+LONGEST_GATHER = 0.01
 
 
 class Daemon:
-    def __init__(self, config: Config, bundle: Bundle) -> None:
-        self._config = config
-        self._prefix = f"{ROOT}/{config.name}"
-        self._names = [sensor.name for sensor in bundle.sensors]
-        self._tally = tally = Tally()
-        self._assets = Assets(config.limits.assets)
-        self._engine = Engine(bundle, config.limits.assets)
-        self._framer = Framer(
-            bundle.sensors, len(bundle.physical), bundle.period, config.limits.backlog
-        )
-        decoder = Decoder(config, bundle.sensors, ZoneInfo(bundle.timezone), tally.drop)
-        self._intake = Intake(decoder, tally)
-        self._outbox = Outbox(tally)
-        login = Login(config.broker, f"softgauge-{config.name}", f"{self._prefix}/status")
-        self._connection = Connection(login, decoder.filters, config.limits.payload, tally)
-        self._stats_at = 0.0
-        self._stopping = False
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        # Arrival time starts as the date, so that downtime counts, and then ignores its jumps.
+        self._epoch = time.time() - time.monotonic()
+        self._gateway = Gateway(*load_setup(file), self._now())
+        self._started = self._stepped = self._stats_at = self._now()
+        self._rate = 0.0  # frames in about the last second
+        self._status = ""
 
     def run(self) -> None:
-        signal.set_wakeup_fd(self._connection.bell.fileno(), warn_on_full_buffer=False)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: setattr(self, "_stopping", True))
-        log.info("ready")
-        while not self._stopping:
-            self._turn()
-        self._stats_at = 0.0
-        self._publish_stats(time.monotonic())
-        signal.set_wakeup_fd(-1)
-        self._connection.close()
+        gateway = self._gateway
+        with Supervisor(gateway.connection.bell) as supervisor:
+            bundle = gateway.pipeline.bundle
+            log.info("ready: %d physical, %d virtual", len(bundle.physical), len(bundle.virtual))
+            if not gateway.config.state_folder:
+                log.info('"state" is not set, so a restart forgets what has been learnt')
+            while not supervisor.stop_asked:
+                self._turn()
+                supervisor.feed_watchdog(gateway.pipeline.now)
+                if supervisor.reload_asked:
+                    supervisor.reload_asked = False
+                    self._reload()
+                if self._status != (status := gateway.connection.problem or "running"):
+                    self._status = status
+                    supervisor.notify(f"STATUS={status}")
+            supervisor.notify("STOPPING=1")
+            gateway.close()
+
+    def _now(self) -> float:
+        return time.monotonic() + self._epoch
 
     def _turn(self) -> None:
-        connection, framer = self._connection, self._framer
-        now = time.monotonic()
-        due = now if framer and not self._congested() else min(framer.deadline, self._stats_at)
-        connection.wait(min(1.0, due - now))
-        framer.wall_ahead = time.time() - time.monotonic()
+        gateway = self._gateway
+        connection, pipeline, framer = gateway.connection, gateway.pipeline, gateway.pipeline.framer
+        if not framer or gateway.congested:
+            gather = min(GATHER_PER_RATE * self._rate, LONGEST_GATHER)
+            if (pause := self._stepped + gather - self._now()) > 0:
+                time.sleep(pause)
+            connection.wait(min(1.0, min(framer.deadline, self._stats_at) - self._now()))
+        framer.wall_ahead = time.time() - self._now()
         for messages in connection.receive(DRAIN):
-            now = time.monotonic()
-            self._tally.counts["messages"] += len(messages)
-            for name, stamp, columns, values in self._intake.readings(messages):
-                try:
-                    asset = self._assets.index.get(name)
-                    asset = self._assets.admit(name) if asset is None else asset
-                    framer.add(asset, columns, values, now, stamp)
-                except Rejected as rejection:
-                    self._tally.drop(*rejection.args)
-        now = time.monotonic()
+            pipeline.now = self._now()
+            gateway.intake.feed(messages)
+        now = pipeline.now = self._now()
         framer.expire(now)
-        if framer and not self._congested():
-            self._step()
-        self._outbox.deliver(connection.session, self._prefix)
-        self._publish_stats(now)
+        if framer and not gateway.congested:
+            self._rate = self._rate * exp(self._stepped - now) + gateway.step()
+            self._stepped = now
+        gateway.tend()
+        if now >= self._stats_at:
+            self._stats_at = now + gateway.config.stats_every
+            self._report(now)
         connection.tend()
 
-    def _congested(self) -> bool:
-        session = self._connection.session
-        return session is not None and len(session.wire.unsent) > UNSENT
+    def _report(self, now: float) -> None:
+        gateway = self._gateway
+        tally = gateway.tally
+        if not gateway.congested:
+            gateway.publish_stats()
+        tally.mention(gateway.pipeline.framer.drops)
+        waited = gateway.connection.session and now > self._started + NOTHING_HEARD
+        if waited and not tally.counts["messages"]:
+            tally.warn("nothing", "subscribed, nothing received; check the topics and access rules")
 
-    def _step(self) -> None:
-        results = self._engine.step(self._framer.take(BATCH))
-        names = self._assets.names
-        self._tally.counts.update(frames=len(results.times), events=len(results.events))
-        for event in results.events:
-            self._outbox.add(names[event.asset], event.payload(names[event.asset]))
-            self._tally.warn(event.kind, f"{names[event.asset]}: {event.message}", logging.INFO)
-        if not (session := self._connection.session):
-            self._tally.drop("offline", "readings do not wait for the broker", len(results.times))
-            return
-        readings = describe(results, self._names)
-        for asset, reading in zip(results.assets.tolist(), readings, strict=True):
-            topic = f"{self._prefix}/{names[asset]}/readings"
-            session.wire.publish(topic.encode(), orjson.dumps(reading))
-
-    def _publish_stats(self, now: float) -> None:
-        if now < self._stats_at:
-            return
-        self._stats_at = now + self._config.stats_every
-        if session := self._connection.session:
-            stats = {
-                **self._tally.counts,
-                "assets": len(self._assets.index),
-                "waiting": len(self._framer),
-                "drops": self._tally.drops + self._framer.drops,
-            }
-            session.wire.publish(f"{self._prefix}/stats".encode(), orjson.dumps(stats))
+    def _reload(self) -> None:
+        try:
+            self._gateway.reconfigure(*load_setup(self._file))
+        except InputError as error:
+            self._gateway.tally.counts["reloads_refused"] += 1
+            log.error("not reloaded, so the old configuration and bundle go on: %s", error)
+        else:
+            self._gateway.tally.counts["reloads"] += 1
+            self._stats_at = self._now()
+            log.info("reloaded %s", self._file)

@@ -1,27 +1,17 @@
 """One MQTT connection, from the handshake until it is lost. A session is never reused."""
 
 import socket
-from dataclasses import dataclass
 from typing import Any
 
 from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
-from edge.config.broker import Address
+from edge.config.broker import Login
 from edge.service.wire import Message, Wire
 
 # A broker whose host has rebooted says nothing until it is spoken to, so this bounds the recovery.
 KEEPALIVE = 5
-
-
-@dataclass(frozen=True)
-class Login:
-    """All that a connection depends on."""
-
-    address: Address
-    client_id: str
-    will: str | None = None  # the topic that says "offline" if the connection is lost
 
 
 class Session(Client):
@@ -34,7 +24,7 @@ class Session(Client):
         self.subscribed = False
         self.forbidden = False  # whether the broker has refused a subscription
         self.login = login
-        self._filters = filters
+        self.filters = filters
         self._max_payload = max_payload
         self._refusal = ""
         self._delivered: list[Message] = []
@@ -43,6 +33,10 @@ class Session(Client):
         self.on_subscribe = self._note_grants
         self.on_message = self._note_message
         self.on_publish = lambda _client, _data, mid, *_: self.acknowledged.append(mid)
+        if login.username:
+            self.username_pw_set(login.username, login.password)  # type: ignore[arg-type]
+        if login.tls:
+            self.tls_set_context(login.tls)
         if login.will:
             self.will_set(login.will, "offline", qos=1, retain=True)
 
@@ -59,6 +53,14 @@ class Session(Client):
             messages, self._delivered = [*(messages or ()), *self._delivered], []
         return messages
 
+    def resubscribe(self, filters: list[str]) -> None:
+        """The new come before the old go, so that no message falls between them."""
+        old, self.filters = set(self.filters), filters
+        if self.is_connected():
+            self.subscribe([(each, 0) for each in filters])
+            if dropped := sorted(old.difference(filters)):
+                self.unsubscribe(dropped)
+
     def tend(self) -> None:
         """Keep the connection alive, and send what waits."""
         if self.loop_misc() or not self.socket():
@@ -73,10 +75,13 @@ class Session(Client):
         return self.wire
 
     def _note_answer(self, _: Client, _data: Any, _flags: Any, code: ReasonCode, _p: Any) -> None:
-        if code.is_failure:
-            self._refusal = f"the broker refused the connection: {str(code).lower()}"
+        if not code.is_failure:
+            self.subscribe([(each, 0) for each in self.filters])
+        elif str(code) in ("Not authorized", "Bad user name or password"):
+            who = f'the login of "{self.login.username}"' if self.login.username else "a guest"
+            self._refusal = f'the broker refused {who}; check "username" and "password_file"'
         else:
-            self.subscribe([(each, 0) for each in self._filters])
+            self._refusal = f"the broker refused the connection: {str(code).lower()}"
 
     def _note_grants(self, _: Client, _data: Any, _mid: int, codes: list, _p: Any) -> None:
         self.subscribed = True

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 log = logging.getLogger("softgauge")
 
+COUNTS = ("messages", "ignored", "frames", "events", "connections", "reloads", "reloads_refused")
+
 # The gap between lines of one kind doubles while they keep coming.
 SHORTEST_GAP = 60.0
 LONGEST_GAP = 3600.0
@@ -21,13 +23,20 @@ class _Muted:
 
 class Tally:
     def __init__(self) -> None:
-        self.counts = Counter(messages=0, frames=0, events=0, connections=0)
+        self.counts = Counter(dict.fromkeys(COUNTS, 0))
         self.drops: Counter[str] = Counter()
+        self._mentioned: Counter[str] = Counter()
         self._muted: dict[str, _Muted] = {}
 
     def drop(self, cause: str, detail: str, count: int = 1) -> None:
         self.drops[cause] += count
         self.warn(cause, f"dropped ({cause}): {detail}")
+
+    def mention(self, drops: Counter[str]) -> None:
+        """Log the rise in counts that are kept elsewhere."""
+        for cause in drops - self._mentioned:
+            self.warn(cause, f"dropped ({cause}): {drops[cause]:,} so far")
+        self._mentioned = drops.copy()
 
     def warn(self, kind: str, text: str, level: int = logging.WARNING) -> None:
         """`kind` must come from the code and not from a message, as each is remembered."""

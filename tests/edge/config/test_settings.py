@@ -30,7 +30,8 @@ def test_every_problem_is_shown_at_once_with_its_place(load, tmp_path):
     with pytest.raises(InputError) as error:
         load("name: a/b\ninputs:\n  - topik: x\nlimits: {assets: many}\n")
     assert str(error.value).replace(f"{tmp_path}/", "").splitlines() == [
-        "gateway.yaml: name: 'a/b' must be 1 to 128 characters, without / + or # (line 1)",
+        "gateway.yaml: name: 'a/b' must be 1 to 128 printable characters, without / + or # "
+        "(line 1)",
         'gateway.yaml: inputs[0].topik: unknown key; did you mean "topic"? (line 3)',
         'gateway.yaml: limits.assets: "many" is not a whole number from 1 to 10,000 (line 4)',
     ]

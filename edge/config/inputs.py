@@ -1,0 +1,89 @@
+"""Where readings are found, and what is to be done to each sensor's."""
+
+from dataclasses import dataclass
+from math import inf
+from zoneinfo import ZoneInfo
+
+from edge.config.document import Entry, flag, list_of, mapping_of, number, parsed, setting
+from edge.payloads.paths import JsonPath
+from edge.payloads.topics import Template, level
+
+# Each path must lead to one of its texts.
+Conditions = tuple[tuple[JsonPath, frozenset[str]], ...]
+
+
+def _single(text: str) -> JsonPath:
+    path = JsonPath(text)
+    if path.placeholders:
+        raise ValueError(f'"{text}": placeholders belong in "topic" or "each"')
+    return path
+
+
+def _conditions(entry: Entry) -> Conditions:
+    def text(item: Entry) -> str:
+        if item.empty:
+            return "null"
+        return item.text.lower() if item.text.lower() in ("true", "false") else item.text
+
+    return tuple(
+        (_single(key), frozenset(map(text, child.items()))) for key, child in entry.pairs().items()
+    )
+
+
+def _zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (LookupError, OSError, ValueError):
+        raise ValueError(f'"{name}" is not a time zone such as Europe/Berlin or UTC') from None
+
+
+@dataclass(frozen=True)
+class Input:
+    topic: Template = setting(parsed(Template))
+    each: JsonPath | None = setting(parsed(JsonPath), default=None)
+    where: Conditions = setting(_conditions, default=())
+    asset: str | None = setting(parsed(level), default=None)
+    sensor: str | None = setting(parsed(str), default=None)
+    value: JsonPath | None = setting(parsed(_single), default=None)
+    fields: dict[str, JsonPath] = setting(mapping_of(parsed(_single)), default_factory=dict)
+    good: Conditions = setting(_conditions, default=())
+    time: JsonPath | None = setting(parsed(_single), default=None)
+    time_format: str | None = setting(parsed(str), default=None)
+    timezone: ZoneInfo | None = setting(parsed(_zone), default=None)
+    availability: Template | None = setting(parsed(Template), default=None)
+
+    def __post_init__(self) -> None:
+        placeholders = self.topic.placeholders + (self.each.placeholders if self.each else [])
+        if placeholders.count("asset") + bool(self.asset) > 1:
+            raise ValueError('names the asset twice; use {asset} once, or "asset"')
+        if placeholders.count("sensor") + bool(self.sensor) + bool(self.fields) > 1:
+            raise ValueError('names the sensor twice; use one of {sensor}, "sensor" and "fields"')
+        if "{" in (self.asset or ""):
+            raise ValueError('"asset" is a fixed name; placeholders belong in "topic" or "each"')
+        if self.value and self.fields:
+            raise ValueError('has both "value" and "fields"; give each field its whole path')
+        if (self.timezone or self.time_format) and not self.time:
+            raise ValueError('"timezone" and "time_format" need "time", the path to the time')
+        if self.availability and (
+            not set(self.availability.placeholders) <= set(self.topic.placeholders)
+            or {"+", "#"} & set(self.availability.text)
+        ):
+            raise ValueError('"availability" takes no wildcard, and only the topic\'s placeholders')
+
+
+@dataclass(frozen=True)
+class SensorSettings:
+    alias: tuple[str, ...] = setting(list_of(parsed(str)), default=())
+    scale: float = setting(number(), default=1.0)
+    offset: float = setting(number(), default=0.0)
+    min: float = setting(number(), default=-inf)
+    max: float = setting(number(), default=inf)
+    words: dict[str, float] = setting(mapping_of(number()), default_factory=dict)
+    stale_after: float | None = setting(number(0.001, 31_536_000), default=None)
+    steady: bool | None = setting(flag, default=None)
+
+    def __post_init__(self) -> None:
+        if self.min >= self.max:
+            raise ValueError(f"min, {self.min:g}, must be below max, {self.max:g}")
+        if not self.scale:
+            raise ValueError("a scale of 0 would make every reading the same")

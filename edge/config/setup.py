@@ -1,0 +1,43 @@
+"""A configuration and its bundle, checked against each other."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from edge.bundle import Bundle, load_bundle
+from edge.config.document import MAX_PROBLEMS
+from edge.config.inputs import SensorSettings
+from edge.config.settings import Config, load_config
+from edge.errors import InputError, suggestion
+from edge.sensor import Sensor
+
+
+def load_setup(file: Path) -> tuple[Config, Bundle]:
+    """The bundle's sensors come with the timing that the configuration gives them."""
+    config = load_config(file)
+    if config.bundle is None:
+        raise InputError(f'{file}: "bundle" is missing: the folder that "softgauge train" wrote')
+    bundle = load_bundle(config.bundle)
+
+    names = [sensor.name for sensor in bundle.sensors]
+    known = {*names, *(alias for each in config.sensors.values() for alias in each.alias)}
+    unknown = [("sensors", name) for name in config.sensors if name not in names]
+    for index, source in enumerate(config.inputs):
+        named = [source.sensor] if source.sensor else source.fields
+        unknown += [(f"inputs[{index}]", name) for name in named if name not in known]
+    if unknown:
+        raise InputError(
+            "\n".join(
+                f'{file}: {key}: the bundle has no sensor "{name}"'
+                + (suggestion(name, names) or "; its sensors are in sensor_map.yaml")
+                for key, name in unknown[:MAX_PROBLEMS]
+            )
+        )
+
+    def timed(sensor: Sensor) -> Sensor:
+        settings = config.sensors.get(sensor.name, SensorSettings())
+        awaited = sensor.awaited if settings.steady is None else not settings.steady
+        stale_after = settings.stale_after or sensor.stale_after
+        return replace(sensor, awaited=awaited, stale_after=stale_after)
+
+    physical, virtual = tuple(map(timed, bundle.physical)), tuple(map(timed, bundle.virtual))
+    return config, replace(bundle, physical=physical, virtual=virtual)

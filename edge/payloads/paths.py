@@ -1,0 +1,117 @@
+"""Paths into JSON.
+
+ENERGY.Current[1]            keys, and a position in an array
+tags."room.name"             a key with punctuation in it
+values[id=Oven.Zone1].v      the items whose `id` is that text
+Messages[*].Payload.*        every item, and every key
+values[id={sensor}]          every item, with its `id` as the sensor's name; also {asset}
+$.timestamp                  from the top of the message, wherever the reading is
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from edge.payloads.topics import PLACEHOLDERS
+
+ABSENT: Any = object()
+MAX_STEPS = 16
+
+_STEP = re.compile(
+    r"""\.(?: "(?P<quoted>[^"]+)" | \{(?P<names>\w+)\} | (?P<key>[^.\[\]{}"]+) )
+      | \.?\[(?: (?P<index>[0-9]{1,6}) | \*
+               | (?P<field>[^\[\]=]+) = (?: \{(?P<named>\w+)\} | (?P<wanted>[^\[\]{}]+) ) )\]""",
+    re.VERBOSE,
+)
+
+Names = dict[str, str]  # by placeholder
+
+
+class _Step(NamedTuple):
+    key: str | int | None = None  # None is every key, or with `items` every item
+    items: bool = False
+    field: "JsonPath | None" = None  # of an item, which gives its name
+    wanted: str | None = None
+    placeholder: str | None = None
+
+
+def text_of(value: object) -> str:
+    """As it would be typed in YAML, so that 57 and "57" are one id.
+
+    >>> text_of(57.0), text_of(True), text_of(ABSENT)
+    ('57', 'true', 'null')
+    """
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value).removesuffix(".0") if isinstance(value, int | float) else "null"
+
+
+class JsonPath:
+    """
+    >>> JsonPath("tags[id=b].v").get({"tags": [{"id": "a", "v": 1}, {"id": "b", "v": 2}]})
+    2
+    >>> list(JsonPath("rooms.{asset}").each({"rooms": {"hall": 20}}, {}))
+    [(20, {'asset': 'hall'})]
+    """
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._from_top = text.startswith("$.")
+        rest = text[1:] if self._from_top else f".{text}"
+        self._steps: list[_Step] = []
+        while rest and len(self._steps) < MAX_STEPS and (found := _STEP.match(rest)):
+            self._steps.append(_step(found))
+            rest = rest[found.end() :]
+        self.placeholders = [step.placeholder for step in self._steps if step.placeholder]
+        if rest or not set(self.placeholders) <= set(PLACEHOLDERS):
+            raise ValueError(
+                f'"{text}" is not a path such as a.b[0] or tags[id=x].value; '
+                """write a key that holds . or [ as '"a.b"'"""
+            )
+
+    def get(self, record: Any, top: Any = None) -> Any:
+        """The first value that the path leads to, or ABSENT."""
+        if type(record) is dict and self.text in record:
+            return record[self.text]
+        return next(self.each(top if self._from_top else record, {}), (ABSENT,))[0]
+
+    def each(self, node: Any, names: Names, depth: int = 0) -> Iterator[tuple[Any, Names]]:
+        """Every value that the path leads to, with the names picked up on the way."""
+        if depth == len(self._steps):
+            yield node, names
+            return
+        step = self._steps[depth]
+        for name, child in _children(node, step):
+            more = {**names, step.placeholder: name} if step.placeholder else names
+            yield from self.each(child, more, depth + 1)
+
+
+def _step(found: re.Match[str]) -> _Step:
+    if found["index"]:
+        return _Step(int(found["index"]))
+    if found["field"]:
+        wanted = found["wanted"] and found["wanted"].strip("\"' ")
+        return _Step(None, True, JsonPath(found["field"].strip()), wanted, found["named"])
+    if found[0].endswith("[*]"):
+        return _Step(items=True)
+    key = None if found["key"] == "*" else found["key"]
+    return _Step(found["quoted"] or key, placeholder=found["names"])
+
+
+def _children(node: Any, step: _Step) -> Iterator[tuple[str, Any]]:
+    if step.items:
+        # Devices that batch their readings often send a lone one bare.
+        for item in node if type(node) is list else [node]:
+            name = step.field.get(item) if step.field else ""
+            if name is not ABSENT and step.wanted in (None, text_of(name)):
+                yield text_of(name), item
+    elif isinstance(step.key, int):
+        if type(node) is list and step.key < len(node):
+            yield "", node[step.key]
+    elif type(node) is dict:
+        if step.key is None:
+            yield from node.items()
+        elif step.key in node:
+            yield "", node[step.key]

@@ -1,0 +1,63 @@
+"""The names that devices use for sensors, and the way from each one's values to readings."""
+
+from collections.abc import Mapping, Sequence
+
+from edge.config.inputs import SensorSettings
+from edge.engine.records import UNAVAILABLE
+from edge.payloads.paths import text_of
+from edge.payloads.topics import MAX_NAME
+from edge.payloads.values import LARGEST, SWITCH, Rejected, to_number
+from edge.sensor import Sensor
+
+MAX_SENSORS = 2000  # in a vocabulary that grows
+
+
+class Vocabulary:
+    """The columns are `sensors`; if it `grows`, any other name that has a reading follows them."""
+
+    def __init__(
+        self, sensors: Sequence[Sensor], settings: Mapping[str, SensorSettings], grows: bool = False
+    ) -> None:
+        self.grows = grows
+        self.names = list(dict.fromkeys([*(sensor.name for sensor in sensors), *settings]))
+        own = {name: column for column, name in enumerate(self.names)}
+        aliases = {alias: own[name] for name, each in settings.items() for alias in each.alias}
+        self.columns = own | aliases
+        self.adjusted = {own[name]: each for name, each in settings.items()}
+        # A stray `true` must not become a temperature of 1, so only states take such words.
+        self._numeric = {own[sensor.name] for sensor in sensors if sensor.kind != "state"}
+        self._words = {
+            column: {word.lower(): number for word, number in each.words.items()}
+            for column, each in self.adjusted.items()
+        }
+
+    def learn(self, name: str, value: object) -> int | None:
+        """The column for a new name, if the value shows it to be a sensor's."""
+        try:
+            if self.reading(-1, value) == UNAVAILABLE:
+                return None
+        except Rejected:
+            return None
+        if not (0 < len(name) <= MAX_NAME and name.isprintable()):
+            raise Rejected("sensor_name", f"a name must be 1 to {MAX_NAME} printable characters")
+        if len(self.names) >= MAX_SENSORS:
+            raise Rejected("sensor_limit", f"there are already {MAX_SENSORS:,} sensors")
+        self.columns[name] = len(self.names)
+        self.names.append(name)
+        return self.columns[name]
+
+    def reading(self, column: int, value: object) -> float:
+        """A number or UNAVAILABLE. Raises `Rejected` for what is neither, or is out of range."""
+        if isinstance(value, str | bool):
+            word = text_of(value).strip().lower()
+            if word in self._words.get(column, ()):
+                return self._words[column][word]
+            if word in SWITCH and column not in self._numeric:
+                return SWITCH[word]
+        number = to_number(value)
+        if number == UNAVAILABLE or not (settings := self.adjusted.get(column)):
+            return number
+        number = number * settings.scale + settings.offset
+        if not (settings.min <= number <= settings.max and abs(number) <= LARGEST):
+            raise Rejected("out_of_range", f"{number:g} is outside its min and max")
+        return number

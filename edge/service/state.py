@@ -1,0 +1,103 @@
+"""What the engine has learnt, kept across restarts. Losing it costs memory, never readings."""
+
+from math import inf
+from pathlib import Path
+from threading import Thread
+
+import numpy as np
+
+from edge.service.pipeline import Pipeline
+from edge.service.storage import replacing, set_aside
+from edge.service.tally import Tally, log
+
+FORMAT = 1
+# SD cards wear, so learning is saved hourly, and a change of episode or mode somewhat sooner.
+ROUTINE = 3600.0
+PROMPT = 600.0
+
+
+class State:
+    def __init__(self, file: Path | None, tally: Tally) -> None:
+        self.file = file
+        self._tally = tally
+        self._due = inf
+        self._saved = -inf
+        self._writer: Thread | None = None
+
+    def restore(self, pipeline: Pipeline) -> None:
+        if not self.file:
+            return
+        try:
+            with self.file.open("rb") as stream, np.load(stream, allow_pickle=False) as archive:
+                saved = dict(archive)
+            problem = _misfit(saved, pipeline)
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        # A damaged archive can fail in a dozen ways, and none of them may stop the gateway.
+        except Exception as error:
+            problem = f"it cannot be read ({type(error).__name__})"
+        if problem:
+            set_aside(self.file, problem)
+            return
+        pipeline.assets.resume(saved["assets"].tolist(), saved["frames"], pipeline.now)
+        pipeline.engine.memory.restore(_memory(saved))
+        pipeline.engine.restart()
+        log.info("%s: restored the state of %d assets", self.file, len(pipeline.assets.index))
+
+    def changed(self, now: float, *, notably: bool) -> None:
+        self._due = min(self._due, max(now, self._saved + PROMPT) if notably else now + ROUTINE)
+
+    def tend(self, pipeline: Pipeline) -> None:
+        if pipeline.now >= self._due and not (self._writer and self._writer.is_alive()):
+            self._save(pipeline)
+
+    def close(self, pipeline: Pipeline) -> None:
+        if self._writer:
+            self._writer.join()
+        if self._due < inf:
+            self._save(pipeline)
+        if self._writer:
+            self._writer.join()
+
+    def _save(self, pipeline: Pipeline) -> None:
+        self._saved, self._due = pipeline.now, inf
+        if not self.file:
+            return
+        names = pipeline.assets.names
+        memory = pipeline.engine.memory.snapshot(len(names))
+        arrays = {
+            "format": np.array(FORMAT),
+            "bundle": np.array(pipeline.bundle.fingerprint),
+            "assets": np.array(names, str),
+            "frames": pipeline.assets.frames[: len(names)].copy(),
+            **{f"memory.{name}": array for name, array in memory.items()},
+        }
+        # A card can take seconds to sync, and readings must not wait for it.
+        self._writer = Thread(target=self._write, args=[self.file, arrays])
+        self._writer.start()
+
+    def _write(self, file: Path, arrays: dict) -> None:
+        try:
+            with replacing(file) as stream:
+                np.savez(stream, **arrays)
+        except OSError as error:
+            self._tally.warn("state", f"{file}: cannot save the state: {error.strerror}")
+
+
+def _memory(saved: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {key[7:]: array for key, array in saved.items() if key.startswith("memory.")}
+
+
+def _misfit(saved: dict[str, np.ndarray], pipeline: Pipeline) -> str | None:
+    def layout(memory: dict[str, np.ndarray]) -> dict[str, tuple]:
+        return {name: (array.shape[1:], array.dtype) for name, array in memory.items()}
+
+    if saved["format"] != FORMAT:
+        return f"its format, {saved['format']}, is not this release's"
+    if saved["bundle"] != pipeline.bundle.fingerprint:
+        return "it was learnt with another bundle"
+    if layout(_memory(saved)) != layout(pipeline.engine.memory.snapshot(0)):
+        return "another release wrote it"
+    if len(saved["assets"]) > pipeline.engine.memory.capacity:
+        return "it has more assets than limits.assets allows"
+    return None

@@ -1,0 +1,50 @@
+"""What passes between the process and whoever started it: signals, and systemd's notifications."""
+
+import os
+import signal
+import socket
+from contextlib import suppress
+from math import inf
+from types import FrameType
+
+
+class Supervisor:
+    """Within `with`, signals only set a flag and ring `bell`, so they never break into a step."""
+
+    def __init__(self, bell: socket.socket) -> None:
+        self.stop_asked = False
+        self.reload_asked = False
+        self._bell = bell
+        self._address = os.environ.get("NOTIFY_SOCKET", "")
+        self._watchdog = int(os.environ.get("WATCHDOG_USEC") or 0) / 1e6 or inf
+        self._fed = -inf
+
+    def __enter__(self) -> "Supervisor":
+        signal.set_wakeup_fd(self._bell.fileno(), warn_on_full_buffer=False)
+        numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        self._handlers = {number: signal.signal(number, self._note) for number in numbers}
+        self.notify("READY=1")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        signal.set_wakeup_fd(-1)
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+
+    def feed_watchdog(self, now: float) -> None:
+        """Call it from the working loop, so that a stuck loop is what systemd notices."""
+        if self._watchdog < inf and now >= self._fed + self._watchdog / 4:
+            self._fed = now
+            self.notify("WATCHDOG=1")
+
+    def notify(self, text: str) -> None:
+        if self._address:
+            address = "\0" + self._address[1:] if self._address[0] == "@" else self._address
+            with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link:
+                link.sendto(text.encode(errors="replace"), socket.MSG_DONTWAIT, address)
+
+    def _note(self, number: int, _frame: FrameType | None) -> None:
+        if number == signal.SIGHUP:
+            self.reload_asked = True
+        else:
+            self.stop_asked = True
