@@ -29,6 +29,9 @@ def replay(
     events: Annotated[
         Path | None, typer.Option(metavar="OUT.jsonl", help="The events, one per line.")
     ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="OUT.html", help="Charts of what happened.")
+    ] = None,
     *,
     reading: ReadOptions,
 ) -> None:
@@ -42,10 +45,12 @@ def replay(
     from trainer.history.writing import check_outputs, replacing
     from trainer.replay import join, replay_batches
     from trainer.replay_output import Recorder
+    from trainer.report.recording import Recording
 
     bundle = load_bundle(bundle_path)
     check_outputs(
-        [output, events], [*find_files(readings), *(bundle_path / name for name in bundle.files())]
+        [output, events, report],
+        [*find_files(readings), *(bundle_path / name for name in bundle.files())],
     )
     history = read_history(readings, reading.for_bundle(bundle))
     print_notes(history.notes)
@@ -54,13 +59,19 @@ def replay(
         table = stack.enter_context(replacing(output))
         log = stack.enter_context(replacing(events)) if events else None
         recorder = Recorder(bundle, history, table, log)
+        recording = Recording(bundle, history) if report else None
         console = Console(stderr=True)
         progress = Progress(console=console, transient=True, disable=not console.is_terminal)
         task = stack.enter_context(progress).add_task("Replaying", total=len(history.times))
         batches = replay_batches(bundle, history)
         while some := list(islice(batches, _BATCHES_PER_WRITE)):
-            recorder.add(join(some))
+            results = join(some)
+            recorder.add(results)
+            if recording:
+                recording.add(results)
             progress.update(task, completed=recorder.frames)
+        if report and recording:
+            stack.enter_context(replacing(report)).write(recording.render(recorder).encode())
     _summarise(recorder, output)
 
 

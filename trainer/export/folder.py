@@ -8,6 +8,7 @@ from pathlib import Path
 from edge.bundle import SENSOR_MAP
 from edge.errors import InputError
 from trainer.outcome import Training
+from trainer.report.page import render
 
 REPORT = "report.html"
 STARTER = "gateway.yaml"
@@ -30,7 +31,7 @@ def write_bundle(training: Training, folder: Path | str) -> None:
     """Every file is written in full beside its place before the first one is replaced."""
     folder = Path(folder)
     check_target(folder)
-    files = training.bundle.files()
+    files = {REPORT: render(training).encode(), **training.bundle.files()}
     try:
         folder.mkdir(parents=True, exist_ok=True)
         staging = Path(tempfile.mkdtemp(prefix=".writing-", dir=folder))

@@ -1,0 +1,1 @@
+"""Reports as single HTML files: inline SVG, no script, and nothing fetched."""
