@@ -11,6 +11,8 @@ from edge.errors import InputError
 try:
     from ai_edge_litert.interpreter import Interpreter
 except ImportError:
+    # On ARM this import flushes tiny floats to zero, and NumPy warns if it measures them after.
+    np.finfo(np.float32), np.finfo(np.float64)
     from tflite_runtime.interpreter import Interpreter
 
 # Resizing an interpreter costs more than running it, so each of these batch sizes has its own,

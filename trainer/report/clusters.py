@@ -41,7 +41,8 @@ class Picture:
 def picture(training: Training) -> Picture:
     leaning = sources(training)
     leant_on = {name for found in leaning.values() for name, _ in found}
-    clusters, apart, heights, top = [], [], {}, 0
+    heights: dict[str, float] = {}
+    clusters, apart, top = [], [], 0
     for members in _related_together(training):
         cluster = Cluster(
             [name for name in members if name not in leaning],

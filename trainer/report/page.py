@@ -68,6 +68,6 @@ def _worst_first(training: Training, timeline: Timeline) -> list[Trace]:
     held_out, sensors = training.held_out, training.bundle.virtual
     traces = Traces(timeline, sensors)
     traces.add(slice(None), held_out.truth, held_out.estimates, held_out.bands)
-    compared = np.flatnonzero(np.isfinite(held_out.truth).any(axis=0))
+    compared = np.flatnonzero(np.isfinite(held_out.truth).any(axis=0)).tolist()
     order = sorted(compared, key=lambda i: -decision.excess(sensors[i]))
     return [traces[i] for i in order[:MOST_TRACES]]

@@ -36,7 +36,7 @@ class Scale:
         least, low, high, most = np.quantile(values, [0, 0.01, 0.99, 1])
         if reach := 2 * (high - low):
             least, most = max(least, low - reach), min(most, high + reach)
-        margin = max(0.05 * (most - least), 1e-9 * abs(most)) if most > least else 1
+        margin = max(0.05 * (most - least) or 1, 1e-6 * abs(most))
         return cls(least - margin, most + margin)
 
     def percent(self, values: ArrayLike) -> np.ndarray:
@@ -51,5 +51,5 @@ class Scale:
         step = round_step(max((self.high - self.low) / most, finest))
         values = np.arange(np.ceil(self.low / step), np.floor(self.high / step) + 1) * step + 0.0
         decimals = max(0, -int(np.floor(np.log10(step))))
-        form = f",.{decimals}f" if 1e-6 < step < 1e7 else ".4g"
+        form = f",.{decimals}f" if 1e-6 < step < 1e7 else ".8g"
         return [Tick(round(float(self.percent(v)), 2), f"{v:{form}}") for v in values]

@@ -73,13 +73,16 @@ class Traces:
 
 
 def line(timeline: Timeline, scale: Scale, ends: np.ndarray) -> Line:
-    paths, dots = [], []
+    paths = dots = ""
     for x, y in _runs(timeline, scale, ends):
         # Leaving a column by the end nearer to the next one keeps a slope from looking jagged.
         y = np.where(np.diff(y.sum(axis=0), append=0) >= 0, y[::-1], y)
         path = _path(x.repeat(2), y.T.ravel())
-        (dots if len(x) == 1 else paths).append(path)
-    return Line("".join(paths), "".join(dots))
+        if len(x) == 1:
+            dots += path
+        else:
+            paths += path
+    return Line(paths, dots)
 
 
 def area(timeline: Timeline, scale: Scale, ends: np.ndarray) -> str:
