@@ -1,6 +1,7 @@
 """Reading a history, against Polars' bare read of the same file.
 
-python -m benchmarks.reading [MEGABYTES]
+python -m benchmarks.reading speed [MEGABYTES]   time and memory, on generated files (Linux)
+python -m benchmarks.reading DATA_DIR            what is read from each file of DATA_DIR/exports
 """
 
 import subprocess
@@ -12,10 +13,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from edge.events import iso_time
 from trainer.history.read import ReadOptions, read_history
+from trainer.history.summary import duration
 
 SENSORS = 99
-REPEATS = 2
+FORMS = ("wide", "wide, decimal commas", "long", "long, staggered")
 START = np.datetime64("2024-01-01", "ms")
 
 
@@ -66,15 +69,16 @@ def once(how: str, path: str, european: str) -> None:
     print(time.perf_counter() - wall, time.process_time() - cpu, peak)
 
 
-def main(forms: list[str], megabytes: int) -> None:
+def speed(megabytes: int) -> None:
     print("| CSV file | MB | Polars, s | Softgauge, s | Ratio | Ratio of CPU time | Peak MiB |")
     print("|---|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "history.csv"
-        for form in forms:
+        for form in FORMS:
             write(form, megabytes, path)
+            repeats = 1 if "staggered" in form else 2
             bare, ours = (
-                np.min([measure(how, path, "commas" in form) for _ in range(REPEATS)], axis=0)
+                np.min([measure(how, path, "commas" in form) for _ in range(repeats)], axis=0)
                 for how in ("polars", "softgauge")
             )
             print(
@@ -85,9 +89,25 @@ def main(forms: list[str], megabytes: int) -> None:
             )
 
 
+def exports(folder: Path) -> None:
+    print("| File | Sensors | Frames | Period | First frame | Columns left out |")
+    print("|---|---|---|---|---|---|")
+    for path in sorted(folder.iterdir()):
+        history = read_history([path], ReadOptions(timezone="UTC"))
+        left_out = sum(note.action == "left out" for note in history.notes)
+        print(
+            f"| {path.name} | {len(history.sensors)} | {len(history.times):,} "
+            f"| {duration(history.period)} | {iso_time(history.times[0])} | {left_out} |"
+        )
+
+
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["once"]:
-        once(*sys.argv[2:])
-    else:
-        forms = ["wide", "wide, decimal commas", "long", "long, staggered"]
-        main(forms, int(sys.argv[1]) if sys.argv[1:] else 500)
+    match sys.argv[1:]:
+        case ["once", *arguments]:
+            once(*arguments)
+        case ["speed", *size]:
+            speed(int(size[0]) if size else 500)
+        case [folder]:
+            exports(Path(folder) / "exports")
+        case _:
+            sys.exit(__doc__)

@@ -42,6 +42,7 @@ def replay(
     from edge.bundle import load_bundle
     from trainer.history.files.load import find_files
     from trainer.history.read import read_history
+    from trainer.history.table import Note
     from trainer.history.writing import check_outputs, replacing
     from trainer.replay import join, replay_batches
     from trainer.replay_output import Recorder
@@ -54,6 +55,9 @@ def replay(
     )
     history = read_history(readings, reading.for_bundle(bundle))
     print_notes(history.notes)
+    if not history.timed and any(len(estimator.harmonics) for estimator in bundle.estimators):
+        problem = "the bundle uses the time of day, but these readings have no dates"
+        print_notes([Note("", problem, "taken to start at midnight UTC, so estimates may be off")])
 
     with ExitStack() as stack:
         table = stack.enter_context(replacing(output))

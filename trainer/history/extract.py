@@ -13,11 +13,11 @@ from trainer.history.files.raw import RawTable, sample
 from trainer.history.form import Form, find_form, joined
 from trainer.history.limits import MAX_SENSORS, check_limit
 from trainer.history.names import clean_name, unit_in
-from trainer.history.numbers import Numbers, decimal_marks, read_numbers
+from trainer.history.numbers import Numbers, decimal_marks, read_columns
 from trainer.history.options import ReadOptions
 from trainer.history.quality import bad_rows, is_quality_code, quality_of
 from trainer.history.row_numbers import bookkeeping
-from trainer.history.series import Series, in_parallel
+from trainer.history.series import Series
 from trainer.history.table import Note, counted
 from trainer.history.times.blocks import holds_times
 from trainer.history.times.dates import Stamps
@@ -51,7 +51,7 @@ def extract(
             clock = np.arange(len(cells)) * (options.period or 1.0)
         else:
             clock = to_utc(Stamps(stamps.wall[at], stamps.offset[at]), zone)
-        read = _read_columns([_with_units(cells, name, form) for name in fields], marks)
+        read = read_columns([_with_units(cells, name, form) for name in fields], marks)
         for name, numbers in zip(fields, read, strict=True):
             subject = next(iter(tags.values()), name) if form.value else name
             if (numbers is None or numbers.only_words) and not {subject, name} & wanted:
@@ -95,15 +95,6 @@ def _measurements(
             continue
         del fields[name]
     return fields
-
-
-def _read_columns(columns: list[pl.Series], marks: dict[str, str]) -> list[Numbers | None]:
-    """Into one block, which for a plain wide table becomes the history's readings as it is."""
-    block = np.empty((len(columns[0]), len(columns)), order="F")
-    return in_parallel(
-        lambda at: read_numbers(columns[at], marks.get(columns[at].name, "."), block[:, at]),
-        range(len(columns)),
-    )
 
 
 def _groups(

@@ -11,6 +11,7 @@ import numpy as np
 
 from edge.sensor import Kind, Sensor
 from trainer.history.names import vocabulary, words
+from trainer.history.series import extremes_of
 
 _TEMPERATURE = vocabulary("t temp temperature temperatur dew dewpoint tdewpoint")
 _LEVEL = _TEMPERATURE | vocabulary(
@@ -146,7 +147,7 @@ def _bounds(
     piles = low == 0 or (0 < low < 0.15 * middle and high - middle > 2.5 * (middle - low))
     if not (share or amount or piles):
         return None, None
-    values = _known(parts)
+    values = _known([extremes_of(part) for part in parts])
     if values.min() < 0:
         return None, None
     top = float(values.max())

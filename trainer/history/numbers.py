@@ -11,6 +11,7 @@ from edge.engine.records import UNAVAILABLE
 from edge.errors import InputError
 from trainer.history.files.raw import RawTable, sample
 from trainer.history.names import is_unit, unit_ratio, vocabulary
+from trainer.history.series import in_parallel
 
 _ON = vocabulary("on true yes open opened running run active home detected high ein an wahr ja")
 _OFF = vocabulary("off false no closed stopped stop inactive not_home clear low aus falsch nein")
@@ -56,6 +57,21 @@ def decimal_marks(table: RawTable, given: str | None) -> dict[str, str]:
                 'may mark decimals or thousands; say which with --decimal "," or --decimal "."'
             )
     return marks
+
+
+def read_columns(columns: list[pl.Series], marks: dict[str, str]) -> list[Numbers | None]:
+    """Into one block, which for a plain wide table becomes the history's readings as it is."""
+    typed = [column.dtype.is_numeric() for column in columns]
+    nothing = pl.Series(dtype=pl.Float64).clear(len(columns[0]))
+    floats = {str(at): c.cast(pl.Float64) if typed[at] else nothing for at, c in enumerate(columns)}
+    block = pl.DataFrame(floats).to_numpy(order="fortran", writable=True)
+
+    def read(at: int) -> Numbers | None:
+        if typed[at]:
+            return Numbers(block[:, at])
+        return read_numbers(columns[at], marks.get(columns[at].name, "."), block[:, at])
+
+    return in_parallel(read, range(len(columns)))
 
 
 def read_numbers(

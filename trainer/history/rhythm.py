@@ -10,6 +10,7 @@ from trainer.history.series import Series
 HOLD = 2.5  # usual intervals: one lost reading is bridged, with room for jitter
 LONG = 3  # usual intervals after which a sensor is resting, or out
 _REGULAR = 0.7  # the share of a regular sensor's gaps that are of about the usual length
+_FEW_VALUES = 8
 _MOSTLY = 0.6  # a sensor in this share of the rows has gone missing from the others
 
 
@@ -83,22 +84,23 @@ def rhythm_of(parts: list[Series], rows: dict[str, np.ndarray], row_pace: Pace) 
         steps.append(np.diff(rows[part.asset].searchsorted(times)))
         repeats += int(np.count_nonzero(values[1:] == values[:-1]))
     pace, before = Pace(np.concatenate(gaps)), np.concatenate(held)
+    if changes_only and len(np.unique(before)) <= _FEW_VALUES:
+        # A switch or a setpoint may be left alone for any length of time.
+        tails = [rows[part.asset][-1] - part.times[-1] for part in parts]
+        return Rhythm(pace, False, float(max(pace.gaps.max(initial=0), *tails)))
     if not len(before):
-        span = max(float(np.ptp(rows[part.asset])) for part in parts)
-        return Rhythm(pace, False, span if changes_only else 0.0)
+        return Rhythm(pace, False, 0.0)
     in_every_row = float(np.mean(np.concatenate(steps) == 1)) >= _MOSTLY
-    rests = float(np.mean(pace.gaps > LONG * pace.interval))
+    skips = float(np.mean(pace.gaps > 1.5 * pace.interval)) > 0.01
     if changes_only:
-        skips = float(np.mean(pace.gaps > 1.5 * pace.interval))
-        resting = rests > 0 or skips > 0.01 or not pace.regular
+        resting = skips or not pace.regular or pace.gaps.max() > LONG * pace.interval
+    elif parts[0].wide and in_every_row:
+        resting = False
     else:
         # A sensor with few distinct values that never repeats one is leaving the repeats out.
-        sparing = not repeats and rests >= 0.01 and 2 * len(np.unique(before)) < len(before)
+        sparing = skips and not repeats and 5 * len(np.unique(before)) < len(before)
         alone = row_pace.gaps.size == pace.gaps.size
-        if parts[0].wide and in_every_row:
-            resting = False
-        else:
-            resting = sparing or (not pace.regular and (alone or not in_every_row))
+        resting = sparing or (not pace.regular and (alone or not in_every_row))
     return Rhythm(pace, in_every_row, _longest_rest(pace, before) if resting else None)
 
 
@@ -108,15 +110,17 @@ def _fills(part: Series, rows: np.ndarray) -> bool:
 
 
 def _longest_rest(pace: Pace, before: np.ndarray) -> float:
-    """The longest silence that is a habit. One that happened once, at any value, is an outage."""
-    ordinary = 2 * float(np.quantile(pace.gaps, 0.99, method="lower"))
+    """The longest silence that is a habit. One that is unlike all the others is an outage."""
+    tail = np.sort(pace.gaps)[-max(4, len(pace.gaps) // 100) :]
+    unlike = np.append((tail[1:] > LONG * tail[:-1]) | (tail[1:] > 10 * tail[0]), True)
+    ordinary = max(2 * tail[0], tail[unlike.argmax()])
     long = pace.gaps > LONG * pace.interval
     values, gaps = before[long], pace.gaps[long]
     order = np.lexsort((gaps, values))
     values, gaps = values[order], gaps[order]
-    # A rest is a habit if the sensor has rested at that value for a good part as long before.
+    # Nor is it an outage if the sensor has stayed at that value nearly as long another time.
     again = (values[1:] == values[:-1]) & (4 * gaps[:-1] >= gaps[1:])
-    return max(ordinary, float(gaps[1:][again].max(initial=0)))
+    return float(gaps[1:][again].max(initial=ordinary))
 
 
 def choose_period(rhythms: list[Rhythm], row_pace: Pace, wide: bool) -> float:

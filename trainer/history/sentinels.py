@@ -11,7 +11,7 @@ import numpy as np
 from edge.engine.records import UNAVAILABLE
 from edge.payloads.values import LARGEST
 from trainer.history.options import ReadOptions
-from trainer.history.series import Series, in_parallel
+from trainer.history.series import Series, extremes_of, in_parallel
 from trainer.history.table import Note, counted
 
 _NINES = [10.0**digits - gap for digits in range(3, 10) for gap in (1, 0.1, 0.01)]
@@ -55,9 +55,7 @@ def _is_code(values: np.ndarray) -> np.ndarray:
 
 def _codes_of(values: np.ndarray, options: ReadOptions) -> list[float]:
     codes = [code for code in options.missing if (values == code).any()]
-    ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
-    if ends[1] == UNAVAILABLE:
-        ends = np.array([ends[0], values.max(where=values < UNAVAILABLE, initial=ends[0])])
+    ends = extremes_of(values)
     if not codes and not (np.abs(ends) > LARGEST).any() and not _is_code(ends).any():
         return []
     levels, counts = np.unique(values[values < UNAVAILABLE], return_counts=True)

@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
+from edge.engine.records import UNAVAILABLE
 from edge.errors import InputError
 from trainer.history.names import unit_ratio
 from trainer.history.table import Note, counted
@@ -41,6 +42,14 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return [work(item) for item in items]
     with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
         return list(pool.map(work, items))
+
+
+def extremes_of(values: np.ndarray) -> np.ndarray:
+    """The lowest and highest reading, without copying those that are numbers."""
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    if high == UNAVAILABLE:
+        high = values.max(where=values < UNAVAILABLE, initial=low)
+    return np.array([low, high])
 
 
 def union(clocks: Iterable[np.ndarray]) -> np.ndarray:

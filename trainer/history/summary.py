@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from edge.sensor import Sensor
+from trainer.history.series import extremes_of, in_parallel
 from trainer.history.table import History, counted
 
 HEADER = ["sensor", "unit", "kind", "bounds", "reports", "readings", "missing", "lowest", "highest"]
@@ -45,20 +46,17 @@ def overview(history: History) -> list[str]:
 
 
 def sensor_rows(history: History) -> list[list[str]]:
-    return [
-        _row(s, history.readings[:, at], history.period) for at, s in enumerate(history.sensors)
-    ]
+    columns = zip(history.sensors, history.readings.T, strict=True)
+    return in_parallel(lambda column: _row(*column, history.period), columns)
 
 
 def _row(sensor: Sensor, readings: np.ndarray, period: float) -> list[str]:
-    known = np.isfinite(readings)
-    count = np.count_nonzero(known)
-    values = readings if count == len(readings) else readings[known]
+    count = np.count_nonzero(np.isfinite(readings))
     reports = f"every {duration(sensor.interval or period)}"
     missing = f"{1 - count / len(readings):.1%}"
     if not sensor.awaited:
         reports, missing = f"about {reports}, held {duration(sensor.stale_after)}", ""
-    extremes = [f"{values.min():.6g}", f"{values.max():.6g}"] if count else ["", ""]
+    extremes = [f"{end:.6g}" for end in extremes_of(readings)] if count else ["", ""]
     described = [sensor.name, sensor.unit, sensor.kind, _bounds(sensor), reports]
     return [*described, f"{count:,}", missing, *extremes]
 

@@ -1,3 +1,8 @@
+import re
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
 import pytest
 
 from edge.sensor import Sensor
@@ -142,3 +147,23 @@ def test_a_measurement_named_like_a_quality_is_a_sensor(read):
     assert read(long("time,device,Q", "{time},{name},{value}")).names == ["north.Q", "south.Q"]
     history = read(table({"time": STAMPS, "value": wave(12), "error": wave(12, 1)}))
     assert (history.names, column(history, "value")) == (["value", "error"], wave(12))
+
+
+def test_the_documented_query_of_home_assistants_statistics_gives_a_history(read):
+    manual = (Path(__file__).parents[3] / "docs" / "histories.md").read_text(encoding="utf-8")
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.executescript("""
+            CREATE TABLE statistics_meta (id, statistic_id, unit_of_measurement);
+            CREATE TABLE statistics (metadata_id, start_ts, mean, state);
+            INSERT INTO statistics_meta VALUES (1, 'sensor.hall', '°C'), (2, 'sensor.gas', 'kWh');
+        """)
+        for hour, value in enumerate(wave(24)):
+            start = 1710288000.0 + 3600 * hour
+            rows = [(1, start, value, None), (2, start, None, hour**2)]
+            database.executemany("INSERT INTO statistics VALUES (?, ?, ?, ?)", rows)
+        found = database.execute(re.search(r'SELECT[^"]+', manual)[0])
+        names = [name for name, *_ in found.description]
+        history = read(table(dict(zip(names, zip(*found, strict=True), strict=True))))
+    described = [(s.name, s.unit, s.kind) for s in history.sensors]
+    assert described == [("sensor.hall", "°C", "level"), ("sensor.gas", "kWh", "counter")]
+    assert history.period == 3600

@@ -120,7 +120,8 @@ def _without_stray_lines(
 ) -> RawTable:
     """Drops empty lines, and the odd line that lacks a field. Bare separators are a row."""
     blank = table.blank()
-    keep = np.logical_or.accumulate(~blank[::-1])[::-1].copy()
+    keep = np.zeros(len(blank), bool)
+    keep[: 0 if blank.all() else len(blank) - blank[::-1].argmin()] = True
     last = next((column for column in table.cells.get_columns()[::-1] if column.count()), None)
     if last is None:
         return table.rows(keep)

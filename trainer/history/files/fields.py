@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from edge.errors import InputError
+from trainer.history.series import in_parallel
 
 COMMA_NUMBER = re.compile(r"\s*\W?[\d.\s]*,\d+([eE][-+]?\d+)?\s*")
 _CHUNK = 1 << 20
@@ -68,8 +69,10 @@ def read_fields(
 def positions(data: bytes | mmap, character: str) -> list[np.ndarray]:
     """Where a character stands, a chunk at a time, so that the file needs no mask of its size."""
     octets = np.frombuffer(data, np.uint8)
-    starts = range(0, len(data), _CHUNK)
-    return [at + np.flatnonzero(octets[at : at + _CHUNK] == ord(character)) for at in starts]
+    return in_parallel(
+        lambda at: at + np.flatnonzero(octets[at : at + _CHUNK] == ord(character)),
+        range(0, len(data), _CHUNK),
+    )
 
 
 def _plain_columns(names: list[str], rows: list[list[str]], mark: str) -> list[str]:
