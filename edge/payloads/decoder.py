@@ -127,7 +127,7 @@ class Decoder:
             if column is None:
                 if not vocabulary.grows or (source.time and source.time.text == name):
                     continue
-                if (column := vocabulary.learn(name, value)) is None:
+                if (column := vocabulary.learn(name, value, self._report)) is None:
                     continue
             if type(value) is not float or not -LARGEST < value < LARGEST or column in adjusted:
                 try:

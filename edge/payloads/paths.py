@@ -45,7 +45,9 @@ def text_of(value: object) -> str:
         return value
     if isinstance(value, bool):
         return str(value).lower()
-    return str(value).removesuffix(".0") if isinstance(value, int | float) else "null"
+    if isinstance(value, int | float):
+        return str(value).removesuffix(".0")
+    return "null" if value is None or value is ABSENT else "{...}"
 
 
 class JsonPath:

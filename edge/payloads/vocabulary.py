@@ -1,6 +1,6 @@
 """The names that devices use for sensors, and the way from each one's values to readings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from edge.config.inputs import SensorSettings
 from edge.engine.records import UNAVAILABLE
@@ -31,7 +31,7 @@ class Vocabulary:
             for column, each in self.adjusted.items()
         }
 
-    def learn(self, name: str, value: object) -> int | None:
+    def learn(self, name: str, value: object, report: Callable[[str, str], None]) -> int | None:
         """The column for a new name, if the value shows it to be a sensor's."""
         try:
             if self.reading(-1, value) == UNAVAILABLE:
@@ -39,12 +39,13 @@ class Vocabulary:
         except Rejected:
             return None
         if not (0 < len(name) <= MAX_NAME and name.isprintable()):
-            raise Rejected("sensor_name", f"a name must be 1 to {MAX_NAME} printable characters")
-        if len(self.names) >= MAX_SENSORS:
-            raise Rejected("sensor_limit", f"there are already {MAX_SENSORS:,} sensors")
-        self.columns[name] = len(self.names)
-        self.names.append(name)
-        return self.columns[name]
+            report("sensor_name", f"a name must be 1 to {MAX_NAME} printable characters")
+        elif len(self.names) >= MAX_SENSORS:
+            report("sensor_limit", f"there are already {MAX_SENSORS:,} sensors")
+        else:
+            self.columns[name] = len(self.names)
+            self.names.append(name)
+        return self.columns.get(name)
 
     def reading(self, column: int, value: object) -> float:
         """A number or UNAVAILABLE. Raises `Rejected` for what is neither, or is out of range."""

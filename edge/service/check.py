@@ -16,7 +16,7 @@ from edge.errors import suggestion
 from edge.payloads.vocabulary import Vocabulary
 from edge.service.listener import Listener
 from edge.service.survey import Survey
-from edge.service.tally import log
+from edge.service.tally import Tally, log
 
 TIMED_FRAMES = 100
 CLOCK_SLACK = 600  # seconds
@@ -34,7 +34,7 @@ def check(file: Path, seconds: float) -> int:
 
     survey = Survey()
     vocabulary = Vocabulary(bundle.sensors, config.sensors, grows=True)
-    listener = Listener(config, vocabulary, ZoneInfo(bundle.timezone), survey)
+    listener = Listener(config, vocabulary, ZoneInfo(bundle.timezone), survey, Tally())
     log.info("listening for %g s", seconds)
     if not _listen(listener, seconds):
         print("No connection to the broker, so nothing was heard.")

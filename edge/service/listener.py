@@ -19,9 +19,9 @@ TURN = 0.25  # seconds
 
 class Listener:
     def __init__(
-        self, config: Config, vocabulary: Vocabulary, zone: tzinfo | None, sink: Sink
+        self, config: Config, vocabulary: Vocabulary, zone: tzinfo | None, sink: Sink, tally: Tally
     ) -> None:
-        self.tally = Tally()
+        self.tally = tally
         self.intake = Intake(config, vocabulary, zone, sink, self.tally, {})
         # With the gateway's own id or will it would evict a running gateway, or call it offline.
         login = config.login()

@@ -103,7 +103,7 @@ def record(file: Path, seconds: float) -> int:
     log.info("recording to %s", folder)
     began = flushed = time.monotonic()
     try:
-        with closing(Listener(config, vocabulary, None, recorder).turns()) as turns:
+        with closing(Listener(config, vocabulary, None, recorder, recorder.tally).turns()) as turns:
             for now in turns:
                 if now > flushed + FLUSH_SECONDS or recorder.unwritten.tell() > FLUSH_BYTES:
                     flushed = now

@@ -1,6 +1,12 @@
+import re
+from dataclasses import fields
+from pathlib import Path
+
 import pytest
 
-from edge.config.settings import load_config
+from edge.config.broker import Tls
+from edge.config.inputs import Input, SensorSettings
+from edge.config.settings import Config, Limits, Outputs, Recording, load_config
 from edge.errors import InputError
 
 INPUT = "inputs:\n  - topic: plant/{asset}\n"
@@ -52,6 +58,16 @@ def test_every_problem_is_shown_at_once_with_its_place(load, tmp_path):
         (f"name: a\nname: b\n{INPUT}", "name: is given twice"),
         (f"broker: http://shed\n{INPUT}", "expected mqtt://HOST"),
         (f"broker: mqtt://shed:99999\n{INPUT}", "expected mqtt://HOST"),
+        ("inputs: [{topic: 'a/{sensor}', sensor: b}]", "names the sensor twice"),
+        ("inputs: [{topic: a, value: 'b[x'}]", "is not a path"),
+        ("inputs: [{topic: a, time: t, timezone: Mars}]", "not a time zone"),
+        ("inputs: [{topic: a, availability: '{asset}/up'}]", "only the topic's placeholders"),
+        (f"sensors: {{a: {{scale: '0,1'}}}}\n{INPUT}", '"0,1" is not a number'),
+        (f"sensors: {{a: {{min: 5, max: 1}}}}\n{INPUT}", "must be below max"),
+        (f"sensors: {{a: {{alias: x}}, b: {{alias: x}}}}\n{INPUT}", '"x" is used twice'),
+        (f"share: 3/2\n{INPUT}", "not a share"),
+        (f"tls: {{verify: true}}\n{INPUT}", "must start with mqtts://"),
+        (f"password_file: credential:x\n{INPUT}", "no credential"),
         ("[" * 5000, "nested too deeply"),
         ("#" * 300_000, "larger than 256 KiB"),
     ],
@@ -63,9 +79,23 @@ def test_a_mistake_gets_a_message_that_names_it(load, text, message):
 
 
 @pytest.mark.parametrize(
-    "line", ["broker: mqtt://me:hunter2@shed", "password: *hunter2", "password: hunter2: x"]
+    "line",
+    [
+        "broker: mqtt://me:hunter2@shed",
+        "password: *hunter2",
+        "password: hunter2: x",
+        "password: hunter2",
+        "password_file: hunter2",
+    ],
 )
 def test_no_message_repeats_a_password(load, line):
     with pytest.raises(InputError) as error:
         load(f"{line}\n{INPUT}")
     assert "hunter2" not in str(error.value).split("gateway.yaml", 1)[1]
+
+
+def test_the_manual_has_every_key():
+    manual = (Path(__file__).parents[3] / "docs/gateway.md").read_text(encoding="utf-8")
+    sections = (Config, Input, SensorSettings, Tls, Outputs, Limits, Recording)
+    keys = [key.name for section in sections for key in fields(section)]
+    assert [key for key in keys if not re.search(rf"[`.]{key}[`.]", manual)] == []

@@ -153,6 +153,49 @@ def test_beyond_the_backlog_the_oldest_frames_are_shed_and_counted():
     assert framer.drops == {"shed": 3}
 
 
+def test_a_steady_sensor_is_repeated_only_while_it_is_vouched_for():
+    framer = make()
+    for now, said in enumerate([4.0, 4.0, np.nan]):
+        framer.vouch(0, [A, SLOW], [said, said], 10 * now)
+        columns = [A, B, C] if now else [B, C]
+        framer.add(0, columns, [1] * len(columns), 10 * now)
+    np.testing.assert_equal(
+        framer.take().readings[:, [A, SLOW]], [[np.nan, 4], [1, 4], [1, np.nan]]
+    )
+
+
+def test_steady_sensors_that_are_all_vouched_for_give_a_frame_a_period():
+    framer = Framer([Sensor(n, stale_after=900, awaited=False) for n in "ab"], 2, period=10)
+    framer.vouch(0, [0], [1], 0)
+    framer.vouch(0, [1], [2], 0)
+    for now in range(35):
+        framer.expire(now)
+    assert framer.take().readings.tolist() == [[1, 2]] * 3
+
+
+def test_a_device_that_goes_offline_is_said_to_be_so_once_and_at_once():
+    framer = make()
+    framer.add(0, [A, B, C, SLOW], [1, 2, 3, 4], 0)
+    framer.vouch(0, [A, B, C, SLOW], [UNAVAILABLE] * 4, 1)
+    for now in range(1, 200):
+        framer.expire(now)
+    frames = framer.take()
+    assert frames.times.tolist() == [0, 1]
+    assert (frames.readings[1, :4] == UNAVAILABLE).all()
+
+
+def test_an_open_frame_carries_over_to_another_bundles_sensors():
+    old = make()
+    old.add(0, [A, B, C, SLOW], [0, 0, 0, 4], 0)
+    old.add(0, [A, B], [1, 2], 10)
+    sensors = [Sensor("slow", stale_after=500, awaited=False), Sensor("v"), Sensor("b")]
+    new = Framer(sensors, physical=3, period=10)
+    new.inherit(old)
+    assert not new
+    new.add(0, [1], [5], 11)
+    assert new.take().readings.tolist() == [[4, 5, 2]]
+
+
 steps = st.tuples(st.floats(0.01, 14), st.integers(0, 4))
 
 

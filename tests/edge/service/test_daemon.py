@@ -1,10 +1,12 @@
+import socket
 from dataclasses import replace
+from uuid import uuid4
 
 import numpy as np
 
 from edge.events import iso_time
 from tests.daemon import Daemon
-from tests.mosquitto import Peer
+from tests.mosquitto import Peer, wait_for
 from trainer.replay import replay
 
 STATUS, STATS = "softgauge/shed/status", "softgauge/shed/stats"
@@ -27,6 +29,7 @@ def test_the_daemon_and_replay_give_the_same_values_and_events(
     times = plant_history.times[:600]
     history = replace(plant_history, readings=readings, times=times, assets=np.zeros(600, int))
     expected = replay(bundle, history)
+    assert expected.events
 
     inputs = [{"topic": "plant/{asset}", "time": "time"}]
     with Daemon(tmp_path, broker, bundle_path, inputs=inputs):
@@ -99,6 +102,54 @@ def test_a_killed_gateway_is_announced_by_its_will(tmp_path, broker, peer, bundl
     with Daemon(tmp_path, broker, bundle_path):
         peer.wait(STATUS)
     assert peer.wait(STATUS, 2) == ["online", "offline"]
+
+
+def test_it_tells_systemd_that_it_is_ready_and_alive_even_with_no_broker(
+    tmp_path, broker, bundle_path
+):
+    broker.kill()
+    name, said = f"softgauge-test-{uuid4()}", []
+    env = {"NOTIFY_SOCKET": f"@{name}", "WATCHDOG_USEC": "1000"}
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(f"\0{name}")
+        systemd.settimeout(60)
+        with Daemon(tmp_path, broker, bundle_path, env=env):
+            while said.count("WATCHDOG=1") < 3 or not any("refused" in text for text in said):
+                said.append(systemd.recv(999).decode())
+    assert said[0] == "READY=1"
+
+
+def test_a_stale_will_does_not_leave_it_marked_offline(tmp_path, broker, peer, bundle_path):
+    with Daemon(tmp_path, broker, bundle_path):
+        peer.wait(STATUS)
+        peer.publish(STATUS, "offline", retain=True)
+        assert peer.wait(STATUS, 3) == ["online", "offline", "online"]
+
+
+def test_silence_is_called_unknown_once(tmp_path, broker, peer, quick_bundle_path, rows):
+    with Daemon(tmp_path, broker, quick_bundle_path):
+        peer.wait(STATUS)
+        peer.publish("plant/pump", rows[0])
+        peer.wait(READINGS, 2)
+        peer.wait(STATS, len(peer.heard(STATS)) + 4)
+    first, last = peer.heard(READINGS)
+    assert (first["quality"] != "unknown", last["quality"]) == (True, "unknown")
+    assert set(last["values"].values()) == {None}
+
+
+def test_stats_give_the_live_error_of_virtual_sensors_that_still_report(
+    tmp_path, broker, peer, bundle, bundle_path, rows, plant_history
+):
+    name = bundle.virtual[0].name
+    truth = plant_history.readings[:, plant_history.names.index(name)]
+    with Daemon(tmp_path, broker, bundle_path):
+        peer.wait(STATUS)
+        for row, value in zip(rows[:50], truth, strict=False):
+            peer.publish("plant/pump", {**row, name: value})
+        stats = wait_for(lambda: [each for each in peer.heard(STATS) if each["frames"] == 50])
+    shadow = stats[0]["shadow"]["pump"]
+    assert list(shadow) == [name]
+    assert 0 < shadow[name]["error"] < bundle.virtual[0].deviation
 
 
 def test_it_stops_while_the_broker_is_frozen(tmp_path, broker, peer, bundle_path):

@@ -1,0 +1,33 @@
+from dataclasses import replace
+
+import pytest
+
+from edge.bundle import load_bundle
+from edge.config.settings import load_config
+from edge.config.setup import load_setup
+from edge.config.starter import starter_config
+from edge.errors import InputError
+
+
+def test_the_starter_works_as_written_and_the_user_can_set_a_sensors_timing(tmp_path, bundle_path):
+    bundle = load_bundle(bundle_path)
+    settings = f"sensors: {{{bundle.physical[0].name}: {{stale_after: 7, steady: yes}}}}"
+    file = tmp_path / "gateway.yaml"
+    file.write_text(starter_config(bundle, str(bundle_path)) + settings)
+    first, *rest = load_setup(file)[1].physical
+    assert (first.stale_after, first.awaited, tuple(rest)) == (7, False, bundle.physical[1:])
+
+
+def test_a_sensors_name_cannot_write_settings_into_the_starter(tmp_path, bundle_path):
+    bundle = load_bundle(bundle_path)
+    odd = replace(bundle.physical[0], name="a\ncommands: true\u2028commands: true")
+    (tmp_path / "gateway.yaml").write_text(starter_config(replace(bundle, physical=(odd,))))
+    assert not load_config(tmp_path / "gateway.yaml").commands
+
+
+def test_a_sensor_that_the_bundle_lacks_is_named_with_the_nearest(tmp_path, bundle_path):
+    name = load_bundle(bundle_path).physical[0].name
+    file = tmp_path / "gateway.yaml"
+    file.write_text(f"bundle: {bundle_path}\ninputs: [{{topic: a, sensor: {name}x}}]")
+    with pytest.raises(InputError, match=rf'inputs\[0\].* "{name}x"; did you mean "{name}"'):
+        load_setup(file)

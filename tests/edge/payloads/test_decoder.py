@@ -1,0 +1,74 @@
+import json
+from itertools import permutations
+
+import pytest
+from paho.mqtt.client import topic_matches_sub
+
+from edge.sensor import Sensor
+from tests.recipes import RECIPES, Bench
+
+SENSORS = [Sensor("air"), Sensor("flow"), Sensor("door", kind="state")]
+FLAT = "inputs: [{topic: 'plant/{asset}'}, {topic: 'plant/{asset}/{sensor}'}]\n"
+
+
+@pytest.mark.parametrize("recipe", RECIPES, ids=lambda each: each.exchanges[0][0].decode())
+def test_each_recipe_in_the_manual_gives_the_readings_it_shows(tmp_path, recipe):
+    bench = Bench(tmp_path, recipe.config)
+    for topic, payload, expected in recipe.exchanges:
+        assert any(topic_matches_sub(each, topic.decode()) for each in bench.intake.filters)
+        assert bench.send(topic, payload) == sorted(expected)
+
+
+def test_one_bad_value_costs_only_itself_and_only_a_state_takes_words(tmp_path):
+    bench = Bench(tmp_path, FLAT, SENSORS)
+    payload = b'{"air": true, "flow": 3, "door": true, "battery": "low"}'
+    assert bench.send(b"plant/a", payload) == ["a door 1", "a flow 3"]
+    assert bench.tally.drops == {"not_a_number": 1}
+
+
+def test_a_range_holds_on_every_route_and_every_time(tmp_path):
+    bench = Bench(tmp_path, FLAT + "sensors: {air: {scale: 0.1, max: 60}}", SENSORS)
+    for _ in range(2):
+        assert bench.send(b"plant/a/air", b"210.0") == ["a air 21"]
+        assert bench.send(b"plant/a/air", b"9990.0") == ["a air unavailable"]
+        assert bench.send(b"plant/a", b'{"air": 9990.0}') == ["a air unavailable"]
+
+
+def test_tags_in_any_order_come_as_one_set_of_readings(tmp_path):
+    config = "inputs: [{topic: t, each: '[id={sensor}]', value: v, time: t}]"
+    tags = [{"id": sensor.name, "v": 1, "t": 1772612102} for sensor in SENSORS]
+    bench, calls = Bench(tmp_path, config, SENSORS), []
+    bench.add = lambda _asset, _stamp, columns, _values: calls.append(sorted(columns))
+    for order in permutations(tags):
+        bench.send(b"t", json.dumps(order).encode())
+    assert calls == [[0, 1, 2]] * 6
+
+
+def test_no_gateways_output_is_ever_taken_as_a_measurement(tmp_path):
+    bench = Bench(tmp_path, "inputs: [{topic: '+/+/{asset}/values/{sensor}'}]", SENSORS)
+    assert bench.send(b"softgauge/other/a/values/air", b"1") == []
+    assert bench.send(b"site/x/a/values/air", b"1") == ["a air 1"]
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("{topic: 'p/{asset}'}", lambda name: (b"p/" + name, b'{"air": 1}')),
+        ("{topic: p, each: '{asset}'}", lambda name: (b"p", b'{"%s": {"air": 1}}' % name)),
+    ],
+)
+def test_shares_serve_every_asset_exactly_once(tmp_path, source, message):
+    served = []
+    for part in (1, 2, 3):
+        bench = Bench(tmp_path, f"share: {part}/3\ninputs: [{source}]", SENSORS)
+        served.append([line for n in range(300) for line in bench.send(*message(b"pump%d" % n))])
+    assert sorted(line for each in served for line in each) == sorted(
+        f"pump{n} air 1" for n in range(300)
+    )
+    assert min(map(len, served)) > 75
+
+
+def test_a_list_of_assets_shuts_out_the_rest(tmp_path):
+    bench = Bench(tmp_path, FLAT + "assets: [pump*, fan]", SENSORS)
+    heard = [bench.send(b"plant/%s/air" % name, b"1") for name in (b"pump7", b"fan", b"fan2")]
+    assert heard == [["pump7 air 1"], ["fan air 1"], []]

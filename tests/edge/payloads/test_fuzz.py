@@ -1,0 +1,11 @@
+from random import Random
+
+from benchmarks.fuzz import fuzz_configurations, fuzz_messages, make_targets
+
+
+def test_damaged_messages_are_counted_and_never_crash_the_intake(tmp_path):
+    assert 10_000 < fuzz_messages(make_targets(tmp_path), Random(1), 20_000) < 20_000
+
+
+def test_a_damaged_configuration_is_refused_with_a_message_or_else_works(tmp_path):
+    assert 100 < fuzz_configurations(tmp_path, Random(1), 300) < 300

@@ -1,0 +1,49 @@
+from math import inf
+
+import numpy as np
+import pytest
+
+from edge.payloads.values import Rejected
+from edge.service.record import Recorder
+from tests.daemon import Daemon
+from trainer.history.options import ReadOptions
+from trainer.history.read import read_history
+
+
+def test_the_trainer_reads_back_what_was_recorded_with_no_bundle(tmp_path, broker, peer, rows):
+    with Daemon(tmp_path, broker, None, command=["record"]) as recorder:
+        recorder.says("connected")
+        for row in rows[:300]:
+            for asset in ("north", "south"):
+                peer.publish(f"plant/{asset}", {**row, "firmware": "v2"})
+        peer.publish("plant/north", "")
+        recorder.says("dropped (empty)")
+        assert recorder.stop() == 0
+    history = read_history(list(tmp_path.glob("recording/*")), ReadOptions(timezone="UTC"))
+    assert history.asset_names == ("north", "south")
+    assert {"time", *history.names} == set(rows[0])
+    sent = [[row[name] for name in ("time", *history.names)] for row in rows[:300]]
+    np.testing.assert_array_equal(np.column_stack((history.times, history.readings)), 2 * sent)
+
+
+def test_the_cap_holds_over_several_runs_and_nothing_is_deleted(tmp_path):
+    full = []
+    for _ in range(4):
+        recorder = Recorder(tmp_path, 1000, ["air"], assets=1)
+        for stamp in range(10):
+            recorder.add("pump", stamp, [0], [inf])
+        recorder.flush()
+        full.append(recorder.full)
+    files = [file.read_bytes() for file in tmp_path.iterdir()]
+    assert full == [False, False, True, True]
+    assert len(files) == 3 and 950 < sum(map(len, files)) <= 1000
+    assert all(content.endswith(b",pump,air,unavailable\r\n") for content in files)
+
+
+def test_a_name_that_a_spreadsheet_would_run_is_not_written(tmp_path):
+    recorder = Recorder(tmp_path, 1000, ["=1+1"], assets=5)
+    recorder.add("pump", 0, [0], [1.0])
+    with pytest.raises(Rejected):
+        recorder.add("@cmd", 0, [0], [1.0])
+    recorder.flush()
+    assert list(tmp_path.iterdir()) == []
