@@ -25,9 +25,10 @@ def main(bundle: Path, frames: Path, output: Path) -> None:
         engine.step(Frames(np.zeros(len(part), int), part[:, 0], part[:, 0], part[:, 1:]))
         for part in np.split(rows, cuts[cuts < len(rows)])
     ]
+    runtime = Interpreter.__module__.partition(".")[0]
     np.savez(
         output,
-        stack=f"{platform.machine()}, NumPy {np.__version__}, {Interpreter.__module__.split('.')[0]}",
+        stack=f"{platform.machine()}, NumPy {np.__version__}, {runtime}",
         events=[f"{e.time} {e.kind} {e.state} {e.sensors}" for step in steps for e in step.events],
         **{name: np.concatenate([getattr(step, name) for step in steps]) for name in FIELDS},
     )
