@@ -15,9 +15,9 @@ from typing import Any
 
 import orjson
 
+from edge.files import replacing, set_aside
 from edge.service.session import Session
-from edge.service.storage import replacing, set_aside
-from edge.service.tally import Tally
+from edge.service.tally import Tally, log
 
 FORMAT = 1
 CAPACITY = 10_000
@@ -124,7 +124,8 @@ class Outbox:
         except (FileNotFoundError, NotADirectoryError):
             return
         except (OSError, ValueError, LookupError, TypeError):
-            set_aside(file, "it is damaged, or from another release")
+            log.warning("%s: set aside, since it is damaged or from another release", file)
+            set_aside(file)
             return
         for line in lines:
             with suppress(ValueError, LookupError, TypeError):

@@ -6,8 +6,8 @@ from threading import Thread
 
 import numpy as np
 
+from edge.files import replacing, set_aside
 from edge.service.pipeline import Pipeline
-from edge.service.storage import replacing, set_aside
 from edge.service.tally import Tally, log
 
 FORMAT = 1
@@ -37,7 +37,8 @@ class State:
         except Exception as error:
             problem = f"it cannot be read ({type(error).__name__})"
         if problem:
-            set_aside(self.file, problem)
+            log.warning("%s: set aside, since %s", self.file, problem)
+            set_aside(self.file)
             return
         pipeline.assets.resume(saved["assets"].tolist(), saved["frames"], pipeline.now)
         pipeline.engine.memory.restore(_memory(saved))

@@ -6,8 +6,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from edge.service.tally import log
-
 
 @contextmanager
 def replacing(file: Path) -> Iterator[BinaryIO]:
@@ -28,7 +26,7 @@ def replacing(file: Path) -> Iterator[BinaryIO]:
         os.close(folder)
 
 
-def set_aside(file: Path, reason: str) -> None:
-    log.warning("%s: set aside, since %s", file, reason)
+def set_aside(file: Path) -> None:
+    """Out of the way, if the disk allows, but kept for whoever wants to know what went wrong."""
     with suppress(OSError):
         file.replace(file.with_name(f"{file.name}.unused"))
