@@ -23,7 +23,7 @@ STARTS = 2000
 
 
 class Traffic:
-    """Assets take turns to send a frame: one stamped JSON object or, if `bare`, a number a topic."""
+    """Assets take turns to send a frame: a stamped JSON object or, if `bare`, a number a topic."""
 
     def __init__(self, port: int, plant: Recording, sensors: Sequence[str], bare: Sequence[bool]):
         self.sent = self.messages = self.answered = self.good = 0

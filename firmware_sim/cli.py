@@ -58,14 +58,25 @@ def _parser() -> argparse.ArgumentParser:
     add("--sensors", type=_between(2, 200), default=24, help="default: 24")
     add("--period", type=_between(0.01, 3600, float), default=60, help="seconds; default: 60")
     add("--seed", type=_between(0, 2**32), default=0)
+
+    fleet = commands.add_parser("fleet", help="play devices to a running gateway, and score it")
+    fleet.set_defaults(command=_fleet)
+    add = fleet.add_argument
+    add("scenario", type=Path, nargs="?", metavar="SCENARIO", help="default: a bit of everything")
+    add("-c", "--config", type=Path, required=True, metavar="FILE", help="the gateway.yaml")
+    add("--broker", metavar="URL", help="if this machine knows the broker by another address")
+    add("--history", type=Path, metavar="FILE", help="play this instead of the simulated plant")
+    add("--assets", type=_between(1, 1000), metavar="N", help="default: the scenario's, or 20")
+    add("--frames", type=_between(1, 10**7), metavar="N", help="default: the scenario's, or 720")
+    add("--speed", type=_between(1, 10**6, float), metavar="X", help="1 is real time")
+    add("--seed", type=_between(0, 2**32), metavar="N")
     return parser
 
 
 def _stop_on_signals() -> None:
     """Unwind as for Ctrl-C, so that no child process or temporary folder is left."""
-    for name in ("SIGTERM", "SIGHUP"):
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
 
 
 def _demo(options: argparse.Namespace) -> int:
@@ -73,6 +84,15 @@ def _demo(options: argparse.Namespace) -> int:
 
     _stop_on_signals()
     return run_demo(options.history, options.physical, options.seconds)
+
+
+def _fleet(options: argparse.Namespace) -> int:
+    from firmware_sim.commands.fleet import run_fleet
+
+    _stop_on_signals()
+    given = {key: getattr(options, key) for key in ("assets", "frames", "speed", "seed")}
+    overrides = {key: value for key, value in given.items() if value is not None}
+    return run_fleet(options.config, options.scenario, options.history, options.broker, overrides)
 
 
 def _history(options: argparse.Namespace) -> int:

@@ -3,11 +3,13 @@
 Every device has a connection of its own, as it would on site: that is what gives it a will.
 """
 
+import os
 import selectors
 import socket
 import ssl
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,6 +17,7 @@ from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
 RETRY_SECONDS = 0.5
+CATCH_UP = 1000  # rounds of reading that `serve` may add when it is already late
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Address:
     port: int
     tls: ssl.SSLContext | None = None
     username: str | None = None
-    password: str | None = field(default=None, repr=False)
+    password: bytes | None = field(default=None, repr=False)
 
     @property
     def url(self) -> str:
@@ -39,11 +42,14 @@ class Message(NamedTuple):
 class Link:
     """One connection. While it is `wanted`, the network brings it back after every loss."""
 
-    def __init__(self, client: Client, filters: Sequence[str], birth: Message | None) -> None:
+    def __init__(
+        self, client: Client, address: Address, filters: Sequence[str], birth: Message | None
+    ) -> None:
         self.client = client
         self.wanted = True
         self.ready = False  # accepted by the broker, and subscribed
-        self.problem = "no answer"
+        self.problem = ""  # why the last attempt failed
+        self._address = address
         self._filters = filters
         self._birth = birth
         client.on_connect = self._connected
@@ -59,6 +65,24 @@ class Link:
         """Say goodbye, so that the will is not sent."""
         self.wanted = False
         self.client.disconnect()
+
+    def crash(self) -> None:
+        """Vanish, so that it is."""
+        self.wanted = self.ready = False
+        if isinstance(connection := self.client.socket(), socket.socket):
+            with suppress(OSError):
+                # TLS has a shutdown of its own, after which paho could not read.
+                socket.socket.shutdown(connection, socket.SHUT_RDWR)
+
+    def connect(self) -> bool:
+        """False if the broker cannot be reached. Its answer comes through `Network.serve`."""
+        self.wanted = True
+        try:
+            self.client.connect(self._address.host, self._address.port)
+        except OSError as error:
+            self.problem = error.strerror or str(error)
+            return False
+        return True
 
     def _connected(self, client: Client, _data: Any, _flags: Any, reason: Any, _extra: Any) -> None:
         if reason.is_failure:
@@ -92,12 +116,16 @@ class Network:
             link.client.on_socket_close = None
         self._selector.close()
 
+    @property
+    def connected(self) -> bool:
+        return all(link.ready for link in self.links if link.wanted)
+
     def add(self, name: str, *, birth: Message | None = None, will: Message | None = None) -> Link:
         """A connection that publishes."""
         client = self._client(name)
         if will:
             client.will_set(will.topic, will.payload, retain=will.retain)
-        return self._attach(Link(client, (), birth))
+        return self._attach(Link(client, self.address, (), birth))
 
     def listen(self, name: str, filters: Sequence[str], receive: Callable[[Message], None]) -> Link:
         """A connection that hands every matching message to `receive`."""
@@ -105,31 +133,34 @@ class Network:
         client.on_message = lambda _client, _data, message: receive(
             Message(message.topic, bytes(message.payload), bool(message.retain))
         )
-        return self._attach(Link(client, filters, None))
+        return self._attach(Link(client, self.address, filters, None))
 
     def serve(self, until: float) -> None:
-        """Read, write and reconnect until that monotonic time, and at least once."""
-        while True:
+        """Read, write and reconnect until that monotonic time, and until nothing waits."""
+        overtime = 0
+        while overtime < CATCH_UP:
             if time.monotonic() >= self._next_round:
                 self._tend()
-            wait = min(until, self._next_round) - time.monotonic()
-            for key, _ in self._selector.select(max(wait, 0)):
+            ready = self._selector.select(max(min(until, self._next_round) - time.monotonic(), 0))
+            for key, _ in ready:
                 _read(key.data.client)
             if time.monotonic() >= until:
-                return
+                overtime += 1 if ready else CATCH_UP
 
     def wait_for(self, condition: Callable[[], object], seconds: float) -> bool:
         deadline = time.monotonic() + seconds
         while not condition() and time.monotonic() < deadline:
-            self.serve(time.monotonic() + 0.01)
+            self.serve(time.monotonic() + 0.001)
         return bool(condition())
 
     def _client(self, name: str) -> Client:
-        client = Client(CallbackAPIVersion.VERSION2, name, reconnect_on_failure=False)
+        # Two fleets on one broker must not evict each other's devices.
+        identity = f"{name}-{os.getpid()}"
+        client = Client(CallbackAPIVersion.VERSION2, identity, reconnect_on_failure=False)
         if self.address.tls:
             client.tls_set_context(self.address.tls)
         if self.address.username:
-            client.username_pw_set(self.address.username, self.address.password)
+            client.username_pw_set(self.address.username, self.address.password)  # type: ignore[arg-type]
         return client
 
     def _attach(self, link: Link) -> Link:
@@ -154,11 +185,7 @@ class Network:
                 link.client.loop_write()
                 link.client.loop_misc()
             elif link.wanted and reachable:
-                try:
-                    link.client.connect(self.address.host, self.address.port)
-                except OSError as error:
-                    link.problem = error.strerror or str(error)
-                    reachable = False
+                reachable = link.connect()
         self._next_round = time.monotonic() + RETRY_SECONDS
 
 

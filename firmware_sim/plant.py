@@ -13,6 +13,7 @@ import numpy as np
 from firmware_sim.recording import Recording
 
 START = 1_772_409_600.0  # Monday 2 March 2026, 00:00 UTC
+WIDEST = 200  # sensors that the commands will simulate
 HOUR = 3600.0
 DAY = 24 * HOUR
 MODE_DEMAND = np.array([0.5, 0.72, 0.92])  # part load, normal and peak, as shares of full speed

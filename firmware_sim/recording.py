@@ -1,6 +1,7 @@
 """What devices play: the true value of every sensor over time, simulated or recorded."""
 
 import csv
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,6 +18,11 @@ class Recording:
 
     def rows(self, start: int, stop: int | None = None) -> "Recording":
         return replace(self, times=self.times[start:stop], values=self.values[start:stop])
+
+    def only(self, names: Sequence[str]) -> "Recording":
+        columns = [self.names.index(name) for name in names]
+        units = tuple(self.units[column] for column in columns)
+        return replace(self, names=tuple(names), units=units, values=self.values.take(columns, 1))
 
     def write_csv(self, path: Path) -> None:
         """A wide table: `time` in ISO 8601, then a column per sensor."""

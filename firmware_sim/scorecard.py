@@ -1,5 +1,8 @@
-"""Compares what a gateway publishes with the truth that the devices played."""
+"""Compares what gateways publish with the truth that the devices played."""
 
+import time
+from array import array
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,10 +11,17 @@ from typing import Any
 import numpy as np
 import orjson
 
-from firmware_sim.incidents import Asset, Incident
+from firmware_sim.incidents import Asset, Incident, Sensors
 from firmware_sim.network import Message
 
-FILTERS = ("softgauge/+/+/readings", "softgauge/+/+/events", "softgauge/+/status")
+FILTERS = (
+    "softgauge/+/+/readings",
+    "softgauge/+/+/events",
+    "softgauge/+/status",
+    "softgauge/+/stats",
+)
+AFTERMATH = 100  # frames after an incident or an outage in which its effects may linger
+WRONG = 1.0  # deviations beyond its band, at which a number is wrong and not just inexact
 
 
 @dataclass(frozen=True)
@@ -27,53 +37,117 @@ class Alarm:
 
 
 class Scorecard:
-    def __init__(self, assets: Sequence[Asset], virtual: Sequence[str]) -> None:
+    def __init__(self, assets: Sequence[Asset], sensors: Sensors) -> None:
         self.assets = {asset.name: asset for asset in assets}
-        self.virtual = virtual
+        self.sensors = sensors
         self.online: set[str] = set()
-        self.frames = 0
+        self.stats: dict[str, dict[str, Any]] = {}  # the latest of each gateway
+        self.served_by: dict[str, set[str]] = defaultdict(set)  # gateways, by asset
         self.latest: dict[str, tuple[int, dict[str, Any]]] = {}  # row and readings, by asset
-        self.alarms: list[Alarm] = []
-        self._times = assets[0].truth.times
-        self._columns = [assets[0].truth.names.index(sensor) for sensor in virtual]
-        self._squares = np.zeros(len(virtual))
-        self._counts = np.zeros(len(virtual))
+        self.alarms: dict[str, Alarm] = {}  # by id, in order of arrival
+        self.expected = self.frames = self.lost = self.unreadable = 0
+        self.qualities: Counter[str] = Counter()
+        self.latencies = array("f")
+        # Frames with a wrong number marked good, by the incident under way, if any.
+        self.wrong: Counter[Incident | None] = Counter()
+        self.first_wrong = ""  # outside any incident, in words
+        truth = assets[0].truth
+        self._boundaries = (truth.times[1:] + truth.times[:-1]) / 2
+        # When each frame's last reading was sent: NaN if none was, and 0 once it is answered.
+        self._sent = {name: np.full(len(truth.times), np.nan) for name in self.assets}
+        self._counts, self._squares, self._within = np.zeros((3, len(sensors.names)))
+
+    def expect(self, asset: Asset, row: int) -> None:
+        sent = self._sent[asset.name]
+        if np.isnan(sent[row]):
+            self.expected += 1
+            self.lost += 1
+        if sent[row]:
+            sent[row] = time.monotonic()
 
     def receive(self, message: Message) -> None:
         _, gateway, *_, subject = levels = message.topic.split("/")
-        if subject == "status":
-            (self.online.add if message.payload == b"online" else self.online.discard)(gateway)
-        elif asset := self.assets.get(levels[2]):
-            body = orjson.loads(message.payload)
-            row = self._row(body["time"])
-            if subject == "readings":
-                self._score(asset, row, body)
-            else:
-                facts = body["kind"], body["state"], tuple(body["sensors"]), body["message"]
-                self.alarms.append(Alarm(asset.name, row, *facts))
+        try:
+            if subject == "status":
+                (self.online.add if message.payload == b"online" else self.online.discard)(gateway)
+            elif subject == "stats":
+                self.stats[gateway] = dict(orjson.loads(message.payload))
+            elif asset := self.assets.get(levels[2]):
+                # The parser refuses NaN and Infinity, as a consumer's would.
+                body = orjson.loads(message.payload)
+                stamp = datetime.fromisoformat(body["time"]).timestamp()
+                row = int(self._boundaries.searchsorted(stamp))
+                self.served_by[asset.name].add(gateway)
+                if subject == "readings":
+                    self._score(asset, row, body)
+                else:
+                    facts = body["kind"], body["state"], tuple(body["sensors"]), body["message"]
+                    self.alarms[body["id"]] = Alarm(asset.name, row, *facts)
+        except (KeyError, TypeError, ValueError):
+            self.unreadable += 1
 
     def errors(self) -> np.ndarray:
-        """The RMS error of each virtual sensor while no incident was under way; NaN if unknown."""
-        return np.sqrt(self._squares / np.where(self._counts, self._counts, np.nan))
+        """The RMS error of each virtual sensor away from incidents; NaN if it had no estimate."""
+        return np.sqrt(self._mean(self._squares))
+
+    def coverage(self) -> np.ndarray:
+        """The share of those estimates whose band held the truth."""
+        return self._mean(self._within)
 
     def first_alarm(self, asset: Asset, incident: Incident) -> Alarm | None:
-        for alarm in self.alarms:
-            same = (alarm.asset, alarm.kind, alarm.state) == (asset.name, incident.kind, "start")
-            if same and incident.start <= alarm.row < incident.stop:
+        """The event that caught it: of the right kind, in time and, for a fault, naming it."""
+        for alarm in self._starts(asset):
+            named = alarm.kind != "sensor_fault" or set(alarm.sensors) & set(incident.sensors)
+            timely = incident.start <= alarm.row < incident.stop
+            if alarm.kind == incident.event_kind and named and timely:
                 return alarm
         return None
 
-    def _row(self, stamp: str) -> int:
-        seconds = datetime.fromisoformat(stamp).timestamp()
-        return max(int(self._times.searchsorted(seconds + 0.001, "right")) - 1, 0)
+    def false_alarms(self) -> list[Alarm]:
+        """Episodes that began with neither an incident nor an absent device to explain them."""
+        return [
+            alarm
+            for asset in self.assets.values()
+            for alarm in self._starts(asset)
+            if not any(_touches(span, alarm.row) for span in asset.incidents)
+            and not any(_touches(span, alarm.row) for span in asset.outages)
+        ]
+
+    def _starts(self, asset: Asset) -> list[Alarm]:
+        return [a for a in self.alarms.values() if a.asset == asset.name and a.state == "start"]
+
+    def _mean(self, sums: np.ndarray) -> np.ndarray:
+        return (sums / np.where(self._counts, self._counts, np.nan))[self.sensors.physical :]
 
     def _score(self, asset: Asset, row: int, body: dict[str, Any]) -> None:
+        names, turns = self.sensors.names, self.sensors.turns
+        values = np.array([body["values"][name] for name in names], float)
+        bands = np.array([body["bands"].get(name, 0) for name in names], float)
         self.frames += 1
+        self.qualities[body["quality"]] += 1
         self.latest[asset.name] = row, body
-        if any(incident.start <= row < incident.stop for incident in asset.incidents):
-            return
-        estimates = np.array([body["values"][sensor] for sensor in self.virtual], float)
-        errors = estimates - asset.truth.values[row, self._columns]
-        known = np.isfinite(errors)
-        self._squares[known] += errors[known] ** 2
-        self._counts += known
+        if (sent := self._sent[asset.name][row]) > 0:
+            self.latencies.append(time.monotonic() - sent)
+            self._sent[asset.name][row] = 0
+            self.lost -= 1
+
+        errors = np.abs(values - asset.truth.values[row])
+        errors[np.isinf(errors)] = np.nan
+        errors = np.where(turns, np.minimum(errors, np.abs(turns - errors)), errors)
+        incident = next((each for each in asset.incidents if _touches(each, row)), None)
+        wrong = np.flatnonzero(errors > bands + WRONG * self.sensors.deviations)
+        if good := [column for column in wrong if names[column] not in body["qualities"]]:
+            self.wrong[incident] += 1
+            if not (incident or self.first_wrong):
+                self.first_wrong = (
+                    f"{names[good[0]]} of {asset.name} in frame {row}: "
+                    f"{values[good[0]]:g} for {asset.truth.values[row, good[0]]:g}"
+                )
+        if not incident:
+            self._counts += ~np.isnan(errors)
+            self._squares += np.nan_to_num(errors) ** 2
+            self._within += errors <= bands
+
+
+def _touches(span: Incident | range, row: int) -> bool:
+    return span.start <= row < span.stop + AFTERMATH

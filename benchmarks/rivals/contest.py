@@ -15,13 +15,9 @@ from benchmarks.rivals import node_red
 from edge.bundle import load_bundle
 from firmware_sim.plant import DAY, simulate
 from tests.daemon import Daemon
+from tests.fleet.plant_bundle import WEEK, train_on_a_week
 from tests.mosquitto import Broker, Peer
-from trainer.export.folder import write_bundle
-from trainer.history.options import ReadOptions
-from trainer.history.read import read_history
-from trainer.train import Options, train
 
-TRAINING_ROWS = 10_080
 GATEWAY, SCRIPT, NODE_RED, FLOOR = "Softgauge", "Plain script", "Node-RED", "paho floor"
 SCRIPTS = {SCRIPT: "plain_script.py", FLOOR: "paho_floor.py"}
 
@@ -32,13 +28,11 @@ class Contest:
     def __init__(self, work: Path) -> None:
         self.work = work
         self.bundle_path = work / "bundle"
-        plant = simulate(TRAINING_ROWS + 100_000, sensors=50)
-        self.plant = plant.rows(TRAINING_ROWS)
+        plant = simulate(WEEK + 100_000, sensors=50)
+        self.plant = plant.rows(WEEK)
         if not self.bundle_path.exists():
             work.mkdir(parents=True, exist_ok=True)
-            plant.rows(0, TRAINING_ROWS).write_parquet(work / "history.parquet")
-            history = read_history([work / "history.parquet"], ReadOptions(timezone="UTC"))
-            write_bundle(train(history, Options(physical=12)), self.bundle_path)
+            train_on_a_week(work, sensors=50)
         self.bundle = load_bundle(self.bundle_path)
         self.physical = [sensor.name for sensor in self.bundle.physical]
         self.answer = ""  # what the floor publishes: one of the gateway's own payloads

@@ -1,4 +1,4 @@
-"""A paho client that moves the gateway's bytes and computes nothing: python paho_floor.py JOB.json"""
+"""A paho client that moves the same bytes and computes nothing: python paho_floor.py JOB.json"""
 
 import json
 import socket

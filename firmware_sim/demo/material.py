@@ -3,9 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from firmware_sim.plant import START, simulate
+from firmware_sim.commands.sources import first_asset
+from firmware_sim.plant import simulate
 from firmware_sim.recording import Recording
 from trainer.history.read import ReadOptions, read_history
 from trainer.history.table import History
@@ -37,11 +36,3 @@ def recorded(path: Path) -> tuple[History, Recording]:
         assets=history.assets[earlier],
     )
     return training, whole.rows(cut, cut + MOST_LIVE_ROWS)
-
-
-def first_asset(history: History) -> Recording:
-    rows = np.flatnonzero(history.assets == 0)
-    # Row numbers read as times in 1970, which a gateway takes for a clock that was never set.
-    times = history.times[rows] + (0 if history.timed else START)
-    units = tuple(sensor.unit for sensor in history.sensors)
-    return Recording(tuple(history.names), units, times, history.period, history.readings[rows])

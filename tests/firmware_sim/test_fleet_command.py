@@ -1,0 +1,117 @@
+import re
+import signal
+from pathlib import Path
+
+import pytest
+import yaml
+
+from firmware_sim.cli import main
+from firmware_sim.commands.scenario_file import load_scenario
+from firmware_sim.dialects import DIALECTS
+from firmware_sim.plant import simulate
+from tests.daemon import Daemon
+from tests.fleet.site import INPUTS
+from tests.mosquitto import Broker, needs_mosquitto
+
+MANUAL = Path(__file__).parents[2] / "docs/simulator.md"
+
+
+@pytest.fixture
+def daemon(tmp_path, bundle_path):
+    """Configured for the fleet, and not yet started."""
+    with Broker(tmp_path) as broker:
+        yield Daemon(tmp_path, broker, bundle_path, inputs=INPUTS)
+
+
+@pytest.fixture
+def fleet(daemon, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def run(*arguments, scenario=None):
+        if scenario is not None:
+            (tmp_path / "scenario.yaml").write_text(scenario)
+            arguments += (tmp_path / "scenario.yaml",)
+        status = main(["fleet", "-c", str(daemon.file), *map(str, arguments)])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def test_every_dialect_reaches_the_gateway_in_real_time(daemon, fleet):
+    scenario = {
+        "assets": 6,
+        "frames": 1,
+        "speed": 1,
+        "firmware": [{"dialect": d} for d in DIALECTS],
+    }
+    with daemon:
+        status, out, _ = fleet(scenario=yaml.safe_dump(scenario))
+    assert status == 0
+    assert re.search(r"Frames: +6 sent, 0 lost", out)
+    assert re.search(r"Assets: +6 of 6 served, 0 by more", out)
+    assert re.search(r"Wrong but good: +0 frames", out)
+
+
+def test_a_recorded_history_is_played_and_its_incident_is_scored(daemon, fleet, tmp_path):
+    simulate(300, seed=9).write_csv(tmp_path / "later.csv")
+    scenario = "assets: 2\nincidents:\n  - {kind: absurd, start: 50, frames: 9, asset: 1}"
+    options = "--history", tmp_path / "later.csv", "--frames", 100, "--speed", 20_000
+    with daemon:
+        status, out, _ = fleet(*options, scenario=scenario)
+    assert status == 0
+    assert re.search(r"Frames: +200 sent, 0 lost", out)
+    assert re.search(r"absurd at 50 +sim-001 +\w+ +0 frames +0 frames", out)
+
+
+def test_a_gateway_that_would_not_hear_the_fleet_is_told_what_to_add(daemon, fleet):
+    daemon.configure(inputs=[{"topic": "plant/{asset}"}])
+    status, _, err = fleet()
+    assert status == 2
+    assert yaml.safe_load(err.partition("\n")[2]) == INPUTS[1:]
+
+
+@needs_mosquitto
+def test_a_refused_login_is_named(fleet, tmp_path):
+    with Broker(tmp_path, "allow_anonymous false") as strict:
+        status, _, err = fleet("--broker", strict.url, "--assets", 1)
+    assert status == 2
+    assert "connections failed: Not authorized" in err
+
+
+def test_an_absent_broker_is_named(fleet, tmp_path):
+    with Broker(tmp_path) as gone:
+        pass
+    status, _, err = fleet("--broker", gone.url)
+    assert status == 2
+    assert err.startswith(gone.url)
+    assert "Connection refused" in err
+
+
+@pytest.mark.parametrize(
+    ("scenario", "message"),
+    [
+        ("asets: 3", 'asets: unknown key; did you mean "assets"?'),
+        ("firmware: {loss: 5%}", 'firmware.loss: "5%" is not a number from 0 to 1'),
+        ("firmware: {dialect: tazmota}", 'did you mean "tasmota"?'),
+        ("firmware: {dialect: bare}", "firmware[0]: bare payloads carry no time"),
+        ("firmware: {devices: 11}", "11 devices, but only 10 sensors are physical"),
+        ("assets: 600\nfirmware: {devices: 2}", "1,200 devices; at most 1,000"),
+        ("assets: 1000\nframes: 20000", "at most 10,000,000"),
+        ("incidents: {kind: bias}", '"start" is missing'),
+        ("incidents: {kind: bias, start: 720}", "starts at frame 720 of a run of 720"),
+        ("incidents: {kind: bias, start: 1, asset: 20}", "numbered 0 to 19"),
+        ("incidents: {kind: bias, start: 1, sensors: x}", '"x" is not a physical sensor; those'),
+        ("incidents: {kind: drift, start: 1, sensors: flow}", "use a ramp"),
+    ],
+)
+def test_a_mistaken_scenario_is_refused_with_its_cause(fleet, scenario, message):
+    status, _, err = fleet(scenario=scenario)
+    assert status == 2
+    assert "scenario.yaml: " in err
+    assert message in err
+
+
+def test_the_manual_s_scenario_loads(tmp_path):
+    (text,) = re.findall(r"```yaml\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    (tmp_path / "scenario.yaml").write_text(text)
+    assert len(load_scenario(tmp_path / "scenario.yaml").incidents) == 3

@@ -1,0 +1,19 @@
+import pytest
+
+from tests.fleet.plant_bundle import train_on_a_week
+from tests.fleet.trials import TRIALS, Length
+from tests.mosquitto import MOSQUITTO
+
+SHORT = Length(assets=8, rounds=1, kills=3, freeze=0.5, flood=16_000)
+
+
+@pytest.fixture(scope="module")
+def bundle_path(tmp_path_factory):
+    return train_on_a_week(tmp_path_factory.mktemp("week"))
+
+
+@pytest.mark.parametrize("trial", TRIALS)
+def test_the_gateway_keeps_its_promises_through(trial, tmp_path, bundle_path):
+    if trial.__name__ == "tenfold_traffic" and not MOSQUITTO:
+        pytest.skip("the embedded broker is slower than the gateway")
+    assert trial(tmp_path, bundle_path, SHORT)["frames sent"]

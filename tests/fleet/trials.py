@@ -1,0 +1,228 @@
+"""Attempts to break the gateway. The tests run them short, and `benchmarks.fleet` long.
+
+Each takes a folder, a bundle's path and a `Length`, asserts what must hold, and returns its facts.
+"""
+
+import signal
+import threading
+import time
+from dataclasses import dataclass, replace
+from random import Random
+
+from edge.bundle import load_bundle
+from firmware_sim.commands.sources import sensors_of
+from firmware_sim.device import Firmware
+from firmware_sim.incidents import Incident
+from firmware_sim.network import Message
+from firmware_sim.scenario import MOST_SPEED, Scenario, usual
+from tests.fleet.site import Site
+
+ROUND = 100  # frames from one upset to the next
+SIX_HOURS = 6 * 3600
+# Installed in the gateway's process alone: each SIGUSR1 moves its wall clock.
+JUMPING_CLOCK = f"""
+import itertools, signal, time
+offsets, true_time = itertools.cycle([{SIX_HOURS}, 0, -{SIX_HOURS}, 0]), time.time
+def jump(*_):
+    offset = next(offsets)
+    time.time = lambda: true_time() + offset
+signal.signal(signal.SIGUSR1, jump)
+"""
+
+
+@dataclass(frozen=True)
+class Length:
+    assets: int
+    rounds: int  # of each upset
+    kills: int
+    freeze: float  # seconds
+    flood: int  # frames
+
+
+def troubled(assets, rounds, speed=12_000):
+    """Flawless devices. In every round one asset has an anomaly and another a dead sensor."""
+    incidents = tuple(
+        Incident(kind, ROUND * turn + 20, frames=20, asset=(2 * turn + shift) % (assets - 1))
+        for turn in range(rounds)
+        for shift, kind in enumerate(("anomaly", "silent"))
+    )
+    firmware = (Firmware("kepware", devices=2), Firmware("json"))
+    return Scenario(assets, ROUND * (rounds + 2), speed, firmware=firmware, incidents=incidents)
+
+
+def unruly_firmware(folder, bundle_path, length):
+    bundle = load_bundle(bundle_path)
+    outline = Scenario(max(length.assets, 11), ROUND * (length.rounds + 4), speed=12_000)
+    scenario = usual(outline, sensors_of(bundle), bundle.period)
+    firmware = (*map(scenario.firmware_of, range(outline.assets - 1)), Firmware())
+    with Site(folder, bundle_path, replace(scenario, firmware=firmware)) as site:
+        facts = site.check()
+        site.check_bystander()
+        site.check_events()
+        assert site.stats()["messages"] == sum(device.sent for device in site.fleet.devices)
+        caught = {
+            incident.kind
+            for asset in site.fleet.assets
+            for incident in asset.incidents
+            if site.scorecard.first_alarm(asset, incident)
+        }
+        assert caught >= {"anomaly", "silent", "absurd"}
+        return facts | {"kinds caught, of 8": len(caught)}
+
+
+def broker_killed_and_restarted_empty(folder, bundle_path, length):
+    with Site(folder, bundle_path, troubled(length.assets, length.rounds)) as site:
+        for _ in range(length.rounds):
+            site.play(18)
+            # The gateway reads the start of an anomaly only after the broker has gone.
+            with site.gateway_stopped():
+                site.play(6)
+                site.network.serve(time.monotonic() + 0.2)
+                site.broker.kill()
+            site.play(30)
+            # An empty broker keeps events for nobody, so the scorecard must be back first.
+            with site.gateway_stopped():
+                site.broker.start()
+                site.wait(lambda: site.network.connected, "the devices to return")
+            site.wait_until_up()
+            site.play(ROUND - 54)
+        facts = site.check()
+        site.check_events()
+        stats = site.stats()
+        uncounted = stats["frames"] - stats["offline"] - site.scorecard.frames
+        return facts | {"dropped offline": stats["offline"], "lost in the socket": uncounted}
+
+
+def broker_frozen(folder, bundle_path, length):
+    with Site(folder, bundle_path, troubled(length.assets, length.rounds)) as site:
+        for _ in range(length.rounds):
+            site.play(21)
+            site.broker.freeze()
+            site.play(10)
+            site.network.serve(time.monotonic() + length.freeze)
+            site.broker.thaw()
+            site.wait_until_up()
+            site.play(ROUND - 31)
+        facts = site.check()
+        site.check_events()
+        return facts | {"connections": site.stats()["connections"]}
+
+
+def gateway_killed(folder, bundle_path, length):
+    random = Random(0)
+    with Site(folder, bundle_path, troubled(length.assets, length.kills)) as site:
+        for _ in range(length.kills):
+            before = random.randrange(ROUND - 10)
+            site.play(before)
+            time.sleep(random.uniform(0, 0.002))
+            site.daemon.kill()
+            site.daemon.start()
+            site.play(10)
+            # Now and then the next kill comes while it is still starting.
+            if random.random() < 0.8:
+                site.wait_until_up()
+            site.play(ROUND - 10 - before)
+        site.wait_until_up()
+        facts = site.check()
+        assert "set aside" not in site.daemon.log
+        alarms = site.scorecard.alarms.values()
+        latest = {
+            (each.asset, each.kind, each.sensors if each.kind == "sensor_fault" else ()): each
+            for each in alarms
+        }
+        left_open = [each for each in latest.values() if each.state == "start"]
+        assert not [each for each in left_open if each not in site.scorecard.false_alarms()]
+        return facts | {"kills": length.kills}
+
+
+def clock_jumps(folder, bundle_path, length):
+    (folder / "sitecustomize.py").write_text(JUMPING_CLOCK)
+    scenario = troubled(length.assets, length.rounds)
+    with Site(folder, bundle_path, scenario, [{"env": {"PYTHONPATH": str(folder)}}]) as site:
+        unstamped, heard = site.network.add("bare"), site.overhear("softgauge/+/bare/readings")
+        site.wait_until_up()
+        truth, jumps = site.bystander.truth, 4 * length.rounds
+        for jump in range(jumps):
+            site.daemon.process.send_signal(signal.SIGUSR1)
+            site.play(ROUND // 4)
+            for column, sensor in enumerate(site.bundle.physical):
+                value = b"%f" % truth.values[jump, column]
+                assert unstamped.send(Message(f"sim/bare/bare/{sensor.name}", value))
+            site.wait(lambda: len(heard) > jump, "the unstamped frame")  # noqa: B023
+        facts = site.check()
+        site.check_bystander()
+        site.check_events()
+        assert [each["substituted"] for each in heard] == [[]] * jumps
+        assert heard[0]["time"] > heard[1]["time"] > heard[2]["time"], "the clock did not jump"
+        assert not site.scorecard.lost
+        return facts | {"jumps": jumps}
+
+
+def reloads_under_load(folder, bundle_path, length):
+    bundle = load_bundle(bundle_path)
+    wider = tuple(replace(each, band=each.band * 1.1) for each in bundle.estimators)
+    (folder / "other").mkdir()
+    for name, content in replace(bundle, estimators=wider).files().items():
+        (folder / "other" / name).write_bytes(content)
+    with Site(folder, bundle_path, troubled(length.assets, length.rounds)) as site:
+        for _ in range(length.rounds):
+            for path in (folder / "other", folder / "absent", bundle_path):
+                site.play(ROUND // 3)
+                site.daemon.reload(bundle=str(path))
+        facts = site.check()
+        site.check_events()
+        assert site.stats()["reloads"]
+        assert not site.scorecard.lost
+        return facts | {"reloads": 3 * length.rounds}
+
+
+def tenfold_traffic(folder, bundle_path, length):
+    """The gateway is made a slow machine, by being stopped for most of every quarter second."""
+    rounds = length.flood // length.assets // ROUND
+    scenario = troubled(length.assets, rounds, MOST_SPEED)
+    with Site(folder, bundle_path, scenario, [{"limits": {"backlog": 10_000}}]) as site:
+        done = threading.Event()
+
+        def throttle():
+            while not done.wait(0.003):
+                with site.gateway_stopped():
+                    done.wait(0.25)
+
+        thread = threading.Thread(target=throttle)
+        thread.start()
+        try:
+            site.play(ROUND * rounds)
+        finally:
+            done.set()
+            thread.join()
+        excess = site.scorecard.expected // max(site.scorecard.frames, 1)
+        facts = site.check()
+        site.check_events()
+        stats = site.stats()
+        assert stats["messages"] == sum(device.sent for device in site.fleet.devices)
+        assert stats["shed"] == site.scorecard.lost
+        return facts | {"times its pace": excess, "counted as shed": stats["shed"]}
+
+
+def two_gateways(folder, bundle_path, length):
+    shares = [{"share": "1/2"}, {"share": "2/2"}]
+    with Site(folder, bundle_path, troubled(length.assets, length.rounds), shares) as site:
+        facts = site.check()
+        site.check_bystander()
+        scorecard = site.scorecard
+        first = sum("gateway0" in gateways for gateways in scorecard.served_by.values())
+        assert 0 < first < length.assets
+        assert (scorecard.frames, scorecard.lost) == (scorecard.expected, 0)
+        return facts | {"assets of the first": first, "of the second": length.assets - first}
+
+
+TRIALS = (
+    unruly_firmware,
+    broker_killed_and_restarted_empty,
+    broker_frozen,
+    gateway_killed,
+    clock_jumps,
+    reloads_under_load,
+    tenfold_traffic,
+    two_gateways,
+)
