@@ -23,6 +23,8 @@ class Estimator:
     band: np.ndarray  # [V] half-width that held 90% of held-out errors
     leaning: np.ndarray  # [P, V] how far an estimate moves when a physical sensor moves by 1
     cold: np.ndarray  # [K, V] variance that each moving average adds while it is still empty
+    ageing: np.ndarray  # [V] growth of the squared band with each second since the history ended
+    dated: np.ndarray  # [2] when that was, and the seconds after which the growth stops
     centre: np.ndarray  # [C]
     whitener: np.ndarray  # [C, C] novelty is the squared length of (channels - centre) @ whitener
     familiar: np.ndarray  # [V] the novelty up to which the promised error holds
@@ -42,5 +44,14 @@ class Estimator:
 
     def only(self, sensors: list[int]) -> "Estimator":
         """The same model, used for some of its virtual sensors."""
-        names = ("outputs", "band", "leaning", "cold", "familiar", "plausible", "spot_weights")
+        names = (
+            "outputs",
+            "band",
+            "leaning",
+            "cold",
+            "ageing",
+            "familiar",
+            "plausible",
+            "spot_weights",
+        )
         return replace(self, **{name: getattr(self, name)[..., sensors] for name in names})

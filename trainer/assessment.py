@@ -39,23 +39,29 @@ def errors(held_out: HeldOut, bundle: Bundle, fit: Fit) -> list[float | None]:
 
 
 def losses(examples: Examples, bundle: Bundle) -> tuple[Loss, ...]:
-    """Each physical sensor falls silent in a copy of the first held-out rows, run as an asset."""
+    """Each physical sensor falls silent in a copy of the first held-out rows, run as an asset.
+
+    What that adds to the squared error of an intact copy is added to each sensor's own.
+    """
     assets, count = examples.history.assets, len(bundle.physical)
     rows = _later_rows(examples)
     rows = rows[assets[rows] == np.bincount(assets[rows]).argmax()]
     rows = rows[: max(LOSS_CELLS // (count * len(bundle.sensors)), FEWEST_LOSS_ROWS)]
     heard = min(len(rows) // 3, 50)
     copies = replace(
-        _physical_only(examples, bundle, np.tile(rows, count)),
-        assets=np.arange(count).repeat(len(rows)),
-        asset_names=tuple(sensor.name for sensor in bundle.physical),
+        _physical_only(examples, bundle, np.tile(rows, count + 1)),
+        assets=np.arange(count + 1).repeat(len(rows)),
+        asset_names=(*(sensor.name for sensor in bundle.physical), "intact"),
     )
-    copies.readings.reshape(count, -1, count)[range(count), heard:, range(count)] = UNAVAILABLE
+    copies.readings.reshape(count + 1, -1, count)[range(count), heard:, range(count)] = UNAVAILABLE
     outcomes = np.vstack([results.values for results in replay_batches(bundle, copies)])
     truth, channels = _truth(examples, bundle.sensors, rows[heard:]), Channels(bundle.sensors)
+    *damaged, intact = outcomes.reshape(count + 1, len(rows), -1)[:, heard:]
+    before = rms(channels.difference(truth, intact)) ** 2
+    own = np.array([sensor.error or 0.0 for sensor in bundle.sensors]) ** 2
     found = []
-    for lost, values in enumerate(outcomes.reshape(count, len(rows), -1)[:, heard:]):
-        wrong = rms(channels.difference(truth, values))
+    for lost, values in enumerate(damaged):
+        wrong = np.sqrt(own + (rms(channels.difference(truth, values)) ** 2 - before).clip(0))
         wrong[np.isnan(values).mean(axis=0) > 0.5] = np.inf
         found.append(Loss(float(wrong[lost]) if np.isfinite(wrong[lost]) else None, wrong[count:]))
     return tuple(found)

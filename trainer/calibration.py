@@ -10,6 +10,7 @@ from edge.estimator import Estimator
 from trainer.examples import Examples
 from trainer.inputs import OWN_VARIANCE, SAMPLE_ROWS, filled, limits, moments
 from trainer.methods.fit import Fit
+from trainer.promise import slowness
 from trainer.spots import fit_spots
 
 COVERAGE = 0.9
@@ -19,6 +20,10 @@ TEST_ROWS = 4
 IMPLAUSIBLE = 5.0
 # Novelty is familiar up to this many times that of all but the history's rarest rows.
 FAMILIAR = 2.0
+# The part of a sensor that is slow goes on wandering after the history ends. Were all of it slow,
+# its squared band would grow by this share in each span of the history, for this many spans.
+AGEING = 3.0
+OLDEST = 4
 
 
 def calibrate(examples: Examples, physical: np.ndarray, fit: Fit) -> Estimator:
@@ -40,15 +45,19 @@ def calibrate(examples: Examples, physical: np.ndarray, fit: Fit) -> Estimator:
     columns[0] = np.arange(len(fit.virtual))
     columns[1, outputs.angles] = np.arange(len(fit.virtual), len(outputs.owners))
     spot_ages, spot_weights = fit_spots(examples, fit)
+    band, history = _band(fit.errors), examples.history
+    span = max(float(np.ptp(history.times)), history.period)
     return Estimator(
         model=fit.model,
         limits=limits(channels),
         spans=fit.layout.spans,
         harmonics=fit.layout.harmonics,
         outputs=columns,
-        band=_band(fit.errors),
+        band=band,
         leaning=_leaning(model, probes, Channels([examples.sensors[i] for i in physical]), outputs),
         cold=_cold(model, fit, len(centre), outputs),
+        ageing=history.timed * AGEING * slowness(examples)[fit.virtual] * band**2 / span,
+        dated=np.array([history.times.max(), OLDEST * span]),
         centre=centre,
         whitener=whitener,
         familiar=np.full(len(fit.virtual), FAMILIAR * max(np.quantile(novelty, 0.999), 1.0)),

@@ -46,7 +46,7 @@ def relearnable(history: History, old: Bundle, options: Options) -> tuple[Exampl
 def carry_over(
     examples: Examples, new: Bundle, trial: Bundle, old: Bundle
 ) -> tuple[Bundle, Bundle, Retraining]:
-    """`new` and its `trial`, with the old models of what they lack or estimate clearly less well."""
+    """`new` and its `trial`, with the old models of what they lack or do clearly less well."""
     held_out = hold_out(examples, old)
     errors = rms(Channels(old.virtual).difference(held_out.truth, held_out.estimates))
     old_errors = {s.name: float(error) for s, error in zip(old.virtual, errors, strict=True)}

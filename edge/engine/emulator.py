@@ -46,6 +46,8 @@ class Emulator:
         if not np.allclose(answers, known.test_outputs, RUNTIME_AGREEMENT, RUNTIME_AGREEMENT):
             raise InputError("this TFLite runtime gives wrong answers for the bundle's model")
         self._leaning = (BAND * known.leaning) ** 2
+        self._ages = bool(known.ageing.any())
+        self._learnt, self._oldest = known.dated.tolist()
         self._cold = BAND**2 * known.cold
         self._square_band = known.band**2
 
@@ -62,11 +64,15 @@ class Emulator:
         bounded = np.minimum(np.maximum(channels, known.limits[0]), known.limits[1])
         features, empty = self._features.step(batch, times, elapsed, bounded)
         outputs = self._model(features)
-        scores = self._outputs.scores(outputs.take(self._columns, axis=1).astype(float))
+        scores = self._outputs.scores(outputs[:, self._columns].astype(float))
 
         whitened = (channels - known.centre) @ known.whitener
         novelty = np.einsum("bc,bc->b", whitened, whitened)[:, None] / known.familiar
         variance = self._square_band * np.maximum(novelty, 1.0) + (empty * empty) @ self._cold
+        if self._ages:
+            variance += np.multiply.outer(
+                (times - self._learnt).clip(0, self._oldest), known.ageing
+            )
         qualities = (novelty > 1) * np.int8(Quality.EXTRAPOLATING)
 
         overshoot = channels - bounded

@@ -42,7 +42,7 @@ class Features:
     def step(
         self, batch: Batch, times: np.ndarray, elapsed: np.ndarray, channels: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """[B, F] float32 features of [B, C] finite channels, and [B, K] how empty each average is."""
+        """[B, F] float32 features of [B, C] finite channels, and [B, K] how empty averages are."""
         count = channels.shape[1]
         features = np.empty((batch.size, self.width), np.float32)
         features[:, :count] = channels

@@ -24,6 +24,11 @@ WIDE = 160
 # Matrix entries that swaps may touch in all: a bound on time that is the same on any machine.
 EFFORT = 1.5e10
 CURVE_POINTS = 40
+# A bend in each channel stands in for what the networks can do. It is small, so that the penalty
+# falls harder on it: bends extrapolate badly.
+BEND = 0.3
+# The search keeps whatever looks best, luck included, so it aims a little below each tolerance.
+MARGIN = 0.9
 
 
 def choose(examples: Examples, request: Request, dynamic: bool, rng: np.random.Generator) -> Choice:
@@ -44,7 +49,6 @@ def choose(examples: Examples, request: Request, dynamic: bool, rng: np.random.G
     shared = np.arange(width * (1 + len(layout.spans)), table.shape[1])
     owners = np.concatenate((np.tile(examples.owners, 1 + len(layout.spans)), shared * 0 - 1))
     if rich:
-        # A bend in each channel stands in for what the networks can do.
         table = np.hstack((table, BEND * np.abs(table[:, :width])))
         owners = np.concatenate((owners, examples.owners))
     allowed = request.tolerances / [sensor.deviation for sensor in examples.sensors]
@@ -58,11 +62,8 @@ def choose(examples: Examples, request: Request, dynamic: bool, rng: np.random.G
         penalty=PENALTY if request.count else float(np.clip(allowed.min() / 30, 1e-5, PENALTY)),
     )
     patience = int(EFFORT / (len(origins) * (len(owners) + width) ** 2))
-    search = Search(sweep, request, examples.owners, allowed, patience)
+    search = Search(sweep, request, examples.owners, MARGIN * allowed, patience)
     from_clusters = np.array([np.isin(unit, leaders).any() for unit in request.units])
     everything_or_nothing = np.full(len(request.units), request.count is None)
     chosen = search.best([from_clusters, everything_or_nothing])
     return Choice(request.sensors(chosen), labels, search.curve(chosen, CURVE_POINTS))
-
-
-BEND = 1.0
