@@ -22,6 +22,8 @@ FILTERS = (
 )
 AFTERMATH = 100  # frames after an incident or an outage in which its effects may linger
 WRONG = 1.0  # deviations beyond its band, at which a number is wrong and not just inexact
+HOLD_FRAMES = 5  # for which a gateway may fairly hold a reading when the next ones are lost
+SAME = 0.01  # deviations, within which a value is a true reading
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class Scorecard:
         # Frames with a wrong number marked good, by the incident under way, if any.
         self.wrong: Counter[Incident | None] = Counter()
         self.first_wrong = ""  # outside any incident, in words
+        self.outdated = 0  # frames in which the wrong number was a recent true reading, held
         truth = assets[0].truth
         self._boundaries = (truth.times[1:] + truth.times[:-1]) / 2
         # When each frame's last reading was sent: NaN if none was, and 0 once it is answered.
@@ -135,18 +138,36 @@ class Scorecard:
         errors[np.isinf(errors)] = np.nan
         errors = np.where(turns, np.minimum(errors, np.abs(turns - errors)), errors)
         incident = next((each for each in asset.incidents if _touches(each, row)), None)
-        wrong = np.flatnonzero(errors > bands + WRONG * self.sensors.deviations)
+        wrong = np.flatnonzero(errors > bands + WRONG * self.sensors.deviations).tolist()
         if good := [column for column in wrong if names[column] not in body["qualities"]]:
-            self.wrong[incident] += 1
-            if not (incident or self.first_wrong):
-                self.first_wrong = (
-                    f"{names[good[0]]} of {asset.name} in frame {row}: "
-                    f"{values[good[0]]:g} for {asset.truth.values[row, good[0]]:g}"
-                )
+            self._note_wrong(asset, row, incident, good, values)
         if not incident:
             self._counts += ~np.isnan(errors)
             self._squares += np.nan_to_num(errors) ** 2
             self._within += errors <= bands
+
+    def _note_wrong(
+        self,
+        asset: Asset,
+        row: int,
+        incident: Incident | None,
+        columns: list[int],
+        values: np.ndarray,
+    ) -> None:
+        truth = asset.truth.values
+        if not incident and max(columns) < self.sensors.physical:
+            recent = truth[max(row - HOLD_FRAMES, 0) : row, columns]
+            same = np.abs(recent - values[columns]) <= SAME * self.sensors.deviations[columns]
+            if same.any(axis=0).all():
+                self.outdated += 1
+                return
+        self.wrong[incident] += 1
+        if not (incident or self.first_wrong):
+            column = columns[-1]
+            self.first_wrong = (
+                f"{self.sensors.names[column]} of {asset.name} in frame {row}: "
+                f"{values[column]:g} for {truth[row, column]:g}"
+            )
 
 
 def _touches(span: Incident | range, row: int) -> bool:

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from edge.config.setup import load_setup
 
 from edge.bundle import Bundle
 from edge.config import broker
 from edge.config.settings import Config
+from edge.config.setup import load_setup
 from edge.errors import InputError
 from firmware_sim.commands import sources
 from firmware_sim.commands.scenario_file import load_scenario

@@ -52,6 +52,18 @@ def test_a_wrong_number_counts_only_if_it_is_marked_good(card):
     assert card.first_wrong.startswith("fan_speed of a in frame 2")
 
 
+def test_a_held_reading_that_the_plant_has_left_behind_is_counted_apart(plant, sensors):
+    card = Scorecard([build_asset("a", plant, sensors, [Incident("anomaly", 900)])], sensors)
+    truth = card.assets["a"].truth.values
+    truth[50:70, 3] += 2000
+    body = {"quality": "good", "bands": {}, "qualities": {}}
+    for row in (51, 60):
+        values = dict(zip(plant.names, truth[row].tolist(), strict=True))
+        held = {"pump_speed": truth[49, 3]}
+        publish(card, "readings", row, body | {"values": values | held})
+    assert (card.outdated, card.wrong[None]) == (1, 1)
+
+
 def test_an_angle_is_compared_the_short_way_round(plant, sensors):
     angles = replace(sensors, turns=np.full(24, 360.0))
     card = Scorecard([build_asset("a", plant, angles, [])], angles)

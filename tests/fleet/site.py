@@ -108,6 +108,7 @@ class Site(ExitStack):
         return {
             "frames sent": scorecard.expected,
             "unanswered": scorecard.lost,
+            "held but outdated": scorecard.outdated,
             "events": len(scorecard.alarms),
             "false events": len(scorecard.false_alarms()),
         }
