@@ -54,7 +54,7 @@ def extract(
         read = read_columns([_with_units(cells, name, form) for name in fields], marks)
         for name, numbers in zip(fields, read, strict=True):
             subject = next(iter(tags.values()), name) if form.value else name
-            if (numbers is None or numbers.only_words) and not {subject, name} & wanted:
+            if (numbers is None or numbers.is_text) and not {subject, name} & wanted:
                 notes.append(Note(subject, "holds no numbers", "left out"))
                 continue
             numbers = numbers or Numbers(np.full(len(clock), UNAVAILABLE))

@@ -113,9 +113,12 @@ def _is_label(column: pl.Series, beside_value: bool) -> bool:
         return False
     cells = sample(column, 300)
     numbers = read_numbers(cells)
-    if numbers is None or numbers.only_words:
+    if numbers is None or numbers.is_text:
         return True
-    return numbered and _few_whole(column)
+    # Under such a name "high" and "2 m" are labels too, though they could be read as numbers.
+    return numbered and (
+        _few_whole(column) or (len(cells) > 0 and np.isnan(plain_numbers(cells)).all())
+    )
 
 
 def _few_whole(column: pl.Series) -> bool:

@@ -9,12 +9,11 @@ import polars as pl
 
 from edge.engine.records import UNAVAILABLE
 from edge.errors import InputError
+from edge.payloads.values import SWITCH
 from trainer.history.files.raw import RawTable, sample
 from trainer.history.names import is_unit, unit_ratio, vocabulary
 from trainer.history.series import in_parallel
 
-_ON = vocabulary("on true yes open opened running run active home detected high ein an wahr ja")
-_OFF = vocabulary("off false no closed stopped stop inactive not_home clear low aus falsch nein")
 # These say only that the cell is empty. Any other word says that the sensor had no value.
 _NOTHING = vocabulary("nan null na n/a #n/a <na> none nil - -- --- \\n ?") | {""}
 _STATUS = vocabulary("unavailable unknown bad error err fault offline invalid")
@@ -30,8 +29,12 @@ class Numbers:
     words: Counter[str] = field(default_factory=Counter)  # the cells that were no number
 
     @property
-    def only_words(self) -> bool:
-        return bool(self.words) and not np.isfinite(self.values).any()
+    def is_text(self) -> bool:
+        """A sensor that was unavailable throughout is still a sensor."""
+        return (
+            any(word.casefold() not in _STATUS for word in self.words)
+            and not np.isfinite(self.values).any()
+        )
 
 
 def decimal_marks(table: RawTable, given: str | None) -> dict[str, str]:
@@ -108,7 +111,8 @@ def plain_numbers(column: pl.Series) -> np.ndarray:
         column = column.str.strip_chars().str.replace(",", ".", literal=True)
     elif not column.dtype.is_numeric():
         return np.full(len(column), np.nan)
-    return column.cast(pl.Float64, strict=False).to_numpy()
+    numbers = column.cast(pl.Float64, strict=False).to_numpy()
+    return np.where(np.isinf(numbers), np.nan, numbers)
 
 
 def parse_number(text: str, mark: str = ".") -> tuple[float, str] | None:
@@ -177,8 +181,8 @@ def _interpret(
         ratio = unit_ratio(own_unit, unit) if own_unit not in ("", unit) else 1
         if number is not None and ratio:
             meanings[cell] = number * ratio
-        elif binary and word in _ON | _OFF:
-            meanings[cell] = float(word in _ON)
+        elif binary and word in SWITCH:
+            meanings[cell] = SWITCH[word]
         elif word in _NOTHING:
             meanings[cell] = np.nan
         else:

@@ -77,6 +77,8 @@ def _codes_of(values: np.ndarray, options: ReadOptions) -> list[float]:
 
 def _is_apart(code: float, count: int, rest: np.ndarray) -> bool:
     """`rest` are the other values that occur, in order."""
+    if len(rest) > 1 and abs(code) > (2.5 if len(rest) > 5 else 100) * np.abs(rest).max():
+        return True
     if len(rest) < 3:
         return code <= _UNMISTAKABLE and not (np.abs(rest) > -code / 2).any()
     gap = rest[0] - code if code < rest[0] else code - rest[-1]

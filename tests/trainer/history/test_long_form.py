@@ -51,6 +51,12 @@ def test_a_number_may_be_the_tag(read, tag):
     assert (history.names, column(history, "20")) == (["10", "20"], READINGS["south"])
 
 
+@pytest.mark.parametrize("names", [("high", "low"), ("2 m", "10 m")])
+def test_a_name_may_look_like_a_state_or_a_quantity(read, names):
+    text = long("time,sensor,value", "{time},{name},{value}")
+    assert read(text.replace("north", names[0]).replace("south", names[1])).names == list(names)
+
+
 def test_influxdb_tables_may_differ_in_their_columns(read):
     def part(tag, field):
         about = "#group,false,false,false,false,true,true\n#default,_result,,,,,\n"

@@ -56,6 +56,8 @@ def test_words_are_states_or_missing_readings(read, cells, values):
         (DUST, -200),
         (POWER, -9999),
         ([0, 1] * 150, -999),
+        ([0, 1] * 150, 9999),
+        ([0] * 100 + wave(200, level=2900), 9999),
     ],
     ids=lambda value: "" if isinstance(value, list) else str(value),
 )
