@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from benchmarks.protocol import complete_rows
 from edge.engine.runtime import Model
 from trainer.regression import ann, lbfr, svr
 from trainer.selection.blocks import block_grams, correlation
@@ -22,12 +23,6 @@ PUBLISHED = {  # LBFR, ANN and SVR, by the number of sensors kept
     17: (0.0034265, 0.0017912, 0.0035294),
 }
 SEEDS = range(3)
-
-
-def complete_rows(path: Path) -> np.ndarray:
-    readings = pl.read_parquet(path).select(pl.selectors.float()).to_numpy().astype(float)
-    readings = readings[:, np.isnan(readings).mean(axis=0) < 0.2]
-    return readings[np.isfinite(readings).all(axis=1)]
 
 
 def errors(readings: np.ndarray, kept: int, shuffled: bool, seed: int) -> list[float]:
@@ -48,7 +43,7 @@ def errors(readings: np.ndarray, kept: int, shuffled: bool, seed: int) -> list[f
 
 
 def main(folder: Path) -> None:
-    readings = complete_rows(folder / "pump.parquet")
+    readings = complete_rows(folder, "pump").select(pl.selectors.float()).to_numpy().astype(float)
     start = starting_count(np.corrcoef(readings[: int(0.8 * len(readings))].T))
     print(f"{len(readings):,} rows of {readings.shape[1]} sensors; PCA starts at {start}\n")
     print("| Kept | Split | LBFR | ANN | SVR | Training mean |\n|---|---|---|---|---|---|")

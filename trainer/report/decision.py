@@ -34,6 +34,7 @@ class Failure:
     stand_in_error: float | None
     unknown: list[str]
     worse: list[tuple[Sensor, float]]  # with the error then, the most harmed first
+    measured: bool  # false if no virtual sensor had true readings to compare with
 
 
 def excess(sensor: Sensor) -> float:
@@ -99,5 +100,6 @@ def failures(training: Training) -> list[Failure]:
         unknown = [bundle.virtual[i].name for i in np.flatnonzero(np.isinf(loss.errors))]
         harmed = (i for i in np.argsort(-growth) if NOTICEABLE < growth[i] < np.inf)
         worse = [(bundle.virtual[i], loss.errors[i]) for i in harmed]
-        found.append(Failure(sensor, loss.stand_in_error, unknown, worse))
+        measured = not np.isnan(loss.errors).all()
+        found.append(Failure(sensor, loss.stand_in_error, unknown, worse, measured))
     return sorted(found, key=lambda failure: (-len(failure.unknown), -len(failure.worse)))

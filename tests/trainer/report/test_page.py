@@ -84,6 +84,11 @@ def test_the_most_harmful_failure_comes_first_with_what_it_costs(plant_training)
     ) in section(render(training), "failures")
 
 
+def test_a_failure_that_could_not_be_measured_is_not_called_harmless(plant_training):
+    training = replace(plant_training, losses=(Loss(None, np.full(14, np.nan)),) * 10)
+    assert section(render(training), "failures").count("not measured") == 10
+
+
 def test_sensors_with_the_same_problem_share_a_row(plant_training):
     notes = Note("a", "is empty", "left out"), Note("b", "is empty", "left out")
     assert "a and b is empty left out" in section(
