@@ -9,6 +9,8 @@ after it opened. Three refinements keep that to one frame per round of readings:
 - A sensor is no longer awaited once a frame has closed without it, past its `stale_after`.
 
 A frame holds only what was reported. Holding values and judging their age is the engine's work.
+Silence is reported beside the frames and not as one: its readings may yet come as a backlog, and
+must then find the engine as it was.
 """
 
 from array import array
@@ -59,6 +61,8 @@ class Framer:
         self._blank = array("d", [nan] * (len(sensors) + 3))
         self._assets: dict[int, AssetState] = {}
         self._closed: deque[array] = deque(maxlen=backlog)
+        self._emitted = 0
+        self._silent: dict[int, tuple[float, int]] = {}  # since when, and the frames before that
 
     def __len__(self) -> int:
         """The number of closed frames that wait to be taken."""
@@ -120,7 +124,7 @@ class Framer:
                 state.ends = min(state.opened + self._period, state.latest + QUIET * self._period)
 
     def expire(self, now: float) -> None:
-        """Close the frames that have waited a period, and speak once for assets fallen silent."""
+        """Close the frames that have waited a period, and notice the assets that fall silent."""
         if now < self.deadline:
             return
         for state in self._assets.values():
@@ -148,28 +152,23 @@ class Framer:
                 state.vouched.pop(column, None)
         if state.vouched and not state.heard:
             self._start_timeline(state, now)
-        if state.vouched:
-            self.watch(asset, now)
+        if state.vouched and state.ends == inf:
+            state.deadline = min(state.deadline, now + self._patience(state))
+            self.deadline = min(self.deadline, state.deadline)
         if gone and state.heard:
             self.add(asset, gone, [UNAVAILABLE] * len(gone), now)
             state.lapsed.update(self._awaited.intersection(gone))
             state.awaiting.difference_update(gone)
 
-    def watch(self, asset: int, now: float) -> None:
-        """Speak for an asset that has fallen silent, if it goes on being so."""
-        state = self._assets.get(asset)
-        if state and state.heard and state.ends == inf:
-            state.deadline = min(state.deadline, now + self._patience(state))
-            self.deadline = min(self.deadline, state.deadline)
-
     def forget(self, asset: int) -> None:
         self._assets.pop(asset, None)
+        self._silent.pop(asset, None)
 
     def inherit(self, old: "Framer") -> None:
         """Carry on with the open frames of a framer for another bundle."""
         columns = {c: self._columns[n] for n, c in old._columns.items() if n in self._columns}
         self._assets, self.drops, self.deadline = old._assets, old.drops, old.deadline
-        self.wall_ahead = old.wall_ahead
+        self.wall_ahead, self._silent, self._emitted = old.wall_ahead, old._silent, old._emitted
         for state in self._assets.values():
             state.move(columns, self._blank, len(self._holds))
             state.lapsed &= self._awaited
@@ -188,6 +187,12 @@ class Framer:
         joined = bytearray().join([self._closed.popleft() for _ in range(count)])
         rows = np.frombuffer(joined).reshape(count, len(self._blank))
         return Frames(rows[:, -3].astype(np.intp), rows[:, -2], rows[:, -1], rows[:, :-3])
+
+    def take_silent(self) -> dict[int, float]:
+        """The assets that have fallen silent and have no frame waiting, and the time of that."""
+        gone = self._emitted - len(self._closed)
+        due = [asset for asset, (_, before) in self._silent.items() if before <= gone]
+        return {asset: self._silent.pop(asset)[0] for asset in due}
 
     def _asset(self, asset: int) -> AssetState:
         if asset not in self._assets:
@@ -240,10 +245,7 @@ class Framer:
             if abs(time - heard[column]) > self._holds[column] and isfinite(row[column]):
                 row[column] = nan
         state.carried.clear()
-        for column, value in state.vouched.items():
-            if isnan(row[column]):
-                row[column] = value
-        self._emit(state, row, time, time + state.offset)
+        self._emit(state, row, time)
         state.row = self._blank[:]
         state.awaiting = set(self._awaited - state.lapsed if state.lapsed else self._awaited)
         state.begun, state.ends = False, inf
@@ -257,21 +259,25 @@ class Framer:
         return self._period if len(state.vouched) == self._physical else self.silence
 
     def _fall_silent(self, state: AssetState, now: float) -> None:
-        row = array("d", [UNAVAILABLE] * len(self._blank))
-        for column, value in state.vouched.items():
-            row[column] = value
-        # Payload time has not moved: the readings of this silence may yet come as a backlog.
-        clock = state.clock if state.timed else now + state.offset
-        self._emit(state, row, now + state.ahead, clock)
-        state.deadline = now + self._patience(state) if state.vouched else inf
-        # That frame ends every hold, though a slow sensor's may have had long to run.
-        state.carry_steady()
+        time = now + state.ahead
+        if state.vouched:
+            self._emit(state, self._blank[:], time)
+            state.deadline = now + self._patience(state)
+        else:
+            self._silent[state.index] = (time + self.wall_ahead * (not state.timed), self._emitted)
+            state.deadline = inf
 
-    def _emit(self, state: AssetState, row: array, time: float, clock: float) -> None:
-        state.clock = max(clock, state.clock)
+    def _emit(self, state: AssetState, row: array, time: float) -> None:
+        for column, value in state.vouched.items():
+            if isnan(row[column]):
+                row[column] = value
+        state.clock = max(time + state.offset, state.clock)
         row[-3] = state.index
         row[-2] = time if state.timed else time + self.wall_ahead
         row[-1] = state.clock
         if len(self._closed) == self._closed.maxlen:
             self.drops["shed"] += 1
         self._closed.append(row)
+        self._emitted += 1
+        if self._silent:
+            self._silent.pop(state.index, None)

@@ -49,16 +49,13 @@ class AssetState:
             self.behind.append(stamp)
         return len(self.behind) == STAMPS_TO_AGREE
 
-    def carry_steady(self) -> None:
-        """Put the slow sensors' last values in the next frame, for an engine that has lost them."""
+    def move(self, columns: Mapping[int, int], blank: array, width: int) -> None:
+        """Renumber the sensors from old to new `columns`, forgetting those that have none."""
+        # A new engine has yet to hear the slow sensors, and may not for hours.
         for column, value in self.steady.items():
             if isnan(self.row[column]):
                 self.row[column] = value
                 self.carried.add(column)
-
-    def move(self, columns: Mapping[int, int], blank: array, width: int) -> None:
-        """Renumber the sensors from old to new `columns`, forgetting those that have none."""
-        self.carry_steady()
         row, heard = blank[:], [self.latest] * width if self.heard else []
         for old, new in columns.items():
             row[new] = self.row[old]

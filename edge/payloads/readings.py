@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import compress
+from math import nan
 from typing import Any, get_args
 
 import numpy as np
@@ -71,3 +72,17 @@ def describe(results: Results, names: Sequence[str]) -> Iterator[dict[str, Any]]
             reading["qualities"] = {name: WORDS[code] for name, code in codes if code}
             reading["substituted"] = list(compress(names, results.substituted[row].tolist()))
         yield reading
+
+
+def unknown(time: float, names: Sequence[str], physical: int, alarms: list[str]) -> dict[str, Any]:
+    """The object for an asset whose inputs have all fallen silent."""
+    return {
+        "time": iso_time(time),
+        "quality": "unknown",
+        "score": 0.0,
+        "values": dict.fromkeys(names, nan),
+        "bands": {},
+        "substituted": names[:physical],
+        "qualities": dict.fromkeys(names, "unknown"),
+        "alarms": alarms,
+    }

@@ -132,8 +132,9 @@ class Connection:
         try:
             session.dial()
             self._dialled.put((login, session))
-        except OSError as error:
-            self._dialled.put((login, error))
+        # Whatever went wrong, the loop must hear of it, or it would never dial again.
+        except Exception as error:
+            self._dialled.put((login, error if isinstance(error, OSError) else OSError(error)))
         with suppress(OSError):
             self.bell.send(b"\0")
 

@@ -1,5 +1,6 @@
 """The gateway's loop: sleep, drain the socket, step the engine once, and publish."""
 
+import gc
 import time
 from math import exp
 from pathlib import Path
@@ -21,6 +22,7 @@ LONGEST_GATHER = 0.01
 
 class Daemon:
     def __init__(self, file: Path) -> None:
+        gc.freeze()  # or each full collection walks the libraries too, and delays a frame
         self._file = file
         # Arrival time starts as the date, so that downtime counts, and then ignores its jumps.
         self._epoch = time.time() - time.monotonic()

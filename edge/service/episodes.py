@@ -20,6 +20,10 @@ class Episodes:
         self._outbox = outbox
         self._in_doubt = set(outbox.open)
 
+    def kinds(self, name: str) -> list[str]:
+        """Of the asset's open episodes."""
+        return sorted({start["kind"] for start in self._outbox.open.get(name, {}).values()})
+
     def doubt(self) -> None:
         """Check each open episode against its asset's next frame."""
         self._in_doubt = set(self._outbox.open)

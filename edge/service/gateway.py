@@ -43,7 +43,6 @@ class Gateway:
         self._episodes = Episodes(self._outbox)
         self._session: Session | None = None
         self._unannounced: list[str] = []  # assets that Home Assistant must hear of again
-        self._unheard: set[int] = set()  # assets whose last frame never reached the broker
         self._shadow_turn = 0
 
     @property
@@ -66,7 +65,6 @@ class Gateway:
         if session := self.connection.session:
             self._publisher.publish(session.wire, results, names)
         else:
-            self._unheard.update(results.assets.tolist())
             self.tally.drop("offline", "readings do not wait for the broker", count)
         return count
 
@@ -75,6 +73,13 @@ class Gateway:
         pipeline, session = self.pipeline, self.connection.session
         if session is not self._session:
             self._change_session(session)
+        if session and not self.congested:
+            for row, when in pipeline.framer.take_silent().items():
+                name = pipeline.assets.names[row]
+                self._publisher.publish_silence(
+                    session.wire, name, when, self._episodes.kinds(name)
+                )
+                self.tally.counts["frames"] += 1
         while session and self._unannounced and not self.congested:
             self._publisher.announce(session.wire, self._unannounced.pop())
         if pipeline.assets.crowded and not pipeline.framer:
@@ -156,9 +161,6 @@ class Gateway:
         self._session = session
         if session:
             self._announce_again(b"online")
-            for asset in self._unheard:
-                self.pipeline.framer.watch(asset, self.pipeline.now)
-            self._unheard.clear()
 
     def _announce_again(self, payload: bytes) -> None:
         if payload == b"online":

@@ -14,6 +14,7 @@ from edge.service.tally import Tally
 from edge.service.wire import MAX_TOPIC, Message
 
 ROUTES = 2048  # topics that are remembered, besides those that the known assets can account for
+LONGEST_ROUTE = 200  # bytes; longer topics are matched anew each time
 
 
 class Sink(Protocol):
@@ -83,7 +84,9 @@ class Intake:
                 return
             if len(self._routes) >= self.route_limit:
                 self._routes.clear()
-            route = self._routes[topic] = self._decoder.route(text)
+            route = self._decoder.route(text)
+            if len(topic) <= LONGEST_ROUTE:
+                self._routes[topic] = route
         if not route:
             self._tally.counts["ignored"] += 1
             return

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from math import isfinite
+from typing import Any
 from urllib.parse import quote
 
 import orjson
@@ -10,7 +12,7 @@ from edge.bundle import Bundle
 from edge.config.settings import Config
 from edge.engine.records import Results
 from edge.payloads.discovery import discovery
-from edge.payloads.readings import describe
+from edge.payloads.readings import describe, unknown
 from edge.service.wire import Wire
 
 
@@ -22,6 +24,7 @@ class Publisher:
     ) -> None:
         self.announced: set[str] = set()  # to Home Assistant
         self._config = config
+        self._prefix = config.prefix
         self._bundle = bundle
         self._expiry = silence + 2 * bundle.period
         self._names = [sensor.name for sensor in bundle.sensors]
@@ -29,18 +32,12 @@ class Publisher:
         self._levels = [_as_level(name) for name in self._names]
 
     def publish(self, wire: Wire, results: Results, assets: Sequence[str]) -> None:
-        prefix, outputs = self._config.prefix, self._config.outputs
         readings = describe(results, self._names)
         for row, reading in zip(results.assets.tolist(), readings, strict=True):
-            asset = assets[row]
-            # A stray message on a wildcard must not leave a device behind in Home Assistant.
-            if outputs.home_assistant and reading["quality"] != "unknown":
-                self.announce(wire, asset)
-            wire.publish(f"{prefix}/{asset}/readings".encode(), orjson.dumps(reading))
-            if outputs.per_sensor:
-                for level, value in zip(self._levels, reading["values"].values(), strict=True):
-                    text = orjson.dumps(value) if value == value else b"None"
-                    wire.publish(f"{prefix}/{asset}/values/{level}".encode(), text)
+            self._send(wire, assets[row], reading)
+
+    def publish_silence(self, wire: Wire, asset: str, time: float, alarms: list[str]) -> None:
+        self._send(wire, asset, unknown(time, self._names, len(self._bundle.physical), alarms))
 
     def announce(self, wire: Wire, asset: str) -> None:
         if asset not in self.announced:
@@ -48,6 +45,17 @@ class Publisher:
             virtual = self._bundle.virtual
             topic, device = discovery(self._config, asset, virtual, self._retired, self._expiry)
             wire.publish(topic.encode(), orjson.dumps(device))
+
+    def _send(self, wire: Wire, asset: str, reading: dict[str, Any]) -> None:
+        prefix, outputs = self._prefix, self._config.outputs
+        # A stray message on a wildcard must not leave a device behind in Home Assistant.
+        if outputs.home_assistant and reading["quality"] != "unknown":
+            self.announce(wire, asset)
+        wire.publish(f"{prefix}/{asset}/readings".encode(), orjson.dumps(reading))
+        if outputs.per_sensor:
+            for level, value in zip(self._levels, reading["values"].values(), strict=True):
+                text = orjson.dumps(value) if isfinite(value) else b"None"
+                wire.publish(f"{prefix}/{asset}/values/{level}".encode(), text)
 
 
 def _as_level(name: str) -> str:

@@ -107,16 +107,24 @@ def test_with_no_awaited_sensor_a_frame_gathers_a_period_of_readings():
     assert framer.take().readings[:, 0].tolist() == [9, 19]
 
 
-def test_silence_is_said_once_and_a_slow_sensor_outlasts_it():
+def test_silence_is_reported_once_after_the_last_frame_and_adds_none():
     framer = make()
-    framer.add(0, [A, B, C, SLOW], [1, 2, 3, 4], 0)
-    for now in range(200):
-        framer.expire(now)
-    framer.add(0, [A, B, C], [1, 2, 3], 200)
-    frames = framer.take()
-    assert frames.times.tolist() == [0, 30, 200]
-    assert (frames.readings[1] == UNAVAILABLE).all()
-    assert frames.readings[2, SLOW] == 4
+    framer.add(0, [A, B, C], [1, 2, 3], 0, START)
+    framer.expire(30)
+    assert framer.take_silent() == {}
+    assert len(framer.take().times) == 1
+    assert framer.take_silent() == {0: START + 30}
+    framer.expire(900)
+    assert (len(framer), framer.take_silent()) == (0, {})
+
+
+def test_a_silence_that_has_ended_is_not_reported():
+    framer = make()
+    framer.add(0, [A, B, C], [1, 2, 3], 0)
+    framer.expire(30)
+    framer.add(0, [A, B, C], [1, 2, 3], 31)
+    framer.take()
+    assert framer.take_silent() == {}
 
 
 def test_late_and_repeated_readings_are_counted_and_dropped():
@@ -180,7 +188,7 @@ def test_a_device_that_goes_offline_is_said_to_be_so_once_and_at_once():
     for now in range(1, 200):
         framer.expire(now)
     frames = framer.take()
-    assert frames.times.tolist() == [0, 1]
+    assert (frames.times.tolist(), framer.take_silent()) == ([0, 1], {})
     assert (frames.readings[1, :4] == UNAVAILABLE).all()
 
 

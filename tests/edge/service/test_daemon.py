@@ -135,6 +135,7 @@ def test_silence_is_called_unknown_once(tmp_path, broker, peer, quick_bundle_pat
     first, last = peer.heard(READINGS)
     assert (first["quality"] != "unknown", last["quality"]) == (True, "unknown")
     assert set(last["values"].values()) == {None}
+    assert last.keys() == first.keys()
 
 
 def test_stats_give_the_live_error_of_virtual_sensors_that_still_report(

@@ -46,6 +46,16 @@ def test_junk_names_take_no_known_assets_place_and_give_way_to_real_ones(bundle,
     np.testing.assert_array_equal(play(pipeline, rows[:5], "fan").values, fresh.values)
 
 
+def test_a_backlog_after_a_silence_gives_what_live_traffic_would_have(bundle, rows):
+    live, delayed = Pipeline(bundle, Limits(), 0), Pipeline(bundle, Limits(), 0)
+    play(live, rows[:50])
+    play(delayed, rows[:50])
+    delayed.now = 86_400
+    delayed.framer.expire(delayed.now)
+    assert delayed.framer.take_silent()
+    np.testing.assert_equal(vars(play(delayed, rows[50:99])), vars(play(live, rows[50:99])))
+
+
 def test_a_restored_gateway_carries_on_as_if_it_had_never_stopped(tmp_path, bundle, rows):
     unbroken = play(saved(bundle, rows, tmp_path / "s"), rows[200:260])
     resumed = play(restored(bundle, tmp_path / "s"), rows[200:260])
