@@ -9,7 +9,13 @@ from trainer.methods.fit import Fit
 AGES = 2 ** np.arange(12)  # periods
 EARLIER_SPOTS = 8  # that the running mean of errors is taken over
 MOST_CELLS = 150_000
-SHRINKAGE = 1e-3
+PENALTY = 1e-3
+# Weights fitted to one sensor's held-out errors transfer badly to later ones. So each sensor also
+# learns from the others, and from two things that happen in time: a lasting offset, and an
+# estimate that moves while the sensor does not. Each is a row of evidence and its error.
+POOLED = 1.0
+OFFSET, STILLNESS = np.array([1, 1, 0, 1]), np.array([0, 0, 1, -1])
+EXPECTED = 0.5 * np.outer(OFFSET, OFFSET) + 0.2 * np.outer(STILLNESS, STILLNESS)
 
 
 def fit_spots(examples: Examples, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
@@ -47,11 +53,21 @@ def _mean_error(errors: np.ndarray, rows: np.ndarray, lag: int) -> np.ndarray:
 
 def _least_squares(known: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """[4, V] from evidence [R, V, 3] and the errors [R, V] that it should predict."""
-    usable = ~np.isnan(known).any(axis=2) & ~np.isnan(errors)
-    x = np.where(usable[..., None], known, 0).swapaxes(0, 1).astype(float)
-    y = np.where(usable, errors, 0).T[..., None].astype(float)
-    before = np.square(y).sum(axis=(1, 2)) + 1e-12
-    ridge = (SHRINKAGE + 1 / np.maximum(usable.sum(axis=0), 1)) * before
-    weights = np.linalg.solve(x.mT @ x + ridge[:, None, None] * np.eye(3), x.mT @ y)
-    after = np.square(y - x @ weights).sum(axis=(1, 2)) + 1e-12
-    return np.vstack((weights[..., 0].T, np.sqrt(after / before)))
+    rows = np.concatenate((known, errors[..., None]), axis=2).swapaxes(0, 1).astype(float)
+    rows[np.isnan(rows).any(axis=2)] = 0
+    own = rows.mT @ rows
+    own[:, 3, 3] += 1e-12
+    own /= own[:, 3:, 3:].copy()
+    # The less a sensor's own past explains, the more it borrows.
+    borrowed = own.sum(axis=0) * POOLED / max(len(own), 1) + EXPECTED
+    weights = _solve(own + _unexplained(own, _solve(own))[:, None, None] * borrowed)
+    return np.vstack((weights.T, np.sqrt(_unexplained(own, weights).clip(1e-4, 1))))
+
+
+def _solve(moments: np.ndarray) -> np.ndarray:
+    return np.linalg.solve(moments[:, :3, :3] + PENALTY * np.eye(3), moments[:, :3, 3:])[..., 0]
+
+
+def _unexplained(moments: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    residual = np.pad(-weights, ((0, 0), (0, 1)), constant_values=1)
+    return np.einsum("vi,vij,vj->v", residual, moments, residual)

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+from edge.engine.engine import Engine
+from edge.engine.records import Frames, Quality
+from tests.examples import history_of, part, wander
+from trainer.replay import replay
+from trainer.train import Options, train
+
+ROWS, EVERY = 4200, 30
+
+
+@pytest.fixture(scope="module")
+def plant():
+    """b follows a, but for a slow error of its own."""
+    a = wander(ROWS, 0, memory=0.8)
+    return history_of({"a": a, "b": a + 0.3 * wander(ROWS, 1, memory=0.995)})
+
+
+@pytest.fixture(scope="module")
+def bundle(plant):
+    return train(part(plant, slice(3000)), Options(emulate=("b",), tolerance=("0.5",))).bundle
+
+
+@pytest.fixture
+def live(plant):
+    return part(plant, slice(3000, None))
+
+
+def with_spots(live):
+    spots = part(live, only=["a"])
+    spots.readings[::EVERY] = live.readings[::EVERY]
+    return spots
+
+
+def test_a_spot_reading_counts_as_measured_and_corrects_the_estimates_after_it(bundle, live):
+    truth = live.readings[:, 1]
+    plain, spotted = replay(bundle, part(live, only=["a"])), replay(bundle, with_spots(live))
+    np.testing.assert_array_equal(spotted.values[::EVERY, 1], truth[::EVERY])
+    assert np.isnan(spotted.bands[::EVERY, 1]).all()
+    assert spotted.bands[1, 1] < spotted.bands[EVERY - 1, 1] < plain.bands[EVERY - 1, 1]
+    errors = [np.mean((results.values[:, 1] - truth) ** 2) for results in (plain, spotted)]
+    assert errors[1] < errors[0] / 3
+
+
+def test_the_shadow_error_is_that_of_the_uncorrected_estimate(bundle, live):
+    plain = replay(bundle, part(live, only=["a"])).values[:, 1]
+    engine = Engine(bundle)
+    engine.step(Frames(live.assets, live.times, live.times, live.readings))
+    error = np.sqrt(np.mean((plain - live.readings[:, 1]) ** 2))
+    expected = {"readings": len(plain), "error": pytest.approx(error, rel=1e-4), "tolerance": 0.5}
+    assert engine.shadow(0) == {"b": expected}
+
+
+def test_an_absurd_spot_reading_is_neither_published_nor_learnt(bundle, live):
+    absurd, absent = with_spots(live), with_spots(live)
+    absurd.readings[EVERY, 1], absent.readings[EVERY, 1] = 999, np.nan
+    np.testing.assert_allclose(replay(bundle, absurd).values, replay(bundle, absent).values)
+
+
+def test_spot_readings_out_of_tolerance_raise_drift_and_end_the_good_mark(bundle, live):
+    assert not replay(bundle, with_spots(live)).drift.any()
+    live.readings[300:, 1] += 2.5
+    results = replay(bundle, with_spots(live))
+    assert [(e.kind, e.sensors) for e in results.events] == [("drift", ("b",))]
+    assert results.qualities[-1, 1] == Quality.EXTRAPOLATING
+
+
+@pytest.mark.parametrize(("evidence", "quality"), [(True, "GOOD"), (False, "EXTRAPOLATING")])
+def test_in_an_accepted_mode_only_evidence_makes_estimates_good_again(
+    bundle, live, evidence, quality
+):
+    live.readings[:] += 3
+    readings = (with_spots(live) if evidence else part(live, only=["a"])).readings
+    engine, outcomes = Engine(bundle), []
+    for rows in (slice(600), slice(600, None)):
+        outcomes.append(
+            engine.step(Frames(live.assets[rows], *[live.times[rows]] * 2, readings[rows]))
+        )
+        engine.accept(0)
+    assert [results.drift[-1] for results in outcomes] == [True, False]
+    assert np.median(outcomes[1].qualities[-200:, 1]) == Quality[quality]
