@@ -63,6 +63,8 @@ def memory(folder: Path, bundle: Path) -> None:
         ):
             peer.wait(STATUS)
             feed(peer, bundle, assets, rows)
+            daemon.reload()
+            daemon.says("reloaded")
             resident, peak = mebibytes(daemon, "VmRSS"), mebibytes(daemon, "VmHWM")
         print(f"| {assets:,} | {rows:,} | {resident:.1f} | {peak:.1f} |")
 

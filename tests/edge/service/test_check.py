@@ -15,7 +15,7 @@ def test_check_shows_what_was_heard_and_what_was_nearly(
 ):
     heard, misspelt, retained, silent = (sensor.name for sensor in bundle.physical[:4])
     peer.publish(f"plant/pump/{retained}", 1, retain=True, qos=1).wait_for_publish()
-    with Daemon(tmp_path, broker, bundle_path, command=["check", "--listen", "1"]) as check:
+    with Daemon(tmp_path, broker, bundle_path, command=["check", "--listen", "2"]) as check:
 
         def finished():
             peer.publish(f"plant/pump/{heard}", rows[0][heard])

@@ -26,6 +26,7 @@ def test_reloads_lose_no_frame_and_a_bad_one_changes_nothing(
             pairs = list(split.items())
             for row in [*whole, dict(pairs[:4])]:
                 peer.publish("plant/pump", row)
+            peer.wait(READINGS, 50 * turn + 49)
             daemon.reload(**settings)
             daemon.says(text, times)
             peer.publish("plant/pump", dict(pairs[:1] + pairs[4:]))
