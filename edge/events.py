@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from time import gmtime, strftime
 from typing import Literal
 
 EventKind = Literal["anomaly", "drift", "sensor_fault"]
@@ -13,8 +13,9 @@ def iso_time(seconds: float) -> str:
     >>> iso_time(1798884000), iso_time(0.25)
     ('2027-01-02T10:00:00Z', '1970-01-01T00:00:00.250Z')
     """
-    stamp = datetime.fromtimestamp(round(seconds, 3), UTC).isoformat(timespec="milliseconds")
-    return stamp[:-6].removesuffix(".000") + "Z"
+    whole, milliseconds = divmod(round(seconds * 1000), 1000)
+    stamp = strftime("%Y-%m-%dT%H:%M:%S", gmtime(whole))
+    return f"{stamp}.{milliseconds:03}Z" if milliseconds else stamp + "Z"
 
 
 @dataclass(frozen=True)

@@ -32,19 +32,21 @@ def describe(results: Results, names: Sequence[str]) -> Iterator[dict[str, Any]]
     """One object per frame. NaN is left for the encoder to write as null."""
     physical = results.substituted.shape[1]
     estimated = ~np.isnan(results.bands)
-    values = np.where(estimated, rounded(results.values), results.values)
+    # In one call, since with few frames the cost is the number of NumPy calls.
+    short = rounded(np.concatenate((results.values, results.bands, results.score[:, None]), axis=1))
+    values = np.where(estimated, short[:, : len(names)], results.values)
+    bands, scores = short[:, len(names) : -1], short[:, -1]
     # Nearly always the estimates are exactly the virtual sensors, and every value is good.
-    usual = ~estimated[:, :physical].any(axis=1) & estimated[:, physical:].all(axis=1)
+    usual = (estimated == (np.arange(len(names)) >= physical)).all(axis=1)
     flawed = results.qualities.max(axis=1)
     alarms = results.anomaly + 2 * results.drift + 4 * results.fault
     virtual = names[physical:]
-    bands = rounded(results.bands)
     last_time, stamp = None, ""
     for row, (time, quality, score, alarm, is_usual, is_flawed) in enumerate(
         zip(
             results.times.tolist(),
             results.quality.tolist(),
-            rounded(results.score).tolist(),
+            scores.tolist(),
             alarms.tolist(),
             usual.tolist(),
             flawed.tolist(),

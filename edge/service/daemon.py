@@ -15,8 +15,8 @@ DRAIN = 0.05  # seconds of reading before the engine has its turn
 NOTHING_HEARD = 60.0  # seconds after which an empty subscription is worth a word
 
 # A step costs much the same for one frame as for dozens, so under load frames are left to gather:
-# 2 ms between steps at 1,000 frames a second, and next to nothing at a few.
-GATHER_PER_RATE = 2e-6
+# 3 ms between steps at 1,000 frames a second, and next to nothing at a few.
+GATHER_PER_RATE = 3e-6
 LONGEST_GATHER = 0.01
 
 
