@@ -1,6 +1,5 @@
 """A stream as a file: a NumPy archive of its settings and its state vector, with no pickle."""
 
-import os
 from collections.abc import Callable, Mapping
 from io import BytesIO
 from pathlib import Path
@@ -9,22 +8,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from edge.errors import InputError
+from edge.files import replacing
 
 FORMAT = 1
 Stream = TypeVar("Stream")
 
 
 def write(path: Path, settings: Mapping[str, Any], state: np.ndarray) -> None:
-    """Replace `path` in one step, so that a crash leaves the old file or the new one."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with draft.open("wb") as file:
-            np.savez_compressed(file, mcstream_format=FORMAT, state=state, **settings)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as file:
+        np.savez_compressed(file, mcstream_format=FORMAT, state=state, **settings)
 
 
 def read(path: Path, build: Callable[[dict[str, Any], np.ndarray], Stream]) -> Stream:

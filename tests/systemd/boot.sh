@@ -17,7 +17,7 @@ if [[ ! -d $cache/bookworm ]]; then
 fi
 "$python" systemd/requirements.py "$(dpkg --print-architecture)" 3.11 |
     "$python" -m pip download --quiet --dest "$cache/wheels" --only-binary :all: \
-        --python-version 3.11 hatchling -r /dev/stdin
+        --python-version 3.11 hatchling ai-edge-litert -r /dev/stdin
 
 root=$(mktemp -d "$cache/boot.XXXXXX")
 trap 'rm -rf --one-file-system "$root"' EXIT

@@ -98,6 +98,12 @@ logged "a broken release"
 eventually answers barn
 echo "ok: goes back to the previous version when the new one does not start"
 
+/opt/softgauge/current/bin/pip install --quiet --no-compile ai-edge-litert
+systemctl restart softgauge
+eventually answers barn
+grep -q ai_edge_litert "/proc/$(property MainPID)/maps"
+echo "ok: LiteRT, which later systems get, also runs in the sandbox"
+
 systemctl stop softgauge
 [[ $(property Result) == success ]]
 [[ $(mosquitto_sub "${login[@]}" -t softgauge/shed/status -C 1 -W 5) == offline ]]

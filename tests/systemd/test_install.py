@@ -1,4 +1,4 @@
-"""What can be checked without root. boot.sh runs the installer and the unit under a real systemd."""
+"""What can be checked without root. boot.sh runs the installer and the unit under systemd."""
 
 import shutil
 import subprocess

@@ -1,0 +1,58 @@
+"""MCStream's speed against river's: `python -m benchmarks.mcstream_speed [DATA_DIR]`.
+
+Each row is scored and then learnt. Everyone gets rows in the form it prefers, made beforehand.
+"""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from river import anomaly, cluster
+
+from benchmarks.streams import as_dicts, blobs, cpu_seconds, epm, kdd99, print_head, print_row
+from edge.mcstream import MCStream, choose_radius
+
+ROWS, WARM_UP, STRETCHES = 6000, 1000, 5
+
+
+def rate(rows: list, *verbs: Callable, size: int = 1000) -> float:
+    """Rows a second, in the quickest of a few consecutive stretches after a warm-up."""
+    cpu_seconds(rows[:WARM_UP], verbs[-1])
+    starts = range(WARM_UP, WARM_UP + STRETCHES * size, size)
+    return size / min(cpu_seconds(rows[start : start + size], *verbs) for start in starts)
+
+
+def compare(name: str, rows: np.ndarray) -> None:
+    radius, dicts = choose_radius(rows), as_dicts(rows)
+    apart, fused = MCStream(rows.shape[1], radius), MCStream(rows.shape[1], radius)
+    grouper, dense = cluster.DBSTREAM(radius), cluster.DenStream(epsilon=radius)
+    trees, untuned = anomaly.HalfSpaceTrees(seed=0), cluster.DBSTREAM()
+    ours = rate(list(rows), apart.score, apart.learn), rate(list(rows), fused.learn)
+    theirs = (
+        rate(dicts, grouper.predict_one, grouper.learn_one),
+        rate(dicts, dense.predict_one, dense.learn_one, size=50),
+        rate(dicts, trees.score_one, trees.learn_one),
+    )
+    untuned_rate = rate(dicts, untuned.predict_one, untuned.learn_one)
+    print_row(
+        *(name, rows.shape[1], *(f"{each:,.0f}" for each in (*ours, *theirs))),
+        f"{ours[0] / max(theirs):.1f}",
+        f"{untuned_rate:,.0f} ({len(untuned.micro_clusters)})",
+    )
+
+
+def main(data: Path | None) -> None:
+    print_head(
+        *("Stream", "Dimensions", "`score`, `learn`", "`learn` alone", "DBSTREAM", "DenStream"),
+        *("HalfSpaceTrees", "Ratio to the fastest", "DBSTREAM at radius 1 (micro-clusters)"),
+    )
+    for dimensions in (8, 38):
+        compare("blobs", blobs(ROWS, dimensions).rows)
+    if data:
+        compare("EPM", epm(data).shuffled(ROWS).rows)
+        compare("KDD99", kdd99(data).shuffled(ROWS).rows)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]) if sys.argv[1:] else None)
