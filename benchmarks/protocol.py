@@ -67,3 +67,21 @@ class Split:
 
 def geometric_mean(values) -> float:
     return float(np.exp(np.log(values).mean()))
+
+
+def rival_error(split: Split, rival, count: int, seed: int) -> float:
+    mean, deviation = (f(split.history.readings, axis=0) for f in (np.nanmean, np.nanstd))
+    past, later = (
+        np.nan_to_num((h.readings - mean) / deviation, posinf=0) for h in vars(split).values()
+    )
+    kept, estimates = rival(past, count, later, seed)
+    virtual = np.setdiff1d(np.arange(len(mean)), kept)
+    return split.error(virtual, (estimates * deviation + mean)[:, virtual])
+
+
+def print_table(header, rows) -> None:
+    def cell(value) -> str:
+        return f"{value:.3f}" if isinstance(value, float) else str(value)
+
+    lines = [header, ["---"] * len(header), *rows]
+    print(*(f"| {' | '.join(map(cell, line))} |" for line in lines), "", sep="\n", flush=True)

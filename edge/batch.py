@@ -5,6 +5,8 @@ in the daemon, or a thousand frames of one machine in a replay. Stages work on a
 and the result does not depend, beyond rounding, on how a stream was cut into batches.
 """
 
+import math
+import mmap
 from collections.abc import Mapping
 
 import numpy as np
@@ -22,7 +24,10 @@ class Memory:
         # A stage that is built twice asks for each name twice, always in the same order.
         while name in self._arrays:
             name += "+"
-        self._arrays[name] = np.zeros((self.capacity, *shape), dtype)
+        # Fresh pages cost nothing until an asset uses them; `np.zeros` may clear reused ones.
+        size = self.capacity * math.prod(shape) * np.dtype(dtype).itemsize
+        pages = mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY)
+        self._arrays[name] = np.ndarray((self.capacity, *shape), dtype, pages)
         return self._arrays[name]
 
     def forget(self, asset: int) -> None:

@@ -64,6 +64,9 @@ def carry_over(
         carried=tuple(sensor.name for sensor in rest.virtual),
         plug_in=tuple(dict.fromkeys(sensor.device or sensor.name for sensor in unchecked)),
     )
+    if unchecked and (inherited := old.training.get("provisional")):
+        reasons = list(dict.fromkeys([*new.training.get("provisional", ()), *inherited]))
+        new = replace(new, training={**new.training, "provisional": reasons})
     return _joined(new, rest), _joined(trial, rest), comparison
 
 

@@ -2,22 +2,27 @@
 
 from trainer.commands.reading import print_table, printable
 from trainer.outcome import Training
+from trainer.report.decision import devices, headline, within_tolerance
 
 
 def print_summary(training: Training) -> None:
     bundle, retraining = training.bundle, training.retraining
     old_errors = retraining.old_errors if retraining else {}
+    proven = [s for device in devices(bundle.virtual) if device.proven for s in device.sensors]
     rows = []
     for sensor in bundle.physical:
         remark = training.reasons.get(sensor.name, "")
         rows.append([sensor.device, sensor.name, "keep", sensor.unit, remark, "", "", ""])
     for sensor in bundle.virtual:
-        remark = "over its tolerance" if (sensor.error or 0) > (sensor.tolerance or 0) else ""
+        remark = ""
+        if not within_tolerance(sensor):
+            remark = "not measured" if sensor.error is None else "over its tolerance"
+        decision = "can go" if sensor in proven else "emulated"
         if retraining and sensor.name in retraining.carried:
             remark = "carried over"
         figures = (sensor.error, sensor.tolerance, old_errors.get(sensor.name))
         cells = ["-" if figure is None else f"{figure:.3g}" for figure in figures]
-        rows.append([sensor.device, sensor.name, "can go", sensor.unit, remark, *cells])
+        rows.append([sensor.device, sensor.name, decision, sensor.unit, remark, *cells])
     rows.sort(key=lambda row: (row[2] != "keep", row[0]))
     header = [
         "device",
@@ -37,17 +42,9 @@ def print_summary(training: Training) -> None:
 
 def _verdict(training: Training) -> list[str]:
     bundle, facts = training.bundle, training.bundle.training
+    lines = [headline(training)]
     if not bundle.virtual:
-        return [
-            "No sensor can go: this bundle only monitors, and stands in for a sensor that fails."
-        ]
-    lines = [f"Keep {len(bundle.physical)} of {len(bundle.sensors)} sensors."]
-    if any(sensor.device for sensor in bundle.sensors):
-        going, every = (
-            {sensor.device or sensor.name for sensor in sensors}
-            for sensors in (bundle.virtual, bundle.sensors)
-        )
-        lines[0] += f" {len(going)} of {len(every)} devices can go."
+        return lines
     span = f"{facts['from'][:10]} to {facts['to'][:10]}" if "from" in facts else "the history"
     lines.append(
         f"Errors were measured on the last fifth of {span}, and hold for the ranges seen in it."

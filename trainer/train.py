@@ -75,7 +75,7 @@ def train(history: History, options: Options, progress: Progress = silent) -> Tr
         losses=assessment.losses(examples, trial),
         ranges=examples.ranges(choice.physical),
         reasons={} if old else request.reasons,
-        provisional=provisional,
+        provisional=tuple(bundle.training.get("provisional", ())),
         notes=examples.history.notes + examples.notes,
         retraining=comparison,
     )

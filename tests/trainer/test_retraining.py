@@ -58,7 +58,10 @@ def test_its_own_estimates_are_never_learnt_as_truth(old, new, digits):
 
 
 def test_with_nothing_measured_only_the_monitor_is_relearnt(old, new):
-    bundle = train(part(new, only=names(old.physical)), Options(previous=old)).bundle
+    old = replace(old, training={**old.training, "provisional": ["too short"]})
+    training = train(part(new, only=names(old.physical)), Options(previous=old))
+    bundle = training.bundle
+    assert training.provisional == ("too short",)
     assert bundle.virtual == old.virtual
     assert [estimator.model for estimator in bundle.estimators] == [old.estimators[0].model]
     assert bundle.fingerprint != old.fingerprint

@@ -6,6 +6,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from edge.bundle import SENSOR_MAP
+from edge.config.starter import starter_config
 from edge.errors import InputError
 from trainer.outcome import Training
 from trainer.report.page import render
@@ -32,6 +33,8 @@ def write_bundle(training: Training, folder: Path | str) -> None:
     folder = Path(folder)
     check_target(folder)
     files = {REPORT: render(training).encode(), **training.bundle.files()}
+    if not (folder / STARTER).exists():
+        files[STARTER] = starter_config(training.bundle).encode()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         staging = Path(tempfile.mkdtemp(prefix=".writing-", dir=folder))

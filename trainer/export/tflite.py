@@ -102,9 +102,6 @@ class Graph:
     def exp(self, x: Tensor) -> Tensor:
         return self._apply(Operator.EXP, [x.index], x.width)
 
-    def tanh(self, x: Tensor) -> Tensor:
-        return self._apply(Operator.TANH, [x.index], x.width)
-
     def finish(self, output: Tensor) -> bytes:
         """The file's content. The same calls always give the same bytes."""
         graph = schema.SubGraphT()

@@ -75,7 +75,7 @@ def test_every_operator_gives_the_same_result(tmp_path):
     rng = np.random.default_rng(0)
     graph = Graph(5)
     hidden = graph.dense(graph.input, rng.normal(size=(5, 9)), 0.5, relu=True, terms=2)
-    output = graph.exp(graph.mul(graph.tanh(hidden), graph.constant(rng.normal(size=9))))
+    output = graph.exp(graph.mul(hidden, graph.constant(rng.normal(0, 0.05, size=9))))
     (tmp_path / "model").write_bytes(graph.finish(output))
     assert_runtimes_agree(RUN_MODEL, tmp_path / "model", rng.normal(size=(100, 5)))
 

@@ -39,9 +39,9 @@ def test_each_output_has_its_own_scale_and_may_be_all_zero():
 def test_elementwise_operators_broadcast_constants():
     graph = Graph(3)
     shifted = graph.add(graph.input, graph.constant([1, 2, 3]))
-    content = graph.finish(graph.exp(graph.mul(graph.tanh(shifted), graph.constant(-2))))
+    content = graph.finish(graph.exp(graph.mul(shifted, graph.constant(-2))))
     rows = np.random.default_rng(0).normal(size=(9, 3))
-    expected = np.exp(-2 * np.tanh(rows + np.array([1, 2, 3])))
+    expected = np.exp(-2 * (rows + np.array([1, 2, 3])))
     np.testing.assert_allclose(Model(content)(rows), expected, rtol=1e-4)
 
 

@@ -1,0 +1,136 @@
+"""How wrong virtual sensors are on later data, beside other methods.
+
+python -m benchmarks.emulation DATA_DIR [rivals] [promises] [ablation]
+"""
+
+import sys
+import tempfile
+from contextlib import ExitStack
+from functools import partialmethod
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+
+from benchmarks.protocol import SETS, Split, complete_rows, geometric_mean, print_table, rival_error
+from benchmarks.rivals.emulators import greedy_and_ridge, pysensors_qr
+from trainer.export.tflite import Graph
+from trainer.regression.timeline import Outlook
+from trainer.selection.search import Search
+from trainer.train import Options, train
+
+SEEDS = range(3)
+SPOT_EVERY = 30
+DENSE = Graph.dense
+
+# Each entry switches one part off.
+ABLATIONS = {
+    "FAC2T's representatives, without the search": {
+        "selection.refine.Search": type(
+            "Unsearched", (Search,), {"best": lambda self, starts: starts[0]}
+        )
+    },
+    "no moving averages": {"methods.refined.SPANS": ()},
+    "no time of day": {"methods.refined.HARMONICS": ()},
+    "all rows weigh the same": {"regression.ridge.OUTLOOKS": (Outlook(0, 0), Outlook(0, 70))},
+    "no wandering offset": {"regression.ridge.OUTLOOKS": (Outlook(2, 0), Outlook(7, 0))},
+    "one ridge penalty": {"regression.ridge.PENALTIES": (1e-3,)},
+    "no networks": {"regression.hybrid.BLENDS": np.zeros((1, 2))},
+    "weights not quantised": {
+        "export.tflite.Graph.dense": partialmethod(lambda *a, **k: DENSE(*a, **k | {"terms": 4}))
+    },
+}
+
+
+def quarter(split: Split) -> int:
+    return round(len(split.history.sensors) / 4)
+
+
+def bundle_of(split: Split, **options):
+    return train(split.history, Options(physical=quarter(split), **options)).bundle
+
+
+def error_of(split: Split, bundle) -> float:
+    return split.error(split.columns(bundle.virtual), split.replay(bundle).estimates)
+
+
+def rivals(splits: dict[str, Split]) -> None:
+    rows, spots = [], []
+    for split in splits.values():
+        bundles = [bundle_of(split, seed=seed) for seed in SEEDS]
+        runs = [
+            [
+                error_of(split, bundle),
+                error_of(split, bundle_of(split, method="paper", seed=seed)),
+                rival_error(split, pysensors_qr, quarter(split), seed),
+                rival_error(split, greedy_and_ridge, quarter(split), seed),
+            ]
+            for seed, bundle in zip(SEEDS, bundles, strict=True)
+        ]
+        rows.append(np.median(runs, axis=0))
+        spots.append(np.median([spot_errors(split, bundle) for bundle in bundles], axis=0))
+    for header, errors in (
+        (["Softgauge", "Paper's pipeline", "PySensors QR", "Greedy and ridge"], np.array(rows)),
+        (["With spot readings", "Without", "Holding the last one"], np.array(spots)),
+    ):
+        ratios = [f"{geometric_mean(column / errors[:, 0]):.2f}x" for column in errors.T]
+        lines = [[name, *row] for name, row in zip(splits, errors, strict=True)]
+        print_table(["Set", *header], [*lines, ["Ratio, geometric mean", *ratios]])
+
+
+def spot_errors(split: Split, bundle) -> list[float]:
+    """On the rows between spot readings."""
+    rows, truth = np.arange(len(split.test.times)), split.truth(bundle)
+    results = split.replay(bundle, SPOT_EVERY)
+    guesses = (
+        results.values[:, len(bundle.physical) :],
+        results.estimates,
+        truth[rows - rows % SPOT_EVERY],
+    )
+    return [split.error(split.columns(bundle.virtual), g, rows % SPOT_EVERY > 0) for g in guesses]
+
+
+def promises(splits: dict[str, Split]) -> None:
+    rows, everything = [], []
+    for name, split in splits.items():
+        bundle = train(split.history, Options()).bundle
+        results = split.replay(bundle)
+        errors = np.abs(split.truth(bundle) - results.estimates)
+        ratios = np.sqrt(np.nanmean(errors**2, axis=0)) / [s.tolerance for s in bundle.virtual]
+        covered = (errors <= results.bands[:, len(bundle.physical) :]).mean(axis=0)
+        everything.append((ratios, covered))
+        rows.append([name, len(bundle.sensors), *promise_cells(ratios, covered)])
+    total = promise_cells(*map(np.concatenate, zip(*everything, strict=True)))
+    header = ["Set", "Sensors", "Virtual", "Within 1.5x tolerance", "Median band coverage"]
+    print_table(header, [*rows, ["All", sum(row[1] for row in rows), *total]])
+
+
+def promise_cells(ratios: np.ndarray, covered: np.ndarray) -> list:
+    return [len(ratios), (ratios <= 1.5).sum(), f"{np.median(covered):.1%}" if len(ratios) else ""]
+
+
+def ablation(splits: dict[str, Split]) -> None:
+    def errors(changes: dict) -> np.ndarray:
+        with ExitStack() as stack:
+            for target, value in changes.items():
+                stack.enter_context(patch(f"trainer.{target}", value))
+            return np.array([error_of(split, bundle_of(split)) for split in splits.values()])
+
+    whole, rows = errors({}), []
+    for name, changes in ABLATIONS.items():
+        ratios = errors(changes) / whole
+        rows.append([name, *(f"{ratio - 1:+.1%}" for ratio in (*ratios, geometric_mean(ratios)))])
+    print_table(["Change", *splits, "Geometric mean"], rows)
+
+
+def main(folder: str, *parts: str) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        tables = {name: complete_rows(Path(folder), name) for name in SETS}
+        splits = {n: Split.of(t, int(0.8 * len(t)), Path(scratch)) for n, t in tables.items()}
+    for part in (rivals, promises, ablation):
+        if not parts or part.__name__ in parts:
+            part(splits)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

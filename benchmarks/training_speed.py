@@ -1,0 +1,105 @@
+"""Wall time and peak memory of `softgauge train`, as a process, on an otherwise idle machine.
+
+python -m benchmarks.training_speed DATA_DIR [small] [growth] [wide] [race]
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import polars as pl
+
+from benchmarks.protocol import Split, print_table, rival_error
+from benchmarks.rivals.emulators import paper_on_scikit_learn
+from edge.bundle import load_bundle
+from firmware_sim.plant import simulate
+
+HEADER = ["History", "Seconds", "Peak MiB", "Kept", "Model, kB"]
+
+
+def plant(rows: int, sensors: int) -> pl.DataFrame:
+    recording = simulate(rows, sensors=sensors)
+    stamps = pl.from_epoch(pl.Series("time", recording.times.astype("int64")))
+    return pl.DataFrame(recording.values, list(recording.names)).insert_column(0, stamps)
+
+
+def timed(label: str, table: pl.DataFrame, scratch: Path, *flags: str) -> list:
+    table.write_parquet(scratch / "timed.parquet")
+    command = [
+        sys.executable,
+        "-m",
+        "trainer.cli",
+        "train",
+        "timed.parquet",
+        "-o",
+        "bundle",
+        *flags,
+    ]
+    # A small process in between keeps this process's own memory out of the child's peak.
+    start = time.perf_counter()
+    measure = "import subprocess as s, sys; s.run(sys.argv[1:], check=True, capture_output=True)"
+    report = "; import resource; print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    environment = os.environ | {"PYTHONPATH": str(Path.cwd())}
+    peak = subprocess.check_output(
+        [sys.executable, "-c", measure + report, *command], cwd=scratch, env=environment
+    )
+    seconds = time.perf_counter() - start
+    bundle = load_bundle(scratch / "bundle")
+    size = len(bundle.estimators[0].model) // 1000
+    return [label, f"{seconds:.1f}", int(peak) // 1024, len(bundle.physical), size]
+
+
+def small(folder: Path, scratch: Path) -> None:
+    house = pl.read_parquet(folder / "appliances.parquet")
+    tables = {
+        "appliances": house,
+        "its first 400 rows": house[:400],
+        "plant, 400 x 24": plant(400, 24),
+    }
+    print_table(HEADER, [timed(label, table, scratch) for label, table in tables.items()])
+
+
+def growth(folder: Path, scratch: Path) -> None:
+    table = plant(700_000, 99)
+    print_table(
+        HEADER, [timed(f"plant, {n:,} x 99", table[:n], scratch) for n in (7000, 70_000, 700_000)]
+    )
+
+
+def wide(folder: Path, scratch: Path) -> None:
+    table = plant(50_000, 1000)
+    runs = {"plant, 50,000 x 1,000": (), "the same, `--physical 250`": ("--physical", "250")}
+    print_table(HEADER, [timed(label, table, scratch, *flags) for label, flags in runs.items()])
+
+
+def race(folder: Path, scratch: Path) -> None:
+    table = plant(875_000, 99)
+    _, seconds, peak, *_ = timed("", table[:700_000], scratch, "--physical", "25")
+    split, bundle = Split.of(table, 700_000, scratch), load_bundle(scratch / "bundle")
+    ours = split.error(split.columns(bundle.virtual), split.replay(bundle).estimates)
+    start = time.perf_counter()
+    theirs = rival_error(split, paper_on_scikit_learn, 25, 0)
+    rows = [
+        ["Softgauge, from the file to the report", seconds, peak, f"{ours:.4f}"],
+        [
+            "The paper's pipeline, from an array",
+            f"{time.perf_counter() - start:.1f}",
+            "",
+            f"{theirs:.4f}",
+        ],
+    ]
+    print_table(["700,000 x 99, keeping 25", "Seconds", "Peak MiB", "Error later"], rows)
+
+
+def main(folder: str, *parts: str) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in (small, growth, wide, race):
+            if not parts or part.__name__ in parts:
+                part(Path(folder), Path(scratch))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
