@@ -56,10 +56,12 @@ def feed(peer: Peer, bundle: Path, assets: int, rows: int) -> None:
 def memory(folder: Path, bundle: Path) -> None:
     print("| Assets | Frames each | Resident, MiB | Peak, MiB |\n|---|---|---|---|")
     for assets, rows in ((1, 2000), (100, 200), (1000, 100)):
+        site = folder / str(assets)
+        site.mkdir()
         with (
-            Broker(folder) as broker,
+            Broker(site) as broker,
             Peer(broker, [STATUS, "softgauge/shed/+/readings"]) as peer,
-            Daemon(folder, broker, bundle, state=f"state-{assets}", stats_every=5) as daemon,
+            Daemon(site, broker, bundle, state="state", stats_every=5) as daemon,
         ):
             peer.wait(STATUS)
             feed(peer, bundle, assets, rows)

@@ -8,15 +8,16 @@ import logging
 import re
 import resource
 import sys
-from math import isnan
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
 
 from edge.config.settings import load_config
 from edge.engine.framer import Framer
+from edge.engine.records import UNAVAILABLE
 from edge.errors import InputError
 from edge.events import iso_time
+from edge.payloads.values import LARGEST
 from edge.sensor import Sensor
 from edge.service.assets import Assets
 from tests.recipes import RECIPES, Bench
@@ -55,7 +56,7 @@ class Target(Bench):
         self.now = 1.8e9
 
     def add(self, asset: str, stamp: float | None, columns: list[int], values: list[float]) -> None:
-        assert columns and not any(map(isnan, values))
+        assert columns and not any(LARGEST < abs(value) != UNAVAILABLE for value in values)
         row = self.assets.index.get(asset)
         row = self.assets.admit(asset, self.now) if row is None else row
         self.now += 0.3

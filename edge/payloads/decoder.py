@@ -6,6 +6,7 @@ paths start from the record, and give the record's time, its quality and its val
 
 from collections.abc import Callable
 from datetime import tzinfo
+from math import isnan
 from typing import Any, NamedTuple
 
 from edge.config.inputs import Conditions, Input
@@ -140,6 +141,8 @@ class Decoder:
                         continue
                     # Such a code is how a probe says that it is unplugged, so the hold ends too.
                     value = UNAVAILABLE
+                if isnan(value):
+                    self._report("missing", f"{vocabulary.names[column]}: it sent nan or null")
             columns.append(column)
             values.append(value)
         self._named_a_sensor |= bool(columns)
@@ -155,7 +158,7 @@ def _hold(conditions: Conditions, record: Any, message: Any) -> bool:
 
 
 def _values(source: Input, sensor: str | None, record: Any, message: Any) -> dict[str, Any]:
-    """By the name that the device uses; None where it says that the value is bad."""
+    """By the name that the device uses."""
     bad = source.good and not _hold(source.good, record, message)
     if source.fields:
         found = ((name, path.get(record, message)) for name, path in source.fields.items())
@@ -169,7 +172,7 @@ def _values(source: Input, sensor: str | None, record: Any, message: Any) -> dic
             values = {sensor: values} if bad or values is not ABSENT else {}
         elif type(values) is not dict:
             values = {}
-    return dict.fromkeys(values) if bad else values
+    return dict.fromkeys(values, UNAVAILABLE) if bad else values
 
 
 def _merged(found: list[Readings]) -> list[Readings]:

@@ -1,7 +1,7 @@
 """What a payload, or one value in it, says."""
 
 import re
-from math import isnan
+from math import nan
 from typing import Any
 
 import orjson
@@ -10,7 +10,9 @@ from edge.engine.records import UNAVAILABLE
 
 # Beyond this lie only sentinels, such as the largest float32, and the model would overflow.
 LARGEST = 1e30
-NO_VALUE = frozenset(("", "nan", "null", "none", "unavailable", "unknown", "n/a"))
+# As in a history, the first kind of word is a missing reading, and the second a sensor that is out.
+MISSING = frozenset(("", "nan", "null", "none", "n/a"))
+OUT = frozenset(("unavailable", "unknown", "bad", "error", "err", "fault", "offline", "invalid"))
 # What the words of a switch stand for, in a history and live alike.
 ON = "on true yes open opened running run active home detected high ein an wahr ja"
 OFF = "off false no closed stopped stop inactive not_home clear low aus falsch nein"
@@ -45,23 +47,24 @@ def parse(payload: bytes) -> Any:
 
 
 def to_number(value: object) -> float:
-    """A finite number, or UNAVAILABLE where the device says that it has none.
+    """A finite number, NaN for a missing reading, or UNAVAILABLE.
 
-    >>> to_number("12.50"), to_number("nan")
-    (12.5, inf)
+    >>> to_number("12.50"), to_number(None), to_number("unavailable")
+    (12.5, nan, inf)
     """
     if type(value) is float or type(value) is int:
         number = float(value)
-    elif value is None or (isinstance(value, str) and value.strip().lower() in NO_VALUE):
-        return UNAVAILABLE
+    elif value is None:
+        return nan
     elif isinstance(value, str) and "_" not in value:
+        word = value.strip().lower()
         try:
-            number = float(value)
+            number = nan if word in MISSING else UNAVAILABLE if word in OUT else float(word)
         except ValueError:
             raise Rejected("not_a_number", f"{brief(value)} is not a number") from None
     else:
         raise Rejected("not_a_number", f"{brief(value)} is not a number")
-    return UNAVAILABLE if isnan(number) or abs(number) > LARGEST else number
+    return UNAVAILABLE if abs(number) > LARGEST else number
 
 
 def brief(value: object) -> str:

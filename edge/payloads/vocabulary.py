@@ -1,6 +1,7 @@
 """The names that devices use for sensors, and the way from each one's values to readings."""
 
 from collections.abc import Callable, Mapping, Sequence
+from math import isfinite, isnan
 
 from edge.config.inputs import SensorSettings
 from edge.engine.records import UNAVAILABLE
@@ -26,6 +27,7 @@ class Vocabulary:
         self.adjusted = {own[name]: each for name, each in settings.items()}
         # A stray `true` must not become a temperature of 1, so only states take such words.
         self._numeric = {own[sensor.name] for sensor in sensors if sensor.kind != "state"}
+        self._steady = {own[sensor.name] for sensor in sensors if not sensor.awaited}
         self._words = {
             column: {word.lower(): number for word, number in each.words.items()}
             for column, each in self.adjusted.items()
@@ -34,7 +36,7 @@ class Vocabulary:
     def learn(self, name: str, value: object, report: Callable[[str, str], None]) -> int | None:
         """The column for a new name, if the value shows it to be a sensor's."""
         try:
-            if self.reading(-1, value) == UNAVAILABLE:
+            if not isfinite(self.reading(-1, value)):
                 return None
         except Rejected:
             return None
@@ -48,7 +50,7 @@ class Vocabulary:
         return self.columns.get(name)
 
     def reading(self, column: int, value: object) -> float:
-        """A number or UNAVAILABLE. Raises `Rejected` for what is neither, or is out of range."""
+        """As `to_number` gives it, in the history's unit. Raises `Rejected` if out of range."""
         if isinstance(value, str | bool):
             word = text_of(value).strip().lower()
             if word in self._words.get(column, ()):
@@ -56,7 +58,9 @@ class Vocabulary:
             if word in SWITCH and column not in self._numeric:
                 return SWITCH[word]
         number = to_number(value)
-        if number == UNAVAILABLE or not (settings := self.adjusted.get(column)):
+        if isnan(number) and column in self._steady:
+            return UNAVAILABLE  # its last value could otherwise be held for hours
+        if not isfinite(number) or not (settings := self.adjusted.get(column)):
             return number
         number = number * settings.scale + settings.offset
         if not (settings.min <= number <= settings.max and abs(number) <= LARGEST):

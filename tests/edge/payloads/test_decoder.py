@@ -26,6 +26,13 @@ def test_one_bad_value_costs_only_itself_and_only_a_state_takes_words(tmp_path):
     assert bench.tally.drops == {"not_a_number": 1}
 
 
+def test_nan_is_a_missing_reading_but_ends_a_steady_sensors_hold(tmp_path):
+    bench = Bench(tmp_path, FLAT, [Sensor("air"), Sensor("level", awaited=False)])
+    payload = b'{"air": NaN, "level": null}'
+    assert bench.send(b"plant/a", payload) == ["a air nan", "a level unavailable"]
+    assert bench.tally.drops == {"missing": 1}
+
+
 def test_a_range_holds_on_every_route_and_every_time(tmp_path):
     bench = Bench(tmp_path, FLAT + "sensors: {air: {scale: 0.1, max: 60}}", SENSORS)
     for _ in range(2):

@@ -1,3 +1,5 @@
+from math import isnan
+
 import pytest
 
 from edge.engine.records import UNAVAILABLE
@@ -12,9 +14,12 @@ def test_numbers_are_read_as_devices_write_them(payload, number):
     assert to_number(parse(payload)) == number
 
 
-@pytest.mark.parametrize(
-    "payload", [b"nan", b"-nan", b"None", b"null", b"unavailable", b"inf", b"1e999", b"3.4e38"]
-)
+@pytest.mark.parametrize("payload", [b"nan", b"-nan", b"NaN", b"None", b"null", b'""'])
+def test_nan_and_null_are_a_missing_reading(payload):
+    assert isnan(to_number(parse(payload)))
+
+
+@pytest.mark.parametrize("payload", [b"unavailable", b"Unknown", b"inf", b"1e999", b"3.4e38"])
 def test_a_device_can_say_that_it_has_no_value(payload):
     assert to_number(parse(payload)) == UNAVAILABLE
 

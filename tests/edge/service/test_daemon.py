@@ -35,9 +35,10 @@ def test_the_daemon_and_replay_give_the_same_values_and_events(
     with Daemon(tmp_path, broker, bundle_path, inputs=inputs):
         peer.wait(STATUS)
         for time, row in zip(times, readings, strict=True):
-            heard = {n: v for n, v in zip(history.names, row, strict=True) if np.isfinite(v)}
-            for asset in ("north", "south"):
-                peer.publish(f"plant/{asset}", {"time": iso_time(time), **heard})
+            with_nan = dict(zip(history.names, row, strict=True))
+            heard = {name: value for name, value in with_nan.items() if np.isfinite(value)}
+            peer.publish("plant/north", {"time": iso_time(time), **heard})
+            peer.publish("plant/south", {"time": time, **with_nan})
         peer.wait(READINGS, 1200)
         peer.wait("softgauge/shed/+/events", 2 * len(expected.events))
 
