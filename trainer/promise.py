@@ -24,8 +24,6 @@ def slowness(examples: Examples) -> np.ndarray:
 
 def doubts(examples: Examples, fit: Fit, tolerances: np.ndarray) -> tuple[str, ...]:
     """Reasons for the verdict "provisional: run in shadow first". `tolerances` are in units."""
-    if not fit.virtual.size:
-        return ()
     names, reasons = np.array(examples.history.names, object), []
     slow = slowness(examples) > SLOW
     if slow.mean() >= MANY or slow[fit.virtual].any():

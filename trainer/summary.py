@@ -43,12 +43,9 @@ def print_summary(training: Training) -> None:
 def _verdict(training: Training) -> list[str]:
     bundle, facts = training.bundle, training.bundle.training
     lines = [headline(training)]
-    if not bundle.virtual:
-        return lines
-    span = f"{facts['from'][:10]} to {facts['to'][:10]}" if "from" in facts else "the history"
-    lines.append(
-        f"Errors were measured on the last fifth of {span}, and hold for the ranges seen in it."
-    )
+    if bundle.virtual:
+        span = f"{facts['from'][:10]} to {facts['to'][:10]}" if "from" in facts else "the history"
+        lines.append(f"Errors are from the last fifth of {span}, and hold for the ranges seen.")
     if training.provisional:
         lines.append("Verdict: provisional: run in shadow first, because")
         lines += [f"  {reason}" for reason in training.provisional]

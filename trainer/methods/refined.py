@@ -25,6 +25,7 @@ SPANS = (3, 12, 48, 200)  # periods
 HARMONICS = (1, 2, 3)
 MOST_FEATURES = 520  # beyond it there are fewer moving averages, which bounds time and size
 MOST_ROWS = 150_000
+MARGIN = 0.95  # of a tolerance: a sensor that only just meets it was probably lucky
 
 
 def choose(
@@ -39,9 +40,8 @@ def choose(
         virtual = np.setdiff1d(np.arange(len(examples.sensors)), physical)
         progress(f"Fitting {len(virtual)} virtual sensors to {len(physical)} physical ones")
         trial, finish = _trial(examples, physical, virtual, options)
-        errors = rms(trial.errors[examples.later[trial.rows]])
-        errors = np.where(np.isnan(errors), rms(trial.errors), errors)
-        missed = virtual[~(errors <= allowed[virtual])]
+        errors = np.fmax(rms(trial.errors[examples.later[trial.rows]]), rms(trial.errors))
+        missed = virtual[~(errors <= MARGIN * allowed[virtual])]
         staying = np.array([np.isin(unit, missed).any() for unit in request.units])
         staying &= ~request.emulated
         if request.count is not None or not staying.any():
