@@ -15,6 +15,7 @@ from edge.batch import Batch, Memory
 from edge.events import Event
 from edge.monitor import messages
 from edge.monitor.announcer import Announcer
+from edge.monitor.creep import ASTRAY, UNACCEPTED
 from edge.monitor.episode import CALM, advance
 from edge.monitor.modes import NewModes, Placement
 from edge.monitor.novelty import JOLT, Novelty, Sighting
@@ -22,8 +23,6 @@ from edge.monitor.records import Verdict
 
 # Each asset's episodes. While it is AWAY from the history and the accepted, it learns new modes.
 ANOMALY, AWAY, SETTLED = range(3)
-# A plant that settled elsewhere is back when it is calm and within this share of that distance.
-HOME = 0.45
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Observations:
     ticks: np.ndarray  # [B]
     positions: np.ndarray  # [B, P]
     sighting: Sighting
-    crept: np.ndarray  # [B]
+    creep: np.ndarray  # [B, 3] the flags of `Creep`
     strayed: np.ndarray  # [B, V]
 
 
@@ -52,7 +51,6 @@ class Alarms:
         self._anomaly = Announcer("anomaly", names, memory)
         self._drift = Announcer("drift", [*names, *virtual_names], memory)
         self._episodes = memory.allocate("monitor.episodes", 3, 2)
-        self._home = memory.allocate("monitor.home")
         self._busy = memory.allocate("monitor.busy", dtype=bool)
         self._accepting = memory.allocate("monitor.accepting", dtype=bool)
         self._excused = memory.allocate("monitor.accepted_strays", len(virtual_names), dtype=bool)
@@ -64,7 +62,7 @@ class Alarms:
 
     def settle(self, batch: Batch, seen: Observations, verdict: Verdict) -> None:
         """Completes `verdict`, which comes with the scores against the history and no alarm."""
-        stirring = (verdict.score > CALM) | seen.crept
+        stirring = (verdict.score > CALM) | seen.creep[:, UNACCEPTED]
         if seen.strayed.any():
             stirring |= seen.strayed.any(axis=1)
         if not (stirring | batch.read(self._busy)).any():
@@ -85,14 +83,16 @@ class Alarms:
         if not (away := advance(episodes[AWAY], away, not away)) and learning:
             self._modes.forget(asset)
 
-        if not episodes[SETTLED, 0]:
-            self._home[asset] = min(CALM, HOME * displaced)
-        home = displaced < self._home[asset]
+        home = displaced < CALM and not seen.creep[row, ASTRAY]
         settled = advance(episodes[SETTLED], displaced > 1 > place.from_any, home)
         anomaly = advance(episodes[ANOMALY], place.score > 1, place.score < CALM)
         self._excused[asset] &= seen.strayed[row]
         strays = np.count_nonzero(seen.strayed[row])
-        drift = settled or seen.crept[row] or strays > np.count_nonzero(self._excused[asset])
+        drift = (
+            settled
+            or seen.creep[row, UNACCEPTED]
+            or strays > np.count_nonzero(self._excused[asset])
+        )
         verdict.score[row], verdict.anomaly[row], verdict.drift[row] = place.score, anomaly, drift
         verdict.extrapolating[row] |= settled or place.from_history > 1
         self._busy[asset] = anomaly or drift or away or strays

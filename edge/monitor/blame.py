@@ -6,12 +6,12 @@ cannot be pinned on a sensor is left to the anomaly and drift alarms.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from edge.monitor.redundancy import Redundancy
-from edge.monitor.residuals import JUMP, NOISE, RECENT, ROUGHNESS, USUAL, Statistics
+from edge.monitor.residuals import JUMP, NOISE, RECENT, ROUGHNESS, USUAL
 from edge.monitor.symptoms import Cause
 from edge.sensor import Sensor
 
@@ -29,11 +29,13 @@ EXTREME = 1.5
 FEWEST_FOR_TWO = 8
 
 
-@dataclass(frozen=True)
-class Case:
-    """One frame in which a limit is passed. Arrays are [P] unless said otherwise."""
+class Case(NamedTuple):
+    """One frame, with its `Statistics` first. Arrays are [P] unless said otherwise."""
 
-    statistics: Statistics
+    residuals: np.ndarray
+    changes: np.ndarray
+    averages: np.ndarray  # [7, P]
+    sizes: np.ndarray  # [4, P]
     limits: np.ndarray  # [4, P]
     over: np.ndarray  # [4, P]
     expected: np.ndarray
@@ -54,11 +56,11 @@ class Judge:
 
     def hear(self, case: Case) -> np.ndarray:
         """The Cause [P] of each guilty sensor: one, two, channels of one device, or none."""
-        _, changes, averages, sizes = case.statistics
-        excess = sizes / case.limits * case.over
+        averages = case.averages
+        excess = case.sizes / case.limits * case.over
         kind = int(excess.max(axis=1).argmax())
         if kind == JUMP:
-            statistic, own = changes, case.steps
+            statistic, own = case.changes, case.steps
         else:
             statistic = averages[kind]
             own = averages[ROUGHNESS] if kind == NOISE else averages[RECENT] - averages[USUAL]

@@ -16,11 +16,12 @@ TICK = 8
 SPANS = np.array([4, 12, 48, 192])
 # A long average lags, so it counts only while the first still leans its way by this much.
 LEANING = 0.5
-# Creep is over after this many ticks below this share of the alarm level.
-RELEASE_TICKS, RELEASE = 12, 0.4
 # An accepted offset was measured briefly, so the plant gets this many times the room around it.
 ACCEPTED_ROOM = 2.0
-UNFAMILIAR, UNACCEPTED = range(2)
+# The flags: crept from the history; from what was accepted too; lately far from both.
+UNFAMILIAR, UNACCEPTED, ASTRAY = range(3)
+# Each falls after this many ticks below this share of the level at which it rose.
+RELEASE_TICKS, RELEASE = np.array([12, 12, 1]), np.array([0.4, 0.4, 0.8])
 
 
 def average(
@@ -39,8 +40,8 @@ class Creep:
         count = self._modes.shape[1]
         self._averages = memory.allocate("monitor.creep", len(SPANS), count)
         self._accepted = memory.allocate("monitor.creep_accepted", count)
-        self._open = memory.allocate("monitor.creeping", 2)
-        self._low_for = memory.allocate("monitor.creep_low_for", 2)
+        self._open = memory.allocate("monitor.creeping", 3)
+        self._low_for = memory.allocate("monitor.creep_low_for", 3)
 
     def step(
         self,
@@ -51,7 +52,7 @@ class Creep:
         counted: np.ndarray,
         doubt: np.ndarray | None,
     ) -> np.ndarray:
-        """[B, 2] whether the plant has crept from the history, and from what was accepted too."""
+        """The flags [B, 3]. `centres` [B] are the micro-clusters nearest to `positions`."""
         rows = ticks.nonzero()[0]
         if not rows.size:
             return batch.read(self._open) > 0
@@ -59,25 +60,31 @@ class Creep:
         offsets = positions[rows] - self._modes[centres[rows]]
         averages = average(ticked, self._averages, offsets, counted[rows])
         doubt = None if doubt is None else doubt[rows]
-        scores = self._score(averages, doubt)[:, None].repeat(2, axis=1)
+        scores = np.empty((rows.size, 3))
+        scores[:, UNFAMILIAR], scores[:, ASTRAY] = self._score(averages, doubt)
+        scores[:, UNACCEPTED] = scores[:, UNFAMILIAR]
         if (accepted := ticked.read(self._accepted)).any():
-            other = self._score(averages - accepted[:, None], doubt) / ACCEPTED_ROOM
-            other[~accepted.any(axis=1)] = np.inf
-            scores[:, UNACCEPTED] = np.minimum(scores[:, UNFAMILIAR], other)
+            others = np.transpose(self._score(averages - accepted[:, None], doubt)) / ACCEPTED_ROOM
+            others[~accepted.any(axis=1)] = np.inf
+            scores[:, UNACCEPTED:] = np.minimum(scores[:, UNACCEPTED:], others)
         low = scores < RELEASE
-        starts, ends = np.zeros((2, batch.size, 2), bool)
+        starts, ends = np.zeros((2, batch.size, 3), bool)
         starts[rows], ends[rows] = scores > 1, ticked.scan(self._low_for, low, low) >= RELEASE_TICKS
         return batch.hold(self._open, starts, starts | ends) > 0
 
     def accept(self, asset: int) -> None:
         self._averages[asset] = self._accepted[asset] = self._averages[asset, 0].copy()
-        self._open[asset, UNACCEPTED] = 0
+        self._open[asset, UNACCEPTED:] = 0
 
-    def _score(self, averages: np.ndarray, doubt: np.ndarray | None) -> np.ndarray:
+    def _score(
+        self, averages: np.ndarray, doubt: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """[B] the worst of the long averages, and the first average by the shortest one's limit."""
         whitened = averages[:, 1:].transpose(1, 0, 2) @ self._whitening
-        if doubt is not None:
-            whitened /= np.sqrt(1 + doubt @ self._whitening**2)
-        sizes = np.sqrt((whitened * whitened).sum(axis=2))
         lately = averages[:, 0] @ self._whitening
+        if doubt is not None:
+            blur = np.sqrt(1 + doubt @ self._whitening**2)
+            whitened, lately = whitened / blur, lately / blur
+        sizes = np.linalg.norm(whitened, axis=2)
         leaning = (lately * whitened).sum(axis=2) / (sizes * LEANING + 1e-12)
-        return np.minimum(sizes, leaning).max(axis=0)
+        return np.minimum(sizes, leaning).max(axis=0), np.linalg.norm(lately[0], axis=1)

@@ -4,13 +4,14 @@ A sensor whose residual passes a limit gets a hearing, and stays convicted until
 """
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from edge.batch import Batch, Memory
 from edge.monitor.blame import Case, Judge
 from edge.monitor.redundancy import Redundancy
-from edge.monitor.residuals import JUMP, NOISE, QUICK, SLOW, Residuals, Statistics, limits
+from edge.monitor.residuals import JUMP, NOISE, QUICK, SLOW, STANDING, Residuals, limits, untainted
 from edge.monitor.symptoms import Cause, Findings
 from edge.sensor import Sensor
 
@@ -20,6 +21,12 @@ RELEASE, SHORTEST_SENTENCE = 0.6, 8
 HEARING_INTERVAL = 4
 # A sensor that has rested for longer than ever is held to this share of its limit.
 FROZEN_SHARE = 0.4
+
+
+class Rulings(NamedTuple):
+    causes: np.ndarray  # [B, P] the Cause for which each sensor stands convicted
+    standing: np.ndarray  # [B, P] for a sensor that is out, its residual while it was sound
+    outdated: np.ndarray  # [B] rows that were worked out before an earlier row's verdict
 
 
 class CrossCheck:
@@ -37,27 +44,25 @@ class CrossCheck:
         self._causes = memory.allocate("monitor.convicted", len(sensors), dtype=np.int8)
         self._convicted_at = memory.allocate("monitor.convicted_at", len(sensors))
 
-    def step(self, batch: Batch, frames: np.ndarray, found: Findings) -> np.ndarray | None:
-        """The Cause [B, P] for which each sensor stands convicted, or None if none does.
+    def step(self, batch: Batch, frames: np.ndarray, found: Findings) -> Rulings | None:
+        """None if every sensor is present and none stands convicted.
 
         A verdict changes the residuals of later rows, so those are worked out again after it.
         """
-        if not (outcome := self._run(batch, frames, found)):
+        rulings = self._run(batch, frames, found)
+        if rulings is None:
             return None
-        causes, again = outcome
-        rows = np.flatnonzero(again)
+        rows = np.flatnonzero(rulings.outdated)
         while rows.size:
-            outcome = self._run(Batch(batch.assets[rows]), frames[rows], found.of(rows))
-            causes[rows], again = outcome or (0, np.zeros(rows.size, bool))
-            rows = rows[again]
-        return causes
+            later = self._run(Batch(batch.assets[rows]), frames[rows], found.of(rows))
+            rulings.causes[rows], rulings.standing[rows] = later[:2] if later else (0, 0)
+            rows = rows[later.outdated] if later else rows[:0]
+        return rulings
 
-    def _run(
-        self, batch: Batch, frames: np.ndarray, found: Findings
-    ) -> tuple[np.ndarray, np.ndarray] | None:
-        """Runs as if no verdict fell. Returns the causes, and the rows that follow a verdict."""
+    def _run(self, batch: Batch, frames: np.ndarray, found: Findings) -> Rulings | None:
+        """Runs as if no verdict fell, then gives each asset its first."""
         causes, out = batch.read(self._causes), found.absent
-        if convicts := np.count_nonzero(causes):
+        if np.count_nonzero(causes):
             out = causes > 0 if out is None else out | (causes > 0)
         expected, error = self._redundancy.expect(found.values, out)
         residuals = found.values - expected
@@ -67,57 +72,54 @@ class CrossCheck:
         bounds = self._usual_limits if out is None else limits(self._reference, error)
         over = statistics.sizes > bounds
         if found.frozen is not None:
-            over[:, QUICK] |= found.frozen & (
-                statistics.sizes[:, QUICK] > FROZEN_SHARE * bounds[..., QUICK, :]
-            )
-        if not (convicts or np.count_nonzero(over)):
+            lowered = FROZEN_SHARE * bounds[..., QUICK, :]
+            over[:, QUICK] |= found.frozen & (statistics.sizes[:, QUICK] > lowered)
+        if out is None and not np.count_nonzero(over):
             return None
 
-        out = np.zeros(residuals.shape, bool) if out is None else out
-        bounds = np.broadcast_to(bounds, over.shape)
-        over &= ~out[:, None]
+        none = np.zeros(residuals.shape, bool)
+        out, frozen = (none if mask is None else mask for mask in (out, found.frozen))
+        bounds, over = np.broadcast_to(bounds, over.shape), over & ~out[:, None]
+        cases = Case(*statistics, bounds, over, expected, found.steps, out, frozen)
+        rulings = Rulings(causes.copy(), statistics.averages[:, STANDING], none[:, 0].copy())
         heard = over[:, JUMP].any(axis=1) | over.any(axis=(1, 2)) & (frames % HEARING_INTERVAL == 0)
-        released = (causes > 0) & self._recovered(batch, frames, found, statistics, bounds)
-        causes, again = causes.copy(), np.zeros(batch.size, bool)
+        released = self._released(batch, frames, found, cases) & (causes > 0)
         for row in np.flatnonzero(heard | released.any(axis=1)):
-            if again[row]:
+            if rulings.outdated[row]:
                 continue
-            asset = batch.assets[row]
-            if released[row].any():
-                causes[row, released[row]] = Cause.NONE
-            else:
-                frozen = found.frozen[row] if found.frozen is not None else np.zeros_like(out[row])
-                verdicts = self._judge.hear(
-                    Case(
-                        Statistics(*(part[row] for part in statistics)),
-                        *(part[row] for part in (bounds, over, expected, found.steps, out)),
-                        frozen,
-                    )
-                )
-                if not verdicts.any():
-                    continue
-                causes[row] += verdicts
-                self._convicted_at[asset, verdicts > 0] = frames[row]
-            self._causes[asset] = causes[row]
-            self._residuals.rewind(asset, statistics, row, causes[row] > 0)
-            again[row + 1 :] |= batch.assets[row + 1 :] == asset
-        return causes, again
+            asset, case = batch.assets[row], Case(*(part[row] for part in cases))
+            if self._rule(asset, frames[row], case, released[row]):
+                rulings.causes[row] = self._causes[asset]
+                rulings.outdated[row + 1 :] |= batch.assets[row + 1 :] == asset
+        return rulings
 
-    def _recovered(
-        self,
-        batch: Batch,
-        frames: np.ndarray,
-        found: Findings,
-        statistics: Statistics,
-        bounds: np.ndarray,
+    def _rule(self, asset: int, frame: float, case: Case, released: np.ndarray) -> bool:
+        """Releases or convicts, and rewinds the asset to this frame. False if nothing changes."""
+        causes = self._causes[asset]
+        if released.any():
+            causes[released] = Cause.NONE
+        else:
+            verdicts = self._judge.hear(case)
+            if not (guilty := verdicts > 0).any():
+                return False
+            causes += verdicts
+            self._convicted_at[asset, guilty] = frame
+            # A fault that took the slow average to find has spoilt the standing one too.
+            standing = untainted(case.averages) * ~case.over[SLOW]
+            case.averages[STANDING, guilty] = standing[guilty]
+        self._residuals.rewind(asset, case.residuals, case.averages, causes > 0)
+        return True
+
+    def _released(
+        self, batch: Batch, frames: np.ndarray, found: Findings, cases: Case
     ) -> np.ndarray:
         served = frames[:, None] - batch.read(self._convicted_at)
-        recovered = (
+        bias = np.maximum(np.abs(cases.residuals), cases.sizes[:, QUICK])
+        released = (
             (served >= SHORTEST_SENTENCE)
             # A stuck sensor is right whenever the truth passes by.
             & (found.rests < served)
-            & (np.abs(statistics.residuals) < RELEASE * bounds[:, SLOW])
-            & (statistics.sizes[:, QUICK] < RELEASE * bounds[:, SLOW])
-            & (statistics.sizes[:, NOISE] < RELEASE * bounds[:, NOISE])
+            & (bias < RELEASE * cases.limits[:, SLOW])
+            & (cases.sizes[:, NOISE] < RELEASE * cases.limits[:, NOISE])
         )
-        return recovered if found.absent is None else recovered & ~found.absent
+        return released if found.absent is None else released & ~found.absent

@@ -13,7 +13,7 @@ import numpy as np
 
 from edge.batch import Batch, Memory
 from edge.monitor.alarms import Alarms, Observations
-from edge.monitor.creep import TICK, UNACCEPTED, UNFAMILIAR, Creep
+from edge.monitor.creep import TICK, UNFAMILIAR, Creep
 from edge.monitor.motion import Motion
 from edge.monitor.novelty import Novelty
 from edge.monitor.records import Inputs, Verdict
@@ -62,13 +62,13 @@ class Monitor:
         sighting = self._novelty.step(batch, movement, inputs.doubt)
         score = self._novelty.scores(sighting.offsets, sighting.energies).max(axis=1)
         ticks, position = inputs.frames % TICK == 0, movement.position
-        crept = self._creep.step(
+        creep = self._creep.step(
             batch, ticks, position, sighting.centres, score < 1, sighting.doubt
         )
         outside = ((inputs.values < self._low) | (inputs.values > self._high)).any(axis=1)
         anomaly, drift = np.zeros((2, batch.size), bool)
-        verdict = Verdict(score, anomaly, drift, outside | crept[:, UNFAMILIAR], [])
-        seen = Observations(times, ticks, position, sighting, crept[:, UNACCEPTED], strayed)
+        verdict = Verdict(score, anomaly, drift, outside | creep[:, UNFAMILIAR], [])
+        seen = Observations(times, ticks, position, sighting, creep, strayed)
         self._alarms.settle(batch, seen, verdict)
         return verdict
 

@@ -14,8 +14,9 @@ from edge.batch import Batch, Memory
 QUICK, SLOW, NOISE, JUMP = range(4)
 # Averages of the reading itself, kept after the first three. They tell which sensor has moved.
 ROUGHNESS, RECENT, USUAL = range(3, 6)
-RATES = 1 / np.array([12, 48, 12, 12, 12, 256.0])[:, None]
-KEEPS = 1 - RATES
+# A long average of the residual, held while the sensor is out. It corrects the stand-in.
+STANDING = 6
+RATES = 1 / np.array([12, 48, 12, 12, 12, 256, 256.0])[:, None]
 # Residuals count for no more than this, so that one spike does not pass for a lasting bias.
 GREATEST = 2.5
 
@@ -23,7 +24,7 @@ GREATEST = 2.5
 class Statistics(NamedTuple):
     residuals: np.ndarray  # [B, P]
     changes: np.ndarray  # [B, P] since the frame before
-    averages: np.ndarray  # [B, 6, P]
+    averages: np.ndarray  # [B, 7, P]
     sizes: np.ndarray  # [B, 4, P] of the statistics that have limits
 
 
@@ -46,19 +47,32 @@ class Residuals:
         terms[:, :NOISE] = residuals[:, None]
         terms[:, NOISE] = leaps
         np.minimum(np.abs(steps), GREATEST, out=terms[:, ROUGHNESS])
-        terms[:, RECENT:] = values[:, None]
+        terms[:, RECENT:STANDING] = values[:, None]
         if (magnitudes + leaps).max() > GREATEST:
             _shrink(terms[:, :JUMP], out)
-        averages = batch.scan(self._averages, KEEPS, terms * RATES)
+        terms[:, STANDING] = terms[:, SLOW]
+        rates = RATES
+        if out is not None:
+            rates = np.broadcast_to(RATES, terms.shape).copy()
+            rates[:, STANDING] *= ~out
+        averages = batch.scan(self._averages, 1 - rates, terms * rates)
         sizes = np.abs(averages[:, : JUMP + 1])
         np.minimum(magnitudes, leaps, out=sizes[:, JUMP])
         return Statistics(residuals, changes, averages, sizes)
 
-    def rewind(self, asset: int, statistics: Statistics, row: int, kept: np.ndarray) -> None:
-        """Goes back to `row`. Residuals not `kept` start afresh: their witnesses have changed."""
-        self._before[asset] = statistics.residuals[row] * kept
-        self._averages[asset] = statistics.averages[row]
+    def rewind(
+        self, asset: int, residuals: np.ndarray, averages: np.ndarray, kept: np.ndarray
+    ) -> None:
+        """Goes back to a frame. Sensors not `kept` start afresh: their witnesses have changed."""
+        self._before[asset] = residuals * kept
+        self._averages[asset] = averages
         self._averages[asset, :JUMP] *= kept
+
+
+def untainted(averages: np.ndarray) -> np.ndarray:
+    """[P] the standing residual without its latest stretch, which a fault has had time to spoil."""
+    share = RATES[STANDING] / RATES[SLOW]
+    return (averages[STANDING] - share * averages[SLOW]) / (1 - share)
 
 
 def limits(reference: Mapping[str, np.ndarray], error: np.ndarray) -> np.ndarray:

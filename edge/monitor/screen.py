@@ -48,29 +48,30 @@ class Screen:
     ) -> Inputs:
         frames = batch.count(self._frames)
         found = self._symptoms.step(batch, elapsed, values, fresh)
-        convicted = self._crosscheck.step(batch, frames, found)
-
+        rulings = self._crosscheck.step(batch, frames, found)
         out, causes = found.out, found.causes
-        if convicted is not None:
-            out = convicted > 0 if out is None else out | (convicted > 0)
-            causes = convicted if causes is None else np.where(causes, causes, convicted)
-        fault, upset, events = self._episodes(batch, times, causes)
-        lag = None if found.absent is None else found.absent * self._lag
-        if out is None:
-            none = np.zeros(values.shape, bool)
-            uncertainty = np.zeros(values.shape)
-            return Inputs(values, uncertainty, none, none, fault, events, frames, lag, upset)
+        if rulings and (convicted := rulings.causes > 0).any():
+            out = convicted if out is None else out | convicted
+            causes = rulings.causes if causes is None else np.where(causes, causes, rulings.causes)
+        fault, tainted, events = self._episodes(batch, times, causes)
+        doubt = None if found.absent is None else found.absent * self._lag
+        if out is None or rulings is None:
+            none, certain = np.zeros(values.shape, bool), np.zeros(values.shape)
+            return Inputs(values, certain, none, none, fault, events, frames, doubt, tainted)
+
         expected, error = self._redundancy.expect(found.values, out)
+        # How far the relation has moved since training is the best guide to how far it will.
+        uncertainty = np.hypot(error, rulings.standing) * out
         return Inputs(
-            values=np.where(out, expected, found.values),
-            uncertainty=error * out,
+            values=np.where(out, expected + rulings.standing, found.values),
+            uncertainty=uncertainty,
             substituted=out,
             unknown=out & (error > self._useless),
             fault=fault,
             events=events,
             frames=frames,
-            doubt=np.where(out, error, 0 if lag is None else lag),
-            tainted=upset,
+            doubt=np.where(out, uncertainty, 0 if doubt is None else doubt),
+            tainted=tainted,
         )
 
     def _episodes(

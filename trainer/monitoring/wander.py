@@ -9,7 +9,7 @@ from trainer.monitoring.behaviour import Behaviour
 from trainer.monitoring.sample import folds, whitening
 
 # The chance that one average of a steady Gaussian plant lies beyond its limit.
-FALSE_ALARM = 1e-6
+FALSE_ALARM = 3e-6
 # An average is used only if the history holds this many of its spans.
 FEWEST_SPANS = 6
 # However steady the history, a change of fewer deviations than this is not worth retraining for.
@@ -50,9 +50,12 @@ def _axes(averages: np.ndarray, index: int, least: np.ndarray) -> np.ndarray:
     shorter, series = averages[:, index - 1], averages[:, index]
     floor = shorter.T @ shorter / ticks * SPANS[index - 1] / SPANS[index]
     spread = _at_least(series.T @ series / ticks, floor)
+    limit = chdtri(count, FALSE_ALARM)
+    # Directions that are held to the least change can hardly alarm, and so need no allowance.
+    freedom = np.trace(np.linalg.solve(_at_least(limit * spread, least), limit * spread))
     # The mean and the spread are themselves estimates, from a few independent stretches.
-    limit = chdtri(count, FALSE_ALARM) * (1 + 6 * SPANS[index] / ticks)
-    return whitening(limit * spread + least)
+    limit = chdtri(max(freedom, 1), FALSE_ALARM) * (1 + 6 * SPANS[index] / ticks)
+    return whitening(_at_least(limit * spread, least))
 
 
 def _at_least(measured: np.ndarray, floor: np.ndarray) -> np.ndarray:

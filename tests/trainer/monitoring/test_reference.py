@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+from tests.watching import LONE, Watched, plant, reference_of, sensors_of, usual_reference
+from trainer.monitoring.sample import MOST_ROWS, STRETCH, choose_rows
+
+
+def with_holes(values):
+    return np.where(np.random.default_rng(len(values)).random(values.shape) < 0.2, np.nan, values)
+
+
+def with_last(column):
+    return lambda values: np.column_stack((values[:, :-1], column(values)))
+
+
+ODDITIES = {
+    "one sensor": lambda values: values[:, :1],
+    "one switch": lambda values: (values[:, :1] > 0) * 2.0 - 1,
+    "a duplicate": with_last(lambda values: values[:, 0]),
+    "a constant": with_last(lambda values: 0 * values[:, 0]),
+    "a rare switch": with_last(lambda values: 10.0 * (np.arange(len(values)) % 900 > 890)),
+    "holes in every row": with_holes,
+    "other scales": lambda values: 0.7 * values + 3,
+}
+
+
+@pytest.mark.parametrize("oddity", ODDITIES)
+def test_an_odd_history_gives_a_monitor_that_is_quiet_on_more_of_the_same(oddity):
+    watched = Watched.trained_on(ODDITIES[oddity](plant(3000, seed=0)))
+    seen = watched(ODDITIES[oddity](plant(2000)))
+    assert np.isfinite(seen.score).all() and not (seen.anomaly | seen.drift).any()
+    assert not seen.fault.any() or oddity == "holes in every row"
+
+
+@pytest.mark.parametrize("rows", [10, 50, 400])
+def test_a_short_history_still_shows_a_gross_anomaly(rows):
+    values = plant(rows + 20)
+    values[-10:] += np.random.default_rng(0).normal(0, 5, (10, values.shape[1]))
+    assert Watched.trained_on(values[:rows])(values[rows:]).anomaly[-1]
+
+
+def test_a_history_with_holes_still_gives_good_stand_ins():
+    truth = plant(200)
+    values = truth.copy()
+    values[:, 0] = np.nan
+    seen = Watched.trained_on(with_holes(plant(3000, seed=0)))(values)
+    misses = np.abs(seen.values - truth)[:, 0]
+    assert misses.mean() < 0.15 and np.mean(misses < 1.645 * seen.uncertainty[:, 0]) > 0.8
+
+
+def test_a_sensor_that_only_trended_in_the_history_may_trend_on_but_is_extrapolating():
+    values = plant(1000)
+    values[:, LONE] = np.arange(1000) / 115 - 1.7 + 0.02 * values[:, LONE]
+    seen = Watched.trained_on(values[:400])(values[400:])
+    assert seen.story == [] and seen.extrapolating[-400:].all()
+
+
+def test_a_seed_gives_the_same_reference():
+    again = reference_of(plant(5000, seed=0), sensors_of())
+    assert all(np.array_equal(again[key], array) for key, array in usual_reference().items())
+
+
+def test_a_long_history_is_sampled_in_stretches_from_end_to_end():
+    rows, after_skip = choose_rows(np.zeros((300_000, 1)))
+    assert len(rows) <= MOST_ROWS + STRETCH and (rows[0], rows[-1]) == (0, 299_999)
+    assert np.flatnonzero(after_skip).tolist() == list(range(0, len(rows), STRETCH))
