@@ -9,7 +9,7 @@ import numpy as np
 from edge.batch import Batch, Memory
 from edge.monitor.monitor import Monitor
 from edge.sensor import Sensor
-from tests.histories import wander
+from tests.examples import wander
 from trainer.monitoring.reference import build_reference
 
 # Four sensors follow cause a, four follow cause b, and nothing tells of the last.

@@ -15,7 +15,7 @@ from edge.batch import Batch, Memory
 from edge.events import Event
 from edge.monitor import messages
 from edge.monitor.announcer import Announcer
-from edge.monitor.creep import ASTRAY, UNACCEPTED
+from edge.monitor.creep import ASTRAY, UNACCEPTED, Creep
 from edge.monitor.episode import CALM, advance
 from edge.monitor.modes import NewModes, Placement
 from edge.monitor.novelty import JOLT, Novelty, Sighting
@@ -35,6 +35,7 @@ class Observations:
     sighting: Sighting
     creep: np.ndarray  # [B, 3] the flags of `Creep`
     strayed: np.ndarray  # [B, V]
+    tainted: np.ndarray | None  # [B] a sensor fault was found, which explains what went before
 
 
 class Alarms:
@@ -44,9 +45,10 @@ class Alarms:
         names: Sequence[str],
         virtual_names: Sequence[str],
         novelty: Novelty,
+        creep: Creep,
         memory: Memory,
     ) -> None:
-        self._novelty, self._mode_means = novelty, reference["modes"]
+        self._novelty, self._creep = novelty, creep
         self._modes = NewModes(reference, novelty, memory)
         self._anomaly = Announcer("anomaly", names, memory)
         self._drift = Announcer("drift", [*names, *virtual_names], memory)
@@ -74,6 +76,8 @@ class Alarms:
     def _follow(self, asset: int, row: int, seen: Observations, verdict: Verdict) -> None:
         if self._accepting[asset]:
             self._accept(asset, row, seen, verdict)
+        if blamed := seen.tainted is not None and seen.tainted[row]:
+            self._episodes[asset, ANOMALY] = 0
         drifted = self._drift.is_open(asset)
         place = self._modes.place(asset, seen.sighting, row, drifted)
         displaced, episodes = place.from_accepted, self._episodes[asset]
@@ -99,7 +103,8 @@ class Alarms:
         if drift != drifted:
             verdict.events.append(self._drift_event(asset, row, seen))
         if anomaly != self._anomaly.is_open(asset):
-            verdict.events.append(self._anomaly_event(asset, seen.times[row], place, settled))
+            ending = messages.anomaly_over(blamed, settled)
+            verdict.events.append(self._anomaly_event(asset, seen.times[row], place, ending))
 
     def _accept(self, asset: int, row: int, seen: Observations, verdict: Verdict) -> None:
         self._modes.accept(asset, seen.sighting, row)
@@ -109,10 +114,9 @@ class Alarms:
             if announcer.is_open(asset):
                 verdict.events.append(announcer.end(asset, seen.times[row], messages.ACCEPTED))
 
-    def _anomaly_event(self, asset: int, time: float, place: Placement, settled: bool) -> Event:
+    def _anomaly_event(self, asset: int, time: float, place: Placement, ending: str) -> Event:
         if self._anomaly.is_open(asset):
-            message = messages.ANOMALY_SETTLED if settled else messages.ANOMALY_OVER
-            return self._anomaly.end(asset, time, message)
+            return self._anomaly.end(asset, time, ending)
         view, parts = self._novelty.explain(place.offsets, place.energies)
         word = partial(messages.anomaly, jolted=view == JOLT)
         return self._anomaly.start(asset, time, parts, word)
@@ -121,7 +125,7 @@ class Alarms:
         if self._drift.is_open(asset):
             return self._drift.end(asset, seen.times[row], messages.DRIFT_OVER)
         strayed = seen.strayed[row] & ~self._excused[asset]
-        moved = seen.positions[row] - self._mode_means[seen.sighting.centres[row]]
+        moved = self._creep.offsets(seen.positions[row : row + 1])[0]
         parts = np.concatenate((moved**2 * (not strayed.any()), strayed))
         word = partial(messages.drift, strayed=bool(strayed.any()))
         return self._drift.start(asset, seen.times[row], parts, word)

@@ -9,7 +9,7 @@ from edge.events import Event, EventKind
 
 MOST_NAMED = 4
 # A sensor is named if its part is at least this share of the greatest.
-LEAST_PART = 0.15
+LEAST_PART = 0.25
 
 
 class Announcer:

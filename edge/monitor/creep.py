@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from edge.batch import Batch, Memory
+from edge.mcstream import nearest
 
 # The position changes little within this many frames, so slow work is done once in each: a tick.
 TICK = 8
@@ -35,7 +36,7 @@ def average(
 
 class Creep:
     def __init__(self, reference: Mapping[str, np.ndarray], memory: Memory) -> None:
-        self._modes = reference["modes"]
+        self._centres, self._modes = reference["mode_centres"], reference["modes"]
         self._whitening = reference["creep_whitening"]
         count = self._modes.shape[1]
         self._averages = memory.allocate("monitor.creep", len(SPANS), count)
@@ -48,29 +49,36 @@ class Creep:
         batch: Batch,
         ticks: np.ndarray,
         positions: np.ndarray,
-        centres: np.ndarray,
         counted: np.ndarray,
         doubt: np.ndarray | None,
     ) -> np.ndarray:
-        """The flags [B, 3]. `centres` [B] are the micro-clusters nearest to `positions`."""
+        """The flags [B, 3]."""
         rows = ticks.nonzero()[0]
         if not rows.size:
             return batch.read(self._open) > 0
         ticked = batch if rows.size == batch.size else Batch(batch.assets[rows])
-        offsets = positions[rows] - self._modes[centres[rows]]
+        offsets = self.offsets(positions[rows])
         averages = average(ticked, self._averages, offsets, counted[rows])
         doubt = None if doubt is None else doubt[rows]
         scores = np.empty((rows.size, 3))
         scores[:, UNFAMILIAR], scores[:, ASTRAY] = self._score(averages, doubt)
         scores[:, UNACCEPTED] = scores[:, UNFAMILIAR]
         if (accepted := ticked.read(self._accepted)).any():
-            others = np.transpose(self._score(averages - accepted[:, None], doubt)) / ACCEPTED_ROOM
+            # Anywhere on the way between the history and the accepted offset is accepted too.
+            way = accepted[:, None]
+            along = (averages * way).sum(axis=2) / ((way * way).sum(axis=2) + 1e-12)
+            beside = averages - along.clip(0, 1)[:, :, None] * way
+            others = np.transpose(self._score(beside, doubt)) / ACCEPTED_ROOM
             others[~accepted.any(axis=1)] = np.inf
             scores[:, UNACCEPTED:] = np.minimum(scores[:, UNACCEPTED:], others)
         low = scores < RELEASE
         starts, ends = np.zeros((2, batch.size, 3), bool)
         starts[rows], ends[rows] = scores > 1, ticked.scan(self._low_for, low, low) >= RELEASE_TICKS
         return batch.hold(self._open, starts, starts | ends) > 0
+
+    def offsets(self, positions: np.ndarray) -> np.ndarray:
+        """From the mean of the macro-cluster whose micro-cluster is nearest."""
+        return positions - self._modes[nearest(positions, self._centres)[0]]
 
     def accept(self, asset: int) -> None:
         self._averages[asset] = self._accepted[asset] = self._averages[asset, 0].copy()

@@ -11,8 +11,6 @@ _FAULTS = {
     Cause.BIASED: "disagrees with the other sensors",
     Cause.NOISY: "has become noisy",
 }
-ANOMALY_OVER = "The unusual behaviour has stopped."
-ANOMALY_SETTLED = "The plant has settled in a new mode, which is now reported as drift."
 DRIFT_OVER = "The plant is back within what the model was trained on."
 ACCEPTED = "An operator accepted the present behaviour as normal."
 
@@ -26,6 +24,14 @@ def sensor_fault(name: str, cause: Cause) -> str:
 def anomaly(sensors: Sequence[str], jolted: bool) -> str:
     what = "changing faster than in training" if jolted else "out of line with training"
     return f"The plant is behaving unusually: {_subject(sensors)} {what}."
+
+
+def anomaly_over(blamed: bool, settled: bool) -> str:
+    if blamed:
+        return "The unusual readings came from a faulty sensor, which is now left out."
+    if settled:
+        return "The unusual behaviour has stopped, but the plant is still outside its training."
+    return "The unusual behaviour has stopped."
 
 
 def drift(sensors: Sequence[str], strayed: bool) -> str:

@@ -36,7 +36,7 @@ class Monitor:
         self._motion = Motion(len(names), period, memory)
         self._novelty = Novelty(reference, memory)
         self._creep = Creep(reference, memory)
-        self._alarms = Alarms(reference, names, virtual_names, self._novelty, memory)
+        self._alarms = Alarms(reference, names, virtual_names, self._novelty, self._creep, memory)
 
     def screen(
         self,
@@ -62,13 +62,11 @@ class Monitor:
         sighting = self._novelty.step(batch, movement, inputs.doubt)
         score = self._novelty.scores(sighting.offsets, sighting.energies).max(axis=1)
         ticks, position = inputs.frames % TICK == 0, movement.position
-        creep = self._creep.step(
-            batch, ticks, position, sighting.centres, score < 1, sighting.doubt
-        )
+        creep = self._creep.step(batch, ticks, position, score < 1, sighting.doubt)
         outside = ((inputs.values < self._low) | (inputs.values > self._high)).any(axis=1)
         anomaly, drift = np.zeros((2, batch.size), bool)
         verdict = Verdict(score, anomaly, drift, outside | creep[:, UNFAMILIAR], [])
-        seen = Observations(times, ticks, position, sighting, creep, strayed)
+        seen = Observations(times, ticks, position, sighting, creep, strayed, inputs.tainted)
         self._alarms.settle(batch, seen, verdict)
         return verdict
 

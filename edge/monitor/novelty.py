@@ -30,8 +30,7 @@ class Sighting:
     """Arrays are [B, P] unless said otherwise."""
 
     points: np.ndarray  # the position, in the space of the micro-clusters
-    centres: np.ndarray  # [B] the nearest of them
-    offsets: np.ndarray  # from that centre, times `weights`
+    offsets: np.ndarray  # from the nearest of them, times `weights`
     weights: np.ndarray | None  # below 1 where a stand-in or a young average blurs the view
     energies: np.ndarray  # [B, 2, P] mean squares of the whitened surprise and of the steps
     doubt: np.ndarray | None  # the variance that stand-ins may have put into the position
@@ -53,8 +52,7 @@ class Novelty:
     def step(self, batch: Batch, movement: Movement, doubt: np.ndarray | None) -> Sighting:
         """`doubt` [B, P] is the standard deviation of values that are not fresh readings."""
         points = movement.position @ self._projection
-        centres = nearest(points, self._centres)[0]
-        offsets = points - self._centres[centres]
+        offsets = points - self._centres[nearest(points, self._centres)[0]]
         terms = np.empty((batch.size, *self._energies.shape[1:]))
         terms[:, 0], terms[:, 1] = movement.surprise @ self._whitening, movement.steps
         terms[:, 1] /= self._step_scale
@@ -73,7 +71,7 @@ class Novelty:
         terms *= terms
         np.minimum(terms, GREATEST_ENERGY, out=terms)
         energies = batch.scan(self._energies, keep, terms * (1 / SPAN))
-        return Sighting(points, centres, offsets, weights, energies, doubt)
+        return Sighting(points, offsets, weights, energies, doubt)
 
     def views(self, offsets: np.ndarray, energies: np.ndarray) -> np.ndarray:
         """[..., 3] squared distances, for offsets [..., P] and energies [..., 2, P]."""
@@ -90,9 +88,9 @@ class Novelty:
     def explain(self, offsets: np.ndarray, energies: np.ndarray) -> tuple[int, np.ndarray]:
         """One frame's worst view, and each sensor's part in it."""
         view = int(self.scores(offsets, energies).argmax())
-        if view == SPREAD:
-            return view, (offsets * self._spans) ** 2 + energies[0]
-        return view, offsets**2 if view == SHIFT else energies[1]
+        parts = offsets**2, (offsets * self._spans) ** 2 + energies[0], energies[1]
+        # Whitening shares a broken relation among its sensors; the one that moved comes first.
+        return view, parts[view] * (1 if view == JOLT else (1 + energies[1]) ** 2)
 
     def _lingering(self, batch: Batch, doubt: np.ndarray | None) -> np.ndarray | None:
         """Doubt about a value lasts until the averages have forgotten it, and is then dropped."""

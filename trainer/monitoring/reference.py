@@ -10,7 +10,7 @@ import numpy as np
 
 from edge.sensor import Sensor
 from trainer.monitoring.agreement import complete, describe_agreement, telling_biases
-from trainer.monitoring.behaviour import describe_behaviour
+from trainer.monitoring.behaviour import describe_behaviour, follow
 from trainer.monitoring.readings import describe_readings
 from trainer.monitoring.sample import Sample, choose_rows
 from trainer.monitoring.wander import describe_wander
@@ -23,7 +23,10 @@ def build_reference(
     rows, after_skip = choose_rows(values)
     chosen = values[rows]
     sample = Sample(complete(chosen), np.isnan(chosen), np.where(after_skip, np.inf, elapsed[rows]))
-    behaviour = describe_behaviour(sample, period, seed)
-    agreement = describe_agreement(sample)
-    wander = describe_wander(behaviour, telling_biases(agreement))
-    return describe_readings(values, sensors) | agreement | behaviour.reference | wander
+    movement, agreement = follow(sample, period), describe_agreement(sample)
+    return (
+        describe_readings(values, sensors)
+        | agreement
+        | describe_behaviour(sample.values, movement, seed)
+        | describe_wander(movement.position, telling_biases(agreement), seed)
+    )

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 from edge.batch import Batch
 
@@ -52,6 +53,11 @@ def batches(rows: int) -> Iterator[tuple[Batch, slice]]:
 def covariance(rows: np.ndarray) -> np.ndarray:
     centred = rows - rows.mean(axis=0)
     return centred.T @ centred / len(rows) + RIDGE * np.eye(rows.shape[1])
+
+
+def slow_variance(rows: np.ndarray) -> np.ndarray:
+    """The variance of a mean over a quarter of the rows: what they show too seldom to learn."""
+    return uniform_filter1d(rows, max(len(rows) // 4, 1), axis=0).var(axis=0)
 
 
 def whitening(covariance: np.ndarray) -> np.ndarray:

@@ -1,12 +1,13 @@
-"""How far the plant's long averages wandered in the history: the limits of creep."""
+"""The history's modes, and how far long averages wandered from them: the limits of creep."""
 
 import numpy as np
 from scipy.special import chdtri
 
 from edge.batch import Batch
+from edge.mcstream import nearest
 from edge.monitor.creep import SPANS, TICK, average
-from trainer.monitoring.behaviour import Behaviour
-from trainer.monitoring.sample import folds, whitening
+from trainer.monitoring.clusters import cluster
+from trainer.monitoring.sample import covariance, folds, slow_variance, whitening
 
 # The chance that one average of a steady Gaussian plant lies beyond its limit.
 FALSE_ALARM = 3e-6
@@ -14,18 +15,27 @@ FALSE_ALARM = 3e-6
 FEWEST_SPANS = 6
 # However steady the history, a change of fewer deviations than this is not worth retraining for.
 LEAST_CHANGE = 0.4
+# Nor is a change of fewer than this many times what differed between quarters of the history.
+UNSEEN = 8.0
 # A limit is at least this many times the farthest that the average went in the history.
 MARGIN = 1.25
+# The plant is in transit while it moves this many times as fast as it usually does.
+TRANSIT = 4.0
 
 
-def describe_wander(behaviour: Behaviour, biases: np.ndarray) -> dict[str, np.ndarray]:
+def describe_wander(positions: np.ndarray, biases: np.ndarray, seed: int) -> dict[str, np.ndarray]:
     """`biases` [P] are those at which each sensor is found faulty. A lesser one is not drift."""
-    least = np.diag(np.maximum(biases, LEAST_CHANGE) ** 2)
-    positions, macro = behaviour.positions, behaviour.reference["macro_clusters"]
-    labels, count = macro[behaviour.centres], positions.shape[1]
-    means = {label: positions[labels == label].mean(axis=0) for label in np.unique(labels)}
-    modes = np.array([means.get(label, positions.mean(axis=0)) for label in macro])
-    offsets = (positions - modes[behaviour.centres])[::TICK]
+    # Not whitened: that would shrink the gaps between modes to the size of the noise.
+    clusters, count = cluster(_dwelling(positions), seed), positions.shape[1]
+    positions = positions[::TICK]
+    homes = nearest(positions, clusters.centres)[0]
+    modes = clusters.centres.copy()
+    for macro in np.unique(clusters.macro[homes]):
+        modes[clusters.macro == macro] = positions[clusters.macro[homes] == macro].mean(axis=0)
+    offsets = positions - modes[homes]
+    unseen = UNSEEN * np.sqrt(slow_variance(positions))
+    least = np.diag(np.maximum(np.maximum(biases, unseen), LEAST_CHANGE) ** 2)
+    least = _at_least(LEAST_CHANGE**2 * covariance(positions), least)
     ticks = len(offsets)
     state, batch = np.zeros((1, len(SPANS), count)), Batch(np.zeros(ticks, int))
     averages = average(batch, state, offsets, np.ones(ticks, bool))
@@ -41,7 +51,13 @@ def describe_wander(behaviour: Behaviour, biases: np.ndarray) -> dict[str, np.nd
             for held_out, others in folds(ticks)
         )
         whitenings[index - 1] = _axes(averages, index, least) / max(MARGIN * farthest, 1)
-    return {"modes": modes, "creep_whitening": whitenings}
+    return {"mode_centres": clusters.centres, "modes": modes, "creep_whitening": whitenings}
+
+
+def _dwelling(positions: np.ndarray) -> np.ndarray:
+    """Without those in transit: the way from one mode to another is no mode."""
+    speeds = np.linalg.norm(np.diff(positions, axis=0, prepend=positions[:1]), axis=1)
+    return positions[speeds <= TRANSIT * np.median(speeds)]
 
 
 def _axes(averages: np.ndarray, index: int, least: np.ndarray) -> np.ndarray:

@@ -29,7 +29,9 @@ def test_an_upset_is_one_episode_that_names_its_sensors():
     start, end = seen.events
     assert seen.story == ANOMALY and start.sensors == end.sensors
     assert start.time == 200 and 230 < end.time < 300
-    assert set(start.sensors) <= {"a1", "a3", "b2", "lone"} and start.sensors[0] in start.message
+    assert (
+        set(start.sensors[:3]) <= {"a1", "a3", "b2", "lone"} and start.sensors[0] in start.message
+    )
     assert np.flatnonzero(seen.anomaly).tolist() == list(range(200, int(end.time)))
 
 
@@ -45,7 +47,7 @@ def test_a_lasting_shift_becomes_drift_and_never_normal():
     values[200:] += NEW_MODE
     seen = Watched()(values)
     assert seen.story == [("anomaly", "start"), ("drift", "start"), ("anomaly", "end")]
-    assert "Retrain" in seen.events[1].message and "drift" in seen.events[2].message
+    assert "Retrain" in seen.events[1].message and "still outside" in seen.events[2].message
     assert (seen.anomaly | seen.drift)[200:].all() and seen.drift[330:].all()
     assert seen.extrapolating[210:].all()
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.histories import wander
+from tests.examples import wander
 from tests.watching import LONE, NAMES, A, Watched, plant, sensors_of
 
 FAULTS = {
@@ -30,7 +30,7 @@ def test_a_faulty_sensor_is_named_alone_stood_in_for_and_taken_back(fault):
     assert seen.fault[300:500].all() and seen.substituted[300:500, 1].all()
     assert not np.delete(seen.substituted, 1, axis=1).any()
     misses = np.abs(seen.values - truth)[300:500, 1]
-    assert 0.8 < np.mean(misses < 1.645 * seen.uncertainty[300:500, 1]) and misses.mean() < 0.2
+    assert np.mean(misses < 1.645 * seen.uncertainty[300:500, 1]) > 0.8 and misses.mean() < 0.2
     assert not seen.drift.any() and not seen.anomaly[300:].any()
 
 

@@ -1,8 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from edge.engine.records import Quality
+from firmware_sim.plant import simulate
 from tests.watching import LONE, Watched, plant, reference_of, sensors_of, usual_reference
 from trainer.monitoring.sample import MOST_ROWS, STRETCH, choose_rows
+from trainer.replay import replay
+from trainer.train import Options, train
 
 
 def with_holes(values):
@@ -64,3 +70,33 @@ def test_a_long_history_is_sampled_in_stretches_from_end_to_end():
     rows, after_skip = choose_rows(np.zeros((300_000, 1)))
     assert len(rows) <= MOST_ROWS + STRETCH and (rows[0], rows[-1]) == (0, 299_999)
     assert np.flatnonzero(after_skip).tolist() == list(range(0, len(rows), STRETCH))
+
+
+def test_a_change_of_mode_that_the_history_shows_a_few_times_is_no_anomaly():
+    def running(rows, seed):
+        return 0.1 * plant(rows, seed) + (np.arange(rows) // 2500 % 2 * 2.0 - 1)[:, None]
+
+    assert Watched.trained_on(running(12_000, seed=0))(running(6000, seed=1)).story == []
+
+
+def test_a_plant_that_wanders_for_hours_has_not_drifted(plant_history):
+    history = plant_history.readings
+    later = (simulate(10_000).values[len(history) :] - history.mean(axis=0)) / history.std(axis=0)
+    sensors = sensors_of(plant_history.names)
+    reference = reference_of((history - history.mean(axis=0)) / history.std(axis=0), sensors)
+    assert Watched(reference, sensors)(later).story == []
+
+
+def test_with_every_sensor_kept_the_product_stands_in_for_one_that_fails(plant_history):
+    bundle = train(plant_history, Options(physical="all")).bundle
+    column = plant_history.names.index("flow")
+    readings, truth = plant_history.readings.copy(), plant_history.readings[:, column]
+    readings[3000:, column] += 2 * truth.std()
+    results = replay(bundle, replace(plant_history, readings=readings))
+    assert [(event.kind, event.sensors) for event in results.events] == [
+        ("sensor_fault", ("flow",))
+    ]
+    place = [sensor.name for sensor in bundle.sensors].index("flow")
+    misses = np.abs(results.values[:, place] - truth)[3000:]
+    assert np.mean(misses < results.bands[3000:, place]) > 0.85 and misses.max() < truth.std() / 4
+    assert (results.quality[3000:] == Quality.DEGRADED).all()
