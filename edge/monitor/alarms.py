@@ -79,24 +79,23 @@ class Alarms:
         if blamed := seen.tainted is not None and seen.tainted[row]:
             self._episodes[asset, ANOMALY] = 0
         drifted = self._drift.is_open(asset)
-        place = self._modes.place(asset, seen.sighting, row, drifted)
+        # Astray before any anomaly: the plant came here slowly, which is the way of drift.
+        drifting = drifted or (seen.creep[row, ASTRAY] and not self._episodes[asset, ANOMALY, 0])
+        place = self._modes.place(asset, seen.sighting, row, drifting)
         displaced, episodes = place.from_accepted, self._episodes[asset]
-        if (away := drifted or displaced > CALM) and seen.ticks[row]:
+        strange, was_away = drifted or displaced > CALM, episodes[AWAY, 0] > 0
+        away = advance(episodes[AWAY], strange, not strange)
+        if strange and seen.ticks[row]:
             self._modes.learn(asset, seen.sighting.points[row])
-        learning = episodes[AWAY, 0] > 0
-        if not (away := advance(episodes[AWAY], away, not away)) and learning:
+        elif was_away and not away:
             self._modes.forget(asset)
 
-        home = displaced < CALM and not seen.creep[row, ASTRAY]
-        settled = advance(episodes[SETTLED], displaced > 1 > place.from_any, home)
+        home = displaced < CALM and not (place.in_new_mode or seen.creep[row, ASTRAY])
+        settled = advance(episodes[SETTLED], place.in_new_mode, home)
         anomaly = advance(episodes[ANOMALY], place.score > 1, place.score < CALM)
         self._excused[asset] &= seen.strayed[row]
-        strays = np.count_nonzero(seen.strayed[row])
-        drift = (
-            settled
-            or seen.creep[row, UNACCEPTED]
-            or strays > np.count_nonzero(self._excused[asset])
-        )
+        strays, excused = map(np.count_nonzero, (seen.strayed[row], self._excused[asset]))
+        drift = settled or seen.creep[row, UNACCEPTED] or strays > excused
         verdict.score[row], verdict.anomaly[row], verdict.drift[row] = place.score, anomaly, drift
         verdict.extrapolating[row] |= settled or place.from_history > 1
         self._busy[asset] = anomaly or drift or away or strays

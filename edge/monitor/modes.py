@@ -18,18 +18,20 @@ PROBATION = 12
 # Ticks elsewhere after which an unused mode starts to fade.
 MEMORY = 250
 CAPACITY = 16
-# A plant that has drifted keeps the old relations less well, and gets this many times the room.
+# A plant that drifts keeps the old relations less well, and gets this many times the room.
 DRIFTED_ROOM = 1.5
+# Accepting a mode also accepts movement that has this many times its usual energy, or more.
+UNREST = 3.0
 
 
 @dataclass(frozen=True)
 class Placement:
-    """One frame's scores. The first three are of its position alone, as if it were at rest."""
+    """One frame's scores. The first two are of its position alone, as if it were at rest."""
 
     from_history: float
     from_accepted: float  # the nearer of the history and the accepted modes
-    from_any: float  # the settled modes too
-    score: float  # from any, as it really moves
+    in_new_mode: bool  # it would alarm but for a settled mode
+    score: float  # from the nearest mode of any kind, as it really moves
     offsets: np.ndarray  # [P] from that nearest centre
     energies: np.ndarray  # [2, P] less what was accepted
 
@@ -47,20 +49,22 @@ class NewModes:
         self._allowance = memory.allocate("monitor.accepted_energies", 2, count)
         self._streams: dict[int, MCStream] = {}
 
-    def place(self, asset: int, sighting: Sighting, row: int, drifted: bool) -> Placement:
+    def place(self, asset: int, sighting: Sighting, row: int, drifting: bool) -> Placement:
         accepted = self._accepted[asset, : self._accepted_count[asset]]
         others = sighting.points[row] - np.concatenate((accepted, self._settled(asset)))
         if sighting.weights is not None:
             others *= sighting.weights[row]
         offsets = np.concatenate((sighting.offsets[row : row + 1], others))
         energies = sighting.energies[row] / (1 + self._allowance[asset])
-        eased = offsets / DRIFTED_ROOM if drifted else offsets
+        eased = offsets / DRIFTED_ROOM if drifting else offsets
         both = np.array((offsets, eased)), np.array((self._usual, energies))[:, None]
         at_rest, moving = self._novelty.scores(*both).max(axis=2).tolist()
         score = min(moving)
         nearest = eased[moving.index(score)]
-        from_accepted = min(at_rest[: len(accepted) + 1])
-        return Placement(at_rest[0], from_accepted, min(at_rest), score, nearest, energies)
+        known = len(accepted) + 1
+        from_accepted = min(at_rest[:known])
+        in_new_mode = from_accepted > 1 > min(at_rest) or min(moving[:known]) > 1 > score
+        return Placement(at_rest[0], from_accepted, in_new_mode, score, nearest, energies)
 
     def learn(self, asset: int, point: np.ndarray) -> None:
         self._stream(asset).learn(point)
@@ -71,7 +75,7 @@ class NewModes:
         centres = np.vstack((sighting.points[row], self._settled(asset), earlier))[:CAPACITY]
         self._accepted[asset, : len(centres)], self._accepted_count[asset] = centres, len(centres)
         unrest = sighting.energies[row] / self._usual.mean(axis=1, keepdims=True)
-        self._allowance[asset] = np.maximum(self._allowance[asset], unrest * (unrest > 3))
+        self._allowance[asset] = np.maximum(self._allowance[asset], unrest * (unrest > UNREST))
         self.forget(asset)
 
     def forget(self, asset: int) -> None:

@@ -23,6 +23,7 @@ STEADY = 2 * SPAN - 1
 GREATEST_ENERGY = 40.0
 # A stand-in is allowed this many of its standard deviations, since its error may last.
 DOUBT = 2.0
+LEAST_DOUBT = 1e-4
 
 
 @dataclass(frozen=True)
@@ -95,9 +96,9 @@ class Novelty:
     def _lingering(self, batch: Batch, doubt: np.ndarray | None) -> np.ndarray | None:
         """Doubt about a value lasts until the averages have forgotten it, and is then dropped."""
         if doubt is None:
-            if not batch.read(self._doubt).max() > 1e-4:
+            if not batch.read(self._doubt).max() > LEAST_DOUBT:
                 batch.clear(self._doubt)
                 return None
             doubt = np.zeros((batch.size, len(self._spans)))
         variance = batch.scan(self._doubt, (doubt == 0) * (1 - 1 / SPAN) ** 2, (DOUBT * doubt) ** 2)
-        return variance * (variance > 1e-4)
+        return variance * (variance > LEAST_DOUBT)

@@ -28,6 +28,7 @@ class Screen:
         memory: Memory,
     ) -> None:
         self._names = [sensor.name for sensor in sensors]
+        # How wrong a late reading may be: about two brisk steps.
         self._lag = reference["step_scale"] * 2
         self._useless = USELESS * reference["deviation"]
         self._redundancy = Redundancy(reference)

@@ -32,7 +32,7 @@ class Findings(NamedTuple):
     absent: np.ndarray | None = None  # out, or due in this frame and held from an earlier one
 
     def of(self, rows: np.ndarray) -> "Findings":
-        return self._make(None if part is None else part[rows] for part in self)
+        return Findings._make(None if part is None else part[rows] for part in self)
 
 
 class Symptoms:

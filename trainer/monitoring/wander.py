@@ -16,7 +16,7 @@ FEWEST_SPANS = 6
 # However steady the history, a change of fewer deviations than this is not worth retraining for.
 LEAST_CHANGE = 0.4
 # Nor is a change of fewer than this many times what differed between quarters of the history.
-UNSEEN = 8.0
+UNSEEN = 7.0
 # A limit is at least this many times the farthest that the average went in the history.
 MARGIN = 1.25
 # The plant is in transit while it moves this many times as fast as it usually does.

@@ -29,9 +29,8 @@ def test_an_upset_is_one_episode_that_names_its_sensors():
     start, end = seen.events
     assert seen.story == ANOMALY and start.sensors == end.sensors
     assert start.time == 200 and 230 < end.time < 300
-    assert (
-        set(start.sensors[:3]) <= {"a1", "a3", "b2", "lone"} and start.sensors[0] in start.message
-    )
+    assert set(start.sensors[:3]) <= {"a1", "a3", "b2", "lone"}
+    assert start.sensors[0] in start.message
     assert np.flatnonzero(seen.anomaly).tolist() == list(range(200, int(end.time)))
 
 
@@ -120,9 +119,12 @@ def test_a_virtual_sensor_out_of_tolerance_is_drift_until_accepted():
     assert watched(values[200:], strayed=np.arange(200) >= 100).story == DRIFT[:1]
 
 
-def test_a_jump_across_a_gap_is_no_jolt():
-    values = np.vstack((plant(100) - 1.5, plant(100, seed=2) + 1.5))
-    elapsed = np.where(np.arange(200) == 100, 3600.0, 1.0)
+@pytest.mark.parametrize("gap", [4.0, 3600.0])
+def test_a_jump_across_a_gap_is_no_jolt(gap):
+    values = plant(200)
+    values[:, LONE] += np.where(np.arange(200) < 100, -2, 2)
+    assert Watched()(values).anomaly.any()
+    elapsed = np.where(np.arange(200) == 100, gap, 1.0)
     assert not Watched()(values, elapsed=elapsed).anomaly.any()
 
 

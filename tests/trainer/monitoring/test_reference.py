@@ -93,9 +93,7 @@ def test_with_every_sensor_kept_the_product_stands_in_for_one_that_fails(plant_h
     readings, truth = plant_history.readings.copy(), plant_history.readings[:, column]
     readings[3000:, column] += 2 * truth.std()
     results = replay(bundle, replace(plant_history, readings=readings))
-    assert [(event.kind, event.sensors) for event in results.events] == [
-        ("sensor_fault", ("flow",))
-    ]
+    assert [(e.kind, e.sensors) for e in results.events] == [("sensor_fault", ("flow",))]
     place = [sensor.name for sensor in bundle.sensors].index("flow")
     misses = np.abs(results.values[:, place] - truth)[3000:]
     assert np.mean(misses < results.bands[3000:, place]) > 0.85 and misses.max() < truth.std() / 4
