@@ -73,7 +73,7 @@ def _later_rows(examples: Examples) -> np.ndarray:
 
 def _physical_only(examples: Examples, bundle: Bundle, rows: np.ndarray) -> History:
     history = examples.history
-    columns = [history.names.index(sensor.name) for sensor in bundle.physical]
+    columns = np.array([history.names.index(sensor.name) for sensor in bundle.physical])
     return replace(
         history,
         sensors=bundle.physical,

@@ -23,8 +23,8 @@ class Channels:
         self._low = np.array([-np.inf if s.min is None else s.min for s in sensors])
         self._high = np.array([np.inf if s.max is None else s.max for s in sensors])
         self._states = [(i, np.sort(s.states)) for i, s in enumerate(sensors) if s.states]
-        self._turn = np.array([sensors[i].turn for i in self.angles])
-        self._origin = np.array([sensors[i].min or 0.0 for i in self.angles])
+        self._turn = np.array([s.turn for s in sensors if s.kind == "angle"])
+        self._origin = np.array([s.min or 0.0 for s in sensors if s.kind == "angle"])
         self._radians = self.deviation[self.angles] * 2 * np.pi / self._turn
         self._mean_cosine = np.exp(-(self._radians**2) / 2)
 

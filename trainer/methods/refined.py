@@ -25,7 +25,9 @@ SPANS = (3, 12, 48, 200)  # periods
 HARMONICS = (1, 2, 3)
 MOST_FEATURES = 520  # beyond it there are fewer moving averages, which bounds time and size
 MOST_ROWS = 150_000
-MARGIN = 0.95  # of a tolerance: a sensor that only just meets it was probably lucky
+# Of a tolerance. A sensor that only just meets it was probably lucky. Once a refit is needed the
+# margin narrows, or sensors near it would take turns at forcing another.
+MARGINS = (0.95, 0.99)
 
 
 def choose(
@@ -35,18 +37,18 @@ def choose(
     rng = np.random.default_rng(options.seed)
     choice = refine.choose(examples, request, options.regressor == "ann", rng)
     allowed = request.tolerances / [sensor.deviation for sensor in examples.sensors]
-    physical = choice.physical
+    physical, margin = choice.physical, MARGINS[0]
     while True:
         virtual = np.setdiff1d(np.arange(len(examples.sensors)), physical)
         progress(f"Fitting {len(virtual)} virtual sensors to {len(physical)} physical ones")
         trial, finish = _trial(examples, physical, virtual, options)
         errors = np.fmax(rms(trial.errors[examples.later[trial.rows]]), rms(trial.errors))
-        missed = virtual[~(errors <= MARGIN * allowed[virtual])]
+        missed = virtual[~(errors <= margin * allowed[virtual])]
         staying = np.array([np.isin(unit, missed).any() for unit in request.units])
         staying &= ~request.emulated
         if request.count is not None or not staying.any():
             return replace(choice, physical=physical), finish()
-        physical = np.union1d(physical, request.sensors(staying))
+        physical, margin = np.union1d(physical, request.sensors(staying)), MARGINS[1]
 
 
 def _trial(

@@ -1,4 +1,4 @@
-"""Local search for the units to keep: the best so many, or the cheapest that meet the tolerances."""
+"""Local search for the units to keep: the best so many, or the cheapest within tolerance."""
 
 from collections.abc import Callable
 
@@ -39,7 +39,7 @@ class Search:
 
     def best(self, starts: list[np.ndarray]) -> np.ndarray:
         """The best choice [U] reached from any of the starts."""
-        found = []
+        found: list[tuple[float, float, np.ndarray]] = []
         for start in starts:
             if found and self._sweep.changes > self._patience:
                 break
@@ -114,7 +114,7 @@ class Search:
         sweep = self._sweep
         for _ in range(PASSES):
             start = loss = self._loss()
-            for unit in np.flatnonzero(self._free & sweep.chosen):
+            for unit in np.flatnonzero(self._free & sweep.chosen).tolist():
                 if self._met() or sweep.changes > self._patience:
                     return
                 before = sweep.chosen.copy()
