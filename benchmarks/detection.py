@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,6 @@ import polars as pl
 
 from benchmarks.monitored import monitored
 from benchmarks.protocol import complete_rows
-from edge.engine.records import Results
 from trainer.replay import replay
 
 ORDINARY = ("appliances", "air_quality", "beijing_air", "gas_turbine")
@@ -27,15 +27,10 @@ QUANTILE = 0.999
 Detector = Callable[[pl.DataFrame, int, list[int]], list[np.ndarray]]
 
 
-def softgauge_results(table: pl.DataFrame, rows: int, runs: list[int]) -> Results:
+def softgauge(table: pl.DataFrame, rows: int, runs: list[int]) -> list[np.ndarray]:
     bundle, split = monitored(table, rows)
     assets, names = np.repeat(np.arange(len(runs)), runs), tuple(map(str, range(len(runs))))
-    assert len(assets) == len(split.test.times), "each row must be one frame"
-    return replay(bundle, replace(split.test, assets=assets, asset_names=names))
-
-
-def softgauge(table: pl.DataFrame, rows: int, runs: list[int]) -> list[np.ndarray]:
-    results = softgauge_results(table, rows, runs)
+    results = replay(bundle, replace(split.test, assets=assets, asset_names=names))
     return np.split(results.anomaly | results.drift | results.fault, np.cumsum(runs)[:-1])
 
 
@@ -113,19 +108,19 @@ def tennessee_eastman(folder: Path, detector: Detector) -> tuple[float, float]:
 
 
 def ordinary(folder: Path) -> None:
-    print("| Set | Rows | Anomaly or fault | Episodes | Drift | Episodes | PCA alarms |")
-    print("|---" * 7 + "|")
-    for name in ORDINARY:
+    print("| Set | Physical | Anomaly or fault | Episodes | Drift | Episodes |")
+    print("|---" * 6 + "|")
+    for name, keep_all in product(ORDINARY, (True, False)):
         table = complete_rows(folder, name)
-        rows = int(0.8 * len(table))
-        arguments = table, rows, [len(table) - rows]
-        results = softgauge_results(*arguments)
+        bundle, split = monitored(table, int(0.8 * len(table)), keep_all)
+        results = split.replay(bundle)
         starts = [event.kind for event in results.events if event.state == "start"]
         drifts = starts.count("drift")
         print(
-            f"| {name} | {len(table) - rows:,} | {(results.anomaly | results.fault).mean():.2%} "
-            f"| {len(starts) - drifts} | {results.drift.mean():.0%} | {drifts} "
-            f"| {DETECTORS['PCA'](*arguments)[0].mean():.2%} |"
+            f"| {name} | {'all' if keep_all else 'default:'} {len(bundle.physical)} "
+            f"| {(results.anomaly | results.fault).mean():.2%} | {len(starts) - drifts} "
+            f"| {results.drift.mean():.0%} | {drifts} |",
+            flush=True,
         )
 
 

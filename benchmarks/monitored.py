@@ -1,4 +1,4 @@
-"""A bundle that keeps every sensor, as the monitor's benchmarks train it."""
+"""A bundle as the monitor's benchmarks train it."""
 
 import tempfile
 from pathlib import Path
@@ -10,8 +10,8 @@ from edge.bundle import Bundle
 from trainer.train import Options, train
 
 
-def monitored(table: pl.DataFrame, rows: int) -> tuple[Bundle, Split]:
-    """Trains with `--physical all` on the first `rows` rows; the rest are the test."""
+def monitored(table: pl.DataFrame, rows: int, keep_all: bool = True) -> tuple[Bundle, Split]:
+    """Trains on the first `rows` rows; the rest are the test."""
     with tempfile.TemporaryDirectory() as scratch:
         split = Split.of(table, rows, Path(scratch))
-    return train(split.history, Options(physical="all")).bundle, split
+    return train(split.history, Options(physical="all" if keep_all else None)).bundle, split

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edge.monitor.redundancy import Redundancy
-from edge.monitor.residuals import JUMP, NOISE, RECENT, ROUGHNESS, USUAL
+from edge.monitor.residuals import JUMP, NOISE, QUICK, RECENT, ROUGHNESS, USUAL
 from edge.monitor.symptoms import Cause
 from edge.sensor import Sensor
 
@@ -79,7 +79,9 @@ class Judge:
         # Row i is what one unit of fault in sensor i does to every residual.
         effects = np.eye(len(own)) - witnesses.weights
         effects = np.abs(effects) if kind == NOISE else effects
-        limits = case.limits[kind] * np.maximum(np.abs(case.expected - self._mean) / EXTREME, 1)
+        lately = case.averages[RECENT] - case.averages[QUICK]
+        reach = np.abs(np.array((case.expected, lately)) - self._mean).max(axis=0)
+        limits = case.limits[kind] * np.maximum(reach / EXTREME, 1)
         accused = case.over[kind] & (case.frozen | (np.abs(statistic) > limits))
         accused &= error < self._checkable
         guilty, left = np.zeros(len(own), bool), statistic

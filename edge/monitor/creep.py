@@ -81,8 +81,9 @@ class Creep:
         return positions - self._modes[nearest(positions, self._centres)[0]]
 
     def accept(self, asset: int) -> None:
-        self._averages[asset] = self._accepted[asset] = self._averages[asset, 0].copy()
-        self._open[asset, UNACCEPTED:] = 0
+        if self._open[asset, UNACCEPTED:].any():
+            self._averages[asset] = self._accepted[asset] = self._averages[asset, 0].copy()
+            self._open[asset, UNACCEPTED:] = 0
 
     def _score(
         self, averages: np.ndarray, doubt: np.ndarray | None
