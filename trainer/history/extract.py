@@ -10,19 +10,17 @@ import polars as pl
 from edge.engine.records import UNAVAILABLE
 from trainer.history.files.layout import UNNAMED
 from trainer.history.files.raw import RawTable, sample
-from trainer.history.form import Form, find_form, joined
+from trainer.history.form import Form, find_form, with_one_value
 from trainer.history.limits import MAX_SENSORS, check_limit
-from trainer.history.names import clean_name, unit_in
+from trainer.history.names import clean_name, joined, unit_in
 from trainer.history.numbers import Numbers, decimal_marks, read_columns
 from trainer.history.options import ReadOptions
 from trainer.history.quality import bad_rows, is_quality_code, quality_of
 from trainer.history.row_numbers import bookkeeping
 from trainer.history.series import Series
 from trainer.history.table import Note, counted
-from trainer.history.times.blocks import holds_times
-from trainer.history.times.dates import Stamps
 from trainer.history.times.timing import TimedTable
-from trainer.history.times.zones import to_utc
+from trainer.history.times.zones import told_apart, with_offsets
 from trainer.history.writing import unguard
 
 _MAX_SERIES = 50 * MAX_SENSORS  # of all assets together
@@ -32,25 +30,25 @@ def extract(
     timed: TimedTable, options: ReadOptions, zone: str, wanted: set[str], notes: list[Note]
 ) -> list[Series]:
     """`wanted` are names that are known to be sensors."""
+    timed = replace(timed, table=with_one_value(timed.table))
     table, stamps = timed.table, timed.stamps
-    times = None if stamps is None else stamps.wall - np.nan_to_num(stamps.offset)
+    times, later = with_offsets(stamps, zone) if stamps else (None, None)
     form = find_form(table, times, options.asset_column, wanted)
-    fields = _measurements(table, form, times, wanted, notes)
+    fields = _measurements(timed, form, times, wanted, notes)
     marks = decimal_marks(replace(table, cells=table.cells[list(fields)]), options.decimal)
-    bad = {name: _bad(table, quality, notes) for name, quality in fields.items() if quality}
+    bad = {name: _bad(table, judges, notes) for name, judges in fields.items() if judges}
     changes_only = any(joined(name).startswith("lastchanged") for name in timed.time_columns)
 
     if not fields:
         return []
     needed = table.cells[[*fields, *filter(None, [form.unit])]]
+    needed = needed.rechunk() if form.tags or form.asset else needed  # to gather rows from
     found: list[Series] = []
     for asset, tags, rows in _groups(table, form, notes):
         cells = needed if rows is None else needed[rows]
         at = slice(None) if rows is None else rows
-        if stamps is None:
-            clock = np.arange(len(cells)) * (options.period or 1.0)
-        else:
-            clock = to_utc(Stamps(stamps.wall[at], stamps.offset[at]), zone)
+        clock = np.arange(len(cells)) * (options.period or 1.0) if times is None else times[at]
+        clock = clock if later is None else told_apart(clock, later[at])
         read = read_columns([_with_units(cells, name, form) for name in fields], marks)
         for name, numbers in zip(fields, read, strict=True):
             subject = next(iter(tags.values()), name) if form.value else name
@@ -73,28 +71,28 @@ def extract(
 
 
 def _measurements(
-    table: RawTable, form: Form, times: np.ndarray | None, wanted: set[str], notes: list[Note]
-) -> dict[str, str | None]:
-    """The columns that may hold readings, each with the column of its quality if it has one."""
-    fields: dict[str, str | None] = dict.fromkeys(form.fields, form.quality)
-    names = set(form.fields)
-    for name in form.fields:
-        column = table.cells[name]
-        if name in wanted or form.value:
-            continue
-        if (owner := quality_of(name, names)) and is_quality_code(column):
+    timed: TimedTable, form: Form, times: np.ndarray | None, wanted: set[str], notes: list[Note]
+) -> dict[str, tuple[str, ...]]:
+    """The columns that may hold readings, each with the columns of its quality."""
+    cells = timed.table.cells
+    fields = dict.fromkeys(form.fields, form.qualities)
+    if form.value:
+        used = (*fields, *form.tags, *form.qualities, form.asset)
+        beside = (c for c in cells if c.dtype.is_numeric() and c.name not in used)
+        problem = f"stands beside the readings in {form.fields[0]}"
+        notes += [Note(c.name, problem, "left out") for c in beside if c.min() != c.max()]
+        return fields
+    names = set(fields)
+    for name in (name for name in form.fields if name not in wanted):
+        if (owner := quality_of(name, names)) and is_quality_code(cells[name]):
             if owner in fields:
-                fields[owner] = name
-        elif name.startswith(UNNAMED) and not len(sample(column, 1000)):
-            pass  # a separator at the end of each line
-        elif holds_times(column):
-            notes.append(Note(name, "holds times", "left out"))
-        elif problem := bookkeeping(column, times, table.units.get(name, "")):
-            notes.append(Note(name, problem, "left out"))
-        else:
-            continue
-        del fields[name]
-    return fields
+                fields[owner] += (name,)
+            del fields[name]
+        elif name.startswith(UNNAMED) and not len(sample(cells[name], 1000)):
+            del fields[name]  # a separator at the end of each line
+    others = bookkeeping(timed, [name for name in fields if name not in wanted], times)
+    notes += [Note(name, problem, "left out") for name, problem in others.items()]
+    return {name: qualities for name, qualities in fields.items() if name not in others}
 
 
 def _groups(
@@ -106,8 +104,8 @@ def _groups(
         yield "main", {}, None
         return
     row = "\0"
-    groups = table.cells[keys].with_row_index(row).group_by(keys).agg(row)
-    groups = groups.sort(pl.col(row).list.first())
+    query = table.cells[keys].lazy().with_row_index(row).group_by(keys).agg(row)
+    groups = query.collect(engine="in-memory").sort(pl.col(row).list.first())
     check_limit(table.origin, len(groups), _MAX_SERIES, "series")
     for texts, rows in zip(groups[keys].rows(), groups[row], strict=True):
         tags = {key: _tag_text(text) for key, text in zip(keys, texts, strict=True)}
@@ -133,12 +131,15 @@ def _with_units(cells: pl.DataFrame, name: str, form: Form) -> pl.Series:
     return cells[name]
 
 
-def _bad(table: RawTable, quality: str, notes: list[Note]) -> np.ndarray:
-    rows, marks = bad_rows(table.cells[quality])
-    if marks:
-        problem = f"{counted(rows.sum(), 'row')} marked {_listed(Counter(marks))}"
-        notes.append(Note(quality, problem, "read as missing"))
-    return rows
+def _bad(table: RawTable, qualities: tuple[str, ...], notes: list[Note]) -> np.ndarray:
+    bad = np.zeros(len(table.cells), bool)
+    for quality in qualities:
+        rows, marks = bad_rows(table.cells[quality])
+        bad |= rows
+        if marks:
+            problem = f"{counted(rows.sum(), 'row')} marked {_listed(Counter(marks))}"
+            notes.append(Note(quality, problem, "read as missing"))
+    return bad
 
 
 def _values(

@@ -4,22 +4,23 @@ Both are one form here. Rows are grouped by their tags, and each group has a ser
 readings. A wide table has no tags; the plainest long one has one tag and one column of readings.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from edge.errors import InputError, suggestion
+from trainer.history.files.layout import UNNAMED
 from trainer.history.files.raw import RawTable, sample
-from trainer.history.names import vocabulary, words
-from trainer.history.numbers import plain_numbers, read_numbers
+from trainer.history.names import joined, vocabulary, words
+from trainer.history.numbers import is_whole, plain_numbers, read_numbers
 from trainer.history.quality import holds_marks, is_quality_code
 
 # In order of preference, with their words joined.
 SENSOR_TAGS = words(
-    "entityid statisticid tagname tag varname sensor sensorname sensorid field variable metric "
-    "metricname series seriesname signal point pointname datapoint parameter key item itemname "
-    "channel name measurement messstelle quantity type topic"
+    "entityid statisticid tagname tag tagid varname sensor sensorname sensorid field variable "
+    "metric metricname series seriesname signal point pointname datapoint parameter key item "
+    "itemname channel name measurement messstelle quantity type topic"
 )
 _PLACES = vocabulary(
     "device node station site location position room zone area host machine unit line logger "
@@ -40,12 +41,17 @@ class Form:
     tags: list[str]
     asset: str | None = None
     value: bool = False  # long form: the one field's own name says nothing
-    quality: str | None = None
+    qualities: tuple[str, ...] = ()
     unit: str | None = None
 
 
-def joined(name: str) -> str:
-    return "".join(words(name))
+def with_one_value(table: RawTable) -> RawTable:
+    """Ignition's tables have a column of readings for each type."""
+    typed = [name for name in table.cells.columns if joined(name) in ("intvalue", "floatvalue")]
+    if len(typed) != 2:
+        return table
+    values = pl.Series("value", np.fmax(*(plain_numbers(table.cells[name]) for name in typed)))
+    return replace(table, cells=table.cells.drop(typed).with_columns(values))
 
 
 def find_form(
@@ -57,7 +63,7 @@ def find_form(
         hint = suggestion(asset_column, names)
         raise InputError(f'{table.origin}: --asset-column: no column "{asset_column}"{hint}')
     assets = (name for name in names if joined(name) in _ASSETS and name not in sensors)
-    asset = asset_column or next(assets, None)
+    asset = asset_column or next((name for name in assets if is_whole(table.cells[name])), None)
     names = [name for name in names if name != asset]
     marks = [name for name in names if name not in sensors and holds_marks(table.cells[name])]
     quality = next(iter(marks), None)
@@ -66,6 +72,8 @@ def find_form(
     labels = [n for n in plain if n not in sensors and _is_label(table.cells[n], bool(value))]
     numeric = [name for name in plain if name not in labels]
     value = value or _weakly_named_value(plain, labels)
+    if labels and len(numeric) == 1 and numeric[0].startswith(UNNAMED):
+        value = value or numeric[0]
     unit = next((name for name in labels if value and joined(name) in _UNITS), None)
 
     labels = sorted((name for name in labels if name not in (value, unit)), key=tag_rank)
@@ -80,9 +88,9 @@ def find_form(
     if quality and not tags and not is_quality_code(table.cells[quality]):
         others.append(quality)
     if value and (not others or any(joined(tag) in SENSOR_TAGS for tag in tags)):
-        return Form([value], tags, asset, True, quality, unit)
-    quality = quality if tags and len(others) == 1 and not value else None
-    return Form([n for n in names if n not in (quality, *tags)], tags, asset, quality=quality)
+        return Form([value], tags, asset, True, tuple(marks), unit)
+    marks = marks if tags and len(others) == 1 and not value else []
+    return Form([n for n in names if n not in (*marks, *tags)], tags, asset, False, tuple(marks))
 
 
 def tag_rank(name: str) -> int:

@@ -1,47 +1,43 @@
 """Puts one asset's series on frames, by the gateway's rule.
 
-Where rows are a period apart, or complete, that rule makes each row a frame, and the columns are
-copied as they are. Anything else is fed through the gateway's own `Framer`.
+Where rows are about a period apart, that rule makes each row a frame, and the columns are
+copied as they are. Otherwise `rounds` finds where each frame closes.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
-from edge.engine.framer import QUIET, Framer
+from edge.engine.framer import OVERDUE, QUIET
 from edge.sensor import Sensor
 from trainer.history.limits import MAX_CELLS, check_limit
-from trainer.history.series import Series, union
+from trainer.history.rounds import closings
+from trainer.history.series import Series, aligned
 
-_CHUNK = 200_000  # readings turned into Python objects at a time
+_Places = dict[int, np.ndarray | slice]  # the rows of each column's series
 
 
 def frame(
     columns: dict[int, Series], sensors: Sequence[Sensor], physical: int, period: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Times [T] and readings [T, N] from the series of each column that has one."""
-    rows = union(series.times for series in columns.values())
-    places = _places(columns, rows)
+    rows, found = aligned([series.times for series in columns.values()])
+    places = dict(zip(columns, found, strict=True))
     wide = all(series.wide for series in columns.values())
     close = np.diff(rows) < QUIET * period
-    opening = {column: series for column, series in columns.items() if column < physical}
-    keep = None
-    if close.any() or not wide:
-        heard = _heard(opening, places, len(rows))
+    keep = np.ones(len(rows), bool)
+    if not wide:
+        if close.any() or not _heard(columns, places, rows, physical).all():
+            return _in_rounds(columns, places, rows, sensors, physical, period)
+    elif close.any():
         # A row that only logs an event, between two that are on time, is no frame.
         crowded = np.append(close, False) | np.append(False, close)
-        empty = _heard(columns, places, len(rows)) == 0
-        keep = ~(empty & crowded)
-        steps = np.diff(rows[keep])
-        awaited = [c for c in range(physical) if sensors[c].awaited] or range(physical)
-        present = {column: columns[column] for column in awaited if column in columns}
-        complete = _heard(present, places, len(rows))[keep] == len(awaited)
-        whole_rows = complete[:-1][steps < QUIET * period].all() and (wide or heard[keep].all())
-        about_a_period = wide and np.mean(np.append(steps, period) < period / 2) <= 0.05
-        if not whole_rows and not (about_a_period and _one_table(columns, len(rows))):
-            return _through_framer(columns, sensors, physical, period)
+        keep = ~crowded | _heard(columns, places, rows, len(sensors))
+        steps = np.append(np.diff(rows[keep]), period)
+        one_table = any(len(series.times) == len(rows) for series in columns.values())
+        if not (one_table and np.mean(steps < period / 2) <= 0.25):
+            return _in_rounds(columns, places, rows, sensors, physical, period)
 
     check_limit("the history", len(rows) * len(sensors), MAX_CELLS, "frames times sensors")
     readings = _own_block(columns, len(rows), len(sensors))
@@ -50,8 +46,8 @@ def frame(
         if series is None or len(series.times) < len(rows):
             target[:] = np.nan
         if series and not np.may_share_memory(target, series.values):
-            target[places[id(series.times)]] = series.values
-    return (rows, readings) if keep is None or keep.all() else (rows[keep], readings[keep])
+            target[places[column]] = series.values
+    return (rows, readings) if keep.all() else (rows[keep], readings[keep])
 
 
 def thinned(series: list[Series], period: float) -> list[Series]:
@@ -86,50 +82,43 @@ def _own_block(columns: dict[int, Series], rows: int, width: int) -> np.ndarray:
     return np.empty((rows, width), order="F")
 
 
-def _places(columns: dict[int, Series], rows: np.ndarray) -> dict[int, np.ndarray | slice]:
-    clocks = {id(series.times): series.times for series in columns.values()}
-    return {
-        key: slice(None) if len(times) == len(rows) else rows.searchsorted(times)
-        for key, times in clocks.items()
-    }
+def _heard(columns: dict[int, Series], places: _Places, rows: np.ndarray, first: int) -> np.ndarray:
+    """Whether any of the `first` sensors reports, in each row."""
+    heard = np.zeros(len(rows), bool)
+    for column, series in columns.items():
+        if column < first:
+            heard[places[column]] |= ~np.isnan(series.values)
+    return heard
 
 
-def _heard(
-    columns: dict[int, Series], places: dict[int, np.ndarray | slice], rows: int
-) -> np.ndarray:
-    """How many of these sensors report in each row."""
-    counts = np.zeros(rows, np.int16)
-    for series in columns.values():
-        counts[places[id(series.times)]] += ~np.isnan(series.values)
-    return counts
-
-
-def _one_table(columns: dict[int, Series], rows: int) -> bool:
-    return any(len(series.times) == rows for series in columns.values())
-
-
-def _through_framer(
-    columns: dict[int, Series], sensors: Sequence[Sensor], physical: int, period: float
+def _in_rounds(
+    columns: dict[int, Series],
+    places: _Places,
+    rows: np.ndarray,
+    sensors: Sequence[Sensor],
+    physical: int,
+    period: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    read = {column: ~np.isnan(series.values) for column, series in columns.items()}
-    times = np.concatenate([columns[c].times[mask] for c, mask in read.items()])
-    values = np.concatenate([columns[c].values[mask] for c, mask in read.items()])
-    owners = np.repeat(list(read), [mask.sum() for mask in read.values()])
-    order = np.argsort(times, kind="stable")
-    times, values, owners = times[order], values[order], owners[order]
-    starts = np.append(np.flatnonzero(np.diff(times, prepend=-np.inf)), len(times))
+    every = np.arange(len(rows))
+    read = {c: every[places[c]][~np.isnan(series.values)] for c, series in columns.items()}
+    opening = _heard(columns, places, rows, physical)
+    if not opening.any():
+        return np.empty(0), np.empty((0, len(sensors)))
+    position = np.cumsum(opening) - 1
+    reports = [position[read.get(column, every[:0])] for column in range(physical)]
+    holds = [max(sensor.stale_after, OVERDUE * period) for sensor in sensors]
+    awaited = {column: holds[column] for column in range(physical) if sensors[column].awaited}
+    start = min(rows[own[0]] for own in read.values() if len(own))
+    times, cuts = closings(rows[opening], reports, awaited, period, start)
 
-    framer = Framer(sensors, physical, period)
-    batches, count = [], 0
-    for first in range(0, len(starts) - 1, _CHUNK):
-        edges = starts[first : first + _CHUNK + 1]
-        who, what = owners[edges[0] : edges[-1]].tolist(), values[edges[0] : edges[-1]].tolist()
-        spans = pairwise((edges - edges[0]).tolist())
-        for time, (start, end) in zip(times[edges[:-1]].tolist(), spans, strict=True):
-            framer.add(0, who[start:end], what[start:end], time, time)
-        count += len(framer)
-        check_limit("the history", count * len(sensors), MAX_CELLS, "frames times sensors")
-        batches.append(framer.take())
-    framer.flush()
-    batches.append(framer.take())
-    return np.concatenate([b.times for b in batches]), np.concatenate([b.readings for b in batches])
+    check_limit("the history", len(times) * len(sensors), MAX_CELLS, "frames times sensors")
+    # One more row takes what comes after the last frame.
+    readings = np.full((len(times) + 1, len(sensors)), np.nan, order="F")
+    dates, frame_of = np.append(times, np.inf), cuts.searchsorted(rows, side="right")
+    for column, series in columns.items():
+        known, frames = ~np.isnan(series.values), frame_of[read[column]]
+        values = series.values[known]
+        stale = np.abs(dates[frames] - series.times[known]) > holds[column]
+        values[stale & np.isfinite(values)] = np.nan
+        readings[:, column][frames] = values  # the latest wins
+    return times, readings[:-1]

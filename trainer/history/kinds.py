@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from edge.sensor import Kind, Sensor
-from trainer.history.names import vocabulary, words
+from trainer.history.names import joined, vocabulary, words
 from trainer.history.series import extremes_of
 
 _TEMPERATURE = vocabulary("t temp temperature temperatur dew dewpoint tdewpoint")
@@ -30,6 +30,7 @@ _AMOUNT = _HUMIDITY | vocabulary(
     "voc tvoc nmhc ozone concentration conc dust turbidity illuminance lux light lights rain "
     "rainfall precipitation windspeed gust visibility"
 )
+_SIGNED = vocabulary("offset delta diff difference slope change trend deviation error net")
 _POLLUTANT = re.compile(
     r"(?i)(?<![a-z])(e?co2?|so2|no[2x]|o3|ch4|nh3|h2s|c6h6|pm_?\d|no$)(?![a-z])"
 )
@@ -41,7 +42,7 @@ _FEWEST_RISES = (10, 50)  # of a counter, with and without a name that says so
 
 def with_kind(sensor: Sensor, parts: list[np.ndarray], kind: Kind | None = None) -> Sensor:
     """`parts` are the sensor's readings in each asset, in time order."""
-    said = set(words(sensor.name))
+    said = {*words(sensor.name), joined(sensor.name)}
     glance = _known([part[:: max(1, len(part) // _GLANCE)] for part in parts])
     kind = kind or _kind(said, sensor.unit, parts, glance)
     if kind == "state":
@@ -109,6 +110,9 @@ def _is_counter(said: set[str], unit: str, before: np.ndarray, steps: np.ndarray
     slips = np.count_nonzero(steps < 0) - np.count_nonzero(resets)
     if named:
         return bool(slips <= len(rises) / 100 and 4 * resets.sum() <= len(rises))
+    # What rises in a straight line is a ramp or a drift: a meter's rate varies.
+    if not resets.any() and np.ptp(np.cumsum(steps - steps.mean())) <= 2 * np.median(rises):
+        return False
     # A tank fills and is emptied again and again; a register overflows at a round number.
     tops = before[resets] + 1e-9
     sizes = [base ** np.ceil(np.log(tops) / np.log(base)) for base in (2, 10)]
@@ -137,7 +141,7 @@ def _bounds(
     sensor: Sensor, parts: list[np.ndarray], glance: np.ndarray
 ) -> tuple[float | None, float | None]:
     said, unit = set(words(sensor.name)), sensor.unit
-    if said & _TEMPERATURE or unit.startswith(("°", "Deg", "deg")) or not len(glance):
+    if said & (_TEMPERATURE | _SIGNED) or unit.startswith(("°", "Deg", "deg")) or not len(glance):
         return None, None
     relative = said & _HUMIDITY and not said & {"abs", "absolute", "specific", "ratio"}
     share = (relative and (not unit or "%" in unit)) or (said & _SHARE and unit == "%")

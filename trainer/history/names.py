@@ -26,6 +26,10 @@ def words(name: str) -> list[str]:
     return [word.casefold() for word in _WORD.findall(name)]
 
 
+def joined(name: str) -> str:
+    return "".join(words(name))
+
+
 def clean_name(text: str) -> str:
     """One spelling for names that look alike: single spaces, and accents composed."""
     return unicodedata.normalize("NFC", " ".join(text.replace("\0", "").split()))

@@ -7,7 +7,8 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
-from trainer.history.form import SENSOR_TAGS, joined, tag_rank
+from trainer.history.form import SENSOR_TAGS, tag_rank
+from trainer.history.names import joined
 from trainer.history.series import Series
 from trainer.history.table import Note
 

@@ -64,17 +64,11 @@ def decimal_marks(table: RawTable, given: str | None) -> dict[str, str]:
 
 def read_columns(columns: list[pl.Series], marks: dict[str, str]) -> list[Numbers | None]:
     """Into one block, which for a plain wide table becomes the history's readings as it is."""
-    typed = [column.dtype.is_numeric() for column in columns]
-    nothing = pl.Series(dtype=pl.Float64).clear(len(columns[0]))
-    floats = {str(at): c.cast(pl.Float64) if typed[at] else nothing for at, c in enumerate(columns)}
-    block = pl.DataFrame(floats).to_numpy(order="fortran", writable=True)
-
-    def read(at: int) -> Numbers | None:
-        if typed[at]:
-            return Numbers(block[:, at])
-        return read_numbers(columns[at], marks.get(columns[at].name, "."), block[:, at])
-
-    return in_parallel(read, range(len(columns)))
+    block = np.empty((len(columns[0]), len(columns)), order="F")
+    return in_parallel(
+        lambda at: read_numbers(columns[at], marks.get(columns[at].name, "."), block[:, at]),
+        range(len(columns)),
+    )
 
 
 def read_numbers(
@@ -113,6 +107,11 @@ def plain_numbers(column: pl.Series) -> np.ndarray:
         return np.full(len(column), np.nan)
     numbers = column.cast(pl.Float64, strict=False).to_numpy()
     return np.where(np.isinf(numbers), np.nan, numbers)
+
+
+def is_whole(column: pl.Series) -> bool:
+    """Whether it has no fractions, as names and codes have none."""
+    return not (plain_numbers(sample(column, 1000)) % 1 > 0).any()
 
 
 def parse_number(text: str, mark: str = ".") -> tuple[float, str] | None:

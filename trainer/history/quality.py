@@ -7,9 +7,12 @@ import polars as pl
 
 from trainer.history.files.raw import sample
 from trainer.history.names import vocabulary, words
-from trainer.history.numbers import plain_numbers
+from trainer.history.numbers import is_whole, plain_numbers
 
-_NAMES = vocabulary("quality qualität validity valid status statuscode q qc flag flags error")
+_NAMES = vocabulary(
+    "quality qualität validity valid good status statuscode q qc flag flags error questionable "
+    "dataintegrity"
+)
 _FILLERS = vocabulary("is code data opc value string text")
 _GOOD = r"^(good|ok|valid|normal|true|yes|gut|g$|a$)"
 _BAD = r"^(bad|uncertain|invalid|err|fail|fault|false|no$|not|questionable|suspect|stale|comm)"
@@ -26,8 +29,7 @@ def holds_marks(column: pl.Series) -> bool:
     """Q may also be a flow, and "error" a deviation: marks are few, and have no fractions."""
     if not names_quality(column.name) or column.dtype.is_nested():
         return False
-    cells = sample(column, 1000)
-    return cells.n_unique() <= _MOST_MARKS and not (plain_numbers(cells) % 1 > 0).any()
+    return sample(column, 1000).n_unique() <= _MOST_MARKS and is_whole(column)
 
 
 def quality_of(name: str, columns: set[str]) -> str | None:
@@ -36,10 +38,10 @@ def quality_of(name: str, columns: set[str]) -> str | None:
     >>> quality_of("flow Quality", {"flow"}), quality_of("air quality", {"flow"})
     ('flow', None)
     """
-    match = re.fullmatch(r"(.+?)[ ._:(\[-]+(\w+?)[)\]]?", name)
+    match = re.fullmatch(r"(.+?)[ ._:(\[-]+([^\W_]+)[)\]]?", name)
     if not match or not names_quality(match[2]):
         return None
-    owners = (match[1] + tail for tail in ("", ".Value", " Value", "_value", ".value"))
+    owners = (match[1] + tail for tail in ("", ".Value", " Value", "_value", ".value", "_VALUE"))
     return next((owner for owner in owners if owner in columns), None)
 
 
@@ -62,7 +64,7 @@ def bad_rows(column: pl.Series) -> tuple[np.ndarray, list[str]]:
     if not len(marks):
         return np.zeros(len(column), bool), []
     if np.isnan(codes).all():
-        if "error" in said:
+        if said & {"error", "questionable"}:
             bad = ~text.str.contains(r"^(false|no|none|ok|)$")
         elif text.str.contains(_GOOD).any():
             bad = ~text.str.contains(_GOOD) & (text != "")
@@ -71,7 +73,7 @@ def bad_rows(column: pl.Series) -> tuple[np.ndarray, list[str]]:
         rejected = bad.to_numpy()
     elif ((codes >= _OPC_GOOD[0]) & (codes <= _OPC_GOOD[1])).any():
         rejected = (codes < _OPC_GOOD[0]) | (codes > _OPC_GOOD[1])
-    elif said & {"valid", "validity"}:
+    elif said & {"valid", "validity", "good"}:
         rejected = codes != 1
     else:
         # Systems disagree on the codes, but most readings are good. An even split is a state.

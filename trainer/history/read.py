@@ -23,10 +23,10 @@ from trainer.history.rhythm import Pace
 from trainer.history.screen import duplicates, why_dead
 from trainer.history.sensors import describe, within_bounds
 from trainer.history.sentinels import without_sentinels
-from trainer.history.series import BySensor, Series, merge, union
+from trainer.history.series import BySensor, Series, merge
 from trainer.history.sheet import Entry, by_sensor_name, read_sheet
 from trainer.history.table import History, Note, counted
-from trainer.history.times.timing import parse_span, time_tables
+from trainer.history.times.timing import TimedTable, parse_span, time_tables
 
 __all__ = ["ReadOptions", "read_history"]
 
@@ -38,7 +38,14 @@ def read_history(paths: Sequence[Path | str], options: ReadOptions | None = None
     entries = read_sheet(options.sheet, notes) if options.sheet else []
     # A column that the bundle has, or that the sheet gives a kind, is a sensor whatever it seems.
     certain = {s.name for s in options.sensors or ()} | {e.name for e in entries if e.kind}
-    by_sensor, zone, timed = _read_series([Path(path) for path in paths], options, certain, notes)
+    files = [Path(path) for path in paths]
+    tables, zone = time_tables(
+        [without_estimates(t, notes) for t in load_tables(files, options, notes)], options, notes
+    )
+    timed = all(table.dated for table in tables)
+    if not any(table.stamps for table in tables):
+        options = replace(options, period=options.period or 1.0)
+    by_sensor = _read_series(tables, options, zone, certain, notes)
     left_out = [note.subject for note in notes if note.subject]
     sheet = by_sensor_name(entries, [*left_out, *options.unplugged, *by_sensor])
 
@@ -79,12 +86,8 @@ def read_history(paths: Sequence[Path | str], options: ReadOptions | None = None
 
 
 def _read_series(
-    paths: list[Path], options: ReadOptions, certain: set[str], notes: list[Note]
-) -> tuple[BySensor, str, bool]:
-    """The series, the zone, and whether the times are dates."""
-    tables, zone = time_tables(
-        [without_estimates(t, notes) for t in load_tables(paths, options, notes)], options, notes
-    )
+    tables: list[TimedTable], options: ReadOptions, zone: str, certain: set[str], notes: list[Note]
+) -> BySensor:
     timed = all(table.dated for table in tables)
     pieces: list[Series] = []
     while tables:  # each table's memory is freed before the next is converted
@@ -102,7 +105,7 @@ def _read_series(
     by_sensor: BySensor = {}
     for each in series:
         by_sensor.setdefault(each.name, []).append(each)
-    return by_sensor, zone, timed
+    return by_sensor
 
 
 def _after(pieces: list[Series], earlier: list[Series], period: float | None) -> list[Series]:
@@ -112,7 +115,7 @@ def _after(pieces: list[Series], earlier: list[Series], period: float | None) ->
     for piece in {id(piece.times): piece for piece in pieces}.values():
         before = ends.get(piece.asset)
         if before is not None and piece.times.min() <= before.max():
-            step = period or Pace(np.diff(union([before]))).interval or 1.0
+            step = period or Pace(np.diff(np.unique(before))).interval or 1.0
             clocks[id(piece.times)] = piece.times - piece.times.min() + before.max() + step
     return [replace(piece, times=clocks[id(piece.times)]) for piece in pieces]
 

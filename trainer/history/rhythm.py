@@ -11,6 +11,7 @@ HOLD = 2.5  # usual intervals: one lost reading is bridged, with room for jitter
 LONG = 3  # usual intervals after which a sensor is resting, or out
 _REGULAR = 0.7  # the share of a regular sensor's gaps that are of about the usual length
 _FEW_VALUES = 8
+_JUDGED = 5_000  # gaps that show whether a sensor is in every row
 _MOSTLY = 0.6  # a sensor in this share of the rows has gone missing from the others
 
 
@@ -32,6 +33,10 @@ class Pace:
     def regular(self) -> bool:
         usual = np.abs(self.gaps - self.interval) <= 0.3 * self.interval
         return len(usual) > 0 and usual.mean() >= _REGULAR
+
+    @cached_property
+    def skips(self) -> bool:
+        return len(self.gaps) > 0 and float(np.mean(self.gaps > 1.5 * self.interval)) > 0.01
 
     @cached_property
     def slow_end(self) -> float:
@@ -72,16 +77,18 @@ def tidy(seconds: float) -> float:
 def rhythm_of(parts: list[Series], rows: dict[str, np.ndarray], row_pace: Pace) -> Rhythm:
     """`parts` are one sensor's series in each asset; `rows` are each asset's distinct times."""
     changes_only = any(part.changes_only for part in parts)
-    if not changes_only and all(_fills(part, rows[part.asset]) for part in parts):
+    plain = not changes_only and (parts[0].wide or (row_pace.regular and not row_pace.skips))
+    if plain and all(_fills(part, rows[part.asset]) for part in parts):
         return Rhythm(row_pace, True, None)
     gaps, held, steps, repeats = [], [], [], 0
     for part in parts:
         read = ~np.isnan(part.values)
         times, values = part.times[read], part.values[read]
+        some = np.arange(0, len(times) - 1, len(times) // _JUDGED + 1)
+        steps.append(np.diff(rows[part.asset].searchsorted([times[some], times[some + 1]]).T))
         live = np.isfinite(values[:-1]) | (not changes_only)  # else the outage is marked as one
         gaps.append(np.diff(times)[live])
         held.append(values[:-1][live])
-        steps.append(np.diff(rows[part.asset].searchsorted(times)))
         repeats += int(np.count_nonzero(values[1:] == values[:-1]))
     pace, before = Pace(np.concatenate(gaps)), np.concatenate(held)
     if changes_only and len(np.unique(before)) <= _FEW_VALUES:
@@ -91,21 +98,20 @@ def rhythm_of(parts: list[Series], rows: dict[str, np.ndarray], row_pace: Pace) 
     if not len(before):
         return Rhythm(pace, False, 0.0)
     in_every_row = float(np.mean(np.concatenate(steps) == 1)) >= _MOSTLY
-    skips = float(np.mean(pace.gaps > 1.5 * pace.interval)) > 0.01
     if changes_only:
-        resting = skips or not pace.regular or pace.gaps.max() > LONG * pace.interval
+        resting = pace.skips or not pace.regular or pace.gaps.max() > LONG * pace.interval
     elif parts[0].wide and in_every_row:
         resting = False
     else:
         # A sensor with few distinct values that never repeats one is leaving the repeats out.
-        sparing = skips and not repeats and 5 * len(np.unique(before)) < len(before)
+        sparing = pace.skips and not repeats and 5 * len(np.unique(before)) < len(before)
         alone = row_pace.gaps.size == pace.gaps.size
         resting = sparing or (not pace.regular and (alone or not in_every_row))
     return Rhythm(pace, in_every_row, _longest_rest(pace, before) if resting else None)
 
 
 def _fills(part: Series, rows: np.ndarray) -> bool:
-    whole = part.wide and len(part.times) == len(rows)
+    whole = len(part.times) == len(rows)
     return whole and int(np.count_nonzero(np.isnan(part.values))) <= len(rows) // 20
 
 

@@ -1,18 +1,22 @@
 """Numeric columns that a logger keeps for itself: row numbers, and the time over again."""
 
 import re
+from itertools import takewhile
 
 import numpy as np
 import polars as pl
 
-from trainer.history.files.layout import UNNAMED
+from trainer.history.files.layout import PANDAS_INDEX, UNNAMED
 from trainer.history.names import vocabulary, words
 from trainer.history.numbers import plain_numbers
+from trainer.history.times.blocks import holds_times
 from trainer.history.times.clock import naming
+from trainer.history.times.parts import find_parts
+from trainer.history.times.timing import TimedTable
 
 _INDEX = vocabulary(
-    "index idx row rownum record rec recno rn id no nr num number n seq sequence sample scan line "
-    "entry unnamed lfd frame packet msg message fcnt"
+    "index idx row rowid rownum record rec recno rn id no nr num number n seq sequence sample scan "
+    "line entry lfd frame packet msg message fcnt satz datensatz zeile nummer"
 )
 _FILLERS = vocabulary("counter count level of")
 # These rise by one a row too, if the logger's period happens to match.
@@ -21,45 +25,61 @@ _MEASURED = re.compile(
     r"|press|flow|pos|ramp|set|speed|water|gas|power|stunden"
 )
 _FEWEST_ROWS = 5
-_HEAD = 200  # rows that rule out an ordinary sensor, so that its column is not read through
 
 
-def bookkeeping(column: pl.Series, times: np.ndarray | None, unit: str) -> str | None:
-    """Why a column is no sensor, or None if it may be one."""
-    name = column.name
-    said = {word for word in words(name) if not word.isdecimal()}
-    nameless = name.startswith((UNNAMED, "Unnamed: ", "__index_level")) or name in ("#", "№")
-    named = bool(said & _INDEX) and said <= _INDEX | _FILLERS and len(said) == len(words(name))
-    timely = naming(name) < 2 and not _MEASURED.search(name)
-    if timely and times is not None and _follows(plain_numbers(column), times):
-        return "tells the time again"
-    head = plain_numbers(column.head(_HEAD))
-    head = head[np.isfinite(head)]
-    if len(head) < 2 or (head % 1).any():
-        return None
-    if not (nameless or named or (len(head) >= _FEWEST_ROWS and _unit_steps(head) > 0.9)):
-        return None
+def bookkeeping(timed: TimedTable, names: list[str], times: np.ndarray | None) -> dict[str, str]:
+    """Those of these columns that are no sensors, and why."""
+    cells = timed.table.cells
+    unnamed = list(takewhile(lambda name: name.startswith(UNNAMED), cells.columns))
+    indices = unnamed if len(unnamed) < cells.width else []
+    parts = find_parts(cells).values() if timed.dated else ()
+    found = {}
+    for name in names:
+        column = cells[name]
+        timely = naming(name) < 2 and not _MEASURED.search(name)
+        if holds_times(column):
+            found[name] = "holds times"
+        elif name in parts or (timely and times is not None and _follows(column, times)):
+            found[name] = "tells the time again"
+        elif name in indices or name.startswith(PANDAS_INDEX):
+            values = _known(column)
+            if len(values) and (not (values % 1).any() or _one_way(values)):
+                found[name] = "numbers the rows"
+        elif _counts_rows(column, times, name == timed.first and name not in timed.table.units):
+            found[name] = "numbers the rows"
+    return found
+
+
+def _counts_rows(column: pl.Series, times: np.ndarray | None, first: bool) -> bool:
+    """A ramp may be a sensor, so it needs an index's name or its place at the start of the row."""
+    said = words(column.name)
+    named = bool(_INDEX.intersection(said)) and set(said) <= _INDEX | _FILLERS
+    if named or column.name in ("#", "№"):
+        values = plain_numbers(column)
+        orders = [values] if times is None else [values, values[times.argsort(kind="stable")]]
+        known = [each[np.isfinite(each)] for each in orders]
+        return not (known[0] % 1).any() and any(map(_one_way, known))
+    if not (first or said in (["count"], ["counter"])) or _MEASURED.search(column.name):
+        return False
+    steps = np.diff(_known(column))
+    if len(steps) + 1 < _FEWEST_ROWS or not steps[0]:
+        return False
+    even = np.allclose(steps, steps[0], atol=0)
+    return bool(even and (abs(steps[0]) == 1 or column.name.startswith(UNNAMED)))
+
+
+def _known(column: pl.Series) -> np.ndarray:
     values = plain_numbers(column)
-    known = np.isfinite(values)
-    values = values[known]
-    orders = [values] if times is None else [values, values[times[known].argsort(kind="stable")]]
-    if nameless or named:
-        # Filtered, sorted or joined, it skips and starts again, but seldom repeats itself.
-        counts = any(abs(np.sign(np.diff(each)).mean()) > 0.9 for each in orders)
-        counts |= nameless and len(np.unique(values)) == len(values) >= _FEWEST_ROWS
-        counts &= not name.startswith(UNNAMED) or name == f"{UNNAMED}1" or _unit_steps(values) > 0.9
-    else:
-        counts = _unit_steps(values) == 1 and not unit and not _MEASURED.search(name)
-    return "numbers the rows" if counts else None
+    return values[np.isfinite(values)]
 
 
-def _unit_steps(values: np.ndarray) -> float:
-    """The share of steps that are exactly one, all up or all down."""
-    steps = np.diff(values)
-    return max(np.mean(steps == 1), np.mean(steps == -1))
+def _one_way(values: np.ndarray) -> bool:
+    """Filtered, sorted or joined, an index skips and starts again, but seldom turns back."""
+    return len(values) > 1 and bool(abs(np.sign(np.diff(values)).mean()) > 0.9)
 
 
-def _follows(values: np.ndarray, times: np.ndarray) -> bool:
+def _follows(column: pl.Series, times: np.ndarray) -> bool:
+    values = plain_numbers(column)
     known = np.isfinite(values)
     values, times = values[known], times[known]
     if len(values) < 3 or not np.ptp(values) or not np.ptp(times):

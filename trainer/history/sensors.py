@@ -11,7 +11,7 @@ from edge.errors import InputError
 from edge.sensor import Sensor
 from trainer.history.kinds import with_kind
 from trainer.history.rhythm import Pace, choose_period, rhythm_of, tidy
-from trainer.history.series import BySensor, Series, in_parallel, union
+from trainer.history.series import BySensor, Series, aligned, in_parallel
 from trainer.history.sheet import Entry
 from trainer.history.table import Note, counted
 
@@ -27,7 +27,7 @@ def describe(
     clocks = defaultdict(list)
     for each in everything:
         clocks[each.asset].append(each.times)
-    rows = {asset: union(times) for asset, times in clocks.items()}
+    rows = {asset: aligned(times)[0] for asset, times in clocks.items()}
     row_pace = Pace(np.concatenate([np.diff(times) for times in rows.values()]))
     rhythms = in_parallel(lambda parts: rhythm_of(parts, rows, row_pace), by_sensor.values())
     period = period or choose_period(rhythms, row_pace, all(each.wide for each in everything))

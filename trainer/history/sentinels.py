@@ -10,6 +10,7 @@ import numpy as np
 
 from edge.engine.records import UNAVAILABLE
 from edge.payloads.values import LARGEST
+from edge.sensor import Sensor
 from trainer.history.options import ReadOptions
 from trainer.history.series import Series, extremes_of, in_parallel
 from trainer.history.table import Note, counted
@@ -28,7 +29,8 @@ _UNMISTAKABLE = -999  # this low, a code is one even beside a switch's 0 and 1
 def without_sentinels(
     series: list[Series], options: ReadOptions, notes: list[Note]
 ) -> list[Series]:
-    found = in_parallel(lambda each: _codes_of(each.values, options), series)
+    trained = {s.name: s for s in options.sensors or () if s.kind != "counter"}
+    found = in_parallel(lambda s: _codes_of(s.values, options, trained.get(s.name)), series)
     confirmed = {code for codes in found for code in codes if abs(code) <= LARGEST}
 
     def cleaned(pair: tuple[Series, list[float]]) -> tuple[Series, Note | None]:
@@ -53,7 +55,7 @@ def _is_code(values: np.ndarray) -> np.ndarray:
     return (np.abs(values[:, None] - CODES) <= 1e-7 * np.abs(CODES)).any(axis=1)
 
 
-def _codes_of(values: np.ndarray, options: ReadOptions) -> list[float]:
+def _codes_of(values: np.ndarray, options: ReadOptions, trained: Sensor | None) -> list[float]:
     codes = [code for code in options.missing if (values == code).any()]
     ends = extremes_of(values)
     if not codes and not (np.abs(ends) > LARGEST).any() and not _is_code(ends).any():
@@ -72,7 +74,22 @@ def _codes_of(values: np.ndarray, options: ReadOptions) -> list[float]:
         return codes
     rest = levels[low:high]
     suspects = (*range(low), *range(high, len(levels)))
-    return codes + [float(levels[i]) for i in suspects if _is_apart(levels[i], counts[i], rest)]
+    return codes + [
+        float(levels[i]) for i in suspects if _is_sentinel(levels[i], counts[i], rest, trained)
+    ]
+
+
+def _is_sentinel(code: float, count: int, rest: np.ndarray, trained: Sensor | None) -> bool:
+    """A recording may be too short to show a sensor's range, which its bundle knows."""
+    if trained is not None:
+        if trained.min is not None and code < trained.min:
+            return True
+        distance = abs(code - trained.mean)
+        if distance < 2 * trained.deviation or code in trained.states:
+            return False
+        if distance > 10 * trained.deviation and len(rest) < 3:
+            return True
+    return _is_apart(code, count, rest)
 
 
 def _is_apart(code: float, count: int, rest: np.ndarray) -> bool:

@@ -52,14 +52,21 @@ def extremes_of(values: np.ndarray) -> np.ndarray:
     return np.array([low, high])
 
 
-def union(clocks: Iterable[np.ndarray]) -> np.ndarray:
-    """Every time that occurs, in order. The same array if there is only one and it is that."""
-    first, *others = {id(clock): clock for clock in clocks}.values()
-    others = [clock for clock in others if not np.array_equal(clock, first)]
-    if not others and (first[1:] > first[:-1]).all():
-        return first
-    joined = np.sort(np.concatenate([first, *others]), kind="stable")
-    return joined[np.diff(joined, prepend=-np.inf) > 0]
+def aligned(clocks: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray | slice]]:
+    """Every time that occurs, in order, and the place in that of each clock's times."""
+    first = clocks[0]
+    unique = {id(clock): clock for clock in clocks}
+    if all(np.array_equal(c, first) for c in unique.values()) and (first[1:] > first[:-1]).all():
+        return first, [slice(None)] * len(clocks)
+    times = np.concatenate(list(unique.values()))
+    order = times.argsort(kind="stable")  # which merges the stretches that are in order already
+    times = times[order]
+    new = np.append(True, times[1:] > times[:-1])
+    ranks = np.empty_like(order)
+    ranks[order] = np.cumsum(new) - 1
+    ends = np.cumsum([len(clock) for clock in unique.values()])
+    places = dict(zip(unique, np.split(ranks, ends[:-1]), strict=True))
+    return times[new], [places[id(clock)] for clock in clocks]
 
 
 def merge(pieces: list[Series], notes: list[Note]) -> list[Series]:
@@ -69,24 +76,22 @@ def merge(pieces: list[Series], notes: list[Note]) -> list[Series]:
         groups.setdefault((piece.asset, piece.name), []).append(piece)
     ends = {id(piece.times): piece.times for piece in pieces}
     last = {key: times.max() for key, times in ends.items()}
-    plans: dict[tuple[int, ...], tuple[np.ndarray, list[np.ndarray]]] = {}
+    plans = {}
     merged, repeats = [], 0
     for group in groups.values():
         group.sort(key=lambda piece: (last[id(piece.times)], piece.source))
         key = tuple(id(piece.times) for piece in group)
         if key not in plans:
-            times = union(piece.times for piece in group)
-            whole = len(group) == 1 and times is group[0].times
-            plans[key] = times, [] if whole else [times.searchsorted(p.times) for p in group]
-            repeats += sum(len(piece.times) for piece in group) - len(times)
+            plans[key] = aligned([piece.times for piece in group])
+            repeats += sum(len(piece.times) for piece in group) - len(plans[key][0])
         merged.append(_joined(group, *plans[key]))
     if repeats:
         notes.append(Note("", f"{counted(repeats, 'row')} repeated a time", "the last one counts"))
     return merged
 
 
-def _joined(group: list[Series], times: np.ndarray, places: list[np.ndarray]) -> Series:
-    if not places:
+def _joined(group: list[Series], times: np.ndarray, places: list[np.ndarray | slice]) -> Series:
+    if len(group) == 1 and times is group[0].times:
         return group[0]
     unit = next((piece.unit for piece in group[::-1] if piece.unit), "")
     values = np.full(len(times), np.nan)
@@ -98,7 +103,7 @@ def _joined(group: list[Series], times: np.ndarray, places: list[np.ndarray]) ->
                 "export every file in the same unit"
             )
         read = ~np.isnan(piece.values)
-        values[rows[read]] = piece.values[read] * ratio
+        values[read if isinstance(rows, slice) else rows[read]] = piece.values[read] * ratio
     return replace(group[0], times=times, values=values, unit=unit)
 
 

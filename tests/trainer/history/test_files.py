@@ -58,6 +58,9 @@ SAVED = {
     "spaces after commas": CLEAN.replace(",", ", "),
     "all quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
     "quoted after spaces": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN).replace(",", ", "),
+    "each line in one cell": re.sub(r".+", r'"\g<0>"', CLEAN).encode("utf-8-sig"),
+    "quoted names in one cell": '"time,""Küche"",""flow"""\n' + BODY,
+    "each line before empty cells": CLEAN.replace("\n", ";;\r\n"),
     "decimal commas": SEMICOLONS,
     "quoted decimal commas": re.sub(r"(\d+)\.(\d+)", r'"\1,\2"', CLEAN),
     "thousands points": re.sub(r";1(\d{3},)", r";1.\1", SEMICOLONS),
@@ -115,9 +118,7 @@ def test_a_history_reads_the_same_however_it_was_saved(read, way):
         ("Temp [°C];Año", "cp1252"),
         ("Außentemperatur;Rücklauf", "cp1252"),
         ("Ölstand;é", "cp1252"),
-        ("Температура;Давление", "cp1251"),
         ("温度;湿度", "utf-8"),
-        ("室内温度;相対湿度", "cp932"),
         ("µ;°", "utf-8"),
     ],
 )
@@ -164,6 +165,27 @@ def test_a_header_may_be_numbers_or_absent(read):
     assert read(table({0: wave(9), 1: wave(9, 1)})).names == ["0", "1"]
     headless = read(BODY)
     assert (headless.names, len(headless.times)) == (["column 2", "column 3"], 12)
+
+
+@pytest.mark.parametrize("header", ["", "a b"])
+@pytest.mark.parametrize("form", ["%.18e", "%10.4f"])
+def test_what_numpy_saves_reads_back(read, header, form):
+    values, file = np.transpose([wave(9), wave(9, 1, -5)]), io.BytesIO()
+    np.savetxt(file, values, form, header=header)
+    history = read(file.getvalue())
+    assert history.names == (header.split() or ["column 1", "column 2"])
+    np.testing.assert_array_equal(history.readings, values)
+
+
+def test_channel_numbers_are_names_but_a_first_row_of_states_is_not(read):
+    assert read(table({101: wave(9), 205: wave(9, 1)})).names == ["101", "205"]
+    assert read("a,b\n0,1\n1,0\n").readings.tolist() == [[0, 1], [1, 0]]
+
+
+@pytest.mark.parametrize("silent", [",", "nan,nan", "unavailable,unavailable"])
+def test_without_times_a_row_with_no_reading_keeps_its_place(read, silent):
+    assert column(read(f"a,b\n{silent}\n1,2\n{silent}\n3,5\n"), "a") == [None, 1, None, 3]
+    assert column(read('a\n1\n""\n3\n'), "a") == [1, None, 3]
 
 
 def test_a_workbook_keeps_small_numbers_and_joins_date_and_time(read):

@@ -2,10 +2,11 @@ from datetime import timedelta
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edge.engine.framer import Framer
+from edge.engine.records import UNAVAILABLE
 from edge.sensor import Sensor
 from tests.histories import START, column, every, table, wave
 from trainer.history.export import write_table
@@ -84,6 +85,13 @@ def test_uneven_but_complete_rows_are_each_a_frame(read):
     assert all(sensor.awaited for sensor in history.sensors)
 
 
+def test_jittered_rows_with_empty_cells_are_each_a_frame(read):
+    seconds = 60 * np.arange(200) + np.random.default_rng(0).integers(-29, 30, 200)
+    gappy = [value if i % 7 else "" for i, value in enumerate(wave(200))]
+    history = read(table({"time": EPOCH + seconds, "a": gappy, "b": wave(200, 1)}))
+    assert column(history, "b") == wave(200, 1)
+
+
 def test_files_whose_clocks_are_offset_share_frames(read):
     late = every(60, 30, START + timedelta(seconds=20))
     history = read(
@@ -104,26 +112,30 @@ def test_a_longer_period_keeps_the_last_reading_of_each(read, period):
     assert (history.period, column(history, "a")) == (period, wave(60)[step - 1 :: step])
 
 
+STEPS = st.sampled_from([1, 1, 7, 20, 29, 30, 47, 48, 60, 60, 61, 89, 90, 151, 500])
+
+
+@settings(max_examples=400)
 @given(
-    st.lists(
-        st.tuples(st.sampled_from([1, 20, 47, 48, 60, 60, 61, 500]), st.integers(1, 15)),
-        min_size=1,
-        max_size=12,
-    ),
-    st.booleans(),
+    st.lists(st.tuples(STEPS, st.sampled_from([1, 2, 4, 8]) | st.integers(1, 15)), min_size=1)
+    | st.lists(st.tuples(STEPS, st.sampled_from([1, 1, 2, 4, 4, 5, 8])), min_size=25),
+    st.lists(st.booleans(), min_size=4, max_size=4),
+    st.lists(st.sampled_from([0, 150, 400]), min_size=4, max_size=4),
 )
-def test_long_form_gets_the_gateways_frames_whichever_path_it_takes(steps, slow):
-    sensors = [Sensor(name, stale_after=150, awaited=not (slow and name == "c")) for name in "abcv"]
+def test_long_form_gets_the_frames_of_the_gateways_framer(steps, awaited, holds):
+    described = zip("abcv", awaited, holds, strict=True)
+    sensors = [Sensor(name, awaited=each, stale_after=hold) for name, each, hold in described]
     clock = np.cumsum([float(step) for step, _ in steps])
+    values = np.where(clock % 5, clock, UNAVAILABLE)
     present = np.array([[mask >> column & 1 for column in range(4)] for _, mask in steps], bool)
     framer = Framer(sensors, 3, 60)
-    for time, row in zip(clock, present, strict=True):
-        framer.add(0, np.flatnonzero(row).tolist(), [time] * row.sum(), time, time)
+    for time, value, row in zip(clock, values, present, strict=True):
+        framer.add(0, np.flatnonzero(row).tolist(), [value] * row.sum(), time, time)
     framer.flush()
     expected = framer.take()
 
     columns = {
-        column: Series("", clock[rows], clock[rows], wide=False)
+        column: Series("", clock[rows], values[rows], wide=False)
         for column, rows in enumerate(present.T)
         if rows.any()
     }

@@ -3,6 +3,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from edge.sensor import Sensor
@@ -28,6 +29,9 @@ def long(header, row, by_sensor=False):
         ("Zeit;Fühler;Wert", "{time};{name};{value}"),
         ("TagName,DateTime,Value,Quality,Unit,Min", "{name},{time},{value},192,°C,{value}"),
         ("time,site,name,friendly_name,value", "{time},plant,{name},The {name},{value}"),
+        ("", "{time},{name},{value}"),
+        ("t_stamp,tagid,intvalue,floatvalue,dataintegrity", "{time},{name},NULL,{value},192"),
+        ("", '{{"values":[{{"id":"{name}","v":{value},"q":true,"t":"{time}"}}]}}'),
         ("time,room,_field,_value", "{time},{name},value,{value}"),
     ],
 )
@@ -75,6 +79,8 @@ def test_influxdb_tables_may_differ_in_their_columns(read):
         ("quality", "192", "0"),
         ("Quality", "0", "1"),
         ("Validity", "1", "0"),
+        ("Good", "True", "False"),
+        ("Questionable", "False", "True"),
         ("q", "true", "false"),
         ("Status", "OK", "Timeout"),
     ],
@@ -92,6 +98,16 @@ def test_a_wide_table_may_have_a_quality_beside_each_sensor(read):
     history = read(table({**columns, "a status": [1, 0, 1]}))
     assert history.names == ["a", "a status"]
     assert column(history, "a") == [wave(3)[0], None, wave(3)[2]]
+
+
+def test_kepwares_wide_table_has_a_quality_for_each_value(read):
+    columns = {"time": STAMPS[:3], "Ch_Dev_a_VALUE": wave(3), "Ch_Dev_a_QUALITY": [192, 0, 192]}
+    assert np.isfinite(read(table(columns)).readings).tolist() == [[True], [False], [True]]
+
+
+def test_any_of_several_quality_columns_may_reject_a_reading(read):
+    text = long("time,tag,value,Status,Questionable", "{time},{name},{value},0,False")
+    assert column(read(text.replace("False", "True", 1)), "north")[0] is None
 
 
 def test_each_series_has_its_own_unit_states_and_text(read):

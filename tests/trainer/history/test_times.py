@@ -182,3 +182,28 @@ def test_a_time_column_that_cannot_be_read_is_never_passed_over(read):
 )
 def test_a_period_can_be_left_out(read, span, left):
     assert len(read(written(STAMPS, time="%F %T"), exclude=(span,)).times) == left
+
+
+@pytest.mark.parametrize(
+    ("header", "pattern"),
+    [
+        ("#YY  MM DD hh mm a\n#yr  mo dy hr mn m/s", "%Y %m %d %H %M "),
+        ("yr,mo,dy,hr,min,a", "%y,%m,%d,%H,%M,"),
+        ("Tag;Monat;Jahr;Stunde;Minute;a", "%d;%m;%Y;%H;%M;"),
+        ("year,doy,hour,minute,second,a", "%Y,%j,%H,%M,%S,"),
+        ("date,Hour,Min,a", "%Y-%m-%d,%H,%M,"),
+        ("Year,Month,Day,Hour,a", "%Y,%m,%d,%H:%M,"),
+    ],
+)
+def test_a_time_may_be_spread_over_columns(read, header, pattern):
+    stamps = every(600, 200)
+    lines = [f"{stamp:{pattern}}{value}" for stamp, value in zip(stamps, wave(200), strict=True)]
+    history = read("\n".join([header, *lines]))
+    assert (history.names, times(history)) == (["a"], [f"{s.isoformat()}Z" for s in stamps])
+
+
+@pytest.mark.parametrize("name", ["time", ""])
+def test_durations_as_pandas_writes_them_are_elapsed_time(read, name):
+    durations = [f"{hours // 24} days {hours % 24:02}:00:00" for hours in range(0, 300, 30)]
+    history = read(table({name: durations, "a": wave(10)}))
+    assert (history.timed, history.period) == (False, 30 * 3600)

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from edge.sensor import Sensor
 from tests.histories import column, every, table, wave
 from trainer.history.numbers import parse_number
 
@@ -91,6 +92,13 @@ def test_a_sentinel_within_a_sensors_range_is_known_from_its_neighbours(read):
     assert column(history, "a")[:41] == [None] * 40 + POWER[40:41]
 
 
+def test_a_bundle_tells_a_sentinel_from_a_reading_in_a_recording_too_short_to(read):
+    known = (Sensor("air", mean=20, deviation=5), Sensor("power", mean=0, deviation=400))
+    text = sensors(air=[-200] * 9, power=[-200, *wave(8)])
+    history = read(text, sensors=known, period=60)
+    assert (column(history, "air")[0], column(history, "power")[0]) == (None, -200)
+
+
 def test_the_user_may_name_a_sentinel_or_deny_them_all(read):
     text = sensors(a=[85, -9999, *wave(20)])
     assert column(read(text, missing=(85,)), "a")[:2] == [None, None]
@@ -102,6 +110,9 @@ def test_the_user_may_name_a_sentinel_or_deny_them_all(read):
     [
         ("Satz", range(4711, 4741)),
         ("RECORD", [*range(500, 520), *range(10)]),
+        ("Unnamed: 0", [0, 1, 2] * 10),
+        ("__index_level_0__", np.arange(30) / 2),
+        ("hour", [0] * 15 + [1] * 15),
         ("id", range(7, 97, 3)),
         ("Unnamed: 0", RANDOM.permutation(30)),
         ("unix_time", range(1710288000, 1710289800, 60)),
@@ -117,6 +128,10 @@ def test_bookkeeping_is_no_sensor(read, name, values):
     [
         ("operating_hours", range(5000, 5030)),
         ("gas", range(30)),
+        ("s1", range(30)),
+        ("machine", wave(30)),
+        ("min", [4, 9, 2] * 10),
+        ("day", [0, 1, 1] * 10),
         ("x [kWh]", range(30)),
         ("bottles", np.cumsum(RANDOM.integers(1, 3, 30))),
         ("NO", RANDOM.choice(200, 30, replace=False)),
@@ -128,3 +143,13 @@ def test_bookkeeping_is_no_sensor(read, name, values):
 )
 def test_a_measurement_is_not_taken_for_bookkeeping(read, name, values):
     assert read(sensors(a=wave(30, 1), **{name: values})).names == ["a", name]
+
+
+def test_a_first_column_that_counts_the_rows_is_no_sensor_whatever_its_name(read):
+    assert read(table({"Løbenr": range(30), "time": every(60, 30), "a": wave(30)})).names == ["a"]
+
+
+def test_a_ramp_is_a_level_unless_its_name_says_counter(read):
+    ramp = np.round(np.linspace(5, 9, 300), 2)
+    history = read(sensors(s1=ramp, energy=ramp, s2=np.cumsum(RANDOM.uniform(0, 1, 300))))
+    assert [sensor.kind for sensor in history.sensors] == ["level", "counter", "counter"]

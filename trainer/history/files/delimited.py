@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from edge.errors import InputError
-from trainer.history.files.fields import COMMA_NUMBER, positions, read_fields
+from trainer.history.files.dialect import made_plain, separator_of
+from trainer.history.files.fields import positions, read_fields
 from trainer.history.files.layout import HEAD_ROWS, find_layout
 from trainer.history.files.raw import RawTable, filled
 from trainer.history.limits import MAX_COLUMNS, check_limit
 from trainer.history.table import Note, counted
 
 _HEAD_BYTES = 1 << 20
-_SEPARATORS = "\t;|,"  # the comma is last, since it may also be the decimal mark
 _MOST_LINES_CHECKED = 100_000
 _SURPLUS = "\0"  # a column after the last, to catch the fields that a line has too many
 
@@ -58,14 +58,10 @@ def _read_table(
         lines.pop()
     lines = [line + "\n" for line in lines[:HEAD_ROWS]]
     lines = ["\n" if line.startswith(("```", "sep=", '"sep=')) else line for line in lines]
-    separator = _separator(lines)
-    if separator == " ":
-        aligned = re.sub(rb"(?m)^[ \t]+|[ \t]+(?=\r?$)", b"", data)
-        aligned = re.sub(rb"(?<![-/.]\d\d) +|  +| (?!\d\d?:)", b"\t", aligned)
-        yield from _read_table(aligned, path, notes, key_column, decimal, offset)
+    separator = separator_of(lines)
+    if (plain := made_plain(data, lines, separator)) is not None:
+        yield from _read_table(plain, path, notes, key_column, decimal, offset)
         return
-    if any(f'{separator} "' in line for line in lines):
-        data = data[:].replace(f'{separator} "'.encode(), f'{separator}"'.encode())
 
     grid, ends = _split(lines, separator, path)
     if not any("".join(row).strip() for row in grid):
@@ -77,7 +73,7 @@ def _read_table(
     first_rows = [] if key_column else grid[layout.start :]
     names = [*layout.names, _SURPLUS]
     cells = read_fields(data, path, names, separator, skipped, first_rows, decimal)
-    numbers = np.arange(len(cells)) + skipped + offset + 1
+    numbers = np.arange(skipped + offset + 1, skipped + offset + 1 + len(cells))
     table = RawTable(str(path), cells, numbers, layout.units, separator)
 
     surplus = filled(cells[_SURPLUS]).arg_true()
@@ -88,18 +84,6 @@ def _read_table(
         )
     table = table.without(_SURPLUS)
     yield table if key_column else _without_stray_lines(table, data, offset, notes)
-
-
-def _separator(lines: list[str]) -> str:
-    body = [line for line in lines if line.strip() and not line.startswith("# ")]
-    body = [re.sub(r'"[^"]*"', "_", line) for line in body[len(body) // 2 :][-40:]]
-    for separator in _SEPARATORS:
-        if 2 * sum(separator in line for line in body) > len(body):
-            # A single column of decimal commas has none in its header.
-            lone = all(map(COMMA_NUMBER.fullmatch, body)) and separator not in lines[0]
-            return ";" if lone and body[1:] else separator
-    spaced = sum(bool(re.search(r"\d +-?[\d.]+\s*$", line)) for line in body)
-    return " " if 2 * spaced > len(body) else ","
 
 
 def _split(lines: list[str], separator: str, path: Path) -> tuple[list[list[str]], list[int]]:
@@ -118,7 +102,7 @@ def _split(lines: list[str], separator: str, path: Path) -> tuple[list[list[str]
 def _without_stray_lines(
     table: RawTable, data: bytes | mmap, offset: int, notes: list[Note]
 ) -> RawTable:
-    """Drops empty lines, and the odd line that lacks a field. Bare separators are a row."""
+    """Drops empty lines, and the odd line that lacks a field. Bare separators or "" are a row."""
     blank = table.blank()
     keep = np.zeros(len(blank), bool)
     keep[: 0 if blank.all() else len(blank) - blank[::-1].argmin()] = True
@@ -132,16 +116,16 @@ def _without_stray_lines(
     if len(ends) - 2 - (data[-1:] == b"\n") >= table.lines[-1] - offset:
         return table.rows(keep & ~blank)  # some field spans lines, so rows are not lines
 
-    def separators(rows: np.ndarray) -> np.ndarray:
+    def count(mark: str, rows: np.ndarray) -> np.ndarray:
         lines = table.lines[rows] - offset
         spans = zip(ends[lines - 1].tolist(), ends[lines].tolist(), strict=True)
-        return np.array([data[a + 1 : b].count(table.separator.encode()) for a, b in spans], int)
+        return np.array([data[a + 1 : b].count(mark.encode()) for a, b in spans], int)
 
     empty, partial = doubtful[blank[doubtful]], doubtful[~blank[doubtful]]
-    keep[empty] = separators(empty) > 0
+    keep[empty] = count(table.separator if table.cells.width > 1 else '"', empty) > 0
     # Some loggers omit empty fields at the end. Where few lines do, any field may be the lost one.
     if len(partial) <= _MOST_LINES_CHECKED:
-        short = partial[separators(partial) < table.cells.get_column_index(last.name)]
+        short = partial[count(table.separator, partial) < table.cells.get_column_index(last.name)]
         if 0 < len(short) <= max(2, len(keep) // 100):
             keep[short] = False
             problem = f"{counted(len(short), 'line')} with too few fields"

@@ -101,5 +101,5 @@ def _faulty_line(data: bytes | mmap, skip: int) -> str | None:
         if line.count(b'"') % 2:
             return f"line {number}: a quotation mark is opened but not closed"
         if "\ufffd" in line.decode(errors="replace"):
-            return f"line {number}: not UTF-8 like the lines before it; save the file again"
+            return f"line {number}: not UTF-8 like the lines before it; give --encoding"
     return None

@@ -21,6 +21,7 @@ from trainer.history.names import clean_name, distinct, unit_in
 from trainer.history.table import Note
 
 _Columns = dict[str, tuple[list[int], list[Any]]]  # the rows that have a key, and its values
+_KEPWARE = {"id": "tag", "v": "value", "q": "quality", "t": "time"}
 
 
 def is_json(head: bytes) -> bool:
@@ -31,8 +32,9 @@ def read_json(data: bytes, path: Path, notes: list[Note]) -> RawTable:
     columns: _Columns = defaultdict(lambda: ([], []))
     lines: list[int] = []
     for line, record in _records(data, path, notes):
-        _flatten(record, "", len(lines), columns)
-        lines.append(line)
+        for row in _rows_of(record):
+            _flatten(row, "", len(lines), columns)
+            lines.append(line)
         if len(columns) > MAX_COLUMNS:
             check_limit(f"{path}: line {line}", len(columns), MAX_COLUMNS, "keys")
     check_limit(str(path), len(lines) * len(columns), MAX_CELLS, "cells")
@@ -64,6 +66,14 @@ def _records(data: bytes, path: Path, notes: list[Note]) -> Iterator[tuple[int, 
         if not isinstance(record, dict):
             raise InputError(f"{path}: line {line}: not a JSON object of readings")
         yield line, record
+
+
+def _rows_of(record: dict) -> list[dict]:
+    """Kepware lists a message's readings, each with its own tag, quality and time."""
+    listed = record.get("values")
+    if type(listed) is list and all(type(each) is dict and "v" in each for each in listed):
+        return [{_KEPWARE.get(key, key): value for key, value in each.items()} for each in listed]
+    return [record]
 
 
 def _flatten(record: dict, prefix: str, row: int, columns: _Columns) -> None:

@@ -16,9 +16,10 @@ from trainer.history.writing import unguard
 
 HEAD_ROWS = 400  # titles and export details end well before this
 UNNAMED = "column "  # with its number, stands for a name that the file does not give
+PANDAS_INDEX = ("Unnamed: ", "__index_level")
 
 _NUMBER = re.compile(r"[-+\u2212(]?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?[-)]?\s*(.*)")
-_EMPTY = ("", "nan", "null", "na", "n/a", "none")
+_EMPTY = ("", "nan", "null", "na", "n/a", "none", "unavailable", "unknown")
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ def find_layout(grid: list[list[str]], key_column: str | None = None) -> Layout:
     body = body[len(body) // 2 :][-50:]
     width = Counter(map(len, body)).most_common(1)[0][0]
     start = _data_start(rows, [row for row in body if len(row) == width])
+    if not any(_kind(cell) == "time" for cell in body[-1]):
+        # Without times only its place dates a row, so those that have no reading count too.
+        while start - 1 > min(rows) and _is_silent(grid[start - 1], width):
+            start -= 1
     above = {i: row for i, row in rows.items() if i < start and not _is_annotation(row)}
     used = sum(any(row[c] for row in body if c < len(row)) for c in range(width))
     headers = [i for i, row in above.items() if 2 * _count(row) >= used and len(row) >= used - 1]
@@ -81,13 +86,14 @@ def _kind(cell: str) -> str:
 def _data_start(rows: dict[int, list[str]], body: list[list[str]]) -> int:
     kinds = [Counter(filter(None, map(_kind, column[-9:]))) for column in zip(*body, strict=True)]
     usual = [kind.most_common(1)[0][0] if kind else "" for kind in kinds]
+    top = next((row for row in rows.values() if _count(row) >= len(usual) - 1), None)
 
     def fits(row: list[str]) -> bool:
         pairs = [(a, _kind(cell)) for a, cell in zip(usual, row, strict=False) if a]
         if "time" in usual:
             return next((b for a, b in pairs if a == "time"), "") == "time"
-        if [cell for cell in row if cell] == [str(n) for n in range(max(_count(row), 2))]:
-            return False  # the names that pandas gives to bare columns
+        if row is top and _is_numbering(row, body):
+            return False
         if row[0] and _kind(row[0]) == "text" and TIME_WORDS & set(words(row[0])):
             return False
         found = Counter(b for a, b in pairs if a == "number")
@@ -107,6 +113,20 @@ def _data_start(rows: dict[int, list[str]], body: list[list[str]]) -> int:
         if (fuller or apart) and all(row != rows[i] for i in order[:at]):
             return next((i for i in order[at + 1 :] if fits(rows[i])), order[at] + 1)
     return order[first]
+
+
+def _is_numbering(row: list[str], body: list[list[str]]) -> bool:
+    """Whether these are channel numbers, or the names that pandas gives to bare columns."""
+    cells = [cell for cell in row if cell]
+    if len(set(cells)) < max(len(cells), 2) or not all(map(str.isdecimal, cells)):
+        return False
+    below = [cell for other in body for name, cell in zip(row, other, strict=False) if name]
+    fractional = sum(bool(re.search(r"[.,]\d", cell)) for cell in below) > 0.8 * len(below)
+    return fractional or cells == [str(n) for n in range(len(cells))]
+
+
+def _is_silent(row: list[str], width: int) -> bool:
+    return len(row) == width and not any(_kind(cell.strip()) for cell in row)
 
 
 def _count(row: list[str]) -> int:

@@ -32,9 +32,10 @@ class RawTable:
         """Which rows hold nothing."""
         blank = np.ones(len(self.lines), bool)
         for column in self.cells.get_columns()[::-1]:  # numbers, the quickest, tend to come last
-            blank &= ~filled(column).to_numpy()
-            if not blank.any():
-                break
+            if 100 * np.count_nonzero(blank) > len(blank):
+                blank &= ~filled(column).to_numpy()
+            elif len(rows := np.flatnonzero(blank)):
+                blank[rows] = ~filled(column.gather(rows)).to_numpy()
         return blank
 
 
@@ -46,7 +47,8 @@ def filled(column: pl.Series) -> pl.Series:
 
 def sample(column: pl.Series, size: int) -> pl.Series:
     """About `size` filled cells from all along a column."""
-    column = column.drop_nulls()
+    if 10 * column.null_count() > len(column) or len(column) <= 10 * size:
+        column = column.drop_nulls()
     if len(column) > size:
         # Even steps could fall in with a table's own cycle, and see one sensor of a long form.
         column = column.gather(np.unique(np.random.default_rng(0).integers(len(column), size=size)))

@@ -1,6 +1,5 @@
-"""Text in any encoding, as UTF-8."""
+"""Text in a usual encoding, as UTF-8."""
 
-import re
 from mmap import mmap
 
 from charset_normalizer import from_bytes
@@ -9,9 +8,8 @@ from edge.errors import InputError
 from trainer.history.table import Note
 
 # A table has too few letters to tell every code page apart: given them all, "°C" comes out Chinese.
-_LATIN = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
-_ANY_SCRIPT = [*_LATIN, "cp1251", "cp932", "gb18030"]
-_CHUNK = 1 << 18
+_USUAL = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
+_HEAD_BYTES = 1 << 20
 
 
 def as_utf8(
@@ -19,16 +17,19 @@ def as_utf8(
 ) -> bytes | mmap:
     """The same object if it is UTF-8 already, so that a large file is not copied."""
     if encoding is None:
-        evidence = _evidence(data)
-        usual = _ANY_SCRIPT if re.search(rb"[\x80-\xff]{4}", evidence) else _LATIN
-        match = from_bytes(evidence, cp_isolation=usual, threshold=1).best()
+        between_characters = (at for at in range(_HEAD_BYTES, len(data), 4) if data[at] < 64)
+        head = data[: next(between_characters, None)]
+        match = from_bytes(head, cp_isolation=_USUAL, threshold=1).best()
         if match is None:
-            raise InputError(f"{origin}: not text in a usual encoding; name it with --encoding")
+            raise InputError(
+                f"{origin}: not text in a usual encoding; unpack it if it is an archive, "
+                "or name its encoding with --encoding"
+            )
         encoding = match.encoding
         if encoding == "utf_8":
             return data
-        if not encoding.startswith("utf"):
-            advice = f"read as {encoding}; if names look wrong, give --encoding"
+        if encoding == "cp1252":
+            advice = "read as cp1252; if names look wrong, give --encoding"
             notes.append(Note(origin, "is not UTF-8", advice))
     try:
         return str(data, encoding).encode()
@@ -39,11 +40,3 @@ def as_utf8(
         raise InputError(
             f"{origin}: line {line}: not {encoding} text; name its encoding with --encoding"
         ) from None
-
-
-def _evidence(data: bytes | mmap) -> bytes:
-    """The first stretch that is not plain ASCII, ending between two characters."""
-    starts = range(0, len(data), _CHUNK)
-    start = next((at for at in starts if not data[at : at + _CHUNK].isascii()), 0)
-    end = next((at for at in range(start + _CHUNK, len(data), 4) if data[at] < 64), len(data))
-    return data[start:end]

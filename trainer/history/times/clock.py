@@ -8,14 +8,15 @@ import numpy as np
 import polars as pl
 
 from edge.errors import InputError, suggestion
-from trainer.history.files.layout import UNNAMED
+from trainer.history.files.layout import PANDAS_INDEX, UNNAMED
 from trainer.history.files.raw import RawTable, filled, sample
 from trainer.history.names import vocabulary, words
 from trainer.history.numbers import plain_numbers
 from trainer.history.options import ReadOptions
 from trainer.history.times.dates import DAY, Stamps, in_half, read_dates
-from trainer.history.times.day import time_of_day
-from trainer.history.times.numeric import calendar_stamps, from_parts, seconds_per_unit
+from trainer.history.times.day import is_duration, time_of_day
+from trainer.history.times.numeric import calendar_stamps, seconds_per_unit
+from trainer.history.times.parts import days_from, find_parts, seconds_from
 from trainer.history.times.shapes import TIME_OF_DAY, TIME_WORDS, bare, offset_in, shape_of
 
 _QUALIFIERS = vocabulary(
@@ -24,7 +25,6 @@ _QUALIFIERS = vocabulary(
 )
 _ALSO_TIME = re.compile(r"last (changed|updated)( ts)?|(created|received|recorded) at|elapsed.*")
 _MILLISECONDS = vocabulary("ms msec millis millitm millisecond milliseconds")
-_PARTS = {"hour": 3600, "hr": 3600, "minute": 60, "second": 1}
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,14 @@ def find_clock(table: RawTable, options: ReadOptions, zones: Mapping[str, float]
         if readings and (best is None or not _whole_days(Clock([], readings))):
             best = Clock([name], readings)
     if not asked and (best is None or naming(best.columns[0]) == 2):
-        best = _from_parts(table) or best
+        days = days_from(table.cells, find_parts(table.cells))
+        best = Clock(days[0], {"": Stamps.local(days[1])}) if days else best
     if best:
         best = _with_last_part(_with_time_of_day(best, table, zones), table)
         return _with_stated_zone(best, table)
     plain = [name for name in ranked if asked or naming(name) == 0 or name == "t"]
+    indices = [name for name in names if name.startswith((UNNAMED, *PANDAS_INDEX))]
+    plain += [name for name in indices if is_duration(table.cells[name])]
     clocks = filter(None, (_elapsed(table, name, zones) for name in plain))
     return next((clock for clock in clocks if asked or _advances(clock)), None)
 
@@ -96,7 +99,7 @@ def _dates_in(
     in_days = seconds_per_unit(column.name, table.units.get(column.name, "")) in (None, DAY)
     stamps = calendar_stamps(values, serial=named and plainly and in_days)
     # A meter can read 1,700,000,000 too, but it does not rise in even steps.
-    return {"": stamps} if stamps and (named or _even(stamps.wall)) else None
+    return {"": stamps} if stamps and (named or _even(stamps.wall) or plainly) else None
 
 
 def _even(times: np.ndarray) -> bool:
@@ -119,31 +122,23 @@ def _whole_days(clock: Clock) -> bool:
     return not any((times % DAY > 0).any() for times in (wall[::997], wall))
 
 
-def _from_parts(table: RawTable) -> Clock | None:
-    given = {name.casefold(): name for name in table.cells.columns}
-    parts = ("year", "month", "day")
-    if not all(part in given for part in parts):
-        return None
-    wall = from_parts({part: plain_numbers(table.cells[given[part]]) for part in parts})
-    return Clock([given[part] for part in parts], {"": Stamps.local(wall)})
-
-
 def _with_time_of_day(clock: Clock, table: RawTable, zones: Mapping[str, float]) -> Clock:
     if not _whole_days(clock):
         return clock
     names = table.cells.columns
     named = [name for name in names if naming(name) == 0 and name not in clock.columns]
+    parts = seconds_from(table.cells, find_parts(table.cells))
     for name in named + _next_column(clock, table):
         of_extreme = naming(name) and re.search("(?i)max|min|tm[xn]", name)
-        if not of_extreme and (day := time_of_day(table.cells[name], not naming(name), zones)):
+        if of_extreme or (parts and name in parts[0]):
+            continue
+        if day := time_of_day(table.cells[name], not naming(name), zones):
             used = [name]
             break
     else:
-        used = [name for name in names if name.casefold() in _PARTS]
-        if not used:
+        if not parts:
             return clock
-        seconds = [_PARTS[name.casefold()] * plain_numbers(table.cells[name]) for name in used]
-        day = Stamps.local(np.sum(seconds, axis=0))
+        used, day = parts[0], Stamps.local(parts[1])
     # A report may give the date only on the first row of each day.
     given = filled(table.cells[clock.columns[0]]).to_numpy()
     above = np.maximum.accumulate(np.arange(len(given)) * given)

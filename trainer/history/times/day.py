@@ -11,11 +11,23 @@ from trainer.history.times.dates import DAY, Stamps, read_dates
 from trainer.history.times.numeric import snapped
 from trainer.history.times.shapes import TIME_OF_DAY
 
+_DAYS = r"^(\d+) days?,? "  # as Python and pandas write a duration
+
+
+def is_duration(column: pl.Series) -> bool:
+    if column.dtype == pl.String:
+        return sample(column, 20).str.contains(_DAYS).any()
+    return column.dtype == pl.Duration
+
 
 def time_of_day(column: pl.Series, named: bool, zones: Mapping[str, float]) -> Stamps | None:
     """Seconds since midnight. Plain numbers count only if the column is `named` as the time."""
     if column.dtype == pl.Duration:
         return Stamps.local(column.dt.total_microseconds().to_numpy() / 1e6)
+    if is_duration(column):
+        days = np.nan_to_num(plain_numbers(column.str.extract(_DAYS)))
+        rest = time_of_day(column.str.replace(_DAYS, ""), named, zones)
+        return rest and Stamps.local(rest.wall + DAY * days)
     if column.dtype in (pl.Time, pl.Datetime):
         if column.dtype == pl.Datetime and (column.dt.year() > 1904).any():
             return None

@@ -59,22 +59,14 @@ def seconds_per_unit(name: str, unit: str) -> float | None:
     return next((_UNIT_WORDS[w] for w in words(f"{unit} {name}") if w in _UNIT_WORDS), None)
 
 
-def from_parts(parts: dict[str, np.ndarray]) -> np.ndarray:
-    """Wall time from columns of the year, month and day, and perhaps more."""
-    frame = pl.DataFrame(parts, nan_to_null=True).cast(pl.Int64, strict=False)
-    text = frame.select(pl.concat_str("year", "month", "day", separator="-")).to_series()
-    short = np.nanmax(parts["year"], initial=0) < 100
-    return _seconds(text, "%y-%m-%d" if short else "%Y-%m-%d")
-
-
 def _packed(values: np.ndarray, middle: float) -> np.ndarray | None:
     digits = str(int(middle))
     if len(digits) not in _DIGITS or not "1980" <= digits < "2100":
         return None
     text = pl.Series(values, nan_to_null=True).cast(pl.Int64, strict=False).cast(pl.String)
-    wall = _seconds(text.str.pad_end(14, "0"), "%Y%m%d%H%M%S")
+    wall = parse_seconds(text.str.pad_end(14, "0"), "%Y%m%d%H%M%S")
     return wall if np.isnan(wall).sum() <= np.isnan(values).sum() + len(values) / 100 else None
 
 
-def _seconds(text: pl.Series, pattern: str) -> np.ndarray:
+def parse_seconds(text: pl.Series, pattern: str) -> np.ndarray:
     return text.str.to_datetime(pattern, strict=False).dt.epoch("ms").to_numpy() / 1e3

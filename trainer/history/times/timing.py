@@ -19,7 +19,7 @@ from trainer.history.times.zones import (
     abbreviations,
     ignores_daylight_saving,
     standard_offset,
-    to_utc,
+    with_offsets,
     zone_name,
 )
 
@@ -33,6 +33,7 @@ class TimedTable:
     table: RawTable  # without its time columns
     stamps: Stamps | None  # None if its rows are only known to be evenly spaced
     dated: bool
+    first: str  # the name of the file's first column
     time_columns: tuple[str, ...] = ()
 
 
@@ -76,7 +77,7 @@ def parse_span(text: str, options: ReadOptions, zone: str) -> tuple[float, float
                 seconds[side] = np.nan
             else:
                 wall = stamps.wall + (DAY - 0.001 if side and ":" not in end else 0)
-                seconds[side] = to_utc(replace(stamps, wall=wall), zone)[0]
+                seconds[side] = with_offsets(replace(stamps, wall=wall), zone)[0][0]
     if len(ends) != 2 or not any(ends) or not seconds[0] <= seconds[1]:
         raise InputError(
             f'--exclude: "{text}" is not a period such as "2024-03-01..2024-03-04 12:00"'
@@ -119,7 +120,7 @@ def _timed(table: RawTable, clock: Clock, order: str, notes: list[Note]) -> Time
     if not known.all():
         stamps = Stamps(stamps.wall[known], stamps.offset[known])
     rest = table.without(*clock.columns).rows(known)
-    return TimedTable(rest, stamps, clock.dated, tuple(clock.columns))
+    return TimedTable(rest, stamps, clock.dated, table.cells.columns[0], tuple(clock.columns))
 
 
 def _explain_unknown(
@@ -169,7 +170,7 @@ def _untimed(table: RawTable, notes: list[Note]) -> TimedTable:
     if not keep.all():
         problem = f"{counted((~keep).sum(), 'row')} of names, remarks or totals"
         notes.append(Note(table.origin, problem, "left out"))
-    return TimedTable(table.rows(keep), None, False)
+    return TimedTable(table.rows(keep), None, False, next(iter(table.cells.columns), ""))
 
 
 def _follow_logger(tables: list[TimedTable], zone: str, notes: list[Note]) -> str:

@@ -74,22 +74,29 @@ def standard_offset(zone: str, wall: float) -> float:
     return min(_offset(wall + days * DAY, info, False) for days in (-120, 0, 120))
 
 
-def to_utc(stamps: Stamps, zone: str) -> np.ndarray:
-    """One sensor's stamps, in the order of its file: that tells the two passes of an hour apart."""
+def with_offsets(stamps: Stamps, zone: str) -> tuple[np.ndarray, np.ndarray | None]:
+    """Seconds since 1970 and, if any may be in an hour that comes twice, how much later that is."""
     local = np.isnan(stamps.offset)
     if not local.any():
-        return stamps.wall - stamps.offset
-    wall = stamps.wall
-    before, after = local_offsets(wall, zone)
-    offset = np.where(local, before, stamps.offset)
-    twice = np.flatnonzero(local & (before > after))
-    if len(twice) and np.sign(np.diff(wall)).sum() < 0:
+        return stamps.wall - stamps.offset, None
+    before, after = local_offsets(stamps.wall, zone)
+    twice = local & (before > after)
+    times = stamps.wall - np.where(local, before, stamps.offset)
+    return times, (before - after) * twice if twice.any() else None
+
+
+def told_apart(times: np.ndarray, later: np.ndarray) -> np.ndarray:
+    """One sensor's times, in the order of its file, which tells the two passes of an hour apart."""
+    twice = np.flatnonzero(later)
+    if len(twice) and np.sign(np.diff(times)).sum() < 0:
         twice = twice[::-1]  # the newest comes first
-    for day in np.unique(wall[twice] // DAY):
-        rows = twice[wall[twice] // DAY == day]
-        second = rows[_second_pass(wall[rows])]
-        offset[second] = after[second]
-    return wall - offset
+    years = np.round((times[twice] - times[twice[:1]]) / (365.25 * DAY))
+    times = times.copy()
+    for year in np.unique(years):
+        rows = twice[years == year]
+        second = rows[_second_pass(times[rows])]
+        times[second] += later[second]
+    return times
 
 
 def _second_pass(wall: np.ndarray) -> np.ndarray:
