@@ -63,10 +63,12 @@ class Fleet:
 
     def collect(self) -> None:
         """Wait for the last answers."""
+        # A frame that lacks a reading closes only when its period is over.
         patience = self._period / self._speed + QUIET_SECONDS
         scorecard, heard = self.scorecard, -1
         while scorecard.frames > heard and scorecard.lost:
             heard = scorecard.frames
             self.network.wait_for(lambda: not scorecard.lost, patience)
+            patience = QUIET_SECONDS
         # Events travel at QoS 1, and may trail the readings of their frame.
         self.network.serve(time.monotonic() + 0.3)

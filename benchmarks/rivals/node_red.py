@@ -8,7 +8,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 Operator = schema.BuiltinOperator
-KINDS = {Operator.ADD: "add", Operator.MUL: "mul", Operator.EXP: "exp", Operator.TANH: "tanh"}
+KINDS = {Operator.ADD: "add", Operator.MUL: "mul", Operator.EXP: "exp"}
 # With no editor and no HTTP nodes, Node-RED opens no port at all.
 SETTINGS = {
     "uiHost": "127.0.0.1",

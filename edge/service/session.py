@@ -46,6 +46,10 @@ class Session(Client):
 
     def receive(self) -> list[Message] | None:
         messages = self.wire.receive()
+        if messages is not None:
+            # Under overload the answer to a ping waits behind the backlog. paho does not see the
+            # readings, which show as well that the broker is alive.
+            self._ping_t = 0.0
         while self.wire.for_paho:
             if self.loop_read() or not self.socket():
                 raise ConnectionError(self._refusal or "the peer does not speak MQTT 3.1.1")

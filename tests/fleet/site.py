@@ -108,7 +108,8 @@ class Site(ExitStack):
         return {
             "frames sent": scorecard.expected,
             "unanswered": scorecard.lost,
-            "held but outdated": scorecard.outdated,
+            "wrong just after a gap": scorecard.cold,
+            "held too long": scorecard.outdated,
             "events": len(scorecard.alarms),
             "false events": len(scorecard.false_alarms()),
         }
