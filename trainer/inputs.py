@@ -47,7 +47,11 @@ def moments(channels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     known = (~np.isnan(sample)).astype(np.float32)
     mean = np.nansum(sample, axis=0, dtype=float) / np.maximum(known.sum(axis=0), 1)
     centred = np.nan_to_num(sample - mean.astype(np.float32))
-    covariance = (centred.T @ centred).astype(float) / np.maximum(known.T @ known, 1)
+    # Correlations, not covariances, are taken pair by pair: they compare like rows with like.
+    squares = (centred**2).T @ known
+    shape = (centred.T @ centred).astype(float) / np.sqrt(squares.astype(float) * squares.T + 1e-20)
+    deviations = np.sqrt(squares.diagonal() / np.maximum(known.sum(axis=0), 1))
+    covariance = shape * np.outer(deviations, deviations)
     variances, axes = np.linalg.eigh(covariance)
     return mean, (axes * variances.clip(0)) @ axes.T
 

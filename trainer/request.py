@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from edge.errors import InputError, suggestion
-from trainer.examples import Examples
+from trainer.examples import Examples, prepare
 from trainer.history.table import Choice, History, Note
 from trainer.options import Options
 
@@ -30,6 +30,11 @@ class Request:
     @property
     def sizes(self) -> np.ndarray:
         return np.array([len(unit) for unit in self.units])
+
+    @property
+    def unit_of(self) -> np.ndarray:
+        """[N] the unit of each sensor."""
+        return np.arange(len(self.units)).repeat(self.sizes)[np.concatenate(self.units).argsort()]
 
     def sensors(self, chosen: np.ndarray) -> np.ndarray:
         """The sensors of the units in a [U] mask, in rising order."""
@@ -57,10 +62,28 @@ def without_ignored(history: History, options: Options) -> History:
         raise InputError("--ignore leaves no sensor")
     if len(columns) == len(history.names):
         return history
-    notes = [
-        Note(name, "matched by --ignore", "left out") for name in history.names if name in ignored
-    ]
-    return replace(history.only(columns), notes=(*history.notes, *notes))
+    return _leaving_out(history, columns, "matched by --ignore")
+
+
+def without_rare(examples: Examples, options: Options) -> Examples:
+    """A sensor that was hardly ever heard can be neither learnt nor relied on."""
+    history = examples.history
+    asked = {name for name, choice in history.choices.items() if choice.role != "auto"}
+    for option, globs in (("--keep", options.keep), ("--emulate", options.emulate)):
+        asked |= {name for glob in globs for name in matching(glob, history.names, option)}
+    heard = examples.true.sum(axis=0) >= FEWEST_READINGS
+    columns = [i for i, name in enumerate(history.names) if heard[i] or name in asked]
+    if not heard.any():
+        raise InputError(f"too few readings: no sensor has {FEWEST_READINGS}")
+    if len(columns) == len(history.names):
+        return examples
+    return prepare(_leaving_out(history, columns, f"under {FEWEST_READINGS} readings"))
+
+
+def _leaving_out(history: History, columns: list[int], problem: str) -> History:
+    left = history.only(columns)
+    notes = (Note(name, problem, "left out") for name in history.names if name not in left.names)
+    return replace(left, notes=(*history.notes, *notes))
 
 
 def resolve(examples: Examples, options: Options) -> Request:

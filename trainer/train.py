@@ -19,7 +19,7 @@ from trainer.options import Options
 from trainer.outcome import Training
 from trainer.progress import Progress, silent
 from trainer.promise import doubts
-from trainer.request import resolve, without_ignored
+from trainer.request import resolve, without_ignored, without_rare
 from trainer.selection.blocks import correlation
 
 __all__ = ["Options", "Training", "train"]
@@ -36,7 +36,7 @@ def train(history: History, options: Options, progress: Progress = silent) -> Tr
     if old:
         examples, options = retraining.relearnable(history, old, options)
     else:
-        examples = prepare(without_ignored(history, options))
+        examples = without_rare(prepare(without_ignored(history, options)), options)
     request = resolve(examples, options)
     method = paper if options.method == "paper" else refined
     choice, fit = method.choose(examples, request, options, progress)

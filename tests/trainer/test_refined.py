@@ -79,6 +79,29 @@ def test_a_product_of_two_sensors_is_learnt():
     assert error(columns, "product", results) < 0.25
 
 
+def test_sensors_that_follow_only_along_a_curve_are_freed():
+    a, b = wander(ROWS, 0, memory=0.5), wander(ROWS, 1, memory=0.5)
+    columns = {"square": a**2 + noise(1), "product": a * b + noise(2), "a": a, "b": b}
+    assert names(trained(columns)[0].bundle.physical) == ["a", "b"]
+
+
+@pytest.mark.parametrize("gaps", [slice(1400, None), np.arange(2000) % 10 > 0])
+def test_of_two_equals_the_one_with_gaps_goes(gaps):
+    def damage(readings):
+        readings[gaps, 0] = np.nan
+
+    assert "a" in names(trained(pairs(ROWS), damage=damage)[0].bundle.virtual)
+
+
+def test_a_sensor_that_was_hardly_ever_heard_is_left_out():
+    def damage(readings):
+        readings[5:, 4] = np.nan
+
+    training, results = trained(pairs(ROWS), damage=damage)
+    assert [(note.subject, note.action) for note in training.notes] == [("lone", "left out")]
+    assert (results.quality == Quality.GOOD).all()
+
+
 def test_gaps_and_spikes_in_the_history_do_not_spoil_the_model():
     def damage(readings):
         rng = np.random.default_rng(0)

@@ -27,9 +27,7 @@ class Search:
         self._sweep, self._request, self._patience = sweep, request, patience
         self._free = ~request.kept & ~request.emulated
         self._second = owners[len(allowed) :]
-        self._unit_of = np.empty(len(allowed), int)
-        for unit, sensors in enumerate(request.units):
-            self._unit_of[sensors] = unit
+        self._unit_of = request.unit_of
         self._allowed = None
         if request.count is None:
             sweep.choose(~request.emulated)
