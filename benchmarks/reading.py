@@ -1,6 +1,7 @@
 """Reading a history, against Polars' bare read of the same file.
 
 python -m benchmarks.reading speed [MEGABYTES]   time and memory, on generated files (Linux)
+python -m benchmarks.reading replay              `softgauge replay`, from start to exit
 python -m benchmarks.reading DATA_DIR            what is read from each file of DATA_DIR/exports
 """
 
@@ -13,11 +14,14 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from edge.bundle import load_bundle
 from edge.events import iso_time
+from firmware_sim.plant import simulate
 from trainer.history.read import ReadOptions, read_history
 from trainer.history.summary import duration
 
 SENSORS = 99
+WEEK = 10_080  # rows
 FORMS = ("wide", "wide, decimal commas", "long", "long, staggered")
 START = np.datetime64("2024-01-01", "ms")
 
@@ -76,9 +80,8 @@ def speed(megabytes: int) -> None:
         path = Path(folder) / "history.csv"
         for form in FORMS:
             write(form, megabytes, path)
-            repeats = 1 if "staggered" in form else 2
             bare, ours = (
-                np.min([measure(how, path, "commas" in form) for _ in range(repeats)], axis=0)
+                np.min([measure(how, path, "commas" in form) for _ in range(2)], axis=0)
                 for how in ("polars", "softgauge")
             )
             print(
@@ -87,6 +90,28 @@ def speed(megabytes: int) -> None:
                 f"| {ours[2]:.0f} against {bare[2]:.0f} |",
                 flush=True,
             )
+
+
+def replay(rows: int = 100_000, sensors: int = 50, physical: int = 12) -> None:
+    def softgauge(*arguments: object) -> float:
+        start = time.perf_counter()
+        command = [sys.executable, "-m", "trainer.cli", *map(str, arguments)]
+        subprocess.run(command, check=True, capture_output=True)
+        return time.perf_counter() - start
+
+    print("| Columns given | Rows | Seconds | Rows a second |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        path, bundle = Path(folder) / "readings.csv", Path(folder) / "bundle"
+        recording = simulate(WEEK + rows, sensors=sensors)
+        recording.rows(0, WEEK).write_csv(path)
+        softgauge("train", path, "-o", bundle, "--physical", physical)
+        recording.rows(WEEK, WEEK + rows).write_csv(path)
+        table = pl.read_csv(path)
+        kept = [sensor.name for sensor in load_bundle(bundle).physical]
+        for label, given in (("physical", table["time", *kept]), ("all", table)):
+            given.write_csv(path)
+            seconds = softgauge("replay", bundle, path, "-o", Path(folder) / "out.csv")
+            print(f"| {label} | {rows:,} | {seconds:.1f} | {rows / seconds:,.0f} |", flush=True)
 
 
 def exports(folder: Path) -> None:
@@ -107,6 +132,8 @@ if __name__ == "__main__":
             once(*arguments)
         case ["speed", *size]:
             speed(int(size[0]) if size else 500)
+        case ["replay"]:
+            replay()
         case [folder]:
             exports(Path(folder) / "exports")
         case _:

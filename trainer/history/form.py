@@ -136,7 +136,7 @@ def _few_whole(column: pl.Series) -> bool:
 
 
 def _repeats(times: np.ndarray | None) -> bool:
-    return times is not None and not (np.diff(times) > 0).all()
+    return times is not None and not (times[1:] > times[:-1]).all()
 
 
 class _Rows:

@@ -13,7 +13,7 @@ from edge.engine.framer import OVERDUE, QUIET
 from edge.sensor import Sensor
 from trainer.history.limits import MAX_CELLS, check_limit
 from trainer.history.rounds import closings
-from trainer.history.series import Series, aligned
+from trainer.history.series import Series, aligned, on_clocks
 
 _Places = dict[int, np.ndarray | slice]  # the rows of each column's series
 
@@ -52,23 +52,21 @@ def frame(
 
 def thinned(series: list[Series], period: float) -> list[Series]:
     """The last reading of each period, for a period that is asked to be longer than the data's."""
-    ends: dict[int, np.ndarray] = {}
-    result = []
-    for each in series:
-        key = id(each.times)
-        if key not in ends:
-            slots = each.times // period
-            fast = len(slots) > 1 and np.median(np.diff(each.times)) < QUIET * period
-            ends[key] = np.flatnonzero(np.append(np.diff(slots) > 0, True) | (not fast))
-            ends[-key] = each.times if len(ends[key]) == len(slots) else each.times[ends[key]]
-        last, times = ends[key], ends[-key]
-        if times is not each.times:
-            rows = np.arange(len(each.times))
-            latest = np.maximum.accumulate(np.where(np.isnan(each.values), -1, rows))[last]
-            values = np.where(latest > np.append(-1, last[:-1]), each.values[latest], np.nan)
-            each = replace(each, times=times, values=values)
-        result.append(each)
-    return result
+
+    def ends(times: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        if len(times) < 2 or np.median(np.diff(times)) >= QUIET * period:
+            return None
+        last = np.flatnonzero(np.diff(times // period, append=np.inf))
+        return last, times[last]
+
+    def at_ends(each: Series, last: np.ndarray, times: np.ndarray) -> Series:
+        rows = np.arange(len(each.times))
+        latest = np.maximum.accumulate(np.where(np.isnan(each.values), -1, rows))[last]
+        values = np.where(latest > np.append(-1, last[:-1]), each.values[latest], np.nan)
+        return replace(each, times=times, values=values)
+
+    pairs = zip(series, on_clocks(ends, series), strict=True)
+    return [at_ends(each, *found) if found else each for each, found in pairs]
 
 
 def _own_block(columns: dict[int, Series], rows: int, width: int) -> np.ndarray:

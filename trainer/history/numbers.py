@@ -9,14 +9,13 @@ import polars as pl
 
 from edge.engine.records import UNAVAILABLE
 from edge.errors import InputError
-from edge.payloads.values import SWITCH
+from edge.payloads.values import MISSING, OUT, SWITCH
 from trainer.history.files.raw import RawTable, sample
 from trainer.history.names import is_unit, unit_ratio, vocabulary
 from trainer.history.series import in_parallel
 
 # These say only that the cell is empty. Any other word says that the sensor had no value.
-_NOTHING = vocabulary("nan null na n/a #n/a <na> none nil - -- --- \\n ?") | {""}
-_STATUS = vocabulary("unavailable unknown bad error err fault offline invalid")
+NOTHING = MISSING | vocabulary("na #n/a <na> nil - -- --- \\n ?")
 _NUMBER = re.compile(r"([-+]?)\s*([.,]?\d[\d.,' ]*?)([eE][-+]?\d+)?(-?)\s*([^\d.,'\s].*)?")
 _TYPESET = str.maketrans("\u2212\u2013\uff0d\uff0e\uff0c\u2019", "---.,'")
 _DOUBTFUL = r"^\s*\W?[1-9]\d{0,2},\d{3}\W?\s*$"
@@ -32,7 +31,7 @@ class Numbers:
     def is_text(self) -> bool:
         """A sensor that was unavailable throughout is still a sensor."""
         return (
-            any(word.casefold() not in _STATUS for word in self.words)
+            any(word.casefold() not in OUT for word in self.words)
             and not np.isfinite(self.values).any()
         )
 
@@ -182,7 +181,7 @@ def _interpret(
             meanings[cell] = number * ratio
         elif binary and word in SWITCH:
             meanings[cell] = SWITCH[word]
-        elif word in _NOTHING:
+        elif word in NOTHING:
             meanings[cell] = np.nan
         else:
             meanings[cell] = UNAVAILABLE
@@ -192,6 +191,6 @@ def _interpret(
     different = len({value for value in meanings.values() if np.isfinite(value)})
     different += plain.n_unique()
     # "heat", "cool" and "off" are modes, not a switch with faults.
-    modes = binary and different < 2 and any(word.casefold() not in _STATUS for word in unread)
+    modes = binary and different < 2 and any(word.casefold() not in OUT for word in unread)
     is_text = modes or (0 < different < len(unread) and len(unread) > 3)
     return (None if is_text else meanings), unit, unread

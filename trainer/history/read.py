@@ -23,7 +23,7 @@ from trainer.history.rhythm import Pace
 from trainer.history.screen import duplicates, why_dead
 from trainer.history.sensors import describe, within_bounds
 from trainer.history.sentinels import without_sentinels
-from trainer.history.series import BySensor, Series, merge
+from trainer.history.series import BySensor, Series, merge, on_clocks
 from trainer.history.sheet import Entry, by_sensor_name, read_sheet
 from trainer.history.table import History, Note, counted
 from trainer.history.times.timing import TimedTable, parse_span, time_tables
@@ -123,16 +123,18 @@ def _after(pieces: list[Series], earlier: list[Series], period: float | None) ->
 def _excluding(
     series: list[Series], text: str, start: float, end: float, notes: list[Note]
 ) -> list[Series]:
-    clocks = {id(each.times): each.times for each in series}
-    keep = {key: (times < start) | (times > end) for key, times in clocks.items()}
-    clocks = {key: times[keep[key]] for key, times in clocks.items()}
-    dropped = sum(np.count_nonzero(~rows) for rows in keep.values())
-    notes.append(Note(text, f"is to be excluded, and has {counted(dropped, 'row')}", "left out"))
-    return [
-        replace(each, times=clocks[key], values=each.values[keep[key]])
-        for each in series
-        if len(clocks[key := id(each.times)])
-    ]
+    dropped = []
+
+    def outside(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        keep = (times < start) | (times > end)
+        dropped.append(np.count_nonzero(~keep))
+        return keep, times[keep]
+
+    pairs = zip(series, on_clocks(outside, series), strict=True)
+    notes.append(
+        Note(text, f"is to be excluded, and has {counted(sum(dropped), 'row')}", "left out")
+    )
+    return [replace(s, times=t, values=s.values[keep]) for s, (keep, t) in pairs if len(t)]
 
 
 def _as_the_sheet_says(by_sensor: BySensor, sheet: dict[str, Entry], notes: list[Note]) -> BySensor:
@@ -148,6 +150,8 @@ def _as_the_sheet_says(by_sensor: BySensor, sheet: dict[str, Entry], notes: list
 def _alive(by_sensor: BySensor, origin: str, notes: list[Note]) -> BySensor:
     dead = {name: why for name, parts in by_sensor.items() if (why := why_dead(parts))}
     notes += [Note(name, why, "left out") for name, why in dead.items()]
+    if by_sensor and all(len(part.times) == 1 for parts in by_sensor.values() for part in parts):
+        raise InputError(f"{origin}: has only one row of readings")
     if len(dead) == len(by_sensor):
         left_out = [note for note in notes if note.action == "left out"][:4]
         causes = "".join(f"; {note.subject} {note.problem}" for note in left_out)

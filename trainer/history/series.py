@@ -69,17 +69,23 @@ def aligned(clocks: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray | sli
     return times[new], [places[id(clock)] for clock in clocks]
 
 
+def on_clocks(work: Callable[[np.ndarray], R], series: list[Series]) -> list[R]:
+    """What `work` makes of each series' times. Those that share them share the result."""
+    clocks = {id(each.times): each.times for each in series}
+    results = {key: work(times) for key, times in clocks.items()}
+    return [results[id(each.times)] for each in series]
+
+
 def merge(pieces: list[Series], notes: list[Note]) -> list[Series]:
     """One series per asset and name, in time order. Where a time repeats, the last reading wins."""
     groups: dict[tuple[str, str], list[Series]] = {}
     for piece in pieces:
         groups.setdefault((piece.asset, piece.name), []).append(piece)
-    ends = {id(piece.times): piece.times for piece in pieces}
-    last = {key: times.max() for key, times in ends.items()}
+    last = dict(zip(pieces, on_clocks(np.max, pieces), strict=True))
     plans = {}
     merged, repeats = [], 0
     for group in groups.values():
-        group.sort(key=lambda piece: (last[id(piece.times)], piece.source))
+        group.sort(key=lambda piece: (last[piece], piece.source))
         key = tuple(id(piece.times) for piece in group)
         if key not in plans:
             plans[key] = aligned([piece.times for piece in group])

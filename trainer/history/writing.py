@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from typing import BinaryIO
 import numpy as np
 import polars as pl
 
+from edge import files
 from edge.errors import InputError
 
 # A spreadsheet runs a cell that starts like this. An apostrophe in front keeps it text.
@@ -47,20 +47,12 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> Non
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is complete."""
-    if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
-        with path.open("wb") as file:
-            yield file
-        return
-    target = path.resolve()
-    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    device = path.exists() and not path.is_file()  # such as a pipe, which cannot be replaced
     try:
-        with partial.open("wb") as file:
+        with path.open("wb") if device else files.replacing(path.resolve()) as file:
             yield file
-        partial.replace(target)
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror or error}") from error
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def write_text_row(file: BinaryIO, cells: Iterable[str]) -> None:

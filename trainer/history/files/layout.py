@@ -11,6 +11,7 @@ from functools import lru_cache
 from itertools import zip_longest
 
 from trainer.history.names import clean_name, distinct, is_unit, unit_in, words
+from trainer.history.numbers import NOTHING
 from trainer.history.times.shapes import TIME_WORDS, looks_like_time
 from trainer.history.writing import unguard
 
@@ -19,7 +20,7 @@ UNNAMED = "column "  # with its number, stands for a name that the file does not
 PANDAS_INDEX = ("Unnamed: ", "__index_level")
 
 _NUMBER = re.compile(r"[-+\u2212(]?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?[-)]?\s*(.*)")
-_EMPTY = ("", "nan", "null", "na", "n/a", "none", "unavailable", "unknown")
+_EMPTY = NOTHING | {"unavailable", "unknown"}
 
 
 @dataclass(frozen=True)

@@ -32,10 +32,9 @@ class RawTable:
         """Which rows hold nothing."""
         blank = np.ones(len(self.lines), bool)
         for column in self.cells.get_columns()[::-1]:  # numbers, the quickest, tend to come last
-            if 100 * np.count_nonzero(blank) > len(blank):
-                blank &= ~filled(column).to_numpy()
-            elif len(rows := np.flatnonzero(blank)):
-                blank[rows] = ~filled(column.gather(rows)).to_numpy()
+            blank[blank] = ~filled(column if blank.all() else column.filter(blank)).to_numpy()
+            if not blank.any():
+                break
         return blank
 
 

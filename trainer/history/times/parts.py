@@ -37,8 +37,10 @@ def find_parts(cells: pl.DataFrame) -> dict[str, str]:
         previous = next((part for part in named if part not in found and _fits(column, part)), "")
         if previous:
             found[previous] = column.name
-    if "year" not in found and joined(found.get("month", "")) == "mm":
+    if "year" not in found and joined(found.get("month", "")) in ("mm", "mo"):
         del found["month"]
+    if "minute" not in found:
+        found.pop("second", None)
     return found
 
 
@@ -67,5 +69,5 @@ def _fits(column: pl.Series, part: str) -> bool:
     low, high, _ = _PARTS[part]
     values = plain_numbers(sample(column, 1000))
     values = values[np.isfinite(values)]
-    whole = part in ("hour", "second") or not (values % 1).any()
+    whole = part == "second" or not (values % 1).any()
     return bool(len(values) and whole and low <= values.min() and values.max() <= high)

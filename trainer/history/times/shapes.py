@@ -15,33 +15,11 @@ TIME_WORDS = vocabulary(
 ORDERS = ("dmy", "mdy", "ymd")
 
 # Hours east of Greenwich. Abbreviations that several zones share (CST, IST, BST) are not here.
-ZONE_HOURS: Mapping[str, float] = {
-    "Z": 0,
-    "UTC": 0,
-    "GMT": 0,
-    "WET": 0,
-    "WEST": 1,
-    "CET": 1,
-    "CEST": 2,
-    "MEZ": 1,
-    "MESZ": 2,
-    "EET": 2,
-    "EEST": 3,
-    "MSK": 3,
-    "JST": 9,
-    "KST": 9,
-    "AEST": 10,
-    "AEDT": 11,
-    "NZST": 12,
-    "NZDT": 13,
-    "EST": -5,
-    "EDT": -4,
-    "CDT": -5,
-    "MST": -7,
-    "MDT": -6,
-    "PST": -8,
-    "PDT": -7,
-}
+_ZONES = (
+    "Z=0 UTC=0 GMT=0 WET=0 WEST=1 CET=1 CEST=2 MEZ=1 MESZ=2 EET=2 EEST=3 MSK=3 JST=9 KST=9 AEST=10 "
+    "AEDT=11 NZST=12 NZDT=13 EST=-5 EDT=-4 CDT=-5 MST=-7 MDT=-6 PST=-8 PDT=-7"
+)
+ZONE_HOURS = {name: float(hours) for name, hours in re.findall(r"(\w+)=(\S+)", _ZONES)}
 
 _MONTHS = {n.lower() for name in calendar.month_name[1:] for n in (name, name[:3])}
 _WEEKDAYS = {n.lower() for name in calendar.day_name for n in (name, name[:3])}

@@ -109,10 +109,11 @@ def _common_order(clocked: list[tuple[RawTable, Clock]]) -> str:
 
 def _timed(table: RawTable, clock: Clock, order: str, notes: list[Note]) -> TimedTable:
     stamps = clock.readings.get(order) or next(iter(clock.readings.values()))
-    known = np.abs(stamps.wall) < _YEAR_2200
+    known = stamps.wall < _YEAR_2200
+    known &= stamps.wall > -_YEAR_2200
     if not known.all():
         _explain_unknown(table, clock.columns, known, notes)
-    unset = np.abs(stamps.wall) < _YEAR_1971
+    unset = (stamps.wall < _YEAR_1971) & (stamps.wall > -_YEAR_1971)
     if clock.dated and unset.any() and (stamps.wall > _YEAR_1990).sum() > unset.sum():
         problem = f"{counted(unset.sum(), 'row')} dated 1970, before the clock was set"
         notes.append(Note(table.origin, problem, "left out"))
