@@ -67,14 +67,19 @@ class Entry:
     def pairs(self) -> dict[str, "Entry"]:
         if not isinstance(self.node, yaml.MappingNode):
             raise ValueError('expected lines of "key: value", with a space after the colon')
+        merged: dict[str, Entry] = {}
         pairs = {}
         for key, node in self.node.value:
+            if key.tag == "tag:yaml.org,2002:merge":
+                for shared in replace(self, node=node).items():
+                    merged = (shared.read(Entry.pairs) or {}) | merged
+                continue
             name = replace(self, node=key).text
             entry = replace(self, node=node, key=f"{self.key}.{name}" if self.key else name)
             if name in pairs:
                 entry.complain("is given twice")
             pairs[name] = entry
-        return pairs
+        return merged | pairs
 
     def read(self, reader: Callable[["Entry"], T]) -> T | None:
         self.reading.entries += 1
@@ -109,7 +114,10 @@ def load(file: Path, reader: Callable[[Entry], T]) -> T:
     if node is None:
         raise InputError(f"{file}: is empty")
     reading = _Reading(file)
-    value = Entry(node, "", reading).read(reader)
+    try:
+        value = Entry(node, "", reading).read(reader)
+    except RecursionError:
+        raise InputError(f"{file}: an anchor refers to itself") from None
     if value is None or reading.problems:
         raise InputError("\n".join(reading.problems[:MAX_PROBLEMS]))
     return value
@@ -119,6 +127,9 @@ def _syntax_problem(error: yaml.MarkedYAMLError) -> str:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     if "'\\t'" in str(error.problem):
         return f"line {line}: YAML does not allow a tab here; use spaces"
+    if "\xa0" in (text := getattr(error.problem_mark, "buffer", None) or ""):
+        line = text.count("\n", 0, text.index("\xa0")) + 1
+        return f"line {line}: a no-break space, as pasted from a web page; type a plain one"
     # The parser quotes the text at fault, which may be a password.
     problem = re.sub(r" ['\"][^<].+['\"]", "", str(error.problem))
     return (
@@ -133,22 +144,26 @@ def setting(reader: Callable[[Entry], Any], **options: Any) -> Any:
 
 
 def section(kind: type[Any]) -> Callable[[Entry], Any]:
-    """Reads a dataclass of settings, whose `__post_init__` may raise `ValueError`."""
+    """Reads a dataclass of settings, whose `__post_init__` may raise `ValueError`.
+
+    An optional key with no value, as when all under it is commented out, keeps its default.
+    """
 
     def read(entry: Entry) -> Any:
         known = {each.name: each for each in fields(kind)}
+        required = [name for name, f in known.items() if f.default is f.default_factory is MISSING]
         before = len(entry.reading.problems)
         values = {}
         for name, child in entry.pairs().items():
-            if name in known:
-                values[name] = child.read(known[name].metadata["reader"])
-            else:
+            if name not in known:
                 hint = suggestion(name, known) or f"; the keys here are {', '.join(known)}"
                 child.complain("unknown key" + hint)
+            elif name in required or not child.empty:
+                values[name] = child.read(known[name].metadata["reader"])
         if len(entry.reading.problems) > before:
             return None
-        for name, each in known.items():
-            if name not in values and each.default is each.default_factory is MISSING:
+        for name in required:
+            if name not in values:
                 raise ValueError(f'"{name}" is missing')
         return kind(**values)
 

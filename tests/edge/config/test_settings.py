@@ -50,6 +50,7 @@ def test_every_problem_is_shown_at_once_with_its_place(load, tmp_path):
         ("name: shed", '"inputs" is missing'),
         ("inputs:", "needs at least one item"),
         ("inputs:\n\t- topic: a", "line 2: YAML does not allow a tab"),
+        (f"name:\xa0shed\n{INPUT}", "line 1: a no-break space"),
         ("inputs:\n  - topic: {asset}/air", "line 2: .* put quotes around"),
         ("inputs:\n  - topic: {asset}", "put quotes around"),
         ("inputs:\n  - topic: a/{assett}", 'did you mean "asset"'),
@@ -68,6 +69,7 @@ def test_every_problem_is_shown_at_once_with_its_place(load, tmp_path):
         (f"share: 3/2\n{INPUT}", "not a share"),
         (f"tls: {{verify: true}}\n{INPUT}", "must start with mqtts://"),
         (f"password_file: credential:x\n{INPUT}", "no credential"),
+        ("inputs: &loop {<<: *loop}", "refers to itself"),
         ("[" * 5000, "nested too deeply"),
         ("#" * 300_000, "larger than 256 KiB"),
     ],
@@ -99,3 +101,13 @@ def test_the_manual_has_every_key():
     sections = (Config, Input, SensorSettings, Tls, Outputs, Limits, Recording)
     keys = [key.name for section in sections for key in fields(section)]
     assert [key for key in keys if not re.search(rf"[`.]{key}[`.]", manual)] == []
+
+
+def test_an_optional_key_with_no_value_keeps_its_default(load):
+    config = load(f"state: null\nusername: ~\nsensors:\noutputs:\n#  per_sensor: true\n{INPUT}")
+    assert (config.state, config.username, config.outputs) == (None, None, Outputs())
+
+
+def test_inputs_can_share_keys_through_an_anchor(load):
+    config = load("inputs:\n- &first {topic: a, time: t, asset: x}\n- {asset: y, <<: *first}")
+    assert [(each.time.text, each.asset) for each in config.inputs] == [("t", "x"), ("t", "y")]
