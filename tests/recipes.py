@@ -42,6 +42,7 @@ class Bench:
         self.tally = Tally()
         self.intake = Intake(config, self.vocabulary, UTC, self, self.tally, {})
         self.vouched = {}
+        self._timed = set()
         self._lines = []
 
     def send(self, topic, payload, retained=False):
@@ -51,10 +52,15 @@ class Bench:
         return sorted(self._lines or [f"dropped: {cause}" for cause in self.tally.drops])
 
     def add(self, asset, stamp, columns, values):
+        if stamp is not None:
+            self._timed.add(asset)
         for column, value in zip(columns, values, strict=True):
             number = "unavailable" if isinf(value) else f"{value:.5g}"
             when = "" if stamp is None else f" {iso_time(stamp)}"
             self._lines.append(f"{asset} {self.vocabulary.names[column]} {number}{when}")
+
+    def timed(self, asset):
+        return asset in self._timed
 
     def vouch(self, asset, columns, values):
         self.vouched.update(zip(columns, values, strict=True))

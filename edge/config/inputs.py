@@ -1,6 +1,7 @@
 """Where readings are found, and what is to be done to each sensor's."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from math import inf
 from zoneinfo import ZoneInfo
 
@@ -69,6 +70,16 @@ class Input:
             or {"+", "#"} & set(self.availability.text)
         ):
             raise ValueError('"availability" takes no wildcard, and only the topic\'s placeholders')
+
+    def for_names(self, sensors: Iterable[str]) -> Iterator["Input"]:
+        """Itself, and a copy for each name such as `flow m3/h`, which spans levels of a topic."""
+        yield self
+        if "sensor" not in self.topic.placeholders:
+            return
+        for name in sensors:
+            if "/" in name and (topic := self.topic.with_sensor(name)):
+                device = self.availability and self.availability.with_sensor(name)
+                yield replace(self, topic=topic, sensor=name, availability=device)
 
 
 @dataclass(frozen=True)

@@ -135,6 +135,23 @@ class Framer:
         soonest = min((state.deadline for state in self._assets.values()), default=inf)
         self.deadline = max(soonest, now + SCAN * self._period)
 
+    def postpone(self, seconds: float) -> None:
+        """Nobody was listening for this long, so the rest of an open frame may be waiting unread.
+
+        Each frame is postponed only once, so that lasting overload cannot hold it open.
+        """
+        for state in self._assets.values():
+            if state.postponed != state.closed:
+                state.postponed = state.closed
+                state.deadline += seconds
+                if state.ends < inf and not state.timed:
+                    state.opened += seconds
+                    state.ends += seconds
+
+    def timed(self, asset: int) -> bool:
+        """Whether the asset runs on its payloads' time."""
+        return asset in self._assets and self._assets[asset].timed
+
     def vouch(
         self, asset: int, columns: Sequence[int], values: Sequence[float], now: float
     ) -> None:
@@ -201,20 +218,20 @@ class Framer:
 
     def _admit(self, state: AssetState, stamp: float) -> bool:
         if not state.timed:
-            self._start_timeline(state, stamp)
-            state.timed = True
+            self._start_timeline(state, stamp, timed=True)
         if stamp >= state.floor:
             state.behind.clear()
             return True
         if stamp < state.floor - LARGE_JUMP * self._period and state.jumped_back(stamp):
-            self._start_timeline(state, stamp)
+            self._start_timeline(state, stamp, timed=True)
             return True
         self.drops["late"] += 1
         return False
 
-    def _start_timeline(self, state: AssetState, time: float) -> None:
+    def _start_timeline(self, state: AssetState, time: float, timed: bool = False) -> None:
         if state.ends < inf:
             self._close(state)
+        state.timed = timed
         state.start_timeline(time, self._period, len(self._holds))
 
     def _open(self, state: AssetState, columns: Sequence[int], time: float, now: float) -> None:

@@ -2,9 +2,10 @@
 
 from array import array
 from collections.abc import Mapping
-from math import inf, isnan
+from math import inf, isnan, nan
 
 STAMPS_TO_AGREE = 3
+YEAR_1971 = 365 * 86_400
 
 
 class AssetState:
@@ -13,6 +14,7 @@ class AssetState:
     def __init__(self, index: int, blank: array, awaited: frozenset[int]) -> None:
         self.index = index
         self.timed = False
+        self.dated = False  # whether the timeline began with a date, and not a count from zero
         self.ahead = 0.0  # of arrival time
         self.offset = 0.0  # from the timeline to the engine's clock, which never runs backwards
         self.clock = -inf  # of the last frame
@@ -34,15 +36,19 @@ class AssetState:
 
         self.arrived = -inf  # arrival time of the last physical reading
         self.deadline = inf  # arrival time at which to close the frame, or to notice silence
+        self.postponed = nan  # `closed`, as it was when the deadline was last put off
 
     def start_timeline(self, time: float, period: float, columns: int) -> None:
         self.offset = max(0.0, self.clock + period - time)
+        self.dated = self.timed and time >= YEAR_1971
         self.heard = [time - period] * columns
         self.opened = self.latest = self.closed = self.floor = -inf
         self.behind.clear()
 
     def jumped_back(self, stamp: float) -> bool:
         """Whether enough stamps far in the past agree: they advance, by less than they lag."""
+        if self.dated and stamp < YEAR_1971:
+            return False  # the device has rebooted, and counts from zero until it finds the time
         if self.behind and not 0 <= stamp - self.behind[-1] < self.floor - stamp:
             self.behind.clear()
         if stamp not in self.behind:

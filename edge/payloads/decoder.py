@@ -33,7 +33,10 @@ class Match(NamedTuple):
 
 
 class Decoder:
-    """`report(cause, detail)` hears of each value that is dropped from a message."""
+    """`report(cause, detail)` hears of each value that is dropped from a message.
+
+    `undated(asset, path)` hears of each record that lacks its time, and may raise `Rejected`.
+    """
 
     def __init__(
         self,
@@ -41,7 +44,12 @@ class Decoder:
         vocabulary: Vocabulary,
         zone: tzinfo | None,
         report: Callable[[str, str], None],
+        undated: Callable[[str, str], None],
     ) -> None:
+        self.inputs = [
+            each for source in config.inputs for each in source.for_names(vocabulary.columns)
+        ]
+        self._undated = undated
         self._config = config
         self._vocabulary = vocabulary
         self._zone = zone
@@ -53,7 +61,7 @@ class Decoder:
         if topic.startswith(f"{ROOT}/"):
             return ()
         matches = []
-        for source in self._config.inputs:
+        for source in self.inputs:
             if (names := source.topic.match(topic)) is None:
                 continue
             asset = names.get("asset") or source.asset or "main"
@@ -113,8 +121,10 @@ class Decoder:
         try:
             stamp = None
             if source.time:
-                zone = source.timezone or self._zone
-                stamp = to_seconds(source.time.get(record, message), zone, source.time_format)
+                if (time := source.time.get(record, message)) is ABSENT:
+                    self._undated(asset, source.time.text)
+                else:
+                    stamp = to_seconds(time, source.timezone or self._zone, source.time_format)
             found.append((asset, stamp, columns, values))
         except Rejected as rejection:
             self._report(*rejection.args)

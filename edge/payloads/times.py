@@ -4,7 +4,7 @@ import re
 import time
 from datetime import datetime, tzinfo
 
-from edge.payloads.paths import ABSENT, text_of
+from edge.payloads.paths import text_of
 from edge.payloads.values import Rejected, brief
 
 YEAR_2200 = 7_258_118_400
@@ -27,8 +27,6 @@ def to_seconds(value: object, zone: tzinfo | None, form: str | None = None) -> f
             return _from_date(datetime.fromisoformat(value.strip()), zone)
     except (ValueError, OverflowError, OSError, re.error):
         pass
-    if value is ABSENT:
-        raise Rejected("time", 'nothing is at the path that "time" gives')
     raise Rejected("time", f"{brief(value)} is not {form or 'an ISO 8601 or Unix time'}")
 
 

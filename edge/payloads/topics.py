@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 from edge.errors import suggestion
 
@@ -51,6 +52,13 @@ class Template:
         pattern = re.sub(r"\\\{(\w+)\\\}", r"(?P<\1>[^/]+)", re.escape(text))
         pattern = pattern.replace(r"\+", "[^/]*").replace(r"/\#", "(?:/.*)?").replace(r"\#", ".*")
         self._pattern = re.compile(pattern, re.DOTALL)
+
+    def with_sensor(self, name: str) -> "Template | None":
+        """With `name` in place of `{sensor}`, if a topic can hold it."""
+        if name.isprintable() and not re.search("[+#{}]", name):
+            with suppress(ValueError):
+                return Template(self.text.replace("{sensor}", name))
+        return None
 
     def match(self, topic: str) -> dict[str, str] | None:
         found = self._pattern.fullmatch(topic)

@@ -101,9 +101,9 @@ class Connection:
             self._open.wire.max_payload = max_payload
             self._open.resubscribe(self._filters)
 
-    def announce(self) -> None:
+    def announce(self, status: bytes = b"online") -> None:
         if self.session and self.login.will:
-            self.session.publish(self.login.will, "online", retain=True)
+            self.session.wire.publish(self.login.will.encode(), status, retain=True)
 
     def close(self) -> None:
         self._hang_up()
@@ -113,8 +113,7 @@ class Connection:
     def _hang_up(self) -> None:
         """Say `offline`, since a clean end sends no will, and go even if the broker is frozen."""
         if session := self.session:
-            if self.login.will:
-                session.publish(self.login.will, "offline", retain=True)
+            self.announce(b"offline")
             session.wire.send(b"\xe0\x00")  # DISCONNECT; paho's would close before it is sent
             until = time.monotonic() + FAREWELL
             # Closing with input unread would reset the link, and lose what the broker has not read.

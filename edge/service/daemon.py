@@ -19,6 +19,10 @@ NOTHING_HEARD = 60.0  # seconds after which an empty subscription is worth a wor
 GATHER_PER_RATE = 3e-6
 LONGEST_GATHER = 0.01
 
+# Away from the socket for this long, and a quarter of a period, the loop has stalled: on a slow
+# card, a reload or a large batch. Arrival times then say nothing of when readings were sent.
+STALL = 0.03
+
 
 class Daemon:
     def __init__(self, file: Path) -> None:
@@ -53,19 +57,32 @@ class Daemon:
     def _now(self) -> float:
         return time.monotonic() + self._epoch
 
+    def _advance(self, listened: float = 0.0) -> float:
+        """Bring arrival time up to now. The socket was watched for `listened` seconds of that."""
+        pipeline, now = self._gateway.pipeline, self._now()
+        away = now - pipeline.now - listened
+        if away > STALL and away > pipeline.bundle.period / 4:
+            pipeline.framer.postpone(now - pipeline.now)
+        pipeline.now = now
+        return now
+
     def _turn(self) -> None:
         gateway = self._gateway
-        connection, pipeline, framer = gateway.connection, gateway.pipeline, gateway.pipeline.framer
+        connection, framer = gateway.connection, gateway.pipeline.framer
+        listened = 0.0
         if not framer or gateway.congested:
             gather = min(GATHER_PER_RATE * self._rate, LONGEST_GATHER)
             if (pause := self._stepped + gather - self._now()) > 0:
                 time.sleep(pause)
-            connection.wait(min(1.0, min(framer.deadline, self._stats_at) - self._now()))
-        framer.wall_ahead = time.time() - self._now()
+            began = self._now()
+            timeout = max(0.0, min(1.0, framer.deadline - began, self._stats_at - began))
+            connection.wait(timeout)
+            listened = min(timeout, self._now() - began)
+        framer.wall_ahead = time.time() - self._advance(listened)
         for messages in connection.receive(DRAIN):
-            pipeline.now = self._now()
+            self._advance()
             gateway.intake.feed(messages)
-        now = pipeline.now = self._now()
+        now = self._advance()
         framer.expire(now)
         if framer and not gateway.congested:
             self._rate = self._rate * exp(self._stepped - now) + gateway.step()

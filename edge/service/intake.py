@@ -23,6 +23,9 @@ class Sink(Protocol):
     def add(self, asset: str, stamp: float | None, columns: list[int], values: list[float]) -> None:
         """Live readings."""
 
+    def timed(self, asset: str) -> bool:
+        """Whether the asset has given a time."""
+
     def vouch(self, asset: str, columns: list[int], values: list[float]) -> None:
         """What an availability topic implies; see `Framer.vouch`."""
 
@@ -42,10 +45,11 @@ class Intake:
         self.route_limit = ROUTES
         self.retained: set[int] = set()  # columns for which a retained value was ignored
         self.devices = Devices(sink.vouch)
-        self._availability = [each.availability for each in config.inputs if each.availability]
-        templates = [each.topic for each in config.inputs] + self._availability
+        self._decoder = Decoder(config, vocabulary, zone, tally.drop, self._allow_undated)
+        inputs = self._decoder.inputs
+        self._availability = [each.availability for each in inputs if each.availability]
+        templates = [each.topic for each in inputs] + self._availability
         self.filters = disjoint([*(template.filter for template in templates), *hooks])
-        self._decoder = Decoder(config, vocabulary, zone, tally.drop)
         self._sink = sink
         self._tally = tally
         self._hooks = {topic.encode(): hook for topic, hook in hooks.items()}
@@ -67,6 +71,12 @@ class Intake:
             except Rejected as rejection:
                 cause, detail = rejection.args
                 self._tally.drop(cause, f"{brief(topic.decode(errors='replace'))}: {detail}")
+
+    def _allow_undated(self, asset: str, path: str) -> None:
+        problem = f'{brief(asset)} sent nothing at "{path}", the path that "time" gives'
+        if self._sink.timed(asset):
+            raise Rejected("time", problem)
+        self._tally.warn("undated", f"{problem}, so it runs on arrival time")
 
     def _take(self, topic: bytes, payload: bytes | None, retained: bool) -> None:
         """The whole way, of which `feed` has a short cut for the usual message."""

@@ -32,6 +32,9 @@ class Pipeline:
             row = self.assets.admit(asset, self.now)
         self.framer.add(row, columns, values, self.now, stamp)
 
+    def timed(self, asset: str) -> bool:
+        return self.framer.timed(self.assets.index.get(asset, -1))
+
     def vouch(self, asset: str, columns: list[int], values: list[float]) -> None:
         if asset not in self.assets.index and any(map(isfinite, values)):
             self.assets.admit(asset, self.now)

@@ -9,7 +9,7 @@ import io
 import time
 from contextlib import closing
 from itertools import count
-from math import isfinite
+from math import isnan
 from pathlib import Path
 
 from edge.config.settings import load_config
@@ -37,7 +37,7 @@ class Recorder:
         self._folder = folder
         self._names = names
         self._asset_limit = assets
-        self._assets: set[str] = set()
+        self._assets: dict[str, bool] = {}  # whether each has given a time
         self._rows = csv.writer(self.unwritten)
         self._day = ""
         self._file: Path | None = None
@@ -47,14 +47,17 @@ class Recorder:
     def add(self, asset: str, stamp: float | None, columns: list[int], values: list[float]) -> None:
         if asset not in self._assets:
             self._admit(asset)
+        self._assets[asset] |= stamp is not None
         when = iso_time(time.time() if stamp is None else stamp)
         for column, value in zip(columns, values, strict=True):
             if (name := self._names[column]).startswith(FORMULA):
                 self.tally.drop("sensor_name", f"{name!r} would be a formula; give it an alias")
-            else:
-                self._rows.writerow(
-                    (when, asset, name, value if isfinite(value) else "unavailable")
-                )
+            elif not isnan(value):  # with no row, the last value holds in training as it does live
+                text = "unavailable" if value == UNAVAILABLE else value
+                self._rows.writerow((when, asset, name, text))
+
+    def timed(self, asset: str) -> bool:
+        return self._assets.get(asset, False)
 
     def vouch(self, asset: str, columns: list[int], values: list[float]) -> None:
         if UNAVAILABLE in values:
@@ -81,7 +84,7 @@ class Recorder:
             raise Rejected("asset_name", f"the asset {problem}") from None
         if len(self._assets) == self._asset_limit:
             raise Rejected("asset_limit", f'no room for {asset!r}; see "limits" and "assets"')
-        self._assets.add(asset)
+        self._assets[asset] = False
 
     def _todays_file(self) -> Path:
         day = iso_time(time.time())[:10]
@@ -117,4 +120,6 @@ def record(file: Path, seconds: float) -> int:
     log.info("recorded %d readings of %d sensors", recorder.readings, len(vocabulary.names))
     if recorder.full:
         log.warning("%s has reached record.megabytes, so the recording has stopped", folder)
-    return int(recorder.full)
+    elif recorder.tally.counts["connections"] and not recorder.tally.counts["messages"]:
+        log.warning("subscribed, nothing received; check the topics and access rules")
+    return int(recorder.full or not recorder.tally.counts["connections"])

@@ -29,6 +29,7 @@ class Survey:
         self.series: dict[int, dict[str, list[tuple[float, float]]]] = defaultdict(dict)
         self.assets: set[str] = set()
         self.clock_ahead: float | None = None  # of the latest stamp
+        self._timed: set[str] = set()
 
     def add(self, asset: str, stamp: float | None, columns: list[int], values: list[float]) -> None:
         if asset not in self.assets and len(self.assets) == MAX_ASSETS:
@@ -37,10 +38,14 @@ class Survey:
         now = time.time()
         if stamp is not None:
             self.clock_ahead = stamp - now
+            self._timed.add(asset)
         for column, value in zip(columns, values, strict=True):
             series = self.series[column].setdefault(asset, [])
             if len(series) < MAX_READINGS:
                 series.append((now if stamp is None else stamp, value))
+
+    def timed(self, asset: str) -> bool:
+        return asset in self._timed
 
     def vouch(self, asset: str, columns: list[int], values: list[float]) -> None:
         """Only what is heard counts."""

@@ -221,3 +221,30 @@ def test_assets_do_not_affect_each_other_and_their_clocks_never_run_backwards(st
     np.testing.assert_equal(mixed.readings[mixed.assets == 0], expected.readings)
     assert (np.diff(expected.times) > 0).all()
     assert (np.diff(mixed.clocks[mixed.assets == 1]) >= 0).all()
+
+
+@both_clocks
+def test_a_stall_of_the_listener_splits_no_frame(timed):
+    framer, stamp = make(), START if timed else None
+    framer.add(0, [A], [1], 0, stamp)
+    framer.postpone(60)
+    framer.expire(60)
+    framer.add(0, [B], [2], 60, stamp)
+    framer.add(0, [C], [3], 60, stamp)
+    assert framer.take().readings[:, :3].tolist() == [[1, 2, 3]]
+
+
+def test_endless_stalls_hold_no_frame_open():
+    framer = make()
+    framer.add(0, [A], [1], now=0)
+    for now in (20, 40):
+        framer.postpone(20)
+        framer.expire(now)
+    assert len(framer) == 1
+
+
+def test_a_rebooted_devices_count_from_zero_never_replaces_a_real_date():
+    framer = make()
+    for stamp in (START, 10, 20, 30, 40, START + 50):
+        row(framer, stamp)
+    assert framer.take().times.tolist() == [START, START + 50]

@@ -79,3 +79,18 @@ def test_a_list_of_assets_shuts_out_the_rest(tmp_path):
     bench = Bench(tmp_path, FLAT + "assets: [pump*, fan]", SENSORS)
     heard = [bench.send(b"plant/%s/air" % name, b"1") for name in (b"pump7", b"fan", b"fan2")]
     assert heard == [["pump7 air 1"], ["fan air 1"], []]
+
+
+def test_a_sensors_name_may_span_levels_of_a_topic(tmp_path):
+    bench = Bench(tmp_path, FLAT, [Sensor("flow [m3/h]"), Sensor("a/#"), Sensor("{asset}/b")])
+    assert bench.intake.filters == ["plant/+", "plant/+/+", "plant/+/flow [m3/h]"]
+    assert bench.send(b"plant/a/flow [m3/h]", b"1.5") == ["a flow [m3/h] 1.5"]
+
+
+def test_a_payload_may_lack_its_time_until_its_asset_has_given_one(tmp_path, caplog):
+    bench = Bench(tmp_path, "inputs: [{topic: 'plant/{asset}', time: t}]", SENSORS)
+    assert bench.send(b"plant/a", b'{"air": 1}') == ["a air 1"]
+    assert "runs on arrival time" in caplog.text
+    bench.send(b"plant/a", b'{"air": 1, "t": 1772612102}')
+    assert bench.send(b"plant/a", b'{"air": 1}') == ["dropped: time"]
+    assert bench.send(b"plant/b", b'{"air": 1}') == ["b air 1"]

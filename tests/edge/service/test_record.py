@@ -1,4 +1,4 @@
-from math import inf
+from math import inf, nan
 
 import numpy as np
 import pytest
@@ -47,3 +47,19 @@ def test_a_name_that_a_spreadsheet_would_run_is_not_written(tmp_path):
         recorder.add("@cmd", 0, [0], [1.0])
     recorder.flush()
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_missing_reading_is_recorded_as_missing_and_not_as_an_outage(tmp_path):
+    recorder = Recorder(tmp_path, 10_000, ["air", "flow"], assets=1)
+    for minute in range(50):
+        air = {20: nan, 30: inf}.get(minute, minute % 7.5)
+        recorder.add("pump", 1_800_000_000 + 60 * minute, [0, 1], [air, minute % 3.5])
+    recorder.flush()
+    air = read_history(list(tmp_path.iterdir()), ReadOptions(timezone="UTC")).readings[:, 0]
+    assert air[20] != inf and air[30] == inf
+
+
+def test_a_recording_that_never_reached_the_broker_has_failed(tmp_path, broker):
+    broker.kill()
+    with Daemon(tmp_path, broker, None, command=["record", "--seconds", "0.3"]) as recorder:
+        assert recorder.process.wait(60) == 1
