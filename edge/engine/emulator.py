@@ -20,6 +20,10 @@ BAND = 1.645
 NOTICEABLE = 0.1
 # It is unknown once this share of what it leans on is guessed.
 MOSTLY = 0.6
+# It is degraded, too, while an empty or guessed past makes its band this many times as wide, and
+# wider than its tolerance allows.
+UNSETTLED = 2.0
+FADED = 1e-4  # the share of a moving average below which old guesses are forgotten
 # Two runtimes differ by rounding, about 1e-6; a broken one by whole deviations.
 RUNTIME_AGREEMENT = 1e-2
 
@@ -29,7 +33,7 @@ class Estimates:
     scores: np.ndarray  # [B, V] offsets from the mean, in deviations; NaN if unknown
     bands: np.ndarray  # [B, V] in deviations
     qualities: np.ndarray  # [B, V]
-    guessed: np.ndarray  # [B, V] leaning noticeably on a stand-in
+    guessed: np.ndarray  # [B, V] leaning noticeably on a stand-in, or on a past not seen
 
 
 class Emulator:
@@ -50,6 +54,8 @@ class Emulator:
         self._learnt, self._oldest = known.dated.tolist()
         self._cold = BAND**2 * known.cold
         self._square_band = known.band**2
+        self._unsettled = np.maximum(UNSETTLED * known.band, BAND * outputs.tolerance) ** 2
+        self._guessed_past = memory.allocate("guessed_past", *known.cold.shape)
 
     def step(
         self,
@@ -68,26 +74,40 @@ class Emulator:
 
         whitened = (channels - known.centre) @ known.whitener
         novelty = np.einsum("bc,bc->b", whitened, whitened)[:, None] / known.familiar
-        variance = self._square_band * np.maximum(novelty, 1.0) + (empty * empty) @ self._cold
+        added = None if standing_in is None else standing_in.uncertainty**2 @ self._leaning
+        forgotten = (empty * empty) @ self._cold + self._misremembered(batch, elapsed, added)
+        variance = self._square_band * np.maximum(novelty, 1.0) + forgotten
         if self._ages:
             variance += np.multiply.outer(
                 (times - self._learnt).clip(0, self._oldest), known.ageing
             )
-        qualities = (novelty > 1) * np.int8(Quality.EXTRAPOLATING)
+        guessed = forgotten > self._unsettled
+        if added is not None:
+            variance += added
+            guessed |= added > NOTICEABLE * self._square_band
+        qualities = np.where(novelty > 1, np.int8(Quality.EXTRAPOLATING), guessed)
 
         overshoot = channels - bounded
         if overshoot.any():
             ignored = overshoot**2 @ self._leaning[self._owners]
             variance += ignored
             qualities[ignored > self._square_band] = Quality.EXTRAPOLATING
-        guessed = np.zeros(scores.shape, bool)
         if standing_in is not None:
-            added = standing_in.uncertainty**2 @ self._leaning
-            variance += added
-            guessed = added > NOTICEABLE * self._square_band
-            qualities[guessed & (qualities == Quality.GOOD)] = Quality.DEGRADED
             unknown = guessed & (added > MOSTLY * self._leaning.sum(axis=0))
             unknown |= standing_in.substituted.all(axis=1, keepdims=True)
             qualities[unknown] = Quality.UNKNOWN
             scores[unknown] = variance[unknown] = np.nan
         return Estimates(scores, np.sqrt(variance), qualities, guessed)
+
+    def _misremembered(
+        self, batch: Batch, elapsed: np.ndarray, added: np.ndarray | None
+    ) -> np.ndarray | float:
+        """[B, V] what stand-ins that are still in the moving averages add to the squared band."""
+        if added is None and not (batch.read(self._guessed_past) > FADED).any():
+            return 0.0
+        keep = np.exp(-elapsed[:, None, None] / self._known.spans[:, None])
+        guess = np.zeros((batch.size, 1, self._known.count))
+        if added is not None:
+            guess[:, 0] = np.sqrt(added / (self._leaning.sum(axis=0) + 1e-12))
+        shares = batch.scan(self._guessed_past, keep, (1 - keep) * guess)
+        return (shares**2 * self._cold).sum(axis=1)

@@ -96,13 +96,12 @@ def _beside(arrays: list[np.ndarray], rows: int, dtype: type) -> np.ndarray:
 def _frame_quality(
     qualities: np.ndarray, estimates: np.ndarray, standing_in: Inputs | None, verdict: Verdict
 ) -> np.ndarray:
-    """The worst of a frame's values, except that it is unknown only if every estimate is."""
-    if standing_in:
-        qualities = np.where(qualities == Quality.UNKNOWN, np.int8(Quality.DEGRADED), qualities)
-    quality = qualities.max(axis=1)
+    """Degraded if an input is stood in for, and unknown only if every estimate is."""
+    quality = (qualities == Quality.EXTRAPOLATING).any(axis=1) * np.int8(Quality.EXTRAPOLATING)
     if not estimates.size:
         quality[verdict.extrapolating] = Quality.EXTRAPOLATING
     if standing_in:
+        quality = np.maximum(quality, standing_in.substituted.any(axis=1))
         lost = np.isnan(estimates) if estimates.size else standing_in.substituted
         quality[lost.all(axis=1)] = Quality.UNKNOWN
     return quality

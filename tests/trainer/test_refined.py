@@ -67,9 +67,15 @@ def test_a_count_keeps_the_sources_and_frees_their_mixtures():
 def test_a_lagging_sensor_is_followed_and_its_band_is_wide_until_the_memory_fills():
     a = wander(ROWS, 0, memory=0.8)
     columns = {"a": a, "lagging": lfilter([0.08], [1, -0.92], a) + noise(1, 0.01)}
-    _, results = trained(columns, Options(emulate=("lagging",)))
+    training, results = trained(columns, Options(emulate=("lagging",)))
     assert error(columns, "lagging", results) < 0.2 * columns["lagging"].std()
     assert results.bands[0, 1] > 5 * results.bands[-1, 1]
+    assert results.qualities[[0, -1], 1].tolist() == [Quality.DEGRADED, Quality.GOOD]
+
+    outage = part(history_of(columns), TEST, only=["a"])
+    outage.readings[300:330] = np.inf
+    results = replay(training.bundle, outage)
+    assert results.qualities[[299, 330, -1], 1].tolist() == [0, Quality.DEGRADED, 0]
 
 
 def test_a_product_of_two_sensors_is_learnt():

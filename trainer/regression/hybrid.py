@@ -16,6 +16,7 @@ from trainer.regression.timeline import Outlook, steadied
 BATCH_ROWS = 128
 LEARNING_RATE = 0.01
 WARM_UP_STEPS = 20
+PHASES = 4
 # The networks learn what is left once nearly all of the wandering offset is taken out.
 OUTLOOK = Outlook(forgetting=4, wander=500)
 LARGEST_ERROR = 8.0  # deviations of a residual; a spike is learnt as no larger
@@ -35,7 +36,7 @@ class Temper:
     steps: tuple[int, int]  # for a short history and a long one
 
 
-TEMPERS = (Temper(64, 0.25, 0.3, (300, 1500)), Temper(96, 0.01, 0.05, (600, 4000)))
+TEMPERS = (Temper(64, 0.25, 0.3, (300, 1500)), Temper(96, 0.01, 0.02, (1000, 4000)))
 ROWS_PER_STEP = 12
 
 
@@ -56,11 +57,9 @@ class Hybrid:
     def __init__(self, rows: Rows, rng: np.random.Generator) -> None:
         self._rows = rows
         self._line = weights, bias = _line(rows, rows.y)
-        errors = steadied(rows.y - rows.x @ weights - bias, OUTLOOK)
-        self._scale = errors.std(axis=0) + 1e-9
-        errors = (errors / self._scale).clip(-LARGEST_ERROR, LARGEST_ERROR)
-        errors = np.where(rows.known, errors, np.nan).astype(np.float32)
-        self._networks = [_network(rows.x, errors, temper, rng) for temper in TEMPERS]
+        errors = (rows.y - rows.x @ weights - bias).astype(np.float32)
+        self._scale = steadied(errors, OUTLOOK).std(axis=0) + 1e-9
+        self._networks = [_network(rows, errors / self._scale, temper, rng) for temper in TEMPERS]
 
     def losses(self, later: Rows) -> np.ndarray:
         """Log errors [blends, folds, V] on rows that the model has not seen."""
@@ -99,18 +98,27 @@ def _line(rows: Rows, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return weights, bias
 
 
-def _network(x: np.ndarray, y: np.ndarray, temper: Temper, rng: np.random.Generator) -> Network:
-    network = Network((x.shape[1], temper.units, y.shape[1]), rng)
-    (_, bends), (last, _) = network.layers
-    bends[:], last[:] = rng.normal(0, 0.5, temper.units), 0
+def _network(rows: Rows, errors: np.ndarray, temper: Temper, rng: np.random.Generator) -> Network:
+    x = rows.x
+    network = Network((x.shape[1], temper.units, errors.shape[1]), rng)
+    # It starts silent, with its bends spread over the present values and deaf to the past.
+    (first, bends), (last, _) = network.layers
+    first[:], bends[:], last[:] = 0, rng.normal(0, 0.5, temper.units), 0
+    first[: rows.present] = rng.normal(0, 0.7 / rows.present**0.5, (rows.present, temper.units))
+
     steps = int(np.clip(len(x) // ROWS_PER_STEP, *temper.steps))
     chances = np.exp(np.linspace(-OUTLOOK.forgetting, 0, len(x)))
     batches = rng.choice(len(x), (steps, BATCH_ROWS), p=chances / chances.sum())
     noise = temper.noise * rng.standard_normal((16 * BATCH_ROWS, x.shape[1]), np.float32)
     starts = rng.integers(len(noise) - BATCH_ROWS, size=steps)
-    done = np.arange(steps)
-    rates = LEARNING_RATE * np.cos(np.pi / 2 * done / steps) ** 2
-    rates *= np.minimum((done + 1) / WARM_UP_STEPS, 1)
-    for rows, start, rate in zip(batches, starts, rates.tolist(), strict=True):
-        network.learn(x[rows] + noise[start : start + BATCH_ROWS], y[rows], rate, temper.decay)
+    rates = LEARNING_RATE * np.cos(np.pi / 2 * np.arange(steps) / steps) ** 2
+    rates *= np.minimum(np.arange(1, steps + 1) / WARM_UP_STEPS, 1)
+    for phase in np.array_split(np.arange(steps), PHASES):
+        # Until the curves are learnt, their swings from block to block pass for a wandering offset.
+        learnt = network(x)
+        y = learnt + steadied(errors - learnt, OUTLOOK).clip(-LARGEST_ERROR, LARGEST_ERROR)
+        y = np.where(rows.known, y, np.nan).astype(np.float32)
+        for step in phase:
+            noisy = x[batches[step]] + noise[starts[step] :][:BATCH_ROWS]
+            network.learn(noisy, y[batches[step]], float(rates[step]), temper.decay)
     return network
