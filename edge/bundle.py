@@ -78,10 +78,10 @@ def load_bundle(folder: Path | str) -> Bundle:
     """Read a bundle, refusing one that is incomplete, altered or from a later release."""
     folder = Path(folder)
     path = folder / SENSOR_MAP
-    if not path.exists():
-        cause = f"it has no {SENSOR_MAP}" if folder.exists() else "no such folder"
-        raise InputError(f"{folder}: not a bundle: {cause}")
     try:
+        if not path.exists():
+            cause = f"it has no {SENSOR_MAP}" if folder.exists() else "no such folder"
+            raise InputError(f"{folder}: not a bundle: {cause}")
         loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
         return _from_map(folder, yaml.load(path.read_bytes(), loader))
     except OSError as error:

@@ -157,7 +157,9 @@ def section(kind: type[Any]) -> Callable[[Entry], Any]:
         for name, child in entry.pairs().items():
             if name not in known:
                 hint = suggestion(name, known) or f"; the keys here are {', '.join(known)}"
-                child.complain("unknown key" + hint)
+                # A missing space or colon makes a password part of its key.
+                key = child.key.removesuffix(name) + re.sub(r"(?i)^(pass\w*)\W.*", r"\1...", name)
+                replace(child, key=key).complain("unknown key" + hint)
             elif name in required or not child.empty:
                 values[name] = child.read(known[name].metadata["reader"])
         if len(entry.reading.problems) > before:

@@ -106,7 +106,7 @@ class Daemon:
     def _reload(self) -> None:
         try:
             self._gateway.reconfigure(*load_setup(self._file))
-        except InputError as error:
+        except (InputError, OSError) as error:
             self._gateway.tally.counts["reloads_refused"] += 1
             log.error("not reloaded, so the old configuration and bundle go on: %s", error)
         else:

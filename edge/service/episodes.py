@@ -36,11 +36,13 @@ class Episodes:
             name, time = names[asset], float(results.times[row])
             if name not in self._in_doubt:
                 continue
-            self._in_doubt.remove(name)
             events = (each for each in results.events if (each.asset, each.time) == (asset, time))
             ending = {event.kind for event in events if event.state == "end"}
             known = ending | {kind for kind, flag in flags.items() if flag[row]}
             starts = self._outbox.open.get(name, {}).values()
+            # One flag stands for all faults, so of several the engine may know only some.
+            if "sensor_fault" not in known or sum(s["kind"] == "sensor_fault" for s in starts) < 2:
+                self._in_doubt.remove(name)
             self._outbox.add([*_ends(name, (s for s in starts if s["kind"] not in known), time)])
 
     def retire(self, name: str, time: float) -> None:

@@ -1,14 +1,14 @@
 """A short sample of live readings, and how it differs from the history."""
 
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 
 import numpy as np
 
 from edge.sensor import Sensor
 
 MAX_ASSETS = 100
-MAX_READINGS = 200  # of one sensor of one asset
+MAX_READINGS = 200  # the latest, of one sensor of one asset
 
 FAR = 4  # deviations
 ENOUGH = 8  # steps, before anything is said of noise
@@ -26,7 +26,7 @@ UNITS = {
 class Survey:
     def __init__(self) -> None:
         # Times and values, by column and then by asset.
-        self.series: dict[int, dict[str, list[tuple[float, float]]]] = defaultdict(dict)
+        self.series: dict[int, dict[str, deque[tuple[float, float]]]] = defaultdict(dict)
         self.assets: set[str] = set()
         self.clock_ahead: float | None = None  # of the latest stamp
         self._timed: set[str] = set()
@@ -40,9 +40,8 @@ class Survey:
             self.clock_ahead = stamp - now
             self._timed.add(asset)
         for column, value in zip(columns, values, strict=True):
-            series = self.series[column].setdefault(asset, [])
-            if len(series) < MAX_READINGS:
-                series.append((now if stamp is None else stamp, value))
+            series = self.series[column].setdefault(asset, deque(maxlen=MAX_READINGS))
+            series.append((now if stamp is None else stamp, value))
 
     def timed(self, asset: str) -> bool:
         return asset in self._timed

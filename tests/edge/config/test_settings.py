@@ -88,6 +88,8 @@ def test_a_mistake_gets_a_message_that_names_it(load, text, message):
         "password: hunter2: x",
         "password: hunter2",
         "password_file: hunter2",
+        "password hunter2: x",
+        "tls: {password:hunter2}",
     ],
 )
 def test_no_message_repeats_a_password(load, line):

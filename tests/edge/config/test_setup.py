@@ -31,3 +31,9 @@ def test_a_sensor_that_the_bundle_lacks_is_named_with_the_nearest(tmp_path, bund
     file.write_text(f"bundle: {bundle_path}\ninputs: [{{topic: a, sensor: {name}x}}]")
     with pytest.raises(InputError, match=rf'inputs\[0\].* "{name}x"; did you mean "{name}"'):
         load_setup(file)
+
+
+def test_a_bundle_that_cannot_be_looked_at_gets_a_message(tmp_path):
+    (tmp_path / "gateway.yaml").write_text(f"bundle: {'x' * 300}\ninputs: [{{topic: a}}]")
+    with pytest.raises(InputError, match="too long"):
+        load_setup(tmp_path / "gateway.yaml")

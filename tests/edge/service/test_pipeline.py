@@ -3,7 +3,10 @@ import pytest
 
 from edge.bundle import load_bundle
 from edge.config.settings import Limits
+from edge.events import Event
 from edge.payloads.values import Rejected
+from edge.service.episodes import Episodes
+from edge.service.outbox import Outbox
 from edge.service.pipeline import Pipeline
 from edge.service.state import State
 from edge.service.tally import Tally
@@ -106,3 +109,23 @@ def test_state_is_written_rarely(tmp_path, bundle, rows):
         state.changed(pipeline.now, notably=False)
         state.tend(pipeline)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_forgotten_fault_is_ended_even_beside_one_that_is_remembered(bundle, rows):
+    pipeline, outbox = Pipeline(bundle, Limits(), 0), Outbox(None, Tally())
+    episodes = Episodes(outbox)
+    remembered, forgotten = (sensor.name for sensor in bundle.physical[:2])
+
+    def tell(events):
+        outbox.add(("pump", event.payload("pump")) for event in events)
+
+    play(pipeline, rows[:50])
+    tell(play(pipeline, [row | {remembered: np.inf} for row in rows[50:60]]).events)
+    tell([Event(0, 0, "sensor_fault", "start", (forgotten,), "")])
+    assert len(outbox.open["pump"]) == 2
+    episodes.doubt()
+    for row in [rows[60] | {remembered: np.inf}, *rows[61:120]]:
+        results = play(pipeline, [row])
+        episodes.settle(results, ["pump"])
+        tell(results.events)
+    assert outbox.open == {}
