@@ -92,7 +92,10 @@ def merge(pieces: list[Series], notes: list[Note]) -> list[Series]:
             repeats += sum(len(piece.times) for piece in group) - len(plans[key][0])
         merged.append(_joined(group, *plans[key]))
     if repeats:
-        notes.append(Note("", f"{counted(repeats, 'row')} repeated a time", "the last one counts"))
+        problem = f"{counted(repeats, 'row')} repeated a time"
+        if repeats >= 0.9 * sum(len(times) for times, _ in plans.values()):
+            problem += ", as when a spreadsheet has rounded the times"
+        notes.append(Note("", problem, "the last one counts"))
     return merged
 
 

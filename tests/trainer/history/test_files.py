@@ -221,6 +221,11 @@ def test_a_thousands_point_far_down_a_column_of_decimal_commas_is_no_decimal_mar
     assert column(read(text.replace(".", ",")[:-2] + "1.234\n"), "b")[-2:] == [7, 1234]
 
 
+@pytest.mark.parametrize("text", ["a\n1,5\n2,25\n", "a;\n1,5;\n2,25;\n", 'a\n"1,5"\n"2,25"\n'])
+def test_a_single_column_may_have_decimal_commas(read, text):
+    assert column(read(text), "a") == [1.5, 2.25]
+
+
 def test_the_decimal_mark_can_be_named(read):
     text = "a\tb\n1,234\t1.500\n2,345\t1.250\n"
     assert read(text, decimal=",").readings[0].tolist() == [1.234, 1500]

@@ -191,6 +191,7 @@ def test_a_period_can_be_left_out(read, span, left):
         ("yr,mo,dy,hr,min,a", "%y,%m,%d,%H,%M,"),
         ("Tag;Monat;Jahr;Stunde;Minute;a", "%d;%m;%Y;%H;%M;"),
         ("year,doy,hour,minute,second,a", "%Y,%j,%H,%M,%S,"),
+        ("year,month,day,hour,minute,a", "%Y,%B,%d,%H,%M,"),
         ("date,Hour,Min,a", "%Y-%m-%d,%H,%M,"),
         ("Year,Month,Day,Hour,a", "%Y,%m,%d,%H:%M,"),
     ],
@@ -200,6 +201,17 @@ def test_a_time_may_be_spread_over_columns(read, header, pattern):
     lines = [f"{stamp:{pattern}}{value}" for stamp, value in zip(stamps, wave(200), strict=True)]
     history = read("\n".join([header, *lines]))
     assert (history.names, times(history)) == (["a"], [f"{s.isoformat()}Z" for s in stamps])
+
+
+def test_a_quoted_date_before_empty_cells_is_not_a_whole_line_in_quotes(read):
+    stamps = [f'"{stamp:%b %d, %Y %H:%M}"' for stamp in every(60, 12)]
+    history = read(table({"time": stamps, "a": [1.5, "", "", 2.5, "", ""] * 2}))
+    assert history.timed and history.names == ["a"]
+
+
+def test_times_that_have_lost_their_seconds_get_a_note_with_the_likely_cause(read):
+    history = read(table({"time": sorted(every(60, 5) * 6), "a": wave(30)}))
+    assert "spreadsheet has rounded" in history.notes[0].problem
 
 
 @pytest.mark.parametrize("name", ["time", ""])

@@ -73,7 +73,8 @@ def _read_table(
     first_rows = [] if key_column else grid[layout.start :]
     names = [*layout.names, _SURPLUS]
     cells = read_fields(data, path, names, separator, skipped, first_rows, decimal)
-    numbers = np.arange(skipped + offset + 1, skipped + offset + 1 + len(cells))
+    numbers = np.arange(len(cells), dtype=np.int32)
+    numbers += skipped + offset + 1
     table = RawTable(str(path), cells, numbers, layout.units, separator)
 
     surplus = filled(cells[_SURPLUS]).arg_true()

@@ -4,6 +4,7 @@ import re
 from mmap import mmap
 
 from trainer.history.files.fields import COMMA_NUMBER
+from trainer.history.times.shapes import looks_like_time
 
 _SEPARATORS = "\t;|,"  # the comma is last, since it may also be the decimal mark
 _WRAPPED = r'(?m)^"((?:[^"\n]|"")*)"[\t;,]*(?=\r?$)'
@@ -15,7 +16,7 @@ def separator_of(lines: list[str]) -> str:
         for separator in _SEPARATORS:
             if 2 * sum(separator in line for line in texts) > len(body):
                 # A single column of decimal commas has none in its header.
-                lone = all(map(COMMA_NUMBER.fullmatch, body)) and separator not in lines[0]
+                lone = all(map(COMMA_NUMBER.fullmatch, texts)) and separator not in lines[0]
                 return ";" if lone and body[1:] else separator
     spaced = sum(bool(re.search(r"(?i)(\d|nan) +([-+]?\.?\d|nan)\S*\s*$", line)) for line in body)
     return " " if 2 * spaced > len(body) else ","
@@ -46,7 +47,8 @@ def _body(lines: list[str]) -> list[str]:
 def _is_wrapped(lines: list[str]) -> bool:
     def inside(some: list[str]) -> list[str]:
         found = (re.match(_WRAPPED, line) for line in some)
-        return [each[1] for each in found if each and re.search(f"[{_SEPARATORS}]", each[1])]
+        cells = (each[1] for each in found if each and not looks_like_time(each[1]))
+        return [cell for cell in cells if re.search(f"[{_SEPARATORS}]", cell)]
 
     if any(re.search(f'[{_SEPARATORS}]""', header) for header in inside(lines[:1])):
         return True

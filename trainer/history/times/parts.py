@@ -1,5 +1,7 @@
 """A time that is spread over columns: year, month, day, hour and so on."""
 
+import calendar
+
 import numpy as np
 import polars as pl
 
@@ -23,6 +25,7 @@ _PARTS = {
 # Anywhere but after the next larger part, these are a minimum or millimetres.
 _FOLLOWERS = {"hour": ("minute", "min mins mn mm mi"), "minute": ("second", "sec secs ss s")}
 _SECONDS = {"hour": 3600, "minute": 60, "second": 1}
+_MONTHS = {name.lower(): str(number) for number, name in enumerate(calendar.month_abbr) if name}
 
 
 def find_parts(cells: pl.DataFrame) -> dict[str, str]:
@@ -48,7 +51,7 @@ def days_from(cells: pl.DataFrame, parts: dict[str, str]) -> tuple[list[str], np
     """The columns that make a date, and the wall time of its midnight."""
     for needed, pattern in ((("year", "month", "day"), "-%m-%d"), (("year", "yearday"), "-%j")):
         if all(part in parts for part in needed):
-            numbers = {parts[part]: plain_numbers(cells[parts[part]]) for part in needed}
+            numbers = {parts[part]: _numbers(cells[parts[part]]) for part in needed}
             whole = pl.DataFrame(numbers, nan_to_null=True).cast(pl.Int64, strict=False)
             year = "%y" if np.nanmax(numbers[parts["year"]]) < 100 else "%Y"
             padded = pl.all().cast(pl.String).str.zfill(2)
@@ -65,9 +68,15 @@ def seconds_from(cells: pl.DataFrame, parts: dict[str, str]) -> tuple[list[str],
     return list(scales), np.sum([s * plain_numbers(cells[name]) for name, s in scales.items()], 0)
 
 
+def _numbers(column: pl.Series) -> np.ndarray:
+    if column.dtype == pl.String:
+        column = column.str.to_lowercase().str.replace(r"^([a-z]{3})[a-z]*$", "$1").replace(_MONTHS)
+    return plain_numbers(column)
+
+
 def _fits(column: pl.Series, part: str) -> bool:
     low, high, _ = _PARTS[part]
-    values = plain_numbers(sample(column, 1000))
+    values = _numbers(sample(column, 1000))
     values = values[np.isfinite(values)]
     whole = part == "second" or not (values % 1).any()
     return bool(len(values) and whole and low <= values.min() and values.max() <= high)
