@@ -154,7 +154,7 @@ def section(kind: type[Any]) -> Callable[[Entry], Any]:
         required = [name for name, f in known.items() if f.default is f.default_factory is MISSING]
         before = len(entry.reading.problems)
         values = {}
-        for name, child in entry.pairs().items():
+        for name, child in () if entry.empty else entry.pairs().items():
             if name not in known:
                 hint = suggestion(name, known) or f"; the keys here are {', '.join(known)}"
                 # A missing space or colon makes a password part of its key.

@@ -14,12 +14,13 @@ from typing import Any
 
 from edge.config.broker import Login
 from edge.service.session import Session
-from edge.service.tally import Tally
+from edge.service.tally import Tally, log
 from edge.service.wire import Message
 
 FIRST_RETRY = 0.25
 LONGEST_RETRY = 4.0
 SETTLED = 10.0  # seconds after which a connection counts as having worked
+NOTHING_HEARD = 60.0  # seconds after which an empty subscription is worth a word
 FAREWELL = 0.7  # seconds allowed for the last messages to leave
 
 
@@ -42,6 +43,7 @@ class Connection:
         self._retry_at: float | None = 0.0  # None while dialling or connected
         self._delay = FIRST_RETRY
         self._since = 0.0
+        self._doubted = False  # whether an empty subscription has been reported
         self._evictions = 0  # successive connections that were accepted and soon closed
 
     def wait(self, seconds: float) -> None:
@@ -90,6 +92,10 @@ class Connection:
         if self.session and self.session.forbidden:
             self.session.forbidden = False
             self._tally.warn("forbidden", "the broker refused a subscription; see its access rules")
+        unheard = self.session and not (self._doubted or self._tally.counts["messages"])
+        if unheard and time.monotonic() > self._since + NOTHING_HEARD:
+            self._doubted = True
+            log.warning("subscribed, nothing received; check the topics and access rules")
 
     def change(self, login: Login, filters: Sequence[str], max_payload: int) -> None:
         """Stays connected unless the login is another."""

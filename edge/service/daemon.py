@@ -12,7 +12,6 @@ from edge.service.supervisor import Supervisor
 from edge.service.tally import log
 
 DRAIN = 0.05  # seconds of reading before the engine has its turn
-NOTHING_HEARD = 60.0  # seconds after which an empty subscription is worth a word
 
 # A step costs much the same for one frame as for dozens, so under load frames are left to gather:
 # 3 ms between steps at 1,000 frames a second, and next to nothing at a few.
@@ -31,7 +30,7 @@ class Daemon:
         # Arrival time starts as the date, so that downtime counts, and then ignores its jumps.
         self._epoch = time.time() - time.monotonic()
         self._gateway = Gateway(*load_setup(file), self._now())
-        self._started = self._stepped = self._stats_at = self._now()
+        self._stepped = self._stats_at = self._now()
         self._rate = 0.0  # frames in about the last second
         self._status = ""
 
@@ -90,18 +89,10 @@ class Daemon:
         gateway.tend()
         if now >= self._stats_at:
             self._stats_at = now + gateway.config.stats_every
-            self._report(now)
+            if not gateway.congested:
+                gateway.publish_stats()
+            gateway.tally.mention(framer.drops)
         connection.tend()
-
-    def _report(self, now: float) -> None:
-        gateway = self._gateway
-        tally = gateway.tally
-        if not gateway.congested:
-            gateway.publish_stats()
-        tally.mention(gateway.pipeline.framer.drops)
-        waited = gateway.connection.session and now > self._started + NOTHING_HEARD
-        if waited and not tally.counts["messages"]:
-            tally.warn("nothing", "subscribed, nothing received; check the topics and access rules")
 
     def _reload(self) -> None:
         try:

@@ -120,6 +120,4 @@ def record(file: Path, seconds: float) -> int:
     log.info("recorded %d readings of %d sensors", recorder.readings, len(vocabulary.names))
     if recorder.full:
         log.warning("%s has reached record.megabytes, so the recording has stopped", folder)
-    elif recorder.tally.counts["connections"] and not recorder.tally.counts["messages"]:
-        log.warning("subscribed, nothing received; check the topics and access rules")
     return int(recorder.full or not recorder.tally.counts["connections"])

@@ -108,6 +108,7 @@ def test_the_manual_has_every_key():
 def test_an_optional_key_with_no_value_keeps_its_default(load):
     config = load(f"state: null\nusername: ~\nsensors:\noutputs:\n#  per_sensor: true\n{INPUT}")
     assert (config.state, config.username, config.outputs) == (None, None, Outputs())
+    assert load(f"sensors:\n  air:\n{INPUT}").sensors == {"air": SensorSettings()}
 
 
 def test_inputs_can_share_keys_through_an_anchor(load):

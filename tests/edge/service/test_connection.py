@@ -112,3 +112,12 @@ def test_a_clashing_client_id_is_named(tmp_path, broker):
     )
     first.close()
     second.close()
+
+
+def test_a_subscription_that_brings_nothing_is_reported_once(tmp_path, broker, monkeypatch, caplog):
+    monkeypatch.setattr("edge.service.connection.NOTHING_HEARD", 0)
+    link = connection(tmp_path, f"broker: {broker.url}")
+    wait_for(lambda: turn(link) == "connected")
+    turn(link)
+    link.close()
+    assert caplog.text.count("subscribed, nothing received") == 1
