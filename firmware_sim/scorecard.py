@@ -23,7 +23,6 @@ FILTERS = (
 AFTERMATH = 100  # frames after an incident or an outage in which its effects may linger
 WRONG = 1.0  # deviations beyond its band, at which a number is wrong and not just inexact
 HOLD_FRAMES = 5  # for which a gateway may fairly hold a reading when the next ones are lost
-COLD_FRAMES = 30  # after a gap in an asset's readings, in which lags are not yet known
 SAME = 0.01  # deviations, within which a value is a true reading
 
 
@@ -55,8 +54,6 @@ class Scorecard:
         self.wrong: Counter[Incident | None] = Counter()
         self.first_wrong = ""  # outside any incident, in words
         self.outdated = 0  # frames in which the wrong number was a recent true reading, held
-        self.cold = 0  # frames with a wrong estimate soon after a start or a gap
-        self._resumed: dict[str, int] = {}
         truth = assets[0].truth
         self._boundaries = (truth.times[1:] + truth.times[:-1]) / 2
         # When each frame's last reading was sent: NaN if none was, and 0 once it is answered.
@@ -131,8 +128,6 @@ class Scorecard:
         bands = np.array([body["bands"].get(name, 0) for name in names], float)
         self.frames += 1
         self.qualities[body["quality"]] += 1
-        if asset.name not in self.latest or row > self.latest[asset.name][0] + HOLD_FRAMES:
-            self._resumed[asset.name] = row
         self.latest[asset.name] = row, body
         if (sent := self._sent[asset.name][row]) > 0:
             self.latencies.append(time.monotonic() - sent)
@@ -166,10 +161,6 @@ class Scorecard:
             if same.any(axis=0).all():
                 self.outdated += 1
                 return
-        cold = row < self._resumed[asset.name] + COLD_FRAMES
-        if not incident and cold and min(columns) >= self.sensors.physical:
-            self.cold += 1
-            return
         self.wrong[incident] += 1
         if not (incident or self.first_wrong):
             column = columns[-1]

@@ -56,8 +56,7 @@ def totals(scorecard: Scorecard) -> dict[str, str]:
         "Frames": f"{scorecard.expected:,} sent, {scorecard.lost:,} lost",
         "Quality": ", ".join(shares) or "-",
         "Wrong but good": f"{scorecard.wrong[None]:,} frames away from incidents{example}",
-        "  and just after a gap": f"{scorecard.cold:,} frames",
-        "  and held too long": f"{scorecard.outdated:,} frames",
+        "Held too long": f"{scorecard.outdated:,} frames",
         "Unreadable messages": f"{scorecard.unreadable:,}",
         "Latency": f"median {figure(median, 2)} ms, p99 {figure(tail, 2)} ms",
         "Assets": f"{len(served):,} of {len(scorecard.assets):,} served, "

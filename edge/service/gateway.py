@@ -24,7 +24,7 @@ from edge.service.session import Session
 from edge.service.state import State
 from edge.service.tally import Tally
 
-UNSENT = 1 << 20  # bytes that may wait for the broker before frames wait instead
+UNSENT = 1 << 18  # bytes that may wait for the broker before frames wait instead
 SHADOWS = 10  # assets whose errors go into one stats message; more take turns
 
 

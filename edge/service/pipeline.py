@@ -12,7 +12,7 @@ from edge.engine.records import Results
 from edge.errors import InputError
 from edge.service.assets import Assets
 
-BATCH_VALUES = 25_000  # in one step: enough to share its cost, and it bounds the memory used
+BATCH_VALUES = 12_500  # in one step: enough to share its cost, and it bounds the memory used
 
 
 class Pipeline:

@@ -45,14 +45,11 @@ def test_errors_and_coverage_leave_out_incidents(card):
 
 
 def test_a_wrong_number_counts_only_if_it_is_marked_good(card):
-    for row in range(40):
-        answer(card, row, 500, {"fan_speed": "extrapolating"})
-    answer(card, 40, 500)
-    answer(card, 100, 500)
+    answer(card, 1, 500, {"fan_speed": "extrapolating"})
+    answer(card, 2, 500)
     answer(card, 310, 500)
     assert card.wrong == {None: 1, BIAS: 1}
-    assert card.first_wrong.startswith("fan_speed of a in frame 40")
-    assert card.cold == 1
+    assert card.first_wrong.startswith("fan_speed of a in frame 2")
 
 
 def test_a_held_reading_that_the_plant_has_left_behind_is_counted_apart(plant, sensors):

@@ -108,7 +108,6 @@ class Site(ExitStack):
         return {
             "frames sent": scorecard.expected,
             "unanswered": scorecard.lost,
-            "wrong just after a gap": scorecard.cold,
             "held too long": scorecard.outdated,
             "events": len(scorecard.alarms),
             "false events": len(scorecard.false_alarms()),
