@@ -7,16 +7,18 @@ in level, or, where memory or spot corrections had shifted the live estimate, in
 from dataclasses import replace
 
 import numpy as np
-from scipy.ndimage import binary_closing, binary_dilation
+from scipy.ndimage import binary_closing, binary_dilation, binary_propagation
 
 from edge.bundle import Bundle
 from edge.engine.channels import Channels
+from edge.engine.emulator import BAND
 from trainer.history.table import History, Note
 from trainer.replay import replay_batches
 
 WINDOW = 24  # readings judged together
-CLOSER = 0.15  # than the real sensor's known error, or its step, for a window to be an echo
-FEWEST_ECHOES = 3  # windows in a row; fewer can be chance
+CLOSER = 0.1  # than the real sensor's known error, or its step, for a window to be an echo
+SUSPECT = 0.4  # the same, for a window next to an echo
+FEWEST_ECHOES = 4  # windows in a row; fewer can be chance
 FEWEST_TRUE = 8  # windows between echoes; fewer are echoes that were missed
 
 
@@ -27,15 +29,16 @@ def without_echoes(history: History, old: Bundle) -> History:
     readings = history.readings.copy()
     finite = np.where(np.isfinite(readings[:, split:]), readings[:, split:], np.nan)
     gaps = Channels(old.virtual).difference(finite, estimates)
+    bands = np.concatenate([estimator.band for estimator in old.estimators])
     # What is left of the error one period after a spot reading is the size of its usual step.
     step_shares = np.concatenate([estimator.spot_weights[0, 3] for estimator in old.estimators])
     notes = []
     for column, sensor in enumerate(old.virtual):
         rows = np.flatnonzero(~np.isnan(gaps[:, column]))
-        error = sensor.error or sensor.tolerance or 0.0
-        echoes = _echoes(
-            finite[rows, column], gaps[rows, column], error, error * step_shares[column]
-        )
+        # A few bad stretches inflate an RMS, and a bad early one the band; seldom both.
+        error = min(sensor.error or np.inf, bands[column] * sensor.deviation / BAND)
+        step = error * step_shares[column]
+        echoes = _echoes(finite[rows, column], gaps[rows, column], error, step)
         if echoes.any():
             readings[rows[echoes], split + column] = np.nan
             notes.append(Note(sensor.name, "holds Softgauge's own estimates", "read as missing"))
@@ -50,14 +53,20 @@ def _echoes(readings: np.ndarray, gaps: np.ndarray, error: float, step: float) -
     distinct = np.unique(readings)
     rounding = np.diff(distinct).min() / 2 if len(distinct) > 1 else 0.0
     read, gap = (x[: windows * WINDOW].reshape(windows, WINDOW) for x in (readings, gaps))
-    level = np.median(np.abs(gap), axis=1) <= CLOSER * error
-    level |= (np.abs(gap) <= 1.01 * rounding).all(axis=1) & (rounding < error)
-    gap_steps, steps = (np.median(np.abs(np.diff(x)), axis=1) for x in (gap, read))
-    echo = (level | (gap_steps < CLOSER * np.minimum(step, steps))) & (np.ptp(read, axis=1) > 0)
-
-    run = np.ones(min(FEWEST_ECHOES, windows), int)
-    if np.convolve(echo, run).max() < len(run):
+    steps, moves = np.diff(read), np.diff(read - gap)
+    # A spot correction scales the estimate's moves, but adds no noise of its own.
+    gains = np.median(steps / np.where(moves, moves, np.inf), axis=1, keepdims=True)
+    noise, activity = (np.median(np.abs(x), axis=1) for x in (steps - gains * moves, steps))
+    closeness = np.minimum(
+        np.median(np.abs(gap), axis=1) / error,
+        np.where(activity, noise / (np.minimum(step, activity) + 1e-300), np.inf),
+    )
+    closeness[(np.abs(gap) <= 1.01 * rounding).all(axis=1) & (rounding < error)] = 0
+    still = np.ptp(read, axis=1) == 0
+    sure, run = (closeness < CLOSER) & ~still, np.ones(min(FEWEST_ECHOES, windows), int)
+    if np.convolve(sure, run).max() < len(run):
         return np.zeros(len(gaps), bool)
+    echo = binary_propagation(sure, mask=(closeness < SUSPECT) | still)
     padded = np.pad(echo, FEWEST_TRUE, constant_values=True)
     echo = binary_closing(padded, np.ones(FEWEST_TRUE))[FEWEST_TRUE:-FEWEST_TRUE]
     # The windows in which the sensor was unplugged or plugged in are part estimate.

@@ -58,6 +58,12 @@ def carry_over(
     relearnt = [new.virtual[index].name for index in better]
     carried = [index for index, sensor in enumerate(old.virtual) if sensor.name not in relearnt]
     new, trial, rest = _only(new, better), _only(trial, better), _only(old, carried)
+    # The old model may have learnt from these very rows, so they can only raise its error.
+    rechecked = (
+        replace(s, error=old_errors[s.name]) if old_errors[s.name] > (s.error or 0) else s
+        for s in rest.virtual
+    )
+    rest = replace(rest, virtual=tuple(rechecked))
     unchecked = [sensor for sensor in rest.virtual if np.isnan(old_errors[sensor.name])]
     comparison = Retraining(
         old_errors={name: old_errors[name] for name in relearnt},

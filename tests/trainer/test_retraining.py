@@ -79,3 +79,9 @@ def test_the_physical_set_cannot_change(old, new, options, message):
 def test_a_history_without_a_physical_sensor_is_refused(old, new):
     with pytest.raises(InputError, match="no reading of lone"):
         train(part(new, only=["a", "b"]), Options(previous=old))
+
+
+def test_true_readings_are_not_taken_for_estimates(old):
+    columns = pairs(1500)
+    same = history_of({name: columns[name] for name in names(old.sensors)})
+    assert not train(same, Options(previous=old)).notes
