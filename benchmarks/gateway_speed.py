@@ -1,13 +1,12 @@
 """The gateway beside a plain script, a Node-RED flow and paho's floor, all behind Mosquitto.
 
-    python -m benchmarks.gateway_speed [agreement|json|bare|steady|replay]... [--work FOLDER]
+    python -m benchmarks.gateway_speed [agreement|json|bare|steady]... [--work FOLDER]
 
 Speed is frames answered per second of CPU time of the contender's own process, on every thread.
 """
 
 import argparse
 import json
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,9 +15,6 @@ import numpy as np
 from benchmarks.footprint import cpu_seconds, mebibytes
 from benchmarks.rivals.contest import FLOOR, GATEWAY, NODE_RED, SCRIPT, Contest
 from benchmarks.traffic import Traffic
-from trainer.history.options import ReadOptions
-from trainer.history.read import read_history
-from trainer.replay import replay
 
 CONTENDERS = (GATEWAY, SCRIPT, NODE_RED, FLOOR)
 WARM_UP = 1.5  # seconds: every asset is heard, and Node's compiler has done its work
@@ -90,24 +86,11 @@ def steady(contest: Contest) -> None:
         contest.answer = contest.answer or traffic.latest.decode()
 
 
-def replay_speed(contest: Contest) -> None:
-    heading("Replay, one asset", "Rows", "Rows per CPU second")
-    contest.plant.write_parquet(contest.work / "later.parquet")
-    sensors = contest.bundle.sensors
-    for label, given in (("physical sensors only", contest.bundle.physical), ("all 50", sensors)):
-        history = read_history([contest.work / "later.parquet"], ReadOptions(sensors=given))
-        began = time.process_time()
-        replay(contest.bundle, history)
-        rows = len(history.times)
-        row(label, f"{rows:,}", f"{rows / (time.process_time() - began):,.0f}")
-
-
 PARTS = {
     "agreement": agreement,
     "json": lambda contest: flat_out(contest, bare=False),
     "bare": lambda contest: flat_out(contest, bare=True),
     "steady": steady,
-    "replay": replay_speed,
 }
 
 

@@ -1,5 +1,7 @@
 import re
+import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -61,6 +63,29 @@ def test_a_recorded_history_is_played_and_its_incident_is_scored(daemon, fleet, 
     assert status == 0
     assert re.search(r"Frames: +200 sent, 0 lost", out)
     assert re.search(r"absurd at 50 +sim-001 +\w+ +0 frames +0 frames", out)
+
+
+@needs_mosquitto
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
+def test_devices_use_the_gateway_s_login_and_tls_and_return_from_reboots(daemon, fleet, tmp_path):
+    (tmp_path / "password").write_text("hunter2\n")
+    for command in (
+        "mosquitto_passwd -b -c users me hunter2",
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key"
+        " -out crt -subj /CN=broker -addext subjectAltName=IP:127.0.0.1",
+    ):
+        subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
+    settings = f"password_file {tmp_path}/users\ncertfile {tmp_path}/crt\nkeyfile {tmp_path}/key"
+    with Broker(tmp_path, settings) as strict:
+        login = {"username": "me", "password_file": "password", "tls": {"ca": "crt"}}
+        daemon.configure(broker=strict.url.replace("mqtt", "mqtts"), **login)
+        with daemon:
+            scenario = "{assets: 2, frames: 100, speed: 6000, firmware: {reboot: 0.05}}"
+            status, out, err = fleet(scenario=scenario)
+    assert status == 0
+    assert re.search(r"Assets: +2 of 2 served", out)
+    assert strict.log.read_text().count(" as sim-000-node0") > 1
+    assert "hunter2" not in out + err
 
 
 def test_a_gateway_that_would_not_hear_the_fleet_is_told_what_to_add(daemon, fleet):
