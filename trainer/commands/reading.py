@@ -18,9 +18,7 @@ if TYPE_CHECKING:
 
 Histories = Annotated[
     list[Path],
-    typer.Argument(
-        metavar="HISTORY", help="CSV, Excel, Parquet or JSON Lines files, or folders."
-    ),
+    typer.Argument(metavar="HISTORY", help="CSV, Excel, Parquet or JSON Lines files, or folders."),
 ]
 _SUBJECTS_SHOWN = 8
 
@@ -111,6 +109,7 @@ def note_lines(notes: Iterable["Note"], shown: int | None = None) -> list[str]:
     for text, names in subjects.items():
         more = f" and {len(names) - shown} more" if shown and len(names) > shown else ""
         lead = ", ".join(filter(None, names[:shown])) + more
+        text = text.removeprefix("is ") if len(names) > 1 else text
         lines.append(printable(f"{lead}: {text}" if lead else text))
     return lines
 

@@ -49,7 +49,7 @@ def decimal_marks(table: RawTable, given: str | None) -> dict[str, str]:
         if name in marks or usual or not len(doubtful):
             marks.setdefault(name, usual or ".")
         elif any((sample(c, 200) % 1 > 0).any() for c in table.cells if c.dtype.is_float()):
-            marks[name] = "."
+            marks[name] = table.mark
         elif table.separator == ";":
             marks[name] = ","
         else:

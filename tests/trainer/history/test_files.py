@@ -226,6 +226,12 @@ def test_a_single_column_may_have_decimal_commas(read, text):
     assert column(read(text), "a") == [1.5, 2.25]
 
 
+@pytest.mark.parametrize("separator", [";", "\t"])
+def test_a_word_among_three_decimals_does_not_make_them_thousands(read, separator):
+    text = "flow;level\n189,900;2,5\nBad Input;2,6\n187,100;2,75\n".replace(";", separator)
+    assert column(read(text), "flow") == [189.9, None, 187.1]
+
+
 def test_the_decimal_mark_can_be_named(read):
     text = "a\tb\n1,234\t1.500\n2,345\t1.250\n"
     assert read(text, decimal=",").readings[0].tolist() == [1.234, 1500]

@@ -72,10 +72,10 @@ def _read_table(
     skipped = ends[layout.start - 1] if layout.start else 0
     first_rows = [] if key_column else grid[layout.start :]
     names = [*layout.names, _SURPLUS]
-    cells = read_fields(data, path, names, separator, skipped, first_rows, decimal)
+    cells, mark = read_fields(data, path, names, separator, skipped, first_rows, decimal)
     numbers = np.arange(len(cells), dtype=np.int32)
     numbers += skipped + offset + 1
-    table = RawTable(str(path), cells, numbers, layout.units, separator)
+    table = RawTable(str(path), cells, numbers, layout.units, separator, mark)
 
     surplus = filled(cells[_SURPLUS]).arg_true()
     if len(surplus):

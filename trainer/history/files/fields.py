@@ -24,8 +24,11 @@ def read_fields(
     skip: int,
     first_rows: list[list[str]],
     decimal: str | None,
-) -> pl.DataFrame:
-    """Columns whose `first_rows` are plain numbers come as floats, unless later rows are not."""
+) -> tuple[pl.DataFrame, str]:
+    """Columns whose `first_rows` are plain numbers come as floats, unless later rows are not.
+
+    Also gives the decimal mark with which those were read.
+    """
 
     def parse(numeric: list[str]) -> pl.DataFrame:
         return pl.read_csv(
@@ -56,11 +59,11 @@ def read_fields(
             cells = parse(numeric)
             # Polars would take the point of 1.234 for a decimal mark too.
             if mark == "." or _points_in(data, skip) == _points_in_text(cells):
-                return cells
+                return cells, mark
         except pl.exceptions.PolarsError:
             pass  # a word among the numbers, or a fault that the next attempt meets again
     try:
-        return parse([])
+        return parse([]), mark
     except pl.exceptions.PolarsError as error:
         cause = _faulty_line(data, skip) or str(error).splitlines()[0]
         raise InputError(f"{path}: {cause}") from None

@@ -13,6 +13,7 @@ class RawTable:
     lines: np.ndarray  # where each row stands in the file, from 1
     units: dict[str, str] = field(default_factory=dict)  # from a row of units
     separator: str = ""  # of delimited text; other forms have rows, not lines
+    mark: str = "."  # the decimal mark of the columns that already are numbers
     worksheet: str = ""
     label: str = ""  # tells this table's sensors from another's of the same names
     incidental: bool = False  # found in a folder or workbook, so perhaps no history at all
