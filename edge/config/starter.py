@@ -1,11 +1,15 @@
 """The `gateway.yaml` that `train` leaves for the user to edit."""
 
 import json
+import re
+from collections import Counter
+from collections.abc import Iterable
 from textwrap import fill
 
 from edge.bundle import Bundle
+from edge.sensor import Sensor
 
-TEMPLATE = """\
+OPENING = """\
 # Try it with:  softgauge-edge check -c gateway.yaml
 name: gateway                 # results appear under softgauge/gateway/
 broker: mqtt://localhost:1883
@@ -13,8 +17,14 @@ broker: mqtt://localhost:1883
 # password_file: password
 bundle: {folder}  # paths are relative to this file
 
-# The gateway must hear these sensors, about every {period:g} s:
+# The gateway must hear these sensors:
 {physical}
+"""
+SHADOW = """\
+# For a shadow run it must hear these too, until you unplug them:
+{virtual}
+"""
+ANY_PLANT = """\
 inputs:
   - topic: plant/{{asset}}/{{sensor}}  # a bare number
   - topic: plant/{{asset}}           # a JSON object keyed by sensor name
@@ -27,17 +37,46 @@ inputs:
 # outputs:
 #   home_assistant: true
 """
+HOME_ASSISTANT = """\
+inputs:
+  # Home Assistant's mqtt_statestream, with base_topic: homeassistant (see docs/home-assistant.md)
+{topics}
+
+outputs:
+  home_assistant: true
+
+sensors:
+{aliases}
+"""
+_ENTITY = re.compile(r"(?:sensor|binary_sensor|switch|number|input_[a-z]+)\.([a-z0-9_]+)")
 
 
 def starter_config(bundle: Bundle, folder: str = ".") -> str:
     """`folder` is the bundle's, as seen from where the text will be saved."""
-    names = [_quoted(sensor.name) for sensor in bundle.physical]
-    return TEMPLATE.format(
-        folder=_quoted(folder),
-        period=bundle.period,
-        physical=fill(", ".join(names), 96, initial_indent="#   ", subsequent_indent="#   "),
-        example=names[0],
-    )
+    text = OPENING.format(folder=_quoted(folder), physical=_listed(bundle.physical))
+    if bundle.virtual:
+        text += SHADOW.format(virtual=_listed(bundle.virtual))
+    if aliases := _statestream_names(bundle.sensors):
+        domains = sorted({name.partition(".")[0] for name in aliases})
+        return text + HOME_ASSISTANT.format(
+            topics="\n".join(f"  - topic: homeassistant/{d}/{{sensor}}/state" for d in domains),
+            aliases="\n".join(f"  {name}: {{alias: {_quoted(a)}}}" for name, a in aliases.items()),
+        )
+    return text + ANY_PLANT.format(example=_quoted(bundle.physical[0].name))
+
+
+def _statestream_names(sensors: tuple[Sensor, ...]) -> dict[str, str]:
+    """What each sensor is called in a topic, if most have Home Assistant's entity ids for names."""
+    names = {s.name: found[1] for s in sensors if (found := _ENTITY.fullmatch(s.name))}
+    if 2 * len(names) <= len(sensors):
+        return {}
+    uses = Counter([*names.values(), *(sensor.name for sensor in sensors)])
+    return {name: alias for name, alias in names.items() if uses[alias] == 1}
+
+
+def _listed(sensors: Iterable[Sensor]) -> str:
+    names = ", ".join(_quoted(sensor.name) for sensor in sensors)
+    return fill(names, 96, initial_indent="#   ", subsequent_indent="#   ", break_on_hyphens=False)
 
 
 def _quoted(text: str) -> str:
