@@ -13,7 +13,7 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks.protocol import SETS, Split, complete_rows, geometric_mean, print_table, rival_error
-from benchmarks.rivals.emulators import greedy_and_ridge, pysensors_qr
+from benchmarks.rivals.emulators import greedy_and_ridge, paper_on_scikit_learn, pysensors_qr
 from trainer.export.tflite import Graph
 from trainer.regression.timeline import Outlook
 from trainer.selection.search import Search
@@ -61,7 +61,7 @@ def rivals(splits: dict[str, Split]) -> None:
         runs = [
             [
                 error_of(split, bundle),
-                error_of(split, bundle_of(split, method="paper", seed=seed)),
+                rival_error(split, paper_on_scikit_learn, quarter(split), seed),
                 rival_error(split, pysensors_qr, quarter(split), seed),
                 rival_error(split, greedy_and_ridge, quarter(split), seed),
             ]
