@@ -108,6 +108,12 @@ def test_a_sensor_that_was_hardly_ever_heard_is_left_out():
     assert (results.quality == Quality.GOOD).all()
 
 
+def test_a_sensor_is_not_freed_because_it_stood_idle_in_the_held_out_rows():
+    busy = np.arange(ROWS) < 700
+    columns = {"a": wander(ROWS, 0), "busy": busy + noise(1), "motion": busy * noise(2, 1)}
+    assert "motion" in names(trained(columns)[0].bundle.physical)
+
+
 def test_gaps_and_spikes_in_the_history_do_not_spoil_the_model():
     def damage(readings):
         rng = np.random.default_rng(0)

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge.engine.channels import Channels
+from edge.engine.runtime import Model
 from trainer.examples import Examples
 from trainer.inputs import Layout
 
 SAMPLE_ROWS = 500
+FLOOR_ROWS = 20_000
+FLOOR_STRETCHES = 10
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Fit:
     rows: np.ndarray  # [R] rows of the examples, in order, for which there are errors
     errors: np.ndarray  # [R, V] in deviations, each of a model that had not seen its row
     sample: np.ndarray  # [n, F] features from all through the history
+    floor: np.ndarray  # [V] see `floor_of`
 
 
 def errors_of(
@@ -39,6 +43,20 @@ def errors_of(
     truth = channels.scores(examples.targets(virtual, rows)) * channels.deviation + channels.mean
     estimates = channels.values(channels.scores(outputs[:, : len(channels.owners)]))
     return (channels.difference(truth, estimates) / channels.deviation).astype(np.float32)
+
+
+def floor_of(
+    examples: Examples, virtual: np.ndarray, rows: np.ndarray, model: bytes, features: np.ndarray
+) -> np.ndarray:
+    """[V] RMS error over all these rows, seen or not, about the mean of each stretch.
+
+    Later rows cannot be expected to do better, even if the held-out ones did because the plant
+    stood idle in them.
+    """
+    every = slice(None, None, len(rows) // FLOOR_ROWS + 1)
+    errors = errors_of(examples, virtual, rows[every], Model(model)(features[every]))
+    stretches = np.array_split(np.ma.masked_invalid(errors), FLOOR_STRETCHES)
+    return rms(np.ma.vstack([part - part.mean(axis=0) for part in stretches]).filled(np.nan))
 
 
 def sample_of(features: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from edge.errors import InputError
 from trainer.examples import HELD_OUT, Examples
 from trainer.export.tflite import Graph
 from trainer.inputs import Layout, filled
-from trainer.methods.fit import Choice, Fit, errors_of, rms, sample_of
+from trainer.methods.fit import Choice, Fit, errors_of, floor_of, rms, sample_of
 from trainer.options import Options
 from trainer.progress import Progress
 from trainer.request import Request
@@ -72,4 +72,5 @@ def fit(examples: Examples, physical: np.ndarray, virtual: np.ndarray, options: 
         graph = Graph(x.shape[1])
         model = graph.finish(graph.dense(graph.input, np.zeros((x.shape[1], 1)), 0))
     errors = errors_of(examples, virtual, later, Model(model)(x[later]))
-    return Fit(virtual, Layout(), model, model, later, errors, sample_of(x))
+    floor = floor_of(examples, virtual, np.arange(len(x)), model, x)
+    return Fit(virtual, Layout(), model, model, later, errors, sample_of(x), floor)

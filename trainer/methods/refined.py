@@ -14,7 +14,7 @@ from edge.engine.runtime import Model
 from trainer.examples import HELD_OUT, Examples
 from trainer.inputs import Layout, features, filled
 from trainer.methods import paper
-from trainer.methods.fit import Choice, Fit, errors_of, rms, sample_of
+from trainer.methods.fit import Choice, Fit, errors_of, floor_of, rms, sample_of
 from trainer.options import Options
 from trainer.progress import Progress
 from trainer.regression.hybrid import Hybrid, Rows
@@ -42,7 +42,8 @@ def choose(
         virtual = np.setdiff1d(np.arange(len(examples.sensors)), physical)
         progress(f"Fitting {len(virtual)} virtual sensors to {len(physical)} physical ones")
         trial, finish = _trial(examples, physical, virtual, options)
-        errors = np.fmax(rms(trial.errors[examples.later[trial.rows]]), rms(trial.errors))
+        latest = rms(trial.errors[examples.later[trial.rows]])
+        errors = np.fmax.reduce((latest, rms(trial.errors), trial.floor))
         missed = virtual[~(errors <= margin * allowed[virtual])]
         staying = np.array([np.isin(unit, missed).any() for unit in request.units])
         staying &= ~request.emulated
@@ -84,7 +85,8 @@ def _trial(
     order = index[first:].argsort()
     judged = index[first:][order]
     errors = errors_of(examples, virtual, judged, outputs[order])
-    trial = Fit(virtual, layout, blind, blind, judged, errors, sample_of(rows.x))
+    floor = floor_of(examples, virtual, index, blind, rows.x)
+    trial = Fit(virtual, layout, blind, blind, judged, errors, sample_of(rows.x), floor)
 
     def finish() -> Fit:
         evidence = np.concatenate((losses, middle.losses(rows[second:])), axis=1)
