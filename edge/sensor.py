@@ -28,6 +28,7 @@ class Sensor:
 
     tolerance: float | None = None  # allowed RMS error of a virtual sensor
     error: float | None = None  # its RMS error on held-out rows
+    unchecked: bool = False  # its model is from before a drift, and no true reading vouches for it
 
     @property
     def turn(self) -> float:

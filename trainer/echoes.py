@@ -57,10 +57,11 @@ def _echoes(readings: np.ndarray, gaps: np.ndarray, error: float, step: float) -
     # A spot correction scales the estimate's moves, but adds no noise of its own.
     gains = np.median(steps / np.where(moves, moves, np.inf), axis=1, keepdims=True)
     noise, activity = (np.median(np.abs(x), axis=1) for x in (steps - gains * moves, steps))
-    closeness = np.minimum(
-        np.median(np.abs(gap), axis=1) / error,
-        np.where(activity, noise / (np.minimum(step, activity) + 1e-300), np.inf),
-    )
+    level = np.median(np.abs(gap), axis=1)
+    in_steps = np.where(activity, noise / (np.minimum(step, activity) + 1e-300), np.inf)
+    closeness = np.minimum(level / error, in_steps)
+    # Where the model does far better than its known error, a real sensor still has its own noise.
+    closeness[(level > 2 * CLOSER * step) & (in_steps > CLOSER) & (closeness < CLOSER)] = CLOSER
     closeness[(np.abs(gap) <= 1.01 * rounding).all(axis=1) & (rounding < error)] = 0
     still = np.ptp(read, axis=1) == 0
     sure, run = (closeness < CLOSER) & ~still, np.ones(min(FEWEST_ECHOES, windows), int)

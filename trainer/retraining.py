@@ -1,7 +1,8 @@
 """`train --from`: a new bundle for the hardware that is left.
 
 A virtual sensor with enough true readings is relearnt. Any other keeps its old model, whole, with
-the old limits on where it can be trusted.
+the old limits on where it can be trusted. The new monitor takes a drifted plant as normal, so an
+old model that nothing has checked since the drift is marked, and stays `extrapolating`.
 """
 
 from dataclasses import replace
@@ -13,16 +14,19 @@ from edge.engine.channels import Channels
 from edge.errors import InputError
 from trainer.assessment import hold_out
 from trainer.echoes import without_echoes
-from trainer.examples import Examples, prepare
+from trainer.examples import HELD_OUT, Examples, prepare
 from trainer.history.table import History
 from trainer.methods.fit import rms
 from trainer.options import Options
 from trainer.outcome import Retraining
+from trainer.replay import readings_of, replay_batches
 from trainer.request import matching
 
 FEWEST_READINGS = 100  # true ones, for a virtual sensor to be relearnt
 # The old model stays if the new one's error on the same rows is this many times its own.
 WORSE = 1.25
+FEWEST_CHECKS = 20  # true readings since a drift, to vouch for an old model
+DRIFTED = "the plant has drifted, so old models stay extrapolating until true readings check them"
 
 
 def relearnable(history: History, old: Bundle, options: Options) -> tuple[Examples, Options]:
@@ -36,6 +40,7 @@ def relearnable(history: History, old: Bundle, options: Options) -> tuple[Exampl
     measured = np.isfinite(history.readings[:, split:])
     enough = np.flatnonzero(measured.sum(axis=0) >= FEWEST_READINGS)
     history = history.only([*range(split), *(split + enough)])
+    history = replace(history, sensors=tuple(replace(s, unchecked=False) for s in history.sensors))
     examples = prepare(history, {sensor.name: sensor for sensor in old.physical})
     if enough.size:
         examples = replace(examples, judged=measured[:, enough].any(axis=1))
@@ -63,17 +68,42 @@ def carry_over(
         replace(s, error=old_errors[s.name]) if old_errors[s.name] > (s.error or 0) else s
         for s in rest.virtual
     )
-    rest = replace(rest, virtual=tuple(rechecked))
-    unchecked = [sensor for sensor in rest.virtual if np.isnan(old_errors[sensor.name])]
+    doubted = _unchecked(examples.history, old) if carried else set()
+    rest = replace(rest, virtual=tuple(replace(s, unchecked=s.name in doubted) for s in rechecked))
+    unheard = [s for s in rest.virtual if s.unchecked or np.isnan(old_errors[s.name])]
     comparison = Retraining(
         old_errors={name: old_errors[name] for name in relearnt},
         carried=tuple(sensor.name for sensor in rest.virtual),
-        plug_in=tuple(dict.fromkeys(sensor.device or sensor.name for sensor in unchecked)),
+        plug_in=tuple(dict.fromkeys(sensor.device or sensor.name for sensor in unheard)),
     )
-    if unchecked and (inherited := old.training.get("provisional")):
-        reasons = list(dict.fromkeys([*new.training.get("provisional", ()), *inherited]))
-        new = replace(new, training={**new.training, "provisional": reasons})
+    inherited = [r for r in old.training.get("provisional", ()) if unheard and r != DRIFTED]
+    reasons = [*inherited, *new.training.get("provisional", ())]
+    reasons += [DRIFTED] * any(sensor.unchecked for sensor in rest.virtual)
+    if reasons:
+        distinct = {reason.partition(" (")[0]: reason for reason in reasons}
+        new = replace(new, training={**new.training, "provisional": list(distinct.values())})
     return _joined(new, rest), _joined(trial, rest), comparison
+
+
+def _unchecked(history: History, old: Bundle) -> set[str]:
+    """The virtual sensors whose old models are not known to hold where the plant now is."""
+    batches = [(results.drift, results.estimates) for results in replay_batches(old, history)]
+    drift, estimates = map(np.concatenate, zip(*batches, strict=True))
+    last_rows = np.diff(history.assets, append=-1) != 0
+    drifted = drift[last_rows].mean() >= 0.5
+    since = drift if drifted else history.times >= np.quantile(history.times, 1 - HELD_OUT)
+    truth = readings_of(old.virtual, history, slice(None))[since]
+    gaps = Channels(old.virtual).difference(
+        np.where(np.isinf(truth), np.nan, truth), estimates[since]
+    )
+    return {
+        sensor.name
+        for sensor, error, count in zip(
+            old.virtual, rms(gaps), np.isfinite(gaps).sum(0), strict=True
+        )
+        if (drifted or sensor.unchecked)
+        and (count < FEWEST_CHECKS or error > max(sensor.tolerance or 0, sensor.error or 0))
+    }
 
 
 def _only(bundle: Bundle, sensors: list[int]) -> Bundle:

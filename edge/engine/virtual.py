@@ -33,6 +33,7 @@ class VirtualSensors:
         self._channels = Channels(sensors)
         self._emulator = Emulator(bundle, estimator, self._channels, memory)
         self._plausible = estimator.plausible
+        self._unchecked = np.array([sensor.unchecked for sensor in sensors])
         self._spots = Spots(estimator, memory)
         self._spotted = memory.allocate("spotted", dtype=bool)
 
@@ -73,7 +74,7 @@ class VirtualSensors:
         """Marks estimates made in an unfamiliar plant, unless true readings vouch for them."""
         _, bands, qualities = virtual.published
         alarmed = (verdict.anomaly | verdict.drift)[:, None]
-        doubted = alarmed | verdict.extrapolating[:, None]
+        doubted = alarmed | verdict.extrapolating[:, None] | self._unchecked
         if virtual.findings:
             doubted = doubted | (qualities == Quality.EXTRAPOLATING)
             proven = self.shadow.proven(batch, virtual.findings, doubted) & ~alarmed

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from edge.bundle import load_bundle
+from edge.engine.records import Quality
 from edge.errors import InputError
 from tests.examples import history_of, names, pairs, part
+from trainer.echoes import without_echoes
 from trainer.export.folder import write_bundle
 from trainer.replay import replay
 from trainer.train import Options, train
@@ -85,3 +87,42 @@ def test_true_readings_are_not_taken_for_estimates(old):
     columns = pairs(1500)
     same = history_of({name: columns[name] for name in names(old.sensors)})
     assert not train(same, Options(previous=old)).notes
+
+
+def test_true_readings_are_not_taken_for_estimates_where_the_model_beats_its_promise(old):
+    columns = pairs(1500)
+    same = history_of({name: columns[name] for name in names(old.sensors)})
+    modest = replace(
+        old,
+        virtual=tuple(replace(sensor, error=10 * sensor.error) for sensor in old.virtual),
+        estimators=(_with_a_slow_error(old.estimators[0], 10),),
+    )
+    assert not without_echoes(same, modest).notes
+
+
+def _with_a_slow_error(estimator, times):
+    """Its band is that many times as wide, and the steps of its error are as they were."""
+    return replace(
+        estimator, band=times * estimator.band, spot_weights=estimator.spot_weights / times
+    )
+
+
+def test_retraining_after_a_drift_does_not_make_unchecked_estimates_good(old, tmp_path):
+    columns = pairs(4500)
+    columns["lone"][1800:] += 4
+    moved = history_of({name: columns[name] for name in names(old.sensors)})
+    before, after = part(moved, slice(1500, 3800)), part(moved, slice(3800, None))
+    before.readings[:, B2] = np.nan
+    training = train(before, Options(previous=old))
+    assert training.retraining.plug_in == ("b2",) and "drifted" in training.provisional[-1]
+    write_bundle(training, tmp_path)
+    bundle = load_bundle(tmp_path)
+
+    def good(history):
+        return (replay(bundle, history).qualities[-200:, A2:] == Quality.GOOD).mean(axis=0)
+
+    assert good(part(after, only=names(old.physical))) == pytest.approx([1, 0], abs=0.1)
+    spotted = part(after, only=names(old.physical))
+    spotted.readings[::20, B2] = after.readings[::20, B2]
+    assert good(spotted) == pytest.approx([1, 1], abs=0.1)
+    assert not any(s.unchecked for s in train(after, Options(previous=bundle)).bundle.virtual)
