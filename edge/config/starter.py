@@ -39,7 +39,7 @@ inputs:
 """
 HOME_ASSISTANT = """\
 inputs:
-  # Home Assistant's mqtt_statestream, with base_topic: homeassistant (see docs/home-assistant.md)
+  # Home Assistant's mqtt_statestream, with base_topic: homeassistant (see docs/walkthroughs.md)
 {topics}
 
 outputs:

@@ -96,6 +96,9 @@ class Decoder:
                 for record in node if type(node) is list else [node]:
                     self._read(found, source, *_named(names, asset, sensor), record, message)
         if not self._named_a_sensor:
+            named, vocabulary = route[0].sensor, self._vocabulary
+            if named and named not in vocabulary.columns and not vocabulary.grows:
+                raise Rejected("unmapped", f"the bundle has no sensor {brief(named)}")
             raise Rejected("unmapped", f"no input finds a known sensor in {brief(message)}")
         return _merged(found) if len(found) > 1 else found
 

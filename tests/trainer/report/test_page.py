@@ -109,7 +109,8 @@ def test_the_picture_shows_each_sensor_once_and_links_end_at_their_names(plant_t
 def test_a_bundle_that_only_monitors_says_so(plant_history):
     training = train(plant_history, Options(physical="all"))
     assert headline(training).startswith("Keep all 24 sensors")
-    assert "No estimate" in section(render(training), "estimates")
+    page = render(training)
+    assert 'id="estimates"' not in page and "no stand-in" in section(page, "failures")
 
 
 def test_a_retraining_is_compared_with_the_old_bundle(plant_training):
