@@ -6,6 +6,7 @@ BIN = $(VENV)/bin
 
 demo: $(VENV)/.demo
 	$(BIN)/softgauge-sim demo
+	@echo "To put those commands on your PATH:  . $(BIN)/activate"
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n auto
@@ -20,6 +21,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.demo: pyproject.toml | $(BIN)/pip
+	@echo "Installing into $(VENV). This happens once, and takes a minute or two."
 	$(BIN)/pip install --quiet --editable ".[trainer,sim]"
 	touch $@
 
