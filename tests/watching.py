@@ -43,10 +43,11 @@ class Watched:
     reference: dict = field(default_factory=usual_reference)
     sensors: tuple = field(default_factory=sensors_of)
     capacity: int = 1
+    period: float = 1.0
 
     def __post_init__(self):
         self.memory, self.frames = Memory(self.capacity), np.zeros(self.capacity)
-        self.monitor = Monitor(self.reference, self.sensors, ["virtual"], 1.0, self.memory)
+        self.monitor = Monitor(self.reference, self.sensors, ["virtual"], self.period, self.memory)
 
     @classmethod
     def trained_on(cls, history, **described):

@@ -17,7 +17,9 @@ from edge.monitor import messages
 from edge.monitor.announcer import Announcer
 from edge.monitor.creep import ASTRAY, UNACCEPTED, Creep
 from edge.monitor.episode import CALM, advance
+from edge.monitor.leaps import Leaps
 from edge.monitor.modes import NewModes, Placement
+from edge.monitor.motion import Movement
 from edge.monitor.novelty import JOLT, Novelty, Sighting
 from edge.monitor.records import Verdict
 
@@ -31,7 +33,7 @@ class Observations:
 
     times: np.ndarray  # [B]
     ticks: np.ndarray  # [B]
-    positions: np.ndarray  # [B, P]
+    movement: Movement
     sighting: Sighting
     creep: np.ndarray  # [B, 3] the flags of `Creep`
     strayed: np.ndarray  # [B, V]
@@ -50,6 +52,7 @@ class Alarms:
     ) -> None:
         self._novelty, self._creep = novelty, creep
         self._modes = NewModes(reference, novelty, memory)
+        self._leaps = Leaps(reference["greatest_step"], memory) if virtual_names else None
         self._anomaly = Announcer("anomaly", names, memory)
         self._drift = Announcer("drift", [*names, *virtual_names], memory)
         self._episodes = memory.allocate("monitor.episodes", 3, 2)
@@ -59,7 +62,7 @@ class Alarms:
 
     def accept(self, asset: int) -> bool:
         """Whether there is an alarm to accept. It ends in the next frame, and at its time."""
-        self._accepting[asset] = self._anomaly.is_open(asset) or self._drift.is_open(asset)
+        self._accepting[asset] = self._is_alarmed(asset)
         return bool(self._accepting[asset])
 
     def settle(self, batch: Batch, seen: Observations, verdict: Verdict) -> None:
@@ -72,6 +75,9 @@ class Alarms:
         for row, (asset, stirs) in enumerate(zip(batch.assets.tolist(), stirring, strict=True)):
             if stirs or self._busy[asset]:
                 self._follow(asset, row, seen, verdict)
+
+    def _is_alarmed(self, asset: int) -> bool:
+        return self._anomaly.is_open(asset) or self._drift.is_open(asset)
 
     def _follow(self, asset: int, row: int, seen: Observations, verdict: Verdict) -> None:
         if self._accepting[asset]:
@@ -97,13 +103,24 @@ class Alarms:
         strays, excused = map(np.count_nonzero, (seen.strayed[row], self._excused[asset]))
         drift = settled or seen.creep[row, UNACCEPTED] or strays > excused
         verdict.score[row], verdict.anomaly[row], verdict.drift[row] = place.score, anomaly, drift
-        verdict.extrapolating[row] |= settled or place.from_history > 1
-        self._busy[asset] = anomaly or drift or away or strays
+        leapt = self._has_leapt(asset, row, seen, blamed)
+        verdict.extrapolating[row] |= settled or leapt or place.from_history > 1
+        self._busy[asset] = anomaly or drift or away or strays or leapt
         if drift != drifted:
             verdict.events.append(self._drift_event(asset, row, seen))
         if anomaly != self._anomaly.is_open(asset):
             ending = messages.anomaly_over(blamed, settled)
             verdict.events.append(self._anomaly_event(asset, seen.times[row], place, ending))
+
+    def _has_leapt(self, asset: int, row: int, seen: Observations, blamed: bool) -> bool:
+        if not self._leaps:
+            return False
+        if blamed:
+            self._leaps.forget(asset)
+        steps, doubt = seen.movement.steps[row], seen.sighting.doubt
+        # The step to a stand-in, or back from one, is not the sensor's.
+        steps = steps if doubt is None else steps * (doubt[row] == 0)
+        return self._leaps.follow(asset, steps, self._is_alarmed(asset))
 
     def _accept(self, asset: int, row: int, seen: Observations, verdict: Verdict) -> None:
         self._modes.accept(asset, seen.sighting, row)
@@ -124,7 +141,7 @@ class Alarms:
         if self._drift.is_open(asset):
             return self._drift.end(asset, seen.times[row], messages.DRIFT_OVER)
         strayed = seen.strayed[row] & ~self._excused[asset]
-        moved = self._creep.offsets(seen.positions[row : row + 1])[0]
+        moved = self._creep.offsets(seen.movement.position[row : row + 1])[0]
         parts = np.concatenate((moved**2 * (not strayed.any()), strayed))
         word = partial(messages.drift, strayed=bool(strayed.any()))
         return self._drift.start(asset, seen.times[row], parts, word)

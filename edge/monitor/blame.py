@@ -25,8 +25,15 @@ LEAD = 0.6
 NEGLIGIBLE = 0.2
 # Relations hold less well in the extremes, so beyond this many deviations limits grow in step.
 EXTREME = 1.5
-# Below this many sensors, two that go wrong together are more likely the plant's doing.
-FEWEST_FOR_TWO = 8
+# Unless they share a device, one sensor in this many can be blamed at once, and at most this many.
+# Sensors that leap in the same frame have more of a case for a common fault than those that creep.
+LEAPING_CULPRITS, OTHER_CULPRITS = (3, 3), (4, 2)
+# Each of several that are blamed for a leap must itself have made this share of it.
+OWN_SHARE = 1 / 3
+# A step of this share of the greatest believable one is about the greatest in the history.
+LEAP = 0.6
+# The plant moves rivals too, so the log odds that the one moved, and not the other, must pass this.
+EVIDENCE = 2.0
 
 
 class Case(NamedTuple):
@@ -51,11 +58,12 @@ class Judge:
         self._redundancy = redundancy
         self._mean, self._checkable = reference["mean"], CHECKABLE * reference["deviation"]
         self._roughest, self._greatest_step = reference["roughest"], reference["greatest_step"]
+        self._sway = reference["sway"]
         self._ordinary = reference["residual_ordinary"]
         self._devices = np.array([sensor.device for sensor in sensors])
 
     def hear(self, case: Case) -> np.ndarray:
-        """The Cause [P] of each guilty sensor: one, two, channels of one device, or none."""
+        """The Cause [P] of each guilty sensor: one, a few, channels of one device, or none."""
         averages = case.averages
         excess = case.sizes / case.limits * case.over
         kind = int(excess.max(axis=1).argmax())
@@ -68,17 +76,36 @@ class Judge:
         unquiet = (averages[ROUGHNESS] > self._roughest) | (
             np.abs(case.steps) > self._greatest_step
         )
-        if (unquiet & ~guilty & ~case.out).any():
+        # Blame for several is easily misplaced: on those that stayed while their partners leapt.
+        stayed = guilty & (own * statistic < OWN_SHARE * statistic**2)
+        misplaced = kind == JUMP and guilty.sum() > 1 and stayed.any()
+        if misplaced or (unquiet & ~guilty & ~case.out).any():
             guilty[:] = False
         cause = Cause.NOISY if kind == NOISE else Cause.BIASED
         return (guilty * np.where(case.frozen, Cause.STUCK, cause)).astype(np.int8)
 
+    def is_upheaval(self, case: Case) -> bool:
+        """Whether more sensors have leapt in this frame than could be blamed."""
+        leapt = (np.abs(case.steps) > LEAP * self._greatest_step) & ~case.out
+        return not self._plausible(leapt, JUMP)
+
     def _explain(self, case: Case, kind: int, statistic: np.ndarray, own: np.ndarray) -> np.ndarray:
         witnesses = self._redundancy.without(case.out)
-        error = witnesses.error
+        error, alone = witnesses.error, np.eye(len(own), dtype=bool)
         # Row i is what one unit of fault in sensor i does to every residual.
-        effects = np.eye(len(own)) - witnesses.weights
+        effects = alone - witnesses.weights
         effects = np.abs(effects) if kind == NOISE else effects
+
+        def without(guilty: np.ndarray) -> tuple[np.ndarray, bool]:
+            """What is left of the statistic, and whether the rest then agree."""
+            faults = np.linalg.lstsq(effects[guilty][:, guilty].T, statistic[guilty], rcond=None)[0]
+            left = (statistic - faults @ effects[guilty]) * ~(case.out | guilty)
+            left = left.clip(0) if kind == NOISE else left
+            # Without the culprit its partners are less sure, and so less sure of what is left.
+            errors = np.abs(left) * self._redundancy.without(case.out | guilty).error / error**2
+            fault = (np.abs(statistic) / error)[guilty].min()
+            return left, bool((errors < np.maximum(self._ordinary[kind], NEGLIGIBLE * fault)).all())
+
         lately = case.averages[RECENT] - case.averages[QUICK]
         reach = np.abs(np.array((case.expected, lately)) - self._mean).max(axis=0)
         limits = case.limits[kind] * np.maximum(reach / EXTREME, 1)
@@ -86,42 +113,50 @@ class Judge:
         accused &= error < self._checkable
         guilty, left = np.zeros(len(own), bool), statistic
         while accused.any():
-            culprit = _likeliest(left, error, effects, own, case.frozen)
+            rivals = _rivals(left, error, effects, case.frozen)
+            if len(rivals) > 1:
+                # A third sensor may side with one of two.
+                rivals = [i for i in rivals if without(guilty | alone[i])[1]] or rivals
+            culprit = _mover(rivals, left, own, self._sway[kind])
             if culprit is None or not accused[culprit]:
                 break
             guilty[culprit], accused[culprit] = True, False
-            if not self._plausible(guilty):
+            if not self._plausible(guilty, kind):
                 break
-            faults = np.linalg.lstsq(effects[guilty][:, guilty].T, statistic[guilty], rcond=None)[0]
-            left = (statistic - faults @ effects[guilty]) * ~(case.out | guilty)
-            left = left.clip(0) if kind == NOISE else left
-            # Without the culprit its partners are less sure, and so less sure of what is left.
-            errors = np.abs(left) * self._redundancy.without(case.out | guilty).error / error**2
-            fault = (np.abs(statistic) / error)[guilty].min()
-            if (errors < np.maximum(self._ordinary[kind], NEGLIGIBLE * fault)).all():
+            left, agreed = without(guilty)
+            if agreed:
                 return guilty
         return np.zeros(len(own), bool)
 
-    def _plausible(self, guilty: np.ndarray) -> bool:
+    def _plausible(self, guilty: np.ndarray, kind: int) -> bool:
         devices, count = set(self._devices[guilty]), len(guilty)
         if len(devices) == 1 and all(devices):
             return guilty.sum() <= max(count // 2, 1)
-        return guilty.sum() <= (2 if count >= FEWEST_FOR_TWO else 1)
+        among, most = LEAPING_CULPRITS if kind == JUMP else OTHER_CULPRITS
+        return guilty.sum() <= min(max(count // among, 1), most)
 
 
-def _likeliest(
-    left: np.ndarray, error: np.ndarray, effects: np.ndarray, own: np.ndarray, frozen: np.ndarray
-) -> int | None:
+def _rivals(
+    left: np.ndarray, error: np.ndarray, effects: np.ndarray, frozen: np.ndarray
+) -> list[int]:
+    """The sensor that disagrees most, and those that would explain it about as well."""
     surprise = np.abs(left) / error
     leader = int(surprise.argmax())
-    # Only a sensor that could have caused the leader's residual is its rival.
     explains = np.abs(left * effects[:, leader]) > 0.5 * abs(left[leader])
     if (stopped := np.flatnonzero(explains & frozen)).size:
-        return int(stopped[surprise[stopped].argmax()])
-    rivals = np.flatnonzero(explains & (surprise > RIVALRY * surprise[leader]))
-    if len(rivals) < 2:
-        return leader
+        return [int(stopped[surprise[stopped].argmax()])]
+    return np.flatnonzero(explains & (surprise > RIVALRY * surprise[leader])).tolist() or [leader]
+
+
+def _mover(rivals: list[int], left: np.ndarray, own: np.ndarray, sway: np.ndarray) -> int | None:
+    """The rival whose own reading has moved by its fault, if that is clear.
+
+    `sway` is the variance of such moves in the history.
+    """
+    if len(rivals) == 1:
+        return rivals[0]
     moved = (own * np.sign(left))[rivals]
     second, first = np.argsort(moved)[-2:]
-    clear = moved[first] - moved[second] > LEAD * abs(left[rivals[first]])
-    return int(rivals[first]) if clear else None
+    culprit = rivals[first]
+    lead, fault = moved[first] - moved[second], abs(left[culprit])
+    return culprit if lead > max(LEAD * fault, 2 * EVIDENCE * sway[culprit] / fault) else None

@@ -21,6 +21,8 @@ RELEASE, SHORTEST_SENTENCE = 0.6, 8
 HEARING_INTERVAL = 4
 # A sensor that has rested for longer than ever is held to this share of its limit.
 FROZEN_SHARE = 0.4
+# Disagreement that began with a plant-wide leap is the plant's, until it pauses for this long.
+AFTERMATH = 48
 
 
 class Rulings(NamedTuple):
@@ -43,6 +45,7 @@ class CrossCheck:
         self._residuals = Residuals(len(sensors), memory)
         self._causes = memory.allocate("monitor.convicted", len(sensors), dtype=np.int8)
         self._convicted_at = memory.allocate("monitor.convicted_at", len(sensors))
+        self._upset_until = memory.allocate("monitor.upset_until")
 
     def step(self, batch: Batch, frames: np.ndarray, found: Findings) -> Rulings | None:
         """None if every sensor is present and none stands convicted.
@@ -99,7 +102,12 @@ class CrossCheck:
         if released.any():
             causes[released] = Cause.NONE
         else:
+            upset = frame < self._upset_until[asset]
+            if upset or self._judge.is_upheaval(case):
+                self._upset_until[asset] = frame + AFTERMATH
             verdicts = self._judge.hear(case)
+            if upset and not case.over[JUMP].any():
+                verdicts *= verdicts != Cause.BIASED
             if not (guilty := verdicts > 0).any():
                 return False
             causes += verdicts

@@ -2,6 +2,7 @@
 
 It sees only ticks that the history does not explain. A micro-cluster that becomes core is a mode
 in which the plant has settled: reason for drift, and the new ground for telling anomalies.
+A plant that keeps drifting outruns its micro-clusters, so the trail behind it is such a mode too.
 """
 
 from collections.abc import Mapping
@@ -18,7 +19,9 @@ PROBATION = 12
 # Ticks elsewhere after which an unused mode starts to fade.
 MEMORY = 250
 CAPACITY = 16
-# A plant that drifts keeps the old relations less well, and gets this many times the room.
+# Each tick closes this share of the way from the trail to the plant.
+TRAIL_RATE = 0.5
+# A new mode is known less well, as is the history to a plant that drifts: they get this much room.
 DRIFTED_ROOM = 1.5
 # Accepting a mode also accepts movement that has this many times its usual energy, or more.
 UNREST = 3.0
@@ -47,6 +50,8 @@ class NewModes:
         self._accepted = memory.allocate("monitor.accepted_modes", CAPACITY, count)
         self._accepted_count = memory.allocate("monitor.accepted_count", dtype=np.int64)
         self._allowance = memory.allocate("monitor.accepted_energies", 2, count)
+        self._trail = memory.allocate("monitor.trail", count)
+        self._trail_ticks = memory.allocate("monitor.trail_ticks")
         self._streams: dict[int, MCStream] = {}
 
     def place(self, asset: int, sighting: Sighting, row: int, drifting: bool) -> Placement:
@@ -54,9 +59,10 @@ class NewModes:
         others = sighting.points[row] - np.concatenate((accepted, self._settled(asset)))
         if sighting.weights is not None:
             others *= sighting.weights[row]
-        offsets = np.concatenate((sighting.offsets[row : row + 1], others))
+        offsets = np.concatenate((sighting.offsets[row : row + 1], others / DRIFTED_ROOM))
         energies = sighting.energies[row] / (1 + self._allowance[asset])
-        eased = offsets / DRIFTED_ROOM if drifting else offsets
+        eased = offsets.copy()
+        eased[0] /= DRIFTED_ROOM if drifting else 1
         both = np.array((offsets, eased)), np.array((self._usual, energies))[:, None]
         at_rest, moving = self._novelty.scores(*both).max(axis=2).tolist()
         score = min(moving)
@@ -68,6 +74,9 @@ class NewModes:
 
     def learn(self, asset: int, point: np.ndarray) -> None:
         self._stream(asset).learn(point)
+        rate = TRAIL_RATE if self._trail_ticks[asset] else 1
+        self._trail[asset] += rate * (point - self._trail[asset])
+        self._trail_ticks[asset] += 1
 
     def accept(self, asset: int, sighting: Sighting, row: int) -> None:
         """Keeps the present point, its unrest and the settled modes. The oldest make room."""
@@ -80,10 +89,13 @@ class NewModes:
 
     def forget(self, asset: int) -> None:
         """Forgets all but the accepted, so that a fault which comes again is an anomaly again."""
-        self._states[asset] = 0
+        self._states[asset] = self._trail_ticks[asset] = 0
 
     def _settled(self, asset: int) -> np.ndarray:
-        return self._stream(asset).trusted_centres()
+        centres = self._stream(asset).trusted_centres()
+        if self._trail_ticks[asset] <= PROBATION:
+            return centres
+        return np.vstack((centres, self._trail[asset]))
 
     def _stream(self, asset: int) -> MCStream:
         if asset not in self._streams:

@@ -3,8 +3,8 @@
     screen   symptoms -> cross-check -> stand-ins                 sensor faults
     watch    motion -> novelty, creep -> new modes, alarms        anomalies and drift
 
-Values are z-scores. Every span is counted in frames. All that is known of an asset lives in
-`Memory`, and each frame is judged before it is learnt. docs/monitoring.md has the reasoning.
+Values are z-scores. Spans are counted in frames at the history's rate. All that is known of an
+asset lives in `Memory`, and each frame is judged before it is learnt. docs/monitoring.md has more.
 """
 
 from collections.abc import Mapping, Sequence
@@ -58,15 +58,17 @@ class Monitor:
         strayed: np.ndarray,
     ) -> Verdict:
         """`strayed` [B, V] marks virtual sensors that true readings show out of tolerance."""
-        movement = self._motion.step(batch, elapsed, inputs.values, inputs.tainted)
+        pace = self._motion.pace(elapsed)
+        movement = self._motion.step(batch, elapsed, inputs.values, inputs.tainted, pace)
         sighting = self._novelty.step(batch, movement, inputs.doubt)
         score = self._novelty.scores(sighting.offsets, sighting.energies).max(axis=1)
-        ticks, position = inputs.frames % TICK == 0, movement.position
+        tick = TICK if pace is None else np.rint(TICK / pace)
+        ticks, position = inputs.frames % tick == 0, movement.position
         creep = self._creep.step(batch, ticks, position, score < 1, sighting.doubt)
         outside = ((inputs.values < self._low) | (inputs.values > self._high)).any(axis=1)
         anomaly, drift = np.zeros((2, batch.size), bool)
         verdict = Verdict(score, anomaly, drift, outside | creep[:, UNFAMILIAR], [])
-        seen = Observations(times, ticks, position, sighting, creep, strayed, inputs.tainted)
+        seen = Observations(times, ticks, movement, sighting, creep, strayed, inputs.tainted)
         self._alarms.settle(batch, seen, verdict)
         return verdict
 

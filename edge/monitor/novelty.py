@@ -58,10 +58,12 @@ class Novelty:
         terms[:, 0], terms[:, 1] = movement.surprise @ self._whitening, movement.steps
         terms[:, 1] /= self._step_scale
         weights, doubt = None, self._lingering(batch, doubt)
-        keep: np.ndarray | float = 1 - 1 / SPAN
+        pace = 1.0 if movement.pace is None else movement.pace
+        rate = pace / SPAN
+        keep = 1 - rate
         if movement.age.min() < STEADY:
             weights = np.sqrt(np.minimum(movement.age / STEADY, 1))
-            keep = keep * (movement.age[:, None] > 1)
+            keep = keep * (movement.age > pace)
         if doubt is not None:
             blur = doubt @ self._leaks
             terms[:, 0] /= np.sqrt(1 + blur)
@@ -71,7 +73,9 @@ class Novelty:
             offsets *= weights
         terms *= terms
         np.minimum(terms, GREATEST_ENERGY, out=terms)
-        energies = batch.scan(self._energies, keep, terms * (1 / SPAN))
+        if isinstance(keep, np.ndarray):
+            keep, rate = keep[..., None], np.expand_dims(rate, -1)
+        energies = batch.scan(self._energies, keep, terms * rate)
         return Sighting(points, offsets, weights, energies, doubt)
 
     def views(self, offsets: np.ndarray, energies: np.ndarray) -> np.ndarray:

@@ -77,7 +77,7 @@ def untainted(averages: np.ndarray) -> np.ndarray:
 
 def limits(reference: Mapping[str, np.ndarray], error: np.ndarray) -> np.ndarray:
     """[..., 4, P] limits. They widen with the stand-ins' `error` [..., P] as witnesses are lost."""
-    widened = reference["residual_multiples"] * error[..., None, :]
+    widened = reference["residual_multiples"] * error[..., None, :] - reference["residual_rebates"]
     return np.maximum(widened, reference["residual_floors"])
 
 

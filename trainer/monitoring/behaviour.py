@@ -31,7 +31,8 @@ def follow(sample: Sample, period: float) -> Movement:
         motion.step(batch, sample.elapsed[rows], sample.values[rows], None)
         for batch, rows in batches(len(sample.values))
     ]
-    return Movement(*map(np.concatenate, zip(*pieces, strict=True)))
+    *parts, _ = zip(*pieces, strict=True)
+    return Movement._make([*map(np.concatenate, parts), None])
 
 
 def describe_behaviour(values: np.ndarray, movement: Movement, seed: int) -> dict[str, np.ndarray]:
@@ -64,13 +65,14 @@ def describe_behaviour(values: np.ndarray, movement: Movement, seed: int) -> dic
         # Views are squares.
         "levels": levels**2,
         "powers": powers / 2,
-        "new_mode_radius": levels[SHIFT],
+        # A radius spans all the axes, each with a deviation of scatter; the level is for one.
+        "new_mode_radius": np.hypot(levels[SHIFT], np.sqrt(len(scale))),
         "usual_energies": np.maximum(np.median(np.concatenate(energies), axis=0), 1e-6),
     }
 
 
 def _rows(movement: Movement, rows: slice) -> Movement:
-    return Movement(*(part[rows] for part in movement))
+    return Movement._make(None if part is None else part[rows] for part in movement)
 
 
 def _unseen(axes: np.ndarray) -> np.ndarray:

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.watching import LONE, NAMES, A, Watched, plant
+from tests.examples import wander
+from tests.watching import LONE, NAMES, A, Watched, plant, reference_of, sensors_of
 
 ANOMALY = [("anomaly", "start"), ("anomaly", "end")]
 DRIFT = [("drift", "start"), ("drift", "end")]
@@ -49,6 +50,44 @@ def test_a_lasting_shift_becomes_drift_and_never_normal():
     assert "Retrain" in seen.events[1].message and "still outside" in seen.events[2].message
     assert (seen.anomaly | seen.drift)[200:].all() and seen.drift[330:].all()
     assert seen.extrapolating[210:].all()
+
+
+def test_a_lasting_shift_of_a_wide_plant_becomes_drift():
+    rng, sensors = np.random.default_rng(0), sensors_of([f"s{i}" for i in range(60)])
+    values = np.tile(plant(3400)[:, 2:8], 10) + rng.normal(0, 0.2, (3400, 60))
+    watched = Watched(reference_of(values[:3000], sensors), sensors)
+    seen = watched(values[3000:] + rng.normal(0, 2, 60))
+    assert seen.drift[150:].all() and not seen.anomaly[200:].any()
+
+
+def test_a_plant_that_keeps_drifting_raises_no_further_anomalies():
+    seen = Watched()(plant(2000) + np.outer(np.linspace(0, 2, 2000), NEW_MODE))
+    assert len(starts(seen, "drift")) == 1 and not seen.anomaly[400:].any()
+
+
+def test_devices_ten_times_as_quick_as_the_history_are_judged_by_its_time():
+    watched = Watched(period=60.0)
+    values = plant(1500).repeat(10, axis=0)
+    assert watched(values, elapsed=6.0).story == []
+    seen = watched(values[:1500] + NEW_MODE, elapsed=6.0)
+    assert seen.anomaly[10] and seen.drift[-1]
+
+
+def test_a_backlog_on_the_arrival_clock_is_judged_frame_by_frame():
+    values = plant(600)
+    values[200:] += NEW_MODE
+    assert Watched(period=60.0)(values, elapsed=0.001).story == Watched()(values).story
+
+
+@pytest.mark.parametrize(("frames", "fade"), [(500, 1), (1, 1), (1, 10)])
+def test_estimates_are_doubted_while_a_leap_that_nothing_can_check_stands(frames, fade):
+    history, values = plant(4000, seed=0), plant(1000)
+    history[:, LONE], values[:, LONE] = wander(4000, 3, 0.98), 0.3 * wander(1000, 4, 0.98) - 1
+    values[200 : 200 + frames, LONE] += 2
+    values[200 + frames :, LONE][:fade] += np.linspace(2, 0, fade + 1)[1:]
+    seen = Watched.trained_on(history)(values)
+    assert seen.extrapolating[200 : 200 + frames].all() and not seen.anomaly[250:700].any()
+    assert not seen.extrapolating[:200].any() and not seen.extrapolating[220 + frames :].any()
 
 
 def test_drift_ends_when_the_plant_returns():

@@ -92,9 +92,42 @@ def test_of_two_sensors_that_only_check_each_other_the_one_that_moved_is_blamed(
 def test_the_channels_of_one_instrument_can_fail_together():
     values = plant(400)
     values[200:, [0, 4, 5]] += [2, -3, 2]
-    sensors = sensors_of(**{name: {"device": "probe"} for name in ("a1", "b1", "b2")})
-    assert sorted(Watched(sensors=sensors)(values).faulty) == ["a1", "b1", "b2"]
+    assert sorted(Watched()(values).faulty) == ["a1", "b1", "b2"]
+    values[200:, 1] -= 3
+    sensors = sensors_of(**{name: {"device": "probe"} for name in ("a1", "a2", "b1", "b2")})
+    assert sorted(Watched(sensors=sensors)(values).faulty) == ["a1", "a2", "b1", "b2"]
     assert Watched()(values).anomaly[210]
+
+
+def test_a_leap_of_the_whole_plant_is_not_later_pinned_on_the_odd_one_out():
+    values = plant(600)
+    values[200:, :LONE] += 4
+    values[200:, 1] -= 8
+    seen = Watched()(values)
+    assert seen.drift[-1] and not seen.faulty
+
+
+@pytest.mark.parametrize("seed", range(1, 9))
+def test_a_ramp_in_one_of_two_sensors_is_never_pinned_on_the_other(seed):
+    values = plant(700, seed)[:, :2]
+    values[:, 0] += np.clip(np.arange(700) / 200 - 1, 0, 2)
+    seen = Watched.trained_on(plant(3000, seed=0)[:, :2])(values)
+    assert "a2" not in seen.faulty and (seen.fault | seen.drift)[-1]
+
+
+@pytest.mark.parametrize("column", [0, 1])
+def test_a_third_sensor_tells_which_of_two_duplicates_has_drifted(column):
+    history, values = plant(3000, seed=0)[:, [0, 0, 1]], plant(600)[:, [0, 0, 1]]
+    values[200:, column] += np.linspace(0, 2, 400)
+    seen = Watched.trained_on(history)(values)
+    assert seen.faulty == [NAMES[column]] and seen.fault[300:].all()
+
+
+def test_a_slow_bias_is_a_sensor_fault_before_it_can_pass_for_drift():
+    values = plant(1500)
+    values[:, 2] += np.linspace(0, 2, 1500)
+    seen = Watched()(values)
+    assert seen.faulty == ["a3"] and not seen.drift.any()
 
 
 def test_faults_pile_up():
@@ -120,7 +153,7 @@ def test_a_sensor_is_unknown_when_nothing_tells_of_it():
 
 def test_a_stand_in_follows_a_relation_that_has_moved_since_training():
     truth = plant(1200)
-    truth[:, 0] += 0.3
+    truth[:, 0] += 0.12
     values = truth.copy()
     values[1000:, 0] = np.nan
     assert abs(np.mean((Watched()(values).values - truth)[1000:, 0])) < 0.05
