@@ -46,8 +46,10 @@ outputs:
   home_assistant: true
 
 sensors:
-{aliases}
+{sensors}
 """
+STATISTICS = 3600  # seconds between the rows of Home Assistant's long-term statistics
+LONGEST_REST = 12 * 3600  # of a room's reading; a device that dies is said to be unavailable
 _ENTITY = re.compile(r"(?:sensor|binary_sensor|switch|number|input_[a-z]+)\.([a-z0-9_]+)")
 
 
@@ -60,7 +62,9 @@ def starter_config(bundle: Bundle, folder: str = ".") -> str:
         domains = sorted({name.partition(".")[0] for name in aliases})
         return text + HOME_ASSISTANT.format(
             topics="\n".join(f"  - topic: homeassistant/{d}/{{sensor}}/state" for d in domains),
-            aliases="\n".join(f"  {name}: {{alias: {_quoted(a)}}}" for name, a in aliases.items()),
+            sensors="\n".join(
+                _settings(s, aliases[s.name]) for s in bundle.sensors if s.name in aliases
+            ),
         )
     return text + ANY_PLANT.format(example=_quoted(bundle.physical[0].name))
 
@@ -72,6 +76,14 @@ def _statestream_names(sensors: tuple[Sensor, ...]) -> dict[str, str]:
         return {}
     uses = Counter([*names.values(), *(sensor.name for sensor in sensors)])
     return {name: alias for name, alias in names.items() if uses[alias] == 1}
+
+
+def _settings(sensor: Sensor, alias: str) -> str:
+    """Hourly statistics look regular, but live there is a message only when the value changes."""
+    settings = f"alias: {_quoted(alias)}"
+    if sensor.awaited and sensor.interval >= STATISTICS:
+        settings += f", steady: true, stale_after: {max(LONGEST_REST, sensor.stale_after):.0f}"
+    return f"  {sensor.name}: {{{settings}}}"
 
 
 def _listed(sensors: Iterable[Sensor]) -> str:

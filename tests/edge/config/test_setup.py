@@ -31,6 +31,16 @@ def test_the_starter_of_a_home_assistant_history_hears_its_statestream(tmp_path,
     assert send(b"homeassistant/number/hall_temperature/state", b"21") == []
 
 
+def test_a_sensor_learnt_from_hourly_statistics_may_rest_when_live(tmp_path, bundle_path):
+    bundle = load_bundle(bundle_path)
+    hourly = replace(bundle.physical[0], name="sensor.hall", interval=3600, stale_after=9000)
+    quick = replace(bundle.physical[1], name="sensor.power", interval=10)
+    starter = starter_config(replace(bundle, physical=(hourly, quick), virtual=()))
+    (tmp_path / "gateway.yaml").write_text(starter)
+    hall, power = load_config(tmp_path / "gateway.yaml").sensors.values()
+    assert (hall.steady, hall.stale_after, power.steady) == (True, 43200, None)
+
+
 def test_a_sensors_name_cannot_write_settings_into_the_starter(tmp_path, bundle_path):
     bundle = load_bundle(bundle_path)
     odd = replace(bundle.physical[0], name="a\ncommands: true\u2028commands: true")
