@@ -1,8 +1,9 @@
 """Putting a bundle on disk without ever damaging what is there."""
 
+import os
+import re
 import shutil
 import tempfile
-from fnmatch import fnmatch
 from pathlib import Path
 
 from edge.bundle import SENSOR_MAP
@@ -13,43 +14,66 @@ from trainer.report.page import render
 
 REPORT = "report.html"
 STARTER = "gateway.yaml"
-# What training writes afresh. Anything else in a bundle's folder is the user's.
-OURS = (SENSOR_MAP, REPORT, "model.tflite", "model.npz", "monitor.npz", "carried-*")
+STAGING = ".writing-"  # how the name begins of a folder in which files wait for their place
+# The only files of an old bundle that a new one may lack. Anything else is the user's.
+CARRIED = re.compile(r"carried-\d+\.(tflite|npz)")
 
 
 def check_target(folder: Path) -> None:
     """A bundle may be written where there is nothing, an empty folder, or another bundle."""
-    if folder.is_dir():
-        if any(folder.iterdir()) and not _is_bundle(folder):
-            raise InputError(
-                f"{folder}: holds files and is not a bundle; name a new or empty folder"
-            )
-    elif blocker := next((p for p in (folder, *folder.parents) if p.is_file()), None):
-        raise InputError(f"{blocker}: is a file; a bundle is a folder")
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not nearest.exists():
+        raise InputError(f"{nearest}: is a link to {nearest.readlink()}, which does not exist")
+    if not nearest.is_dir():
+        raise InputError(f"{nearest}: is a file; a bundle is a folder")
+    if not os.access(nearest, os.R_OK | os.W_OK | os.X_OK):
+        raise InputError(f"{nearest}: you may not write there; name another folder")
+    if nearest == folder and not _is_empty(folder) and not _is_bundle(folder):
+        raise InputError(f"{folder}: holds files and is not a bundle; name a new or empty folder")
 
 
 def write_bundle(training: Training, folder: Path | str) -> None:
-    """Every file is written in full beside its place before the first one is replaced."""
+    """After an error or an interrupt, the folder's files are as they were."""
     folder = Path(folder)
     check_target(folder)
     files = {REPORT: render(training).encode(), **training.bundle.files()}
-    if not (folder / STARTER).exists():
+    if not os.path.lexists(folder / STARTER):
         files[STARTER] = starter_config(training.bundle).encode()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        staging = Path(tempfile.mkdtemp(prefix=".writing-", dir=folder))
-        try:
-            for name, content in files.items():
-                (staging / name).write_bytes(content)
-            for name in files:
-                (staging / name).replace(folder / name)
-        finally:
-            shutil.rmtree(staging)
+        with tempfile.TemporaryDirectory(prefix=STAGING, dir=folder) as staging:
+            _replace_together(files, folder, Path(staging))
         for path in folder.iterdir():
-            if path.name not in files and any(fnmatch(path.name, glob) for glob in OURS):
+            if path.name not in files and CARRIED.fullmatch(path.name):
                 path.unlink()
     except OSError as error:
         raise InputError(f"{folder}: cannot be written: {error.strerror}") from None
+
+
+def _replace_together(files: dict[str, bytes], folder: Path, staging: Path) -> None:
+    backups = {name: staging / f"{name}.old" for name in files if (folder / name).exists()}
+    for name, backup in backups.items():
+        shutil.copy2(folder / name, backup)
+    for name, content in files.items():
+        with (staging / name).open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+    try:
+        for name in files:
+            (staging / name).replace(folder / name)
+    except BaseException:
+        for name in (name for name in files if not (staging / name).exists()):
+            if name in backups:
+                backups[name].replace(folder / name)
+            else:
+                (folder / name).unlink()
+        raise
+
+
+def _is_empty(folder: Path) -> bool:
+    """What a killed run left behind does not count."""
+    return all(path.name.startswith(STAGING) for path in folder.iterdir())
 
 
 def _is_bundle(folder: Path) -> bool:
