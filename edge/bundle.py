@@ -7,12 +7,12 @@ loads. Arrays are stored as `.npz`, never as pickles.
 import hashlib
 import io
 import zipfile
-from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, field, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -20,7 +20,8 @@ import yaml
 
 from edge.errors import InputError
 from edge.estimator import Estimator
-from edge.sensor import Kind, Sensor
+from edge.sensor import Sensor
+from edge.sensor_map import EntryError, from_entry, to_entry
 
 FORMAT = 1
 SENSOR_MAP = "sensor_map.yaml"
@@ -56,11 +57,11 @@ class Bundle:
             "period": float(self.period),
             "timezone": self.timezone,
             "training": dict(self.training),
-            "physical": {sensor.name: _describe(sensor) for sensor in self.physical},
-            "virtual": {sensor.name: _describe(sensor) for sensor in self.virtual},
+            "physical": {sensor.name: to_entry(sensor) for sensor in self.physical},
+            "virtual": {sensor.name: to_entry(sensor) for sensor in self.virtual},
             "checksums": {name: _checksum(content) for name, content in payload.items()},
+            "sensors_checksum": _sensors_checksum(self.period, self.physical, self.virtual),
         }
-        sensor_map["sensors_checksum"] = _sensors_checksum(sensor_map)
         text = yaml.safe_dump(sensor_map, sort_keys=False, allow_unicode=True)
         return {**payload, SENSOR_MAP: text.encode()}
 
@@ -84,6 +85,8 @@ def load_bundle(folder: Path | str) -> Bundle:
             raise InputError(f"{folder}: not a bundle: {cause}")
         loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
         return _from_map(folder, yaml.load(path.read_bytes(), loader))
+    except EntryError as error:
+        raise InputError(f"{path}: {error}") from None
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}; copy the bundle again") from None
     except (yaml.YAMLError, LookupError, TypeError, ValueError, AttributeError) as error:
@@ -98,25 +101,33 @@ def _from_map(folder: Path, sensor_map: dict[str, Any]) -> Bundle:
             "which this release reads; upgrade Softgauge"
         )
     checksums = sensor_map["checksums"]
-    pairs = [_estimator_files(i) for i in range(sum(n.endswith(".tflite") for n in checksums) or 1)]
+    models = sum(name.endswith(".tflite") for name in checksums)
+    pairs = [_estimator_files(index) for index in range(max(models, 1))]
     content = {name: (folder / name).read_bytes() for name in (*chain(*pairs), REFERENCE)}
     for name, data in content.items():
         if _checksum(data) != checksums[name]:
             raise InputError(f"{folder / name}: its checksum is wrong; copy the bundle again")
-    if _sensors_checksum(sensor_map) != sensor_map["sensors_checksum"]:
-        raise ValueError("its period, or its sensors' names, order or scales, are not the model's")
-    ZoneInfo(sensor_map["timezone"])
+    period = float(sensor_map["period"])
+    physical, virtual = (
+        tuple(from_entry(*entry) for entry in sensor_map[role].items())
+        for role in ("physical", "virtual")
+    )
+    if _sensors_checksum(period, physical, virtual) != sensor_map["sensors_checksum"]:
+        raise ValueError(
+            "its period, or its sensors' names, order, scales or full circles, are not the model's"
+        )
+    ZoneInfo(sensor_map["timezone"])  # an unknown zone is refused here, not at the first frame
     estimators = tuple(Estimator(content[m], **_unpack(content[arrays])) for m, arrays in pairs)
-    if sum(estimator.count for estimator in estimators) != len(sensor_map["virtual"]):
+    if sum(estimator.count for estimator in estimators) != len(virtual):
         raise ValueError("it lists a virtual sensor that no model estimates")
     return Bundle(
-        period=float(sensor_map["period"]),
+        period=period,
         timezone=sensor_map["timezone"],
-        physical=tuple(_sensor(*entry) for entry in sensor_map["physical"].items()),
-        virtual=tuple(_sensor(*entry) for entry in sensor_map["virtual"].items()),
+        physical=physical,
+        virtual=virtual,
         estimators=estimators,
         reference=_unpack(content[REFERENCE]),
-        training=sensor_map["training"],
+        training=dict(sensor_map["training"]),
     )
 
 
@@ -125,36 +136,15 @@ def _estimator_files(index: int) -> tuple[str, str]:
     return f"{stem}.tflite", f"{stem}.npz"
 
 
-def _describe(sensor: Sensor) -> dict[str, Any]:
-    always = ("kind", "stale_after", "mean", "deviation")
-    return {
-        key.name: _plain(value)
-        for key in fields(Sensor)
-        if key.default is not MISSING
-        and ((value := getattr(sensor, key.name)) != key.default or key.name in always)
-    }
-
-
-def _plain(value: Any) -> Any:
-    return np.asarray(value).tolist()
-
-
-def _sensor(name: str, entry: dict[str, Any]) -> Sensor:
-    if entry["kind"] not in get_args(Kind):
-        raise ValueError(f"{name}: unknown kind {entry['kind']!r}")
-    numbers = {"min", "max", "interval", "stale_after", "noise", "tolerance", "error"}
-    entry = {key: float(value) if key in numbers else value for key, value in entry.items()}
-    return Sensor(name, **{**entry, "states": tuple(entry.get("states", ()))})
-
-
-def _sensors_checksum(sensor_map: dict[str, Any]) -> str:
-    """Covers what the model depends on; units, bounds and `stale_after` may be edited."""
-    sensors = [
-        (role, name, entry["kind"], entry["mean"], entry["deviation"])
-        for role in ("physical", "virtual")
-        for name, entry in sensor_map[role].items()
+def _sensors_checksum(period: float, physical: Sequence[Sensor], virtual: Sequence[Sensor]) -> str:
+    """Covers what the model depends on, so units, bounds and `stale_after` may be edited."""
+    facts: list[tuple[object, ...]] = [
+        (role, sensor.name, sensor.kind, float(sensor.mean), float(sensor.deviation))
+        for role, sensors in (("physical", physical), ("virtual", virtual))
+        for sensor in sensors
     ]
-    return _checksum(ascii((float(sensor_map["period"]), sensors)).encode())
+    facts += [(s.name, f"{s.turn:.4g}") for s in (*physical, *virtual) if s.kind == "angle"]
+    return _checksum(ascii((float(period), facts)).encode())
 
 
 def _checksum(content: bytes) -> str:

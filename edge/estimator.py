@@ -8,6 +8,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+# The fields whose last axis is V.
+_BY_SENSOR = (
+    "outputs",
+    "band",
+    "leaning",
+    "cold",
+    "ageing",
+    "familiar",
+    "plausible",
+    "spot_weights",
+)
+
 
 @dataclass(frozen=True)
 class Estimator:
@@ -44,14 +56,4 @@ class Estimator:
 
     def only(self, sensors: list[int]) -> "Estimator":
         """The same model, used for some of its virtual sensors."""
-        names = (
-            "outputs",
-            "band",
-            "leaning",
-            "cold",
-            "ageing",
-            "familiar",
-            "plausible",
-            "spot_weights",
-        )
-        return replace(self, **{name: getattr(self, name)[..., sensors] for name in names})
+        return replace(self, **{name: getattr(self, name)[..., sensors] for name in _BY_SENSOR})

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 Kind = Literal["level", "counter", "angle", "state"]
+# Seconds that stand for "never": the age of a reading that was never heard.
+NEVER = 1e9
 
 
 @dataclass(frozen=True)
@@ -34,3 +36,8 @@ class Sensor:
     def turn(self) -> float:
         """A full circle in an angle's unit: degrees, unless its bounds say otherwise."""
         return 360.0 if self.max is None else self.max - (self.min or 0.0)
+
+    @property
+    def reports_changes(self) -> bool:
+        """Whether silence means "no change", and not "not due yet"."""
+        return not self.awaited and self.stale_after > 4 * self.interval

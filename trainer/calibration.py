@@ -34,13 +34,12 @@ def calibrate(examples: Examples, physical: np.ndarray, fit: Fit) -> Estimator:
     centre, covariance = moments(channels)
     variances, axes = np.linalg.eigh(covariance)
     whitener = axes / np.sqrt(variances + OWN_VARIANCE)
-    novelty = np.square((channels[:: len(channels) // SAMPLE_ROWS + 1] - centre) @ whitener).sum(
-        axis=1
-    )
+    sample = channels[:: len(channels) // SAMPLE_ROWS + 1]
+    novelty = np.square((sample - centre) @ whitener).sum(axis=1)
 
     model = Model(fit.model)
     probes = fit.sample[:: len(fit.sample) // PROBE_ROWS + 1]
-    outputs = Channels([examples.sensors[i] for i in fit.virtual])
+    outputs = examples.channels_of(fit.virtual)
     columns = np.full((2, len(fit.virtual)), -1)
     columns[0] = np.arange(len(fit.virtual))
     columns[1, outputs.angles] = np.arange(len(fit.virtual), len(outputs.owners))
@@ -54,7 +53,7 @@ def calibrate(examples: Examples, physical: np.ndarray, fit: Fit) -> Estimator:
         harmonics=fit.layout.harmonics,
         outputs=columns,
         band=band,
-        leaning=_leaning(model, probes, Channels([examples.sensors[i] for i in physical]), outputs),
+        leaning=_leaning(model, probes, examples.channels_of(physical), outputs),
         cold=_cold(model, fit, len(centre), outputs),
         ageing=history.timed * AGEING * slowness(examples)[fit.virtual] * band**2 / span,
         dated=np.array([history.times.max(), OLDEST * span]),

@@ -11,7 +11,7 @@ from scipy.ndimage import binary_closing, binary_dilation, binary_propagation
 
 from edge.bundle import Bundle
 from edge.engine.channels import Channels
-from edge.engine.emulator import BAND
+from edge.engine.records import BAND
 from trainer.history.table import History, Note
 from trainer.replay import replay_batches
 

@@ -44,6 +44,16 @@ class Examples:
     def later(self) -> np.ndarray:
         return self.position >= 1 - HELD_OUT
 
+    @cached_property
+    def deviations(self) -> np.ndarray:
+        return np.array([sensor.deviation for sensor in self.sensors])
+
+    def channels_of(self, sensors: np.ndarray) -> Channels:
+        return Channels([self.sensors[index] for index in sensors])
+
+    def others(self, sensors: np.ndarray) -> np.ndarray:
+        return np.setdiff1d(np.arange(len(self.sensors)), sensors)
+
     def columns(self, sensors: np.ndarray) -> np.ndarray:
         """The channels of some sensors, which are given in rising order."""
         return np.flatnonzero(np.isin(self.owners, sensors))
@@ -112,7 +122,7 @@ def prepare(history: History, scales: dict[str, Sensor] | None = None) -> Exampl
             values[wild] = levels[wild, column] = np.nan
             true[wild, column] = False
             notes.append(Note(sensor.name, f"{wild.size} wild readings", "read as missing"))
-        if _reports_changes(sensor):
+        if sensor.reports_changes:
             true[:, column] = ~np.isnan(values)
         sensor, spread = describe(sensor, values)
         if scales and sensor.name in scales:
@@ -136,8 +146,3 @@ def _typical(history: History) -> np.ndarray:
     sample = np.ma.masked_invalid(history.readings[:: max(len(history.times) // 200, 1)])
     counters = [sensor.kind == "counter" for sensor in history.sensors]
     return np.where(counters, 0.0, np.ma.median(sample, axis=0).filled(0.0))
-
-
-def _reports_changes(sensor: Sensor) -> bool:
-    """A held value is still the truth if silence means "no change" and not "not due yet"."""
-    return not sensor.awaited and sensor.stale_after > 4 * sensor.interval

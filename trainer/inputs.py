@@ -6,7 +6,7 @@ import numpy as np
 
 from edge.batch import Batch, Memory
 from edge.engine.features import DAY, Features
-from edge.engine.holding import NEVER
+from edge.sensor import NEVER
 from trainer.examples import Examples, chunks
 
 SAMPLE_ROWS = 50_000

@@ -22,16 +22,15 @@ def slowness(examples: Examples) -> np.ndarray:
     return (means.var(axis=0) / values.var(axis=0)).filled(0.0).clip(0, 1).astype(float)
 
 
-def doubts(examples: Examples, fit: Fit, tolerances: np.ndarray) -> tuple[str, ...]:
-    """Reasons for the verdict "provisional: run in shadow first". `tolerances` are in units."""
+def doubts(examples: Examples, fit: Fit, allowed: np.ndarray) -> tuple[str, ...]:
+    """Reasons for the verdict "provisional: run in shadow first". `allowed` is as in `Request`."""
     names, reasons = np.array(examples.history.names, object), []
     slow = slowness(examples) > SLOW
     if slow.mean() >= MANY or slow[fit.virtual].any():
         reasons.append(f"the history is too short for its slow sensors ({_some(names[slow])})")
     position = examples.position[fit.rows]
     near, far = (rms(fit.errors[rows]) for rows in (position // 0.1 == 8, position >= 0.9))
-    allowed = tolerances / [examples.sensors[i].deviation for i in fit.virtual]
-    growing = (far > GROWING * near) & (far > 0.75 * allowed)
+    growing = (far > GROWING * near) & (far > 0.75 * allowed[fit.virtual])
     if growing.any():
         reasons.append(f"error grows with distance in time ({_some(names[fit.virtual[growing]])})")
     return tuple(reasons)

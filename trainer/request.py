@@ -1,18 +1,15 @@
 """The user's options, checked against a history and resolved to sensors."""
 
-import re
-from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
+from dataclasses import dataclass
 
 import numpy as np
 
-from edge.errors import InputError, suggestion
-from trainer.examples import Examples, prepare
-from trainer.history.table import Choice, History, Note
+from edge.errors import InputError
+from trainer.columns import FEWEST_READINGS, with_role
+from trainer.examples import Examples
+from trainer.history.table import History
 from trainer.options import Options
-
-DEFAULT_TOLERANCE = "30%"
-FEWEST_READINGS = 20  # of a sensor, for a model of it to be fitted and checked
+from trainer.tolerances import tolerances
 
 
 @dataclass(frozen=True)
@@ -24,6 +21,7 @@ class Request:
     kept: np.ndarray  # [U] must stay physical
     emulated: np.ndarray  # [U] must become virtual
     tolerances: np.ndarray  # [N] in each sensor's unit
+    allowed: np.ndarray  # [N] the same in deviations
     count: int | None  # of physical sensors; None to meet the tolerances
     reasons: dict[str, str]  # why a sensor must stay
 
@@ -42,88 +40,39 @@ class Request:
         return np.sort(np.array(members, int))
 
 
-def matching(pattern: str, names: list[str], option: str) -> list[str]:
-    """A sensor's exact name stands for itself, even if it holds brackets or stars."""
-    found = [pattern] if pattern in names else [n for n in names if fnmatchcase(n, pattern)]
-    if not found:
-        raise InputError(f'{option} "{pattern}" matches no sensor{suggestion(pattern, names)}')
-    return found
-
-
-def without_ignored(history: History, options: Options) -> History:
-    # A column that the reader has left out is already ignored, and naming it is no mistake.
-    names = history.names + [note.subject for note in history.notes if note.subject]
-    ignored = {name for glob in options.ignore for name in matching(glob, names, "--ignore")}
-    for option, globs in (("--keep", options.keep), ("--emulate", options.emulate)):
-        if both := ignored & {n for glob in globs for n in matching(glob, names, option)}:
-            raise InputError(f'"{min(both)}" is matched by both --ignore and {option}')
-    columns = [i for i, name in enumerate(history.names) if name not in ignored]
-    if not columns:
-        raise InputError("--ignore leaves no sensor")
-    if len(columns) == len(history.names):
-        return history
-    return _leaving_out(history, columns, "matched by --ignore")
-
-
-def without_rare(examples: Examples, options: Options) -> Examples:
-    """A sensor that was hardly ever heard can be neither learnt nor relied on."""
-    history = examples.history
-    asked = {name for name, choice in history.choices.items() if choice.role != "auto"}
-    for option, globs in (("--keep", options.keep), ("--emulate", options.emulate)):
-        asked |= {name for glob in globs for name in matching(glob, history.names, option)}
-    heard = examples.true.sum(axis=0) >= FEWEST_READINGS
-    columns = [i for i, name in enumerate(history.names) if heard[i] or name in asked]
-    if not heard.any():
-        raise InputError(f"too few readings: no sensor has {FEWEST_READINGS}")
-    if len(columns) == len(history.names):
-        return examples
-    return prepare(_leaving_out(history, columns, f"under {FEWEST_READINGS} readings"))
-
-
-def _leaving_out(history: History, columns: list[int], problem: str) -> History:
-    left = history.only(columns)
-    notes = (Note(name, problem, "left out") for name in history.names if name not in left.names)
-    return replace(left, notes=(*history.notes, *notes))
-
-
 def resolve(examples: Examples, options: Options) -> Request:
-    names = examples.history.names
-    keep = {name for glob in options.keep for name in matching(glob, names, "--keep")}
-    emulate = {name for glob in options.emulate for name in matching(glob, names, "--emulate")}
-    choices = {name: examples.history.choices.get(name, Choice()) for name in names}
-    if not options.previous:
-        keep |= {name for name, choice in choices.items() if choice.role == "keep"}
-        emulate |= {name for name, choice in choices.items() if choice.role == "emulate"}
-    reasons = {**_unfit(examples), **dict.fromkeys(sorted(keep), "marked keep")}
-
-    groups: dict[tuple[str, str], list[int]] = {}
-    for index, sensor in enumerate(examples.sensors):
-        device = "" if options.previous else sensor.device
-        groups.setdefault((device, "" if device else sensor.name), []).append(index)
-    kept, emulated, costs = [], [], []
-    for (device, _), members in groups.items():
-        staying = [names[i] for i in members if names[i] in reasons]
-        going = [names[i] for i in members if names[i] in emulate]
-        if staying and going:
-            holder = "it" if going[0] in staying else f'"{staying[0]}", also on "{device}",'
-            reason = reasons.get(going[0]) or reasons[staying[0]]
-            raise InputError(f'cannot emulate "{going[0]}": {holder} must be kept ({reason})')
-        kept.append(bool(staying))
-        emulated.append(bool(going))
-        # A device's cost may stand on one of its rows or on each.
-        given = [cost for i in members if (cost := choices[names[i]].cost) is not None]
-        costs.append(max(given, default=1.0))
+    history, names = examples.history, examples.history.names
+    emulate = with_role(history, options, "emulate")
+    reasons = _reasons_to_stay(examples, with_role(history, options, "keep"))
+    # A retraining has fixed each sensor's role, whatever its device.
+    units = _units(examples, by_device=not options.previous)
+    members = [[names[index] for index in unit] for unit in units]
+    devices = [examples.sensors[unit[0]].device for unit in units]
+    for sensors, device in zip(members, devices, strict=True):
+        _check_roles(sensors, device, reasons, emulate)
+    limits = tolerances(examples, options)
     request = Request(
-        units=[np.array(members) for members in groups.values()],
-        costs=np.array(costs),
-        kept=np.array(kept),
-        emulated=np.array(emulated),
-        tolerances=_tolerances(examples, options),
+        units=units,
+        costs=np.array(
+            [
+                _cost(sensors, device, history)
+                for sensors, device in zip(members, devices, strict=True)
+            ]
+        ),
+        kept=np.array([not reasons.keys().isdisjoint(sensors) for sensors in members]),
+        emulated=np.array([not emulate.isdisjoint(sensors) for sensors in members]),
+        tolerances=limits,
+        allowed=limits / examples.deviations,
         count=len(names) if options.physical == "all" else options.physical,
         reasons=reasons,
     )
     _check_count(request, len(names))
     return request
+
+
+def unlearnable(examples: Examples) -> np.ndarray:
+    """[N] whether a sensor has too few readings before the held-out rows."""
+    return examples.true[~examples.later].sum(axis=0) < FEWEST_READINGS
 
 
 def reachable(sizes: np.ndarray) -> int:
@@ -138,15 +87,48 @@ def reachable(sizes: np.ndarray) -> int:
     return totals
 
 
-def _unfit(examples: Examples) -> dict[str, str]:
-    readings = examples.true[~examples.later].sum(axis=0)
-    return {
-        sensor.name: "a counter's total is never estimated"
-        if sensor.kind == "counter"
-        else "too few readings to learn it from"
-        for sensor, count in zip(examples.sensors, readings, strict=True)
-        if sensor.kind == "counter" or count < FEWEST_READINGS
+def _reasons_to_stay(examples: Examples, keep: set[str]) -> dict[str, str]:
+    # A sensor to keep may have been left out, as an alarm that never sounded is. Its device stays.
+    devices = examples.history.devices
+    holders = {
+        devices[name]: name for name in sorted(keep - {*examples.history.names}) if name in devices
     }
+    reasons = {}
+    for sensor, too_few in zip(examples.sensors, unlearnable(examples), strict=True):
+        if sensor.name in keep:
+            reasons[sensor.name] = "marked keep"
+        elif sensor.device in holders:
+            reasons[sensor.name] = f"its device also has {holders[sensor.device]}, marked keep"
+        elif sensor.kind == "counter":
+            reasons[sensor.name] = "a counter's total is never estimated"
+        elif too_few:
+            reasons[sensor.name] = "too few readings to learn it from"
+    return reasons
+
+
+def _units(examples: Examples, by_device: bool) -> list[np.ndarray]:
+    groups: dict[str | int, list[int]] = {}
+    for index, sensor in enumerate(examples.sensors):
+        groups.setdefault(sensor.device if by_device and sensor.device else index, []).append(index)
+    return [np.array(members) for members in groups.values()]
+
+
+def _cost(sensors: list[str], device: str, history: History) -> float:
+    """A device's cost may stand on any of its rows in the sheet, even one that was left out."""
+    rows = [*sensors, *(name for name, own in history.devices.items() if own == device)]
+    costs = [history.choices[name].cost for name in rows if name in history.choices]
+    return max((cost for cost in costs if cost is not None), default=1.0)
+
+
+def _check_roles(
+    sensors: list[str], device: str, reasons: dict[str, str], emulate: set[str]
+) -> None:
+    staying = [name for name in sensors if name in reasons]
+    going = [name for name in sensors if name in emulate]
+    if staying and going:
+        holder = "it" if going[0] in staying else f'"{staying[0]}", also on "{device}",'
+        reason = reasons.get(going[0]) or reasons[staying[0]]
+        raise InputError(f'cannot emulate "{going[0]}": {holder} must be kept ({reason})')
 
 
 def _check_count(request: Request, sensors: int) -> None:
@@ -173,30 +155,3 @@ def _check_count(request: Request, sensors: int) -> None:
         raise InputError(
             f"--physical {count}: no set of whole devices has that many; {nearest} can"
         )
-
-
-def _tolerances(examples: Examples, options: Options) -> np.ndarray:
-    """From weakest to strongest: the old bundle's, one for all, the sheet's, one for a glob."""
-    names = examples.history.names
-    limits = dict.fromkeys(names, DEFAULT_TOLERANCE)
-    old = options.previous.virtual if options.previous else ()
-    limits |= {sensor.name: repr(sensor.tolerance) for sensor in old if sensor.tolerance}
-    given = [text.rpartition("=") for text in options.tolerance]
-    limits |= {name: limit for glob, _, limit in given if not glob for name in names}
-    limits |= {name: c.tolerance for name, c in examples.history.choices.items() if c.tolerance}
-    for glob, _, limit in given:
-        _limit(limit, 1.0)
-        if glob:
-            limits |= dict.fromkeys(matching(glob, list(limits), "--tolerance"), limit)
-    return np.array([_limit(limits[n], s) for n, s in zip(names, examples.spreads, strict=True)])
-
-
-def _limit(text: str, spread: float) -> float:
-    """
-    >>> _limit("0.5", 4.0), _limit("25 %", 4.0)
-    (0.5, 1.0)
-    """
-    found = re.fullmatch(r"\s*(\d*\.?\d+(?:[eE][-+]?\d{1,2})?)\s*(%?)\s*", text)
-    if not found or not float(found[1]):
-        raise InputError(f'--tolerance "{text}": give a number above 0, such as "0.5" or "30%"')
-    return float(found[1]) * (float(spread) / 100 if found[2] else 1)

@@ -13,6 +13,7 @@ from edge.bundle import Bundle
 from edge.engine.channels import Channels
 from edge.errors import InputError
 from trainer.assessment import hold_out
+from trainer.columns import with_role
 from trainer.echoes import without_echoes
 from trainer.examples import HELD_OUT, Examples, prepare
 from trainer.history.table import History
@@ -20,7 +21,8 @@ from trainer.methods.fit import rms
 from trainer.options import Options
 from trainer.outcome import Retraining
 from trainer.replay import readings_of, replay_batches
-from trainer.request import matching
+from trainer.request import unlearnable
+from trainer.tolerances import asked_limits, carried_tolerance
 
 FEWEST_READINGS = 100  # true ones, for a virtual sensor to be relearnt
 # The old model stays if the new one's error on the same rows is this many times its own.
@@ -37,21 +39,32 @@ def relearnable(history: History, old: Bundle, options: Options) -> tuple[Exampl
     _check(history, old, options)
     history = without_echoes(history, old)
     split = len(old.physical)
-    measured = np.isfinite(history.readings[:, split:])
-    enough = np.flatnonzero(measured.sum(axis=0) >= FEWEST_READINGS)
-    history = history.only([*range(split), *(split + enough)])
     history = replace(history, sensors=tuple(replace(s, unchecked=False) for s in history.sensors))
-    examples = prepare(history, {sensor.name: sensor for sensor in old.physical})
-    if enough.size:
-        examples = replace(examples, judged=measured[:, enough].any(axis=1))
-    names = tuple(history.names)
+    enough = np.flatnonzero(np.isfinite(history.readings[:, split:]).sum(axis=0) >= FEWEST_READINGS)
+    examples = _prepared(history, old, enough)
+    # One that was plugged in only for the held-out rows leaves nothing to learn from.
+    while (late := unlearnable(examples)[split:]).any():
+        enough = enough[~late]
+        examples = _prepared(history, old, enough)
+    names = tuple(examples.history.names)
     return examples, replace(options, keep=names[:split], emulate=names[split:], ignore=())
 
 
+def _prepared(history: History, old: Bundle, relearnt: np.ndarray) -> Examples:
+    """Only rows with a true reading of a relearnt sensor count towards the held-out fifth."""
+    split = len(old.physical)
+    history = history.only([*range(split), *(split + relearnt)])
+    examples = prepare(history, {sensor.name: sensor for sensor in old.physical})
+    if not relearnt.size:
+        return examples
+    return replace(examples, judged=np.isfinite(history.readings[:, split:]).any(axis=1))
+
+
 def carry_over(
-    examples: Examples, new: Bundle, trial: Bundle, old: Bundle
+    examples: Examples, new: Bundle, trial: Bundle, old: Bundle, options: Options
 ) -> tuple[Bundle, Bundle, Retraining]:
     """`new` and its `trial`, with the old models of what they lack or do clearly less well."""
+    old = _with_tolerances(old, new, asked_limits(examples.history, options))
     held_out = hold_out(examples, old)
     errors = rms(Channels(old.virtual).difference(held_out.truth, held_out.estimates))
     old_errors = {s.name: float(error) for s, error in zip(old.virtual, errors, strict=True)}
@@ -106,6 +119,14 @@ def _unchecked(history: History, old: Bundle) -> set[str]:
     }
 
 
+def _with_tolerances(old: Bundle, new: Bundle, limits: dict[str, str]) -> Bundle:
+    """A tolerance that is asked for now also holds for a sensor that keeps its old model."""
+    tolerances = {s.name: carried_tolerance(s, limits.get(s.name)) for s in old.virtual}
+    tolerances |= {sensor.name: sensor.tolerance for sensor in new.virtual}
+    virtual = tuple(replace(sensor, tolerance=tolerances[sensor.name]) for sensor in old.virtual)
+    return replace(old, virtual=virtual)
+
+
 def _only(bundle: Bundle, sensors: list[int]) -> Bundle:
     estimators, start = [], 0
     for estimator in bundle.estimators:
@@ -123,16 +144,14 @@ def _joined(new: Bundle, old: Bundle) -> Bundle:
 def _check(history: History, old: Bundle, options: Options) -> None:
     if options.physical is not None:
         raise InputError("--from keeps the bundle's physical sensors, so --physical cannot be set")
-    for option, globs, barred in (
-        ("--keep", options.keep, old.virtual),
-        ("--emulate", options.emulate, old.physical),
-        ("--ignore", options.ignore, old.sensors),
-    ):
-        known = history.names + [note.subject for note in history.notes if note.subject]
-        named = {name for glob in globs for name in matching(glob, known, option)}
-        if clash := named & {sensor.name for sensor in barred}:
+    for role, barred in (("keep", old.virtual), ("emulate", old.physical), ("ignore", old.sensors)):
+        if clash := with_role(history, options, role) & {sensor.name for sensor in barred}:
+            name = min(clash)
+            in_sheet = name in history.choices and history.choices[name].role == role
+            asked = f'"{role}" in the sheet' if in_sheet else f"--{role}"
             raise InputError(
-                f'--from keeps the role of "{min(clash)}", which {option} would change'
+                f'--from keeps the role of "{name}", which {asked} would change; '
+                "train afresh without --from"
             )
     heard = np.isfinite(history.readings).any(axis=0)
     if silent := [s.name for s, read in zip(old.physical, heard, strict=False) if not read]:

@@ -21,7 +21,8 @@ EXPECTED = 0.5 * np.outer(OFFSET, OFFSET) + 0.2 * np.outer(STILLNESS, STILLNESS)
 def fit_spots(examples: Examples, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
     """`Estimator.spot_ages` and `.spot_weights`, by least squares on the held-out errors."""
     errors, count = fit.errors, len(fit.virtual)
-    scores = examples.channels[fit.rows].take(fit.virtual, axis=1) - errors
+    outputs = examples.channels_of(fit.virtual)
+    scores = outputs.scores(examples.targets(fit.virtual, fit.rows)) - errors
     times, assets = examples.history.times[fit.rows], examples.history.assets[fit.rows]
     period = examples.history.period
     step = max(float(np.median(np.diff(times))), period) if len(times) > 1 else period
@@ -35,7 +36,8 @@ def fit_spots(examples: Examples, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
             (assets[now] == assets[now - lag]) & (times[now] - times[now - lag] < 3 * lag * step)
         ]
         then = now - lag
-        known = evidence(errors[then], _mean_error(errors, then, lag), scores[now] - scores[then])
+        movement = outputs.movement(scores[now], scores[then])
+        known = evidence(errors[then], _mean_error(errors, then, lag), movement)
         weights[index] = _least_squares(known, errors[now])
     return AGES * period, weights
 

@@ -6,6 +6,9 @@ from trainer.history.guesses import guess_devices, is_housekeeping
 from trainer.outcome import Training
 from trainer.report.decision import devices, headline, within_tolerance
 
+WORDS = ("device", "sensor", "decision", "unit", "remark")
+HEADER = (*WORDS, "RMS error", "tolerance", "old error", "stand-in's error")
+
 
 def print_summary(training: Training) -> None:
     bundle, retraining = training.bundle, training.retraining
@@ -28,20 +31,9 @@ def print_summary(training: Training) -> None:
         figures = ["-" if error is None else f"{error:.3g}" for error in errors]
         rows.append([sensor.device, sensor.name, decision, sensor.unit, remark, *figures, ""])
     rows.sort(key=lambda row: (row[2] != "keep", row[0]))
-    header = [
-        "device",
-        "sensor",
-        "decision",
-        "unit",
-        "remark",
-        "RMS error",
-        "tolerance",
-        "old error",
-        "stand-in's error",
-    ]
-    shown = [i for i in range(len(header)) if any(row[i].strip("-") for row in rows)]
-    header, *rows = ([row[i] for i in shown] for row in (header, *rows))
-    print_table(header, rows, text_columns=sum(i < 5 for i in shown))
+    shown = [i for i in range(len(HEADER)) if any(row[i].strip("-") for row in rows)]
+    header, *rows = ([row[i] for i in shown] for row in (HEADER, *rows))
+    print_table(header, rows, text_columns=sum(i < len(WORDS) for i in shown))
     print("", *map(printable, _verdict(training)), sep="\n")
 
 

@@ -9,6 +9,7 @@ from edge.errors import InputError
 from edge.events import iso_time
 from trainer import assessment, retraining
 from trainer.calibration import blind, calibrate
+from trainer.columns import without_ignored, without_rare
 from trainer.examples import Examples, prepare
 from trainer.history.table import History
 from trainer.inputs import moments
@@ -19,7 +20,7 @@ from trainer.options import Options
 from trainer.outcome import Training
 from trainer.progress import Progress, silent
 from trainer.promise import doubts
-from trainer.request import resolve, without_ignored, without_rare
+from trainer.request import resolve
 from trainer.selection.blocks import correlation
 
 __all__ = ["Options", "Training", "train"]
@@ -42,8 +43,8 @@ def train(history: History, options: Options, progress: Progress = silent) -> Tr
     choice, fit = method.choose(examples, request, options, progress)
 
     progress("Calibrating the bands and the monitor")
-    provisional = doubts(examples, fit, request.tolerances[fit.virtual])
-    bundle = _assemble(examples, choice, fit, options, provisional)
+    bundle = _assemble(examples, choice, fit, options, doubts(examples, fit, request.allowed))
+    # Errors are measured on a twin of the bundle, whose model has not seen the latest rows.
     trial = replace(bundle, estimators=(blind(bundle.estimators[0], fit),))
 
     progress("Replaying the latest rows through the gateway's engine")
@@ -53,13 +54,10 @@ def train(history: History, options: Options, progress: Progress = silent) -> Tr
         replace(sensor, tolerance=float(request.tolerances[index]), error=error)
         for sensor, index, error in zip(bundle.virtual, fit.virtual, errors, strict=True)
     )
-    bundle, trial, comparison = (
-        replace(bundle, virtual=virtual),
-        replace(trial, virtual=virtual),
-        None,
-    )
+    bundle, trial = replace(bundle, virtual=virtual), replace(trial, virtual=virtual)
+    comparison = None
     if old:
-        bundle, trial, comparison = retraining.carry_over(examples, bundle, trial, old)
+        bundle, trial, comparison = retraining.carry_over(examples, bundle, trial, old, options)
         held_out = assessment.hold_out(examples, trial)
 
     count = len(examples.sensors)

@@ -68,6 +68,12 @@ class Channels:
             difference[:, self.angles] = (difference[:, self.angles] + half) % self._turn - half
         return difference
 
+    def movement(self, scores: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+        """As `difference`, for [B, N] offsets in deviations."""
+        if not self.angles.size:
+            return scores - earlier
+        return self.difference(scores * self.deviation, earlier * self.deviation) / self.deviation
+
     def offsets(self, values: np.ndarray) -> np.ndarray:
         """[B, N] values to offsets from the mean, in deviations."""
         return self.difference(values, self.mean) / self.deviation

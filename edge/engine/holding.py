@@ -9,10 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge.batch import Batch, Memory
-from edge.sensor import Sensor
+from edge.sensor import NEVER, Sensor
 
-# Seconds that stand for "never": the time since the frame before an asset's first.
-NEVER = 1e9
 # Added to every clock, so that the zero in fresh memory lies more than NEVER in the past.
 CLOCK_OFFSET = 2.0**33
 HOUR = 3600.0
@@ -30,6 +28,7 @@ class Holding:
     def __init__(self, sensors: Sequence[Sensor], memory: Memory) -> None:
         self._stale_after = np.array([sensor.stale_after for sensor in sensors])
         self._counters = np.flatnonzero([sensor.kind == "counter" for sensor in sensors])
+        self._resting = np.array([sensor.reports_changes for sensor in sensors])[self._counters]
         self._clock = memory.allocate("clock")
         self._last = memory.allocate("last_reading", len(sensors))
         self._age = memory.allocate("reading_age", len(sensors))
@@ -72,6 +71,10 @@ class Holding:
         # says nothing of the present, so the rate is unknown until the next reading.
         outage = fresh & (span > 2 * self._stale_after[self._counters])
         measured = fresh & ~outage & (rise >= 0) & (span > 0)
-        update = np.stack((HOUR * rise / np.where(measured, span, 1.0), measured), axis=1)
-        rate = batch.hold(self._rate, update, (measured | outage)[:, None])
-        return np.where(rate[:, 1] > 0, rate[:, 0], np.nan), measured
+        span = np.where(measured, span, 0.0)
+        update = np.stack((HOUR * rise / np.where(measured, span, 1.0), span), axis=1)
+        rate, span = batch.hold(self._rate, update, (measured | outage)[:, None]).swapaxes(0, 1)
+        # Where silence means "no change", a counter has since risen by less than its last step.
+        overdue = self._resting & (ages > span)
+        slowed = np.divide(rate * span, ages, out=rate.copy(), where=overdue)
+        return np.where(span > 0, slowed, np.nan), measured

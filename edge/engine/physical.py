@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from edge.engine.channels import Channels
-from edge.engine.emulator import BAND
 from edge.engine.holding import Held
-from edge.engine.records import Quality, Values
+from edge.engine.records import BAND, Quality, Values
 from edge.monitor.records import Inputs, Verdict
 from edge.sensor import Sensor
 

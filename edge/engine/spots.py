@@ -7,6 +7,7 @@ each sensor and each age of the last reading, so a correction fades as fast as i
 import numpy as np
 
 from edge.batch import Batch, Memory
+from edge.engine.channels import Channels
 from edge.estimator import Estimator
 
 # Share of the running mean of errors that each spot reading replaces.
@@ -22,7 +23,8 @@ def evidence(error: np.ndarray, mean_error: np.ndarray, movement: np.ndarray) ->
 
 
 class Spots:
-    def __init__(self, estimator: Estimator, memory: Memory) -> None:
+    def __init__(self, estimator: Estimator, channels: Channels, memory: Memory) -> None:
+        self._channels = channels
         ages, count = estimator.spot_ages, estimator.count
         self._age_limits = np.append(np.sqrt(ages[1:] * ages[:-1]), 2 * ages[-1])
         forgotten = np.tile([0.0, 0.0, 0.0, 1.0], (1, count, 1))
@@ -43,5 +45,6 @@ class Spots:
         sums = batch.scan(self._sums, 1 - NEWEST * read[:, None], np.stack((errors, read), axis=1))
         ages = np.where(sums[:, 1] > 0, ages, np.inf)
         weights = self._weights[self._age_limits.searchsorted(ages), self._sensors]
-        known = evidence(last[:, 0], sums[:, 0] / np.maximum(sums[:, 1], 1), scores - last[:, 1])
+        movement = self._channels.movement(scores, last[:, 1])
+        known = evidence(last[:, 0], sums[:, 0] / np.maximum(sums[:, 1], 1), movement)
         return np.einsum("bvk,bvk->bv", weights[..., :3], known), weights[..., 3]

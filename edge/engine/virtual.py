@@ -34,7 +34,7 @@ class VirtualSensors:
         self._emulator = Emulator(bundle, estimator, self._channels, memory)
         self._plausible = estimator.plausible
         self._unchecked = np.array([sensor.unchecked for sensor in sensors])
-        self._spots = Spots(estimator, memory)
+        self._spots = Spots(estimator, self._channels, memory)
         self._spotted = memory.allocate("spotted", dtype=bool)
 
     def step(
@@ -47,12 +47,13 @@ class VirtualSensors:
         readings: np.ndarray,
     ) -> Virtual:
         channels = self._channels
-        estimates = self._emulator.step(batch, times, elapsed, inputs, standing_in)
-        own = channels.values(estimates.scores)
-        bands = estimates.bands * channels.deviation
+        scores, confidence = self._emulator.step(batch, times, elapsed, inputs, standing_in)
+        own = channels.values(scores)
+        bands = confidence.bands * channels.deviation
         read = np.isfinite(readings)
         if not read.any() and not self._spotted[batch.assets].any():
-            return Virtual(own, Values(own, bands, estimates.qualities), strayed=read)
+            # `read` is all false, which saves making an array to say that none has strayed.
+            return Virtual(own, Values(own, bands, confidence.qualities), strayed=read)
         self._spotted[batch.assets] = True
 
         offsets = channels.offsets(np.where(read, readings, np.nan))
@@ -63,10 +64,10 @@ class VirtualSensors:
         published = Values(
             np.where(measured, readings, channels.values(scores + correction)),
             np.where(measured, np.nan, bands * narrowing),
-            np.where(measured, np.int8(Quality.GOOD), estimates.qualities),
+            np.where(measured, np.int8(Quality.GOOD), confidence.qualities),
         )
         # The error of an estimate made from stand-ins says nothing about the model.
-        errors[estimates.guessed] = np.nan
+        errors[confidence.guessed] = np.nan
         findings = self.shadow.step(batch, elapsed, errors)
         return Virtual(own, published, findings.strayed, findings)
 

@@ -1,3 +1,4 @@
+import re
 import shutil
 from dataclasses import replace
 
@@ -53,6 +54,43 @@ def test_reordered_sensors_are_refused(copy):
 def test_staleness_may_be_edited(copy):
     edit(copy, lambda m: next(iter(m["physical"].values())).update(stale_after=900))
     assert load_bundle(copy).physical[0].stale_after == 900
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"min": 9, "max": 1}, ".min: 9 is not below max 1"),
+        ({"max": float("nan")}, '.max: "nan" is not a plain number'),
+        ({"stale_after": "10 min"}, '.stale_after: "10 min" is not a plain number'),
+        ({"stale_after": -1}, ".stale_after: -1 is not from 0"),
+        ({"stale_after": 1e12}, ".stale_after: 1e+12 is not from 0"),
+        ({"stale_afer": 5}, '.stale_afer: unknown key; did you mean "stale_after"?'),
+        ({"awaited": "never"}, '.awaited: "never" is not true or false'),
+        ({"kind": "lever"}, '.kind: "lever" is not one of level'),
+    ],
+)
+def test_an_impossible_edit_is_refused_by_its_key(copy, change, message):
+    name = load_bundle(copy).virtual[0].name
+    edit(copy, lambda sensor_map: sensor_map["virtual"][name].update(change))
+    with pytest.raises(InputError, match=re.escape(f"sensor_map.yaml: {name}{message}")):
+        load_bundle(copy)
+
+
+def test_an_emptied_bound_is_no_bound(copy):
+    edit(copy, lambda m: next(iter(m["virtual"].values())).update(min=None))
+    assert load_bundle(copy).virtual[0].min is None
+
+
+def test_an_angle_may_start_elsewhere_but_its_full_circle_cannot_change(plant_training, copy):
+    first, *others = plant_training.bundle.virtual
+    angle = replace(first, kind="angle", min=0.0, max=360.0)
+    for name, content in replace(plant_training.bundle, virtual=(angle, *others)).files().items():
+        (copy / name).write_bytes(content)
+    edit(copy, lambda m: m["virtual"][angle.name].update(min=-180, max=180))
+    assert load_bundle(copy).virtual[0].min == -180
+    edit(copy, lambda m: m["virtual"][angle.name].update(min=0))
+    with pytest.raises(InputError, match="full circles"):
+        load_bundle(copy)
 
 
 def test_a_runtime_that_miscomputes_the_model_is_refused(plant_training):

@@ -126,3 +126,15 @@ def test_retraining_after_a_drift_does_not_make_unchecked_estimates_good(old, tm
     spotted.readings[::20, B2] = after.readings[::20, B2]
     assert good(spotted) == pytest.approx([1, 1], abs=0.1)
     assert not any(s.unchecked for s in train(after, Options(previous=bundle)).bundle.virtual)
+
+
+def test_a_sensor_plugged_in_too_late_to_learn_from_is_carried_over(old, new):
+    new.readings[:-150, B2] += np.nan
+    new.readings[:, B2] += 3
+    assert train(new, Options(previous=old)).retraining.carried == ("b2",)
+
+
+@pytest.mark.parametrize("limit", ["0.001", "b2=0.001"])
+def test_a_new_tolerance_holds_for_a_carried_sensor_too(old, new, limit):
+    training = train(part(new, only=names(old.physical)), Options((limit,), previous=old))
+    assert training.bundle.virtual[1].tolerance == 0.001

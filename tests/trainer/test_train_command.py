@@ -1,13 +1,15 @@
 import subprocess
 import sys
 
+import numpy as np
+import polars as pl
 import pytest
 import yaml
 
 from edge.bundle import load_bundle
-from edge.errors import InputError
 from firmware_sim.plant import simulate
-from trainer.export.folder import write_bundle
+from tests import command_line
+from tests.examples import names, pairs
 
 
 def softgauge(*arguments):
@@ -47,17 +49,47 @@ def test_a_mistake_gets_one_message_and_status_2(history, tmp_path, arguments, m
     assert not (tmp_path / "bundle").exists()
 
 
-def test_a_folder_that_is_not_a_bundle_is_left_alone(plant_training, tmp_path):
-    (tmp_path / "model.tflite").write_text("mine")
-    with pytest.raises(InputError, match="not a bundle"):
-        write_bundle(plant_training, tmp_path)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+def plant(path, rows=slice(None), without=None):
+    """`pairs`, an alarm that never sounds, and a sensor that is hardly ever heard."""
+    columns = pairs(1200) | {"smoke": np.zeros(1200), "rare": [1.0, 2.0] + [None] * 1198}
+    pl.DataFrame(columns)[rows].drop(without or []).write_csv(path)
+    return path
 
 
-def test_training_again_keeps_the_users_files_in_a_bundle(plant_training, tmp_path):
-    write_bundle(plant_training, tmp_path)
-    for name in ("notes.txt", "gateway.yaml"):
-        (tmp_path / name).write_text("mine")
-    write_bundle(plant_training, tmp_path)
-    assert [(tmp_path / name).read_text() for name in ("notes.txt", "gateway.yaml")] == ["mine"] * 2
-    assert load_bundle(tmp_path).fingerprint == plant_training.bundle.fingerprint
+def trained(folder, history, *arguments, sheet="name\n"):
+    (folder / "sheet.csv").write_text(sheet + "lone\n")
+    options = ("--sheet", folder / "sheet.csv", "--regressor", "lbfr", "-o", folder / "bundle")
+    return command_line.softgauge("train", history, *options, *arguments)
+
+
+@pytest.mark.parametrize(
+    ("row", "arguments", "virtual"),
+    [
+        ("smoke,x,,", (), "a2"),
+        ("smoke,x,keep,", (), "a"),
+        ("smoke,x,,", ("--keep", "smoke"), "a"),
+        ("rare,x,keep,", ("--ignore", "rare"), "a"),
+    ],
+)
+def test_a_device_stays_for_a_kept_sensor_that_was_left_out(tmp_path, row, arguments, virtual):
+    sheet = f"name,device,role,cost\na2,x,,9\n{row}\n"
+    run = trained(tmp_path, plant(tmp_path / "h.csv"), "--keep", "b*", *arguments, sheet=sheet)
+    assert run.status == 0, run.err
+    assert names(load_bundle(tmp_path / "bundle").virtual) == [virtual]
+
+
+def test_a_bundle_is_retrained_in_place_with_the_sheet_that_made_it(tmp_path):
+    sheet = "name,device,role,max\na2,x,emulate\nb2,y,emulate\n"
+    assert trained(tmp_path, plant(tmp_path / "h.csv", slice(600)), sheet=sheet).status == 0
+    later = plant(tmp_path / "h.csv", slice(600, None), without="b2")
+    again = ("--from", tmp_path / "bundle")
+    for _ in range(2):
+        run = trained(tmp_path, later, *again, sheet=sheet)
+        assert "Worth plugging back in for a while: y" in run.out
+        assert run.out.count("too short") == 1
+
+    run = trained(tmp_path, later, *again, sheet=sheet + "a,,,99\n")
+    assert "a: has another max in the sheet; the bundle's is used" in run.err
+    run = trained(tmp_path, later, *again, sheet=sheet.replace("y,emulate", "y,keep"))
+    assert run.status == 2
+    assert 'role of "b2", which "keep" in the sheet would change' in run.err

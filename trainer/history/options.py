@@ -27,7 +27,6 @@ class ReadOptions:
     infer_missing: bool = True
     exclude: tuple[str, ...] = ()  # periods, as "FROM..TO"
     sheet: Path | None = None
-    unplugged: tuple[str, ...] = ()  # sensors that the sheet may name though the history lacks them
 
     # A bundle's sensors: the history then has exactly these, constant, empty and absent ones too.
     sensors: tuple[Sensor, ...] | None = None

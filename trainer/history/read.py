@@ -47,7 +47,9 @@ def read_history(paths: Sequence[Path | str], options: ReadOptions | None = None
         options = replace(options, period=options.period or 1.0)
     by_sensor = _read_series(tables, options, zone, certain, notes)
     left_out = [note.subject for note in notes if note.subject]
-    sheet = by_sensor_name(entries, [*left_out, *options.unplugged, *by_sensor])
+    sheet = by_sensor_name(
+        entries, [*left_out, *(s.name for s in options.sensors or ()), *by_sensor]
+    )
 
     if options.sensors is None:
         check_limit(origin, len(by_sensor), MAX_SENSORS, "sensors")
@@ -56,6 +58,7 @@ def read_history(paths: Sequence[Path | str], options: ReadOptions | None = None
     else:
         sensors = options.sensors
         by_sensor = _of_bundle(by_sensor, sensors, options.physical, origin, notes)
+        notes += _overruled(sheet, sensors)
         period = options.period or describe(by_sensor, {}, None)[1]
 
     by_asset: dict[str, dict[int, Series]] = defaultdict(dict)
@@ -81,7 +84,8 @@ def read_history(paths: Sequence[Path | str], options: ReadOptions | None = None
         assets=np.repeat(np.arange(len(assets)), [len(times) for times, _ in framed]),
         asset_names=tuple(assets),
         notes=tuple(dict.fromkeys(notes)),
-        choices={s.name: sheet[s.name].choice for s in sensors if s.name in sheet},
+        choices={name: entry.choice for name, entry in sheet.items()},
+        devices={name: entry.device for name, entry in sheet.items() if entry.device},
     )
 
 
@@ -177,3 +181,13 @@ def _of_bundle(
     notes += [Note(name, "is not in the bundle", "ignored") for name in extra]
     notes += [Note(name, "is in the bundle but not here", "taken as silent") for name in absent]
     return {name: by_sensor[name] for name in names if name in by_sensor}
+
+
+def _overruled(sheet: dict[str, Entry], sensors: tuple[Sensor, ...]) -> list[Note]:
+    return [
+        Note(sensor.name, f"has another {key} in the sheet", "the bundle's is used")
+        for sensor in sensors
+        for key in ("device", "kind", "unit", "min", "max")
+        if getattr(sheet.get(sensor.name), key, None)
+        not in (None, "", np.inf, -np.inf, getattr(sensor, key))
+    ]

@@ -32,7 +32,7 @@ Role = Literal["auto", "keep", "emulate", "ignore"]
 class Choice:
     """What the sheet asks of training for one sensor."""
 
-    role: Role = "auto"  # never "ignore": such a sensor is not in the history
+    role: Role = "auto"
     tolerance: str | None = None  # as `--tolerance` takes it: "0.5" or "30%"
     cost: float | None = None
 
@@ -50,7 +50,8 @@ class History:
     assets: np.ndarray  # [T] index into `asset_names`
     asset_names: tuple[str, ...] = ("main",)
     notes: tuple[Note, ...] = ()
-    choices: dict[str, Choice] = field(default_factory=dict)  # of the sensors that the sheet names
+    choices: dict[str, Choice] = field(default_factory=dict)  # of each column that the sheet names
+    devices: dict[str, str] = field(default_factory=dict)  # the same, whether left out or not
 
     @property
     def names(self) -> list[str]:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge.engine.channels import Channels
 from edge.engine.runtime import Model
 from trainer.examples import Examples
 from trainer.inputs import Layout
@@ -39,7 +38,7 @@ def errors_of(
     examples: Examples, virtual: np.ndarray, rows: np.ndarray, outputs: np.ndarray
 ) -> np.ndarray:
     """[R, V] truth less the estimate that would be published, in deviations. NaN if unmeasured."""
-    channels = Channels([examples.sensors[i] for i in virtual])
+    channels = examples.channels_of(virtual)
     truth = channels.scores(examples.targets(virtual, rows)) * channels.deviation + channels.mean
     estimates = channels.values(channels.scores(outputs[:, : len(channels.owners)]))
     return (channels.difference(truth, estimates) / channels.deviation).astype(np.float32)

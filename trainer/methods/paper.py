@@ -30,13 +30,12 @@ def choose(
     free = np.flatnonzero(~request.kept & ~request.emulated)
     kept = np.flatnonzero(request.kept)
     grams = block_grams(filled(examples.channels[~examples.later])[:, free]) if free.size else None
-    allowed = request.tolerances / [sensor.deviation for sensor in examples.sensors]
     if request.count is not None:
         count = request.count - len(kept)
+    elif grams is None:
+        count = 0
     else:
-        count = (
-            0 if grams is None else max(min(starting_count(grams.sum(axis=0)), len(free) - 1), 1)
-        )
+        count = max(min(starting_count(grams.sum(axis=0)), len(free) - 1), 1)
 
     curve: dict[int, float] = {}
     while True:
@@ -46,12 +45,12 @@ def choose(
             labels[free] = cluster_sensors(grams, count, rng)
             chosen = representatives(correlation(grams.sum(axis=0)), labels[free])
             physical = np.union1d(kept, free[chosen])
-        virtual = np.setdiff1d(np.arange(len(examples.sensors)), physical)
+        virtual = examples.others(physical)
         fitted = fit(examples, physical, virtual, options)
         errors = rms(fitted.errors)
         if np.isfinite(errors).any():
             curve[len(physical)] = float(np.nanmean(errors))
-        missed = int((~(errors <= allowed[virtual]) & ~request.emulated[virtual]).sum())
+        missed = int((~(errors <= request.allowed[virtual]) & ~request.emulated[virtual]).sum())
         if request.count is not None or not missed:
             return Choice(physical, labels, curve), fitted
         # The paper adds one at a time, which trains a network for nearly every count.
@@ -69,6 +68,7 @@ def fit(examples: Examples, physical: np.ndarray, virtual: np.ndarray, options: 
         regressor = import_module(f"trainer.regression.{options.regressor}")
         model = regressor.fit(x[learning], y[learning], x[stopping], y[stopping], options.seed)
     else:
+        # A bundle that only monitors still has a model, so that every bundle has the same files.
         graph = Graph(x.shape[1])
         model = graph.finish(graph.dense(graph.input, np.zeros((x.shape[1], 1)), 0))
     errors = errors_of(examples, virtual, later, Model(model)(x[later]))

@@ -36,15 +36,14 @@ def choose(
     progress("Clustering the sensors and choosing those to keep")
     rng = np.random.default_rng(options.seed)
     choice = refine.choose(examples, request, options.regressor == "ann", rng)
-    allowed = request.tolerances / [sensor.deviation for sensor in examples.sensors]
     physical, margin = choice.physical, MARGINS[0]
     while True:
-        virtual = np.setdiff1d(np.arange(len(examples.sensors)), physical)
+        virtual = examples.others(physical)
         progress(f"Fitting {len(virtual)} virtual sensors to {len(physical)} physical ones")
         trial, finish = _trial(examples, physical, virtual, options)
         latest = rms(trial.errors[examples.later[trial.rows]])
         errors = np.fmax.reduce((latest, rms(trial.errors), trial.floor))
-        missed = virtual[~(errors <= margin * allowed[virtual])]
+        missed = virtual[~(errors <= margin * request.allowed[virtual])]
         staying = np.array([np.isin(unit, missed).any() for unit in request.units])
         staying &= ~request.emulated
         if request.count is not None or not staying.any():
@@ -60,21 +59,9 @@ def _trial(
         static = paper.fit(examples, physical, virtual, options)
         return static, lambda: static
     rng = np.random.default_rng(options.seed)
-    columns = examples.columns(physical)
-    spans = SPANS[1::2] if len(columns) * (1 + len(SPANS)) > MOST_FEATURES else SPANS
-    layout = Layout.suited(examples, spans[: max(MOST_FEATURES // len(columns) - 1, 0)], HARMONICS)
-    stride = len(examples.channels) // MOST_ROWS + 1
-    x = features(examples, filled(examples.channels.take(columns, axis=1)), layout, stride)
-    usable = examples.learnable(columns, stride, virtual)
-    index = usable * stride
-    y = filled(examples.channels[index]).take(examples.columns(virtual), axis=1)
-    rows = Rows(x[usable], y, ~np.isnan(examples.targets(virtual, index)), len(columns))
-
-    second = int((~examples.later[index]).sum())
-    # Where the virtual sensors were unplugged early, their own last fifth has to serve.
-    if not 0.6 * len(index) < second < 0.95 * len(index):
-        second = round(len(index) * (1 - HELD_OUT))
-    first = second * 3 // 4
+    layout = _layout(examples, len(examples.columns(physical)))
+    rows, index = _rows(examples, physical, virtual, layout)
+    first, second = _origins(examples.later[index])
     early = Hybrid(rows[:first], rng)
     losses = early.losses(rows[first:second])
     middle = Hybrid(rows[:second], rng)
@@ -93,3 +80,30 @@ def _trial(
         return replace(trial, model=Hybrid(rows, rng).export(evidence))
 
     return trial, finish
+
+
+def _layout(examples: Examples, channels: int) -> Layout:
+    spans = SPANS[1::2] if channels * (1 + len(SPANS)) > MOST_FEATURES else SPANS
+    return Layout.suited(examples, spans[: max(MOST_FEATURES // channels - 1, 0)], HARMONICS)
+
+
+def _rows(
+    examples: Examples, physical: np.ndarray, virtual: np.ndarray, layout: Layout
+) -> tuple[Rows, np.ndarray]:
+    """The rows to learn from, and the place of each among the examples."""
+    columns = examples.columns(physical)
+    stride = len(examples.channels) // MOST_ROWS + 1
+    x = features(examples, filled(examples.channels.take(columns, axis=1)), layout, stride)
+    usable = examples.learnable(columns, stride, virtual)
+    index = usable * stride
+    y = filled(examples.channels[index]).take(examples.columns(virtual), axis=1)
+    return Rows(x[usable], y, ~np.isnan(examples.targets(virtual, index)), len(columns)), index
+
+
+def _origins(later: np.ndarray) -> tuple[int, int]:
+    """How many of the rows the first fit learns from, and how many the second."""
+    second = int((~later).sum())
+    # Where the virtual sensors were unplugged early, their own last fifth has to serve.
+    if not 0.6 * len(later) < second < 0.95 * len(later):
+        second = round(len(later) * (1 - HELD_OUT))
+    return second * 3 // 4, second

@@ -48,24 +48,25 @@ def choose(examples: Examples, request: Request, dynamic: bool, rng: np.random.G
     rich = dynamic and width <= WIDE
     table, owners, targets = _table(examples, channels, rich, stride, rng)
     origins = ORIGINS if width <= WIDE else ORIGINS[::2]
-    allowed = request.tolerances / [sensor.deviation for sensor in examples.sensors]
     sweep = Sweep(
         *Timeline(table).folds(origins, OUTLOOK),
         units=[np.flatnonzero(np.isin(owners, unit)) for unit in request.units],
         shared=np.flatnonzero(owners < 0),
         targets=targets,
         # The penalty biases an estimate by about its own size, which a tolerance must dwarf.
-        penalty=PENALTY if request.count else float(np.clip(allowed.min() / 30, 1e-5, PENALTY)),
+        penalty=PENALTY
+        if request.count
+        else float(np.clip(request.allowed.min() / 30, 1e-5, PENALTY)),
     )
     patience = int(EFFORT / (len(origins) * (table.shape[1] + width) ** 2))
-    search = Search(sweep, request, examples.owners, OPTIMISM * allowed, patience)
+    search = Search(sweep, request, examples.owners, OPTIMISM * request.allowed, patience)
     from_clusters = np.array([np.isin(unit, leaders).any() for unit in request.units])
     everything_or_nothing = np.full(len(request.units), request.count is None)
     chosen = search.best([from_clusters, everything_or_nothing])
     if dynamic and request.count is None:
         sweep.choose(chosen)
         rows = table[:, [np.arange(width), targets]]
-        chosen = free_curved(sweep, request, rows, examples.owners, OPTIMISM * allowed)
+        chosen = free_curved(sweep, request, rows, examples.owners, OPTIMISM * request.allowed)
     return Choice(request.sensors(chosen), labels, search.curve(chosen, CURVE_POINTS))
 
 

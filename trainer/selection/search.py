@@ -129,9 +129,8 @@ class Search:
         """The wanted units, from the best to toggle to the worst."""
         units = np.flatnonzero(wanted)
         virtual = ~self._sweep.chosen[self._unit_of] ^ (self._unit_of == units[:, None])
-        change = (self._penalties(self._sweep.neighbours(wanted)) * virtual).sum(
-            axis=1
-        ) - self._loss()
+        losses = (self._penalties(self._sweep.neighbours(wanted)) * virtual).sum(axis=1)
+        change = losses - self._loss()
         weight = self._request.sizes if self._allowed is None else self._request.costs + 1e-9
         # Rounding leaves a tie between copies to the first column, on any machine.
         return units[(change / weight[units]).round(7).argsort(kind="stable")]

@@ -80,3 +80,14 @@ def test_in_an_accepted_mode_only_evidence_makes_estimates_good_again(
         engine.accept(0)
     assert [results.drift[-1] for results in outcomes] == [True, False]
     assert np.median(outcomes[1].qualities[-200:, 1]) == Quality[quality]
+
+
+def test_an_angles_correction_is_sound_all_round_the_circle():
+    vane = 150 * wander(ROWS, 0, memory=0.99)
+    other = vane + 8 * wander(ROWS, 1, memory=0.8)
+    angle = {"kind": "angle", "min": 0.0, "max": 360.0}
+    plant = history_of({"a": other % 360, "b": vane % 360}, a=angle, b=angle)
+    bundle = train(part(plant, slice(3000)), Options(emulate=("b",), regressor="lbfr")).bundle
+    live = part(plant, slice(3000, None))
+    errors = (replay(bundle, with_spots(live)).values - live.readings + 180) % 360 - 180
+    assert np.abs(errors).max() < 45

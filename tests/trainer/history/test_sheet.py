@@ -4,6 +4,7 @@ import pytest
 import xlsxwriter
 
 from edge.errors import InputError
+from edge.sensor import Sensor
 from tests.command_line import softgauge
 from tests.histories import column, every, notes, table, wave
 from trainer.history.guesses import guess_devices, is_housekeeping
@@ -59,6 +60,8 @@ def assert_applied(history):
         "T1": Choice("keep", "0.5", 1200.5),
         "RH_1": Choice("auto", "30%"),
         "vane": Choice("emulate"),
+        "battery": Choice("ignore"),
+        "dead": Choice(),
     }
     assert column(history, "RH_1")[-1] is None
     assert "battery: is marked ignore" in notes(history)
@@ -84,7 +87,8 @@ def test_a_sheet_may_have_few_columns_and_lift_an_inferred_bound(with_sheet):
 
 
 def test_a_sheet_may_name_a_sensor_that_has_been_unplugged(with_sheet):
-    assert "T2" not in with_sheet(SHEET + "T2,,,,,,,,\n", unplugged=("T2",)).names
+    sensors = (Sensor("T1", stale_after=60), Sensor("T2"))
+    assert "T2" in with_sheet(SHEET + "T2,,,,,,,,\n", sensors=sensors).choices
 
 
 @pytest.mark.parametrize(
