@@ -1,7 +1,8 @@
-"""Finding Softgauge's own estimates in a history that logged them under the sensors' names.
+"""Finding what a history logged under a sensor's name after the sensor was unplugged.
 
-Such a stretch follows the old bundle's replay far more closely than the real sensor ever did:
-in level, or, where memory or spot corrections had shifted the live estimate, in its steps.
+That may be its last value, repeated, or an echo of Softgauge's own estimates. An echo follows the
+old bundle's replay far more closely than the real sensor ever did: in level, or, where memory or
+spot corrections had shifted the live estimate, in its steps.
 """
 
 from dataclasses import replace
@@ -12,6 +13,7 @@ from scipy.ndimage import binary_closing, binary_dilation, binary_propagation
 from edge.bundle import Bundle
 from edge.engine.channels import Channels
 from edge.engine.records import BAND
+from edge.sensor import Sensor
 from trainer.history.table import History, Note
 from trainer.replay import replay_batches
 
@@ -20,6 +22,7 @@ CLOSER = 0.1  # than the real sensor's known error, or its step, for a window to
 SUSPECT = 0.4  # the same, for a window next to an echo
 FEWEST_ECHOES = 4  # windows in a row; fewer can be chance
 FEWEST_TRUE = 8  # windows between echoes; fewer are echoes that were missed
+FEWEST_REPEATS = 96  # of one value, for it to be taken as frozen
 
 
 def without_echoes(history: History, old: Bundle) -> History:
@@ -38,11 +41,24 @@ def without_echoes(history: History, old: Bundle) -> History:
         # A few bad stretches inflate an RMS, and a bad early one the band; seldom both.
         error = min(sensor.error or np.inf, bands[column] * sensor.deviation / BAND)
         step = error * step_shares[column]
-        echoes = _echoes(finite[rows, column], gaps[rows, column], error, step)
-        if echoes.any():
-            readings[rows[echoes], split + column] = np.nan
-            notes.append(Note(sensor.name, "holds Softgauge's own estimates", "read as missing"))
+        read, gap = finite[rows, column], gaps[rows, column]
+        for problem, untrue in (
+            ("holds Softgauge's own estimates", _echoes(read, gap, error, step)),
+            ("repeats one value while the plant moves", _frozen(read, gap, sensor)),
+        ):
+            if untrue.any():
+                readings[rows[untrue], split + column] = np.nan
+                notes.append(Note(sensor.name, problem, "read as missing"))
     return replace(history, readings=readings, notes=(*history.notes, *notes))
+
+
+def _frozen(readings: np.ndarray, gaps: np.ndarray, sensor: Sensor) -> np.ndarray:
+    """Long runs of one value, during which the estimate varied by more than it may be wrong."""
+    runs = np.cumsum(np.diff(readings, prepend=readings[:1]) != 0)
+    lengths = np.bincount(runs)
+    variances = np.bincount(runs, gaps**2) / lengths - (np.bincount(runs, gaps) / lengths) ** 2
+    allowed = max(sensor.tolerance or 0.0, sensor.error or 0.0)
+    return ((lengths >= FEWEST_REPEATS) & (variances > allowed**2))[runs]
 
 
 def _echoes(readings: np.ndarray, gaps: np.ndarray, error: float, step: float) -> np.ndarray:

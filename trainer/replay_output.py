@@ -24,7 +24,7 @@ def band_edges(sensor: Sensor, values: np.ndarray, bands: np.ndarray) -> np.ndar
     """[2, B] the low and high ends. An angle's wrap, so its low may be above its high."""
     edges = np.stack((values - bands, values + bands))
     if sensor.kind != "angle":
-        low, high = sensor.min, sensor.max
+        low, high = min(sensor.states, default=sensor.min), max(sensor.states, default=sensor.max)
         return edges.clip(-np.inf if low is None else low, np.inf if high is None else high)
     origin = sensor.min or 0.0
     whole = np.array([[origin], [origin + sensor.turn]])

@@ -138,3 +138,15 @@ def test_a_sensor_plugged_in_too_late_to_learn_from_is_carried_over(old, new):
 def test_a_new_tolerance_holds_for_a_carried_sensor_too(old, new, limit):
     training = train(part(new, only=names(old.physical)), Options((limit,), previous=old))
     assert training.bundle.virtual[1].tolerance == 0.001
+
+
+def test_a_last_value_that_the_historian_repeats_is_not_learnt(old, new):
+    new.readings[40:, B2] = new.readings[40, B2]
+    training = train(new, Options(previous=old))
+    assert training.retraining.carried == ("b2",)
+    assert [(note.subject, note.problem[:7]) for note in training.notes] == [("b2", "repeats")]
+
+
+def test_an_old_model_stays_if_the_new_one_is_clearly_worse(old, new):
+    new.readings[:1200, B2] += 4
+    assert train(new, Options(previous=old)).retraining.carried == ("b2",)

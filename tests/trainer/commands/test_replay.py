@@ -136,3 +136,9 @@ def test_bands_stay_within_bounds_and_wrap_for_an_angle():
     assert bounded.tolist() == [[0, 345, 0], [6, 360, 290]]
     turning = band_edges(Sensor("s", kind="angle", min=0, max=360), values, bands)
     assert turning.tolist() == [[356, 345, 0], [6, 5, 360]]
+
+
+def test_a_states_band_stays_within_its_states():
+    switch = Sensor("s", kind="state", states=(0.0, 1.0))
+    edges = band_edges(switch, np.array([0.0, 1.0]), np.array([0.25, 0.25]))
+    assert edges.tolist() == [[0, 0.75], [0.25, 1]]
