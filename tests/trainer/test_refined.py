@@ -213,3 +213,27 @@ def test_one_bundle_serves_a_fleet_and_is_judged_on_the_latest_rows_of_each_asse
     assert len(training.bundle.virtual) == 2
     assert np.bincount(training.held_out.assets).tolist() == [200, 200]
     assert training.held_out.times.min() == history.times[800]
+
+
+def test_errors_are_of_a_model_blind_to_the_last_fifth_and_growing_ones_are_provisional():
+    columns = {name: pairs(1000)[name] for name in ("a", "a2")}
+    columns["a2"][900:] += 4
+    training = train(history_of(columns), Options(emulate=("a2",)))
+    assert training.bundle.virtual[0].error == pytest.approx(4 * 0.5**0.5, rel=0.05)
+    assert "error grows with distance in time (a2)" in training.provisional
+
+
+def test_a_sensor_that_the_search_frees_but_the_model_misses_stays(monkeypatch):
+    monkeypatch.setattr("trainer.selection.refine.OPTIMISM", 100.0)
+    bundle = train(history_of(pairs(600)), Options()).bundle
+    assert all(sensor.error <= sensor.tolerance for sensor in bundle.virtual)
+
+
+def test_a_counter_that_another_follows_still_gets_no_stand_in():
+    rate = 5 + wander(600, 0)
+    history = history_of({"meter": rate.cumsum(), "power": rate}, meter={"kind": "counter"})
+    bundle = train(history, Options(physical="all")).bundle
+    history.readings[500:, 0] = np.nan
+    results = replay(bundle, history)
+    assert np.isnan(results.values[510:, 0]).all()
+    assert (results.qualities[510:, 0] == Quality.UNKNOWN).all()

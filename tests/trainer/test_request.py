@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from edge.errors import InputError
 from tests.examples import history_of, pairs, part
 from trainer.examples import prepare
+from trainer.history.table import Choice
 from trainer.request import resolve
 from trainer.train import Options, train
 
@@ -50,3 +52,17 @@ def test_a_tolerance_is_in_the_unit_or_a_share_of_the_smaller_spread():
     np.testing.assert_allclose(resolve(examples, Options()).tolerances, [0.3, 0.3, 0.9, 0.3])
     given = Options(tolerance=("x[1]=0.25", "10%"))
     np.testing.assert_allclose(resolve(examples, given).tolerances, [0.1, 0.1, 0.3, 0.25])
+
+
+def test_a_globs_tolerance_beats_the_sheets_which_beats_one_for_all():
+    choices = {"a": Choice(tolerance="2"), "a2": Choice(tolerance="2")}
+    examples = prepare(replace(history_of(pairs(200)), choices=choices))
+    given = Options(tolerance=("a2=3", "1"))
+    assert resolve(examples, given).tolerances.tolist() == [2, 3, 1, 1, 1]
+
+
+def test_the_held_value_of_a_sensor_that_reports_only_changes_is_a_reading():
+    switch = np.where(np.arange(200) % 20 == 0, np.arange(200) // 20 % 2, np.nan)
+    history = history_of({"a": switch, "b": switch}, a={"awaited": False, "stale_after": 1e4})
+    reasons = resolve(prepare(history), Options()).reasons
+    assert reasons == {"b": "too few readings to learn it from"}

@@ -93,3 +93,9 @@ def test_a_bundle_is_retrained_in_place_with_the_sheet_that_made_it(tmp_path):
     run = trained(tmp_path, later, *again, sheet=sheet.replace("y,emulate", "y,keep"))
     assert run.status == 2
     assert 'role of "b2", which "keep" in the sheet would change' in run.err
+
+
+def test_a_sensor_over_its_tolerance_is_not_said_to_go(tmp_path):
+    run = trained(tmp_path, plant(tmp_path / "h.csv"), "--emulate", "lone", "--emulate", "a2")
+    rows = {row[0]: row[1:3] for row in map(str.split, run.out.splitlines()) if row}
+    assert (rows["a2"], rows["lone"]) == (["can", "go"], ["emulated", "over"])

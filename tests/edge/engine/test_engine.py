@@ -5,6 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from edge.batch import Batch, Memory
+from edge.engine.channels import Channels
+from edge.engine.emulator import Emulator
 from edge.engine.engine import Engine
 from edge.engine.records import UNAVAILABLE, Frames, Quality
 from tests.examples import history_of, names, pairs, part
@@ -78,6 +81,13 @@ def test_no_input_however_far_out_gives_a_wild_estimate_marked_good(bundle, valu
     good = results.values[results.qualities[:, A2] == Quality.GOOD, A2]
     assert (np.abs(good - 50) < 4 * 7).all()
     assert not np.isinf(results.values).any()
+
+
+def test_the_model_follows_an_input_no_further_than_its_limits(bundle):
+    emulator = Emulator(bundle, bundle.estimators[0], Channels(bundle.virtual), Memory(1))
+    channels, times = np.array([[50.0, 0, 0], [500.0, 0, 0]]), np.ones(2)
+    scores, _ = emulator.step(Batch(np.zeros(2, int)), times, times, channels, None)
+    np.testing.assert_allclose(scores[0], scores[1], atol=1e-5)
 
 
 @settings(max_examples=15)

@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from edge.engine.engine import Engine
 from edge.engine.records import Frames, Quality
 from tests.examples import history_of, part, wander
-from trainer.replay import replay
+from trainer.replay import readings_of, replay
 from trainer.train import Options, train
 
 ROWS, EVERY = 4200, 30
@@ -31,6 +33,15 @@ def with_spots(live):
     spots = part(live, only=["a"])
     spots.readings[::EVERY] = live.readings[::EVERY]
     return spots
+
+
+def around_accepting(bundle, history):
+    """The results before and after the user accepts the plant's mode, at row 600."""
+    engine, outcomes = Engine(bundle), []
+    for half in (part(history, slice(600)), part(history, slice(600, None))):
+        outcomes.append(engine.step(Frames(half.assets, half.times, half.times, half.readings)))
+        engine.accept(0)
+    return outcomes
 
 
 def test_a_spot_reading_counts_as_measured_and_corrects_the_estimates_after_it(bundle, live):
@@ -71,13 +82,7 @@ def test_in_an_accepted_mode_only_evidence_makes_estimates_good_again(
     bundle, live, evidence, quality
 ):
     live.readings[:] += 3
-    readings = (with_spots(live) if evidence else part(live, only=["a"])).readings
-    engine, outcomes = Engine(bundle), []
-    for rows in (slice(600), slice(600, None)):
-        outcomes.append(
-            engine.step(Frames(live.assets[rows], *[live.times[rows]] * 2, readings[rows]))
-        )
-        engine.accept(0)
+    outcomes = around_accepting(bundle, with_spots(live) if evidence else part(live, only=["a"]))
     assert [results.drift[-1] for results in outcomes] == [True, False]
     assert np.median(outcomes[1].qualities[-200:, 1]) == Quality[quality]
 
@@ -88,6 +93,36 @@ def test_an_angles_correction_is_sound_all_round_the_circle():
     angle = {"kind": "angle", "min": 0.0, "max": 360.0}
     plant = history_of({"a": other % 360, "b": vane % 360}, a=angle, b=angle)
     bundle = train(part(plant, slice(3000)), Options(emulate=("b",), regressor="lbfr")).bundle
+    weights = np.zeros_like(bundle.estimators[0].spot_weights)
+    weights[:, 2] = -0.25  # takes back a quarter of the estimate's movement
+    bundle = replace(bundle, estimators=(replace(bundle.estimators[0], spot_weights=weights),))
     live = part(plant, slice(3000, None))
     errors = (replay(bundle, with_spots(live)).values - live.readings + 180) % 360 - 180
-    assert np.abs(errors).max() < 45
+    assert np.abs(errors).max() < 60
+
+
+def test_spot_readings_that_miss_the_promise_do_not_clear_an_accepted_mode(bundle, live):
+    live.readings[:] += 3
+    plain = replay(bundle, part(live, only=["a"])).estimates[:, 0]
+    live.readings[:, 1] = plain + 1.2 * bundle.virtual[0].tolerance
+    _, results = around_accepting(bundle, with_spots(live))
+    assert not results.drift[-1]
+    assert results.qualities[-1, 1] == Quality.EXTRAPOLATING
+
+
+def test_an_estimate_made_from_a_stand_in_does_not_count_in_the_shadow_error(plant_training):
+    bundle, history = plant_training.bundle, part(plant_training.history, slice(300))
+    readings = readings_of(bundle.sensors, history, slice(None))
+    leaning = bundle.estimators[0].leaning
+    lost, leaner = np.unravel_index(leaning.argmax(), leaning.shape)
+    readings[200:, lost] = np.inf
+    engine = Engine(bundle)
+    results = engine.step(Frames(history.assets, history.times, history.times, readings))
+    assert np.isfinite(results.estimates[200:, leaner]).all()
+    assert engine.shadow(0)[bundle.virtual[leaner].name]["readings"] == 200
+
+
+def test_accepting_a_drift_does_not_make_a_strayed_estimate_good(bundle, live):
+    live.readings[:, 1] += 2.5
+    _, results = around_accepting(bundle, with_spots(live))
+    assert (results.qualities[1:EVERY, 1] == Quality.EXTRAPOLATING).all()

@@ -1,0 +1,62 @@
+"""Hand-worked cases: one estimate with a band of 0.1 that leans equally on two inputs."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from edge.batch import Batch, Memory
+from edge.engine.channels import Channels
+from edge.engine.records import BAND, Quality
+from edge.engine.trust import Trust
+from edge.sensor import Sensor
+
+KNOWN = SimpleNamespace(
+    band=np.array([0.1]),
+    leaning=np.full((2, 1), 1 / BAND),
+    spans=np.empty(0),
+    cold=np.empty((0, 1)),
+    ageing=np.array([0.0003]),
+    dated=np.array([0.0, 100.0]),
+    centre=np.zeros(2),
+    whitener=np.eye(2),
+    familiar=np.array([4.0]),
+    count=1,
+)
+
+
+def judged(channels=(0, 0), overshoot=(0, 0), uncertainty=None, time=0.0):
+    inputs, output = Channels([Sensor("a"), Sensor("b")]), Channels([Sensor("c")])
+    standing_in = None
+    if uncertainty:
+        doubt = np.array([uncertainty], float)
+        standing_in = SimpleNamespace(uncertainty=doubt, substituted=doubt > 0)
+    bands, qualities, _ = Trust(KNOWN, inputs, output, Memory(1)).step(
+        Batch(np.zeros(1, int)),
+        np.array([time]),
+        np.ones(1),
+        np.array([channels], float),
+        np.array([overshoot], float),
+        np.empty((1, 0)),
+        standing_in,
+    )
+    return bands.item(), qualities.item()
+
+
+@pytest.mark.parametrize(
+    ("situation", "band", "quality"),
+    [
+        ({"channels": (1, 1)}, 0.1, Quality.GOOD),
+        ({"channels": (4, 0)}, 0.2, Quality.EXTRAPOLATING),
+        ({"overshoot": (0.075, 0)}, 0.125, Quality.GOOD),
+        ({"overshoot": (0.24, 0)}, 0.26, Quality.EXTRAPOLATING),
+        ({"uncertainty": (0.001, 0)}, 0.1, Quality.GOOD),
+        ({"uncertainty": (0.24, 0)}, 0.26, Quality.DEGRADED),
+        ({"uncertainty": (1.2, 0)}, np.nan, Quality.UNKNOWN),
+        ({"uncertainty": (0.001, 0.001)}, np.nan, Quality.UNKNOWN),
+        ({"time": 100.0}, 0.2, Quality.GOOD),
+        ({"time": 1e6}, 0.2, Quality.GOOD),
+    ],
+)
+def test_the_band_and_the_quality_follow_what_is_in_doubt(situation, band, quality):
+    assert judged(**situation) == (pytest.approx(band, rel=1e-3, nan_ok=True), quality)
