@@ -67,7 +67,9 @@ def paper_on_scikit_learn(z: np.ndarray, count: int, later: np.ndarray, seed: in
     labels = cluster_sensors(grams, count, np.random.default_rng(seed))
     kept = representatives(correlation(grams.sum(axis=0)), labels)
     virtual = np.setdiff1d(np.arange(z.shape[1]), kept)
-    network = MLPRegressor((50,) * 10, batch_size=256, early_stopping=True, random_state=seed)
+    network = MLPRegressor(
+        hidden_layer_sizes=(50,) * 10, batch_size=256, early_stopping=True, random_state=seed
+    )
     estimates = later.copy()
     estimates[:, virtual] = network.fit(z[:, kept], z[:, virtual]).predict(later[:, kept])
     return list(kept), estimates
