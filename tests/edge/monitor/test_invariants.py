@@ -24,7 +24,7 @@ def troubled(seed):
             own[:] = (np.nan, 1e9, own[0], own + 2, own + noise, own + np.arange(len(own)) / 40)[
                 kind - 1
             ]
-    return values, np.where(rng.random(ROWS) < 0.01, 100.0, 1.0)
+    return values, rng.choice([100.0, 0.6, 1.0], ROWS, p=[0.01, 0.09, 0.9])
 
 
 @settings(max_examples=20)
