@@ -28,7 +28,7 @@ EXTREME = 1.5
 # Unless they share a device, one sensor in this many can be blamed at once, and at most this many.
 # Sensors that leap in the same frame have more of a case for a common fault than those that creep.
 LEAPING_CULPRITS, OTHER_CULPRITS = (3, 3), (4, 2)
-# Each of several that are blamed for a leap must itself have made this share of it.
+# Unless it is the only one out, a sensor blamed for a leap must have made this share of it.
 OWN_SHARE = 1 / 3
 # A step of this share of the greatest believable one is about the greatest in the history.
 LEAP = 0.6
@@ -76,9 +76,9 @@ class Judge:
         unquiet = (averages[ROUGHNESS] > self._roughest) | (
             np.abs(case.steps) > self._greatest_step
         )
-        # Blame for several is easily misplaced: on those that stayed while their partners leapt.
+        # With several left out, a residual also leaps when partners do, or are lost as witnesses.
         stayed = guilty & (own * statistic < OWN_SHARE * statistic**2)
-        misplaced = kind == JUMP and guilty.sum() > 1 and stayed.any()
+        misplaced = kind == JUMP and (guilty | case.out).sum() > 1 and stayed.any()
         if misplaced or (unquiet & ~guilty & ~case.out).any():
             guilty[:] = False
         cause = Cause.NOISY if kind == NOISE else Cause.BIASED

@@ -130,6 +130,15 @@ def test_a_slow_bias_is_a_sensor_fault_before_it_can_pass_for_drift():
     assert seen.faulty == ["a3"] and not seen.drift.any()
 
 
+def test_losing_a_witness_is_no_leap_of_its_partner():
+    history, values = plant(3000, seed=0), plant(202)
+    for rows in (history, values):
+        rows[:, 1] = rows[:, 0] + 0.3 * (rows[:, 1] - rows[:, 2])
+    values[194:, :2] += np.linspace(0.1, 1.1, 8)[:, None]
+    values[200:, 0] += 4
+    assert Watched.trained_on(history)(values).faulty == ["a1"]
+
+
 def test_faults_pile_up():
     truth = plant(1200)
     values = truth.copy()
