@@ -62,10 +62,14 @@ class Judge:
         self._ordinary = reference["residual_ordinary"]
         self._devices = np.array([sensor.device for sensor in sensors])
 
-    def hear(self, case: Case) -> np.ndarray:
-        """The Cause [P] of each guilty sensor: one, a few, channels of one device, or none."""
+    def hear(self, case: Case, leaps: bool) -> np.ndarray:
+        """The Cause [P] of each guilty sensor: one, a few, channels of one device, or none.
+
+        Without `leaps`, only averages are evidence.
+        """
         averages = case.averages
         excess = case.sizes / case.limits * case.over
+        excess[JUMP] *= leaps
         kind = int(excess.max(axis=1).argmax())
         if kind == JUMP:
             statistic, own = case.changes, case.steps

@@ -46,6 +46,8 @@ class CrossCheck:
         self._causes = memory.allocate("monitor.convicted", len(sensors), dtype=np.int8)
         self._convicted_at = memory.allocate("monitor.convicted_at", len(sensors))
         self._upset_until = memory.allocate("monitor.upset_until")
+        # Among leaps that no sensor explains, one that a sensor does explain is chance.
+        self._rough_until = memory.allocate("monitor.rough_until")
 
     def step(self, batch: Batch, frames: np.ndarray, found: Findings) -> Rulings | None:
         """None if every sensor is present and none stands convicted.
@@ -105,8 +107,11 @@ class CrossCheck:
             upset = frame < self._upset_until[asset]
             if upset or self._judge.is_upheaval(case):
                 self._upset_until[asset] = frame + AFTERMATH
-            verdicts = self._judge.hear(case)
-            if upset and not case.over[JUMP].any():
+            rough = frame < self._rough_until[asset]
+            verdicts = self._judge.hear(case, leaps=not rough)
+            if case.over[JUMP].any() and not verdicts.any():
+                self._rough_until[asset] = frame + AFTERMATH
+            if upset and (rough or not case.over[JUMP].any()):
                 verdicts *= verdicts != Cause.BIASED
             if not (guilty := verdicts > 0).any():
                 return False
@@ -115,7 +120,10 @@ class CrossCheck:
             # A fault that took the slow average to find has spoilt the standing one too.
             standing = untainted(case.averages) * ~case.over[SLOW]
             case.averages[STANDING, guilty] = standing[guilty]
-        self._residuals.rewind(asset, case.residuals, case.averages, causes > 0)
+        # As the new witnesses see this frame, or the change of witnesses would pass for a leap.
+        values, out = case.residuals + case.expected, case.out & ~released | (causes > 0)
+        residuals = values - self._redundancy.expect(values[None], out[None])[0][0]
+        self._residuals.rewind(asset, residuals, case.averages, causes > 0)
         return True
 
     def _released(

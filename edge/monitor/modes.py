@@ -59,7 +59,9 @@ class NewModes:
         others = sighting.points[row] - np.concatenate((accepted, self._settled(asset)))
         if sighting.weights is not None:
             others *= sighting.weights[row]
-        offsets = np.concatenate((sighting.offsets[row : row + 1], others / DRIFTED_ROOM))
+        # Accepted unrest scatters the position too.
+        others /= DRIFTED_ROOM * np.sqrt(1 + self._allowance[asset, 0])
+        offsets = np.concatenate((sighting.offsets[row : row + 1], others))
         energies = sighting.energies[row] / (1 + self._allowance[asset])
         eased = offsets.copy()
         eased[0] /= DRIFTED_ROOM if drifting else 1
@@ -84,6 +86,8 @@ class NewModes:
         centres = np.vstack((sighting.points[row], self._settled(asset), earlier))[:CAPACITY]
         self._accepted[asset, : len(centres)], self._accepted_count[asset] = centres, len(centres)
         unrest = sighting.energies[row] / self._usual.mean(axis=1, keepdims=True)
+        # One frame's energies are a rough measure, so none counts for less than the typical one.
+        unrest = np.maximum(unrest, np.median(unrest, axis=1, keepdims=True))
         self._allowance[asset] = np.maximum(self._allowance[asset], unrest * (unrest > UNREST))
         self.forget(asset)
 

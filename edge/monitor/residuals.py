@@ -64,7 +64,7 @@ class Residuals:
         self, asset: int, residuals: np.ndarray, averages: np.ndarray, kept: np.ndarray
     ) -> None:
         """Goes back to a frame. Sensors not `kept` start afresh: their witnesses have changed."""
-        self._before[asset] = residuals * kept
+        self._before[asset] = residuals
         self._averages[asset] = averages
         self._averages[asset, :JUMP] *= kept
 

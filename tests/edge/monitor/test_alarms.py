@@ -136,8 +136,10 @@ def test_after_accepting_the_old_mode_is_normal_and_a_third_is_drift():
 
 def test_a_rougher_plant_can_be_accepted():
     watched = Watched()
-    values = plant(2000) + np.random.default_rng(0).normal(0, 0.8, (2000, len(NAMES)))
-    assert watched(values[:300]).anomaly[50:].all()
+    values = plant(2000)
+    values[50:] += np.random.default_rng(1).normal(0, 0.8, (1950, len(NAMES)))
+    seen = watched(values[:300])
+    assert seen.anomaly[60:].all() and not seen.faulty
     watched.monitor.accept(0)
     assert watched(values[300:]).anomaly.mean() < 0.02
 

@@ -139,6 +139,14 @@ def test_losing_a_witness_is_no_leap_of_its_partner():
     assert Watched.trained_on(history)(values).faulty == ["a1"]
 
 
+@pytest.mark.parametrize("size", [0.5, 0.8])
+def test_noise_throughout_the_plant_does_not_convict_one_sensor_after_another(size):
+    values = plant(400)
+    values[100:] += np.random.default_rng(0).normal(0, size, (300, len(NAMES)))
+    seen = Watched()(values)
+    assert seen.anomaly[150] and not seen.substituted[110:, ~seen.substituted[110]].any()
+
+
 def test_faults_pile_up():
     truth = plant(1200)
     values = truth.copy()
