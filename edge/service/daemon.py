@@ -32,6 +32,7 @@ class Daemon:
         self._gateway = Gateway(*load_setup(file), self._now())
         self._stepped = self._stats_at = self._now()
         self._rate = 0.0  # frames in about the last second
+        self._gather = 0.0
         self._status = ""
 
     def run(self) -> None:
@@ -70,8 +71,7 @@ class Daemon:
         connection, framer = gateway.connection, gateway.pipeline.framer
         listened = 0.0
         if not framer or gateway.congested:
-            gather = min(GATHER_PER_RATE * self._rate, LONGEST_GATHER)
-            if (pause := self._stepped + gather - self._now()) > 0:
+            if (pause := self._stepped + self._gather - self._now()) > 0:
                 time.sleep(pause)
             began = self._now()
             timeout = max(0.0, min(1.0, framer.deadline - began, self._stats_at - began))
@@ -84,7 +84,10 @@ class Daemon:
         now = self._advance()
         framer.expire(now)
         if framer and not gateway.congested:
-            self._rate = self._rate * exp(self._stepped - now) + gateway.step()
+            frames, since = gateway.step(), max(now - self._stepped, 1e-6)
+            self._rate = self._rate * exp(-since) + frames
+            # The rate since the last step ends the gathering as soon as a burst is over.
+            self._gather = min(GATHER_PER_RATE * min(self._rate, frames / since), LONGEST_GATHER)
             self._stepped = now
         gateway.tend()
         if now >= self._stats_at:
