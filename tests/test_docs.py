@@ -21,7 +21,6 @@ PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
     for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 }
-UNWRITTEN = {"benchmarks.md", "emulation.md", "fleet.md", "training-speed.md"}
 PROGRAMS = {"softgauge-edge": "edge.cli", "softgauge-sim": "firmware_sim.cli"}
 MANUAL = "\n".join(PAGES.values())
 
@@ -56,8 +55,6 @@ def test_links_lead_to_a_file_and_a_heading(page):
     broken = []
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", PAGES[page]):
         path = (ROOT / page).parent / target if target else ROOT / page
-        if not path.exists() and path.name in UNWRITTEN:
-            continue
         if not path.exists() or (anchor and anchor not in anchors(path)):
             broken.append(f"{target}#{anchor}")
     assert broken == []
