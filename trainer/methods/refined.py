@@ -28,14 +28,33 @@ MOST_ROWS = 150_000
 # Of a tolerance. A sensor that only just meets it was probably lucky. Once a refit is needed the
 # margin narrows, or sensors near it would take turns at forcing another.
 MARGINS = (0.95, 0.99)
+# One sensor's miss costs a whole device, so devices are searched for at these shares of their
+# tolerances, and the cheapest choice that passes the check wins.
+HOPES = (1.0, 0.85, 1.15)
 
 
 def choose(
     examples: Examples, request: Request, options: Options, progress: Progress
 ) -> tuple[Choice, Fit]:
     progress("Clustering the sensors and choosing those to keep")
-    rng = np.random.default_rng(options.seed)
-    choice = refine.choose(examples, request, options.regressor == "ann", rng)
+    grouped = request.count is None and len(request.units) < len(examples.sensors)
+    proposals: dict[bytes, Choice] = {}
+    for hope in HOPES if grouped else HOPES[:1]:
+        hoped = replace(request, allowed=hope * request.allowed)
+        rng = np.random.default_rng(options.seed)
+        choice = refine.choose(examples, hoped, options.regressor == "ann", rng)
+        proposals.setdefault(choice.physical.tobytes(), choice)
+    choice, finish = min(
+        (_checked(examples, request, choice, options, progress) for choice in proposals.values()),
+        key=lambda checked: request.costs[np.unique(request.unit_of[checked[0].physical])].sum(),
+    )
+    return choice, finish()
+
+
+def _checked(
+    examples: Examples, request: Request, choice: Choice, options: Options, progress: Progress
+) -> tuple[Choice, Callable[[], Fit]]:
+    """The choice, with every unit added that misses its tolerance under the real model."""
     physical, margin = choice.physical, MARGINS[0]
     while True:
         virtual = examples.others(physical)
@@ -47,7 +66,7 @@ def choose(
         staying = np.array([np.isin(unit, missed).any() for unit in request.units])
         staying &= ~request.emulated
         if request.count is not None or not staying.any():
-            return replace(choice, physical=physical), finish()
+            return replace(choice, physical=physical), finish
         physical, margin = np.union1d(physical, request.sensors(staying)), MARGINS[1]
 
 
