@@ -130,9 +130,14 @@ class Network:
     def listen(self, name: str, filters: Sequence[str], receive: Callable[[Message], None]) -> Link:
         """A connection that hands every matching message to `receive`."""
         client = self._client(name)
-        client.on_message = lambda _client, _data, message: receive(
-            Message(message.topic, bytes(message.payload), bool(message.retain))
-        )
+        # By filter, since amqtt also sends retained messages that only other clients asked for.
+        for wanted in filters:
+            client.message_callback_add(
+                wanted,
+                lambda _client, _data, message: receive(
+                    Message(message.topic, bytes(message.payload), bool(message.retain))
+                ),
+            )
         return self._attach(Link(client, self.address, filters, None))
 
     def serve(self, until: float) -> None:

@@ -21,7 +21,8 @@ FIRST_RETRY = 0.25
 LONGEST_RETRY = 4.0
 SETTLED = 10.0  # seconds after which a connection counts as having worked
 NOTHING_HEARD = 60.0  # seconds after which an empty subscription is worth a word
-FAREWELL = 0.7  # seconds allowed for the last messages to leave
+LAST_WORDS = 0.2  # seconds before DISCONNECT: amqtt drops what it has not yet passed on
+FAREWELL = 0.5  # seconds after it, for the last messages to leave
 
 
 class Connection:
@@ -120,17 +121,21 @@ class Connection:
         """Say `offline`, since a clean end sends no will, and go even if the broker is frozen."""
         if session := self.session:
             self.announce(b"offline")
-            session.wire.send(b"\xe0\x00")  # DISCONNECT; paho's would close before it is sent
-            until = time.monotonic() + FAREWELL
-            # Closing with input unread would reset the link, and lose what the broker has not read.
             with suppress(OSError):
-                while time.monotonic() < until:
-                    session.wire.flush()
-                    self.wait(until - time.monotonic())
-                    session.receive()
+                self._linger(session, LAST_WORDS)
+                session.wire.send(b"\xe0\x00")  # DISCONNECT; paho's would close before it is sent
+                self._linger(session, FAREWELL)
         if self._open:
             self._open.wire.close()
         self.session = self._open = None
+
+    def _linger(self, session: Session, seconds: float) -> None:
+        """Closing with input unread would reset the link, and lose what the broker has not read."""
+        until = time.monotonic() + seconds
+        while time.monotonic() < until:
+            session.wire.flush()
+            self.wait(until - time.monotonic())
+            session.receive()
 
     def _dial(self, login: Login) -> None:
         session = Session(login, self._filters, self.max_payload)
