@@ -34,6 +34,10 @@ class Request:
         """[N] the unit of each sensor."""
         return np.arange(len(self.units)).repeat(self.sizes)[np.concatenate(self.units).argsort()]
 
+    def units_of(self, sensors: np.ndarray) -> np.ndarray:
+        """[U] whether each unit has any of these sensors."""
+        return np.isin(np.arange(len(self.units)), self.unit_of[sensors])
+
     def sensors(self, chosen: np.ndarray) -> np.ndarray:
         """The sensors of the units in a [U] mask, in rising order."""
         members = [sensor for unit in np.flatnonzero(chosen) for sensor in self.units[unit]]

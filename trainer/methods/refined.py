@@ -46,7 +46,7 @@ def choose(
         proposals.setdefault(choice.physical.tobytes(), choice)
     choice, finish = min(
         (_checked(examples, request, choice, options, progress) for choice in proposals.values()),
-        key=lambda checked: request.costs[np.unique(request.unit_of[checked[0].physical])].sum(),
+        key=lambda checked: request.costs[request.units_of(checked[0].physical)].sum(),
     )
     return choice, finish()
 
@@ -63,8 +63,7 @@ def _checked(
         latest = rms(trial.errors[examples.later[trial.rows]])
         errors = np.fmax.reduce((latest, rms(trial.errors), trial.floor))
         missed = virtual[~(errors <= margin * request.allowed[virtual])]
-        staying = np.array([np.isin(unit, missed).any() for unit in request.units])
-        staying &= ~request.emulated
+        staying = request.units_of(missed) & ~request.emulated
         if request.count is not None or not staying.any():
             return replace(choice, physical=physical), finish
         physical, margin = np.union1d(physical, request.sensors(staying)), MARGINS[1]

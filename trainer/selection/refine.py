@@ -60,9 +60,8 @@ def choose(examples: Examples, request: Request, dynamic: bool, rng: np.random.G
     )
     patience = int(EFFORT / (len(origins) * (table.shape[1] + width) ** 2))
     search = Search(sweep, request, examples.owners, OPTIMISM * request.allowed, patience)
-    from_clusters = np.array([np.isin(unit, leaders).any() for unit in request.units])
     everything_or_nothing = np.full(len(request.units), request.count is None)
-    chosen = search.best([from_clusters, everything_or_nothing])
+    chosen = search.best([request.units_of(leaders), everything_or_nothing])
     if dynamic and request.count is None:
         sweep.choose(chosen)
         rows = table[:, [np.arange(width), targets]]
