@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
-from benchmarks.planted import planted
+from testbed.planted import planted
 from trainer.selection.blocks import block_grams
 from trainer.selection.fac2t import Objective, Settings, cluster_sensors, search
 from trainer.selection.kmeans import kmeans

@@ -15,9 +15,9 @@ from benchmarks.rivals.contest import GATEWAY, Contest
 from benchmarks.traffic import Traffic
 from firmware_sim.commands.sources import sensors_of
 from firmware_sim.incidents import FAULT_KINDS, PLANT_KINDS, Incident, build_asset
-from tests.fleet.plant_bundle import train_on_a_week
-from tests.fleet.trials import TRIALS, Length
-from tests.mosquitto import Peer
+from testbed.mosquitto import Peer
+from testbed.plant_bundle import train_on_a_week
+from testbed.trials import TRIALS, Length
 
 # A freeze outlasts the gateway's keep-alive, so that it gives the connection up.
 LONG = Length(assets=30, rounds=5, kills=100, freeze=13, flood=200_000)

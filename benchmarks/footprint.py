@@ -11,8 +11,8 @@ from tempfile import TemporaryDirectory
 
 from edge.bundle import load_bundle
 from firmware_sim.plant import simulate
-from tests.daemon import Daemon
-from tests.mosquitto import Broker, Peer, wait_for
+from testbed.daemon import Daemon
+from testbed.mosquitto import Broker, Peer, wait_for
 from trainer.export.folder import write_bundle
 from trainer.history.options import ReadOptions
 from trainer.history.read import read_history

@@ -18,18 +18,21 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import yaml
 
+from edge import migration
 from edge.errors import InputError
 from edge.estimator import Estimator
 from edge.sensor import Sensor
 from edge.sensor_map import EntryError, from_entry, to_entry
 
-FORMAT = 1
+FORMAT = 2
 SENSOR_MAP = "sensor_map.yaml"
 REFERENCE = "monitor.npz"
 
 
 @dataclass(frozen=True)
 class Bundle:
+    """The sensors, the models that estimate the virtual ones, and the monitor's model."""
+
     period: float
     timezone: str
     physical: tuple[Sensor, ...]
@@ -38,6 +41,7 @@ class Bundle:
     estimators: tuple[Estimator, ...]
     reference: Mapping[str, np.ndarray]  # the monitor's
     training: Mapping[str, Any] = field(default_factory=dict)  # how it was made, for people
+    format_1_fingerprint: str = ""  # if loaded from that format: what its saved state refers to
 
     @property
     def sensors(self) -> tuple[Sensor, ...]:
@@ -46,8 +50,7 @@ class Bundle:
     @cached_property
     def fingerprint(self) -> str:
         """Equal for two bundles only if state learnt with one fits the other."""
-        names = "\0".join(sensor.name for sensor in self.sensors)
-        return _checksum(b"".join([names.encode(), *self._payload().values()]))
+        return self.format_1_fingerprint or _fingerprint(self.sensors, self._payload())
 
     def files(self) -> dict[str, bytes]:
         """The folder's content by file name. Equal bundles give equal bytes."""
@@ -95,15 +98,15 @@ def load_bundle(folder: Path | str) -> Bundle:
 
 
 def _from_map(folder: Path, sensor_map: dict[str, Any]) -> Bundle:
-    if sensor_map["format"] != FORMAT:
+    if sensor_map["format"] not in (1, FORMAT):
         raise InputError(
-            f"{folder / SENSOR_MAP}: format {sensor_map['format']!r} is not format {FORMAT}, "
+            f"{folder / SENSOR_MAP}: format {sensor_map['format']!r} is not 1 or {FORMAT}, "
             "which this release reads; upgrade Softgauge"
         )
     checksums = sensor_map["checksums"]
     models = sum(name.endswith(".tflite") for name in checksums)
     pairs = [_estimator_files(index) for index in range(max(models, 1))]
-    content = {name: (folder / name).read_bytes() for name in (*chain(*pairs), REFERENCE)}
+    content = {name: (folder / name).read_bytes() for name in (REFERENCE, *chain(*pairs))}
     for name, data in content.items():
         if _checksum(data) != checksums[name]:
             raise InputError(f"{folder / name}: its checksum is wrong; copy the bundle again")
@@ -117,7 +120,9 @@ def _from_map(folder: Path, sensor_map: dict[str, Any]) -> Bundle:
             "its period, or its sensors' names, order, scales or full circles, are not the model's"
         )
     ZoneInfo(sensor_map["timezone"])  # an unknown zone is refused here, not at the first frame
-    estimators = tuple(Estimator(content[m], **_unpack(content[arrays])) for m, arrays in pairs)
+    old = sensor_map["format"] == 1
+    translate = migration.estimator_arrays if old else dict
+    estimators = tuple(Estimator(content[m], **translate(_unpack(content[a]))) for m, a in pairs)
     if sum(estimator.count for estimator in estimators) != len(virtual):
         raise ValueError("it lists a virtual sensor that no model estimates")
     return Bundle(
@@ -128,7 +133,13 @@ def _from_map(folder: Path, sensor_map: dict[str, Any]) -> Bundle:
         estimators=estimators,
         reference=_unpack(content[REFERENCE]),
         training=dict(sensor_map["training"]),
+        format_1_fingerprint=_fingerprint(physical + virtual, content) if old else "",
     )
+
+
+def _fingerprint(sensors: Sequence[Sensor], payload: Mapping[str, bytes]) -> str:
+    names = "\0".join(sensor.name for sensor in sensors)
+    return _checksum(b"".join([names.encode(), *payload.values()]))
 
 
 def _estimator_files(index: int) -> tuple[str, str]:

@@ -1,6 +1,6 @@
-"""A TFLite model, and what the trainer measured about it.
+"""A TFLite model of some virtual sensors, and what the trainer measured about it.
 
-Figures are in deviations of the sensor concerned. C is the number of input channels, F of
+Figures are in standard deviations of the sensor concerned. C is the number of input channels, F of
 features, P of physical sensors, and V of the virtual sensors that this model estimates.
 """
 
@@ -12,10 +12,10 @@ import numpy as np
 _BY_SENSOR = (
     "outputs",
     "band",
-    "leaning",
-    "cold",
+    "sensitivity",
+    "warm_up_variance",
     "ageing",
-    "familiar",
+    "distance_limit",
     "plausible",
     "spot_weights",
 )
@@ -23,35 +23,38 @@ _BY_SENSOR = (
 
 @dataclass(frozen=True)
 class Estimator:
+    """The content of `model.tflite` and `model.npz`."""
+
     model: bytes
 
     # Its inputs and outputs
-    limits: np.ndarray  # [2, C] each channel is clipped to these, which bounds its influence
-    spans: np.ndarray  # [K] seconds spanned by each moving average
+    input_limits: np.ndarray  # [2, C] each channel is clipped to these, which bounds its influence
+    ewma_spans: np.ndarray  # [K] time constant of each moving average, in seconds
     harmonics: np.ndarray  # [H] cycles a day of each time-of-day wave
     outputs: np.ndarray  # [2, V] the output that is each sensor's first and second channel, or -1
 
-    # How far an estimate can be trusted
+    # What sets the width of an estimate's band
     band: np.ndarray  # [V] half-width that held 90% of held-out errors
-    leaning: np.ndarray  # [P, V] how far an estimate moves when a physical sensor moves by 1
-    cold: np.ndarray  # [K, V] variance that each moving average adds while it is still empty
+    sensitivity: np.ndarray  # [P, V] how far an estimate moves when a physical sensor moves by 1
+    warm_up_variance: np.ndarray  # [K, V] what each moving average adds while it is still empty
     ageing: np.ndarray  # [V] growth of the squared band with each second since the history ended
-    dated: np.ndarray  # [2] when that was, and the seconds after which the growth stops
-    centre: np.ndarray  # [C]
-    whitener: np.ndarray  # [C, C] novelty is the squared length of (channels - centre) @ whitener
-    familiar: np.ndarray  # [V] the novelty up to which the promised error holds
+    ageing_period: np.ndarray  # [2] when that was, and the seconds after which the growth stops
+    input_mean: np.ndarray  # [C]
+    whitening: np.ndarray  # [C, C] |(channels - input_mean) @ whitening| is a Mahalanobis distance
+    distance_limit: np.ndarray  # [V] the square of that distance up to which `band` holds
 
-    # Spot readings, by the age of the last one
+    # Spot readings: true readings of a virtual sensor that arrive now and then
     plausible: np.ndarray  # [2, V] a spot reading outside these is not a measurement
-    spot_ages: np.ndarray  # [A] seconds
-    spot_weights: np.ndarray  # [A, 4, V] weights of `spots.evidence`, then the band's factor
+    spot_ages: np.ndarray  # [A] seconds since the last one
+    spot_weights: np.ndarray  # [A, 4, V] three regression weights, then the factor for the band
 
-    # A runtime that disagrees on these cannot be trusted with the model
+    # Test vectors: a runtime that gives other outputs for these features is refused
     test_features: np.ndarray  # [n, F]
     test_outputs: np.ndarray
 
     @property
     def count(self) -> int:
+        """The number of virtual sensors."""
         return len(self.band)
 
     def only(self, sensors: list[int]) -> "Estimator":

@@ -10,7 +10,7 @@ from edge.batch import Batch, Memory
 from edge.monitor.monitor import Monitor
 from edge.sensor import Sensor
 from tests.examples import wander
-from trainer.monitoring.reference import build_reference
+from trainer.calibration.monitor.reference import build_reference
 
 # Four sensors follow cause a, four follow cause b, and nothing tells of the last.
 NAMES = ("a1", "a2", "a3", "a4", "b1", "b2", "b3", "b4", "lone")

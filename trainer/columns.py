@@ -5,9 +5,9 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from edge.errors import InputError, suggestion
+from trainer.dataset.options import Options
 from trainer.examples import Examples, prepare
 from trainer.history.table import History, Note
-from trainer.options import Options
 
 FEWEST_READINGS = 20  # of a sensor, for a model of it to be fitted and checked
 

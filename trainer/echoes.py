@@ -12,7 +12,7 @@ from scipy.ndimage import binary_closing, binary_dilation, binary_propagation
 
 from edge.bundle import Bundle
 from edge.engine.channels import Channels
-from edge.engine.records import BAND
+from edge.engine.records import Z_90
 from edge.sensor import Sensor
 from trainer.history.table import History, Note
 from trainer.replay import replay_batches
@@ -39,7 +39,7 @@ def without_echoes(history: History, old: Bundle) -> History:
     for column, sensor in enumerate(old.virtual):
         rows = np.flatnonzero(~np.isnan(gaps[:, column]))
         # A few bad stretches inflate an RMS, and a bad early one the band; seldom both.
-        error = min(sensor.error or np.inf, bands[column] * sensor.deviation / BAND)
+        error = min(sensor.error or np.inf, bands[column] * sensor.deviation / Z_90)
         step = error * step_shares[column]
         read, gap = finite[rows, column], gaps[rows, column]
         for problem, untrue in (

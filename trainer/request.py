@@ -6,9 +6,9 @@ import numpy as np
 
 from edge.errors import InputError
 from trainer.columns import FEWEST_READINGS, with_role
+from trainer.dataset.options import Options
 from trainer.examples import Examples
 from trainer.history.table import History
-from trainer.options import Options
 from trainer.tolerances import tolerances
 
 

@@ -14,11 +14,11 @@ from edge.engine.channels import Channels
 from edge.errors import InputError
 from trainer.assessment import hold_out
 from trainer.columns import with_role
+from trainer.dataset.options import Options
 from trainer.echoes import without_echoes
 from trainer.examples import HELD_OUT, Examples, prepare
 from trainer.history.table import History
 from trainer.methods.fit import rms
-from trainer.options import Options
 from trainer.outcome import Retraining
 from trainer.replay import readings_of, replay_batches
 from trainer.request import unlearnable

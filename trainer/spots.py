@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edge.engine.spots import NEWEST, evidence
+from edge.engine.spots import ERROR_EWMA_WEIGHT, evidence
 from trainer.examples import Examples
 from trainer.methods.fit import Fit
 
@@ -48,8 +48,8 @@ def _mean_error(errors: np.ndarray, rows: np.ndarray, lag: int) -> np.ndarray:
     for spot in range(EARLIER_SPOTS):
         earlier = rows - 2 * lag * spot
         read = (earlier >= 0)[:, None] & ~np.isnan(values := errors[earlier.clip(0)])
-        total += (1 - NEWEST) ** spot * np.where(read, values, 0)
-        weight += np.float32((1 - NEWEST) ** spot) * read
+        total += (1 - ERROR_EWMA_WEIGHT) ** spot * np.where(read, values, 0)
+        weight += np.float32((1 - ERROR_EWMA_WEIGHT) ** spot) * read
     return total / np.maximum(weight, 1)
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from edge.errors import InputError
 from edge.sensor import Sensor
 from trainer.columns import named
+from trainer.dataset.options import Options
 from trainer.examples import Examples
 from trainer.history.table import History
-from trainer.options import Options
 
 DEFAULT = "30%"
 

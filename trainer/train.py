@@ -8,15 +8,15 @@ from edge.bundle import Bundle
 from edge.errors import InputError
 from edge.events import iso_time
 from trainer import assessment, retraining
-from trainer.calibration import blind, calibrate
+from trainer.calibration.bands import blind, calibrate
+from trainer.calibration.monitor.reference import build_reference
 from trainer.columns import without_ignored, without_rare
+from trainer.dataset.options import Options
 from trainer.examples import Examples, prepare
 from trainer.history.table import History
 from trainer.inputs import moments
 from trainer.methods import paper, refined
 from trainer.methods.fit import Choice, Fit
-from trainer.monitoring.reference import build_reference
-from trainer.options import Options
 from trainer.outcome import Training
 from trainer.progress import Progress, silent
 from trainer.promise import doubts
@@ -61,7 +61,7 @@ def train(history: History, options: Options, progress: Progress = silent) -> Tr
         held_out = assessment.hold_out(examples, trial)
 
     count = len(examples.sensors)
-    leaning = np.hstack([estimator.leaning for estimator in bundle.estimators]) ** 2
+    leaning = np.hstack([estimator.sensitivity for estimator in bundle.estimators]) ** 2
     return Training(
         bundle=bundle,
         history=examples.history,

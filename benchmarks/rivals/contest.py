@@ -14,9 +14,9 @@ import numpy as np
 from benchmarks.rivals import node_red
 from edge.bundle import load_bundle
 from firmware_sim.plant import DAY, simulate
-from tests.daemon import Daemon
-from tests.fleet.plant_bundle import WEEK, train_on_a_week
-from tests.mosquitto import Broker, Peer
+from testbed.daemon import Daemon
+from testbed.mosquitto import Broker, Peer
+from testbed.plant_bundle import WEEK, train_on_a_week
 
 GATEWAY, SCRIPT, NODE_RED, FLOOR = "Softgauge", "Plain script", "Node-RED", "paho floor"
 SCRIPTS = {SCRIPT: "plain_script.py", FLOOR: "paho_floor.py"}

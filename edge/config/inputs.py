@@ -6,8 +6,8 @@ from math import inf
 from zoneinfo import ZoneInfo
 
 from edge.config.document import Entry, flag, list_of, mapping_of, number, parsed, setting
-from edge.payloads.paths import JsonPath
-from edge.payloads.topics import Template, level
+from edge.config.paths import JsonPath
+from edge.config.topics import Template, level
 
 # Each path must lead to one of its texts.
 Conditions = tuple[tuple[JsonPath, frozenset[str]], ...]

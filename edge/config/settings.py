@@ -20,7 +20,7 @@ from edge.config.document import (
     setting,
 )
 from edge.config.inputs import Input, SensorSettings
-from edge.payloads.topics import ROOT, level
+from edge.config.topics import ROOT, level
 
 
 def _share(text: str) -> tuple[int, int]:

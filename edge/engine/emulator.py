@@ -20,11 +20,16 @@ RUNTIME_AGREEMENT = 1e-2
 class Emulator:
     def __init__(self, bundle: Bundle, known: Estimator, outputs: Channels, memory: Memory) -> None:
         inputs = Channels(bundle.physical)
-        self._low, self._high = known.limits
+        self._low, self._high = known.input_limits
         self._outputs = outputs
         self._columns = known.outputs[known.outputs >= 0]
         self._features = Features(
-            len(inputs.owners), known.spans, known.harmonics, bundle.period, bundle.timezone, memory
+            len(inputs.owners),
+            known.ewma_spans,
+            known.harmonics,
+            bundle.period,
+            bundle.timezone,
+            memory,
         )
         self._trust = Trust(known, inputs, outputs, memory)
         self._model = Model(known.model)

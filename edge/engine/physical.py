@@ -6,7 +6,7 @@ import numpy as np
 
 from edge.engine.channels import Channels
 from edge.engine.holding import Held
-from edge.engine.records import BAND, Quality, Values
+from edge.engine.records import Z_90, Quality, Values
 from edge.monitor.records import Inputs, Verdict
 from edge.sensor import Sensor
 
@@ -25,7 +25,7 @@ class PhysicalSensors:
         replaced = standing_in.substituted & (np.isnan(held.readings) == np.isnan(held.levels))
         unknown = replaced & (standing_in.unknown | self._irreplaceable)
         values = np.where(replaced, self.channels.values(standing_in.values), held.readings)
-        bands = BAND * standing_in.uncertainty * self.channels.deviation
+        bands = Z_90 * standing_in.uncertainty * self.channels.deviation
         values[unknown] = bands[unknown | ~replaced] = np.nan
         qualities = replaced * np.int8(Quality.DEGRADED)
         qualities[replaced & verdict.extrapolating[:, None]] = Quality.EXTRAPOLATING

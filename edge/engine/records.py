@@ -14,7 +14,7 @@ from edge.events import Event
 # A reading that says "I have no value": unlike NaN, no reading at all, it ends the hold at once.
 UNAVAILABLE = np.inf
 # Half-width of a 90% band, in standard deviations.
-BAND = 1.645
+Z_90 = 1.645
 
 
 class Quality(IntEnum):

@@ -11,7 +11,7 @@ from edge.engine.channels import Channels
 from edge.estimator import Estimator
 
 # Share of the running mean of errors that each spot reading replaces.
-NEWEST = 0.2
+ERROR_EWMA_WEIGHT = 0.2
 
 
 def evidence(error: np.ndarray, mean_error: np.ndarray, movement: np.ndarray) -> np.ndarray:
@@ -42,7 +42,9 @@ class Spots:
         errors = np.where(read, errors, 0.0)
         ages = batch.scan(self._age, ~read, elapsed[:, None] * ~read)
         last = batch.hold(self._last, np.stack((errors, scores), axis=1), read[:, None])
-        sums = batch.scan(self._sums, 1 - NEWEST * read[:, None], np.stack((errors, read), axis=1))
+        sums = batch.scan(
+            self._sums, 1 - ERROR_EWMA_WEIGHT * read[:, None], np.stack((errors, read), axis=1)
+        )
         ages = np.where(sums[:, 1] > 0, ages, np.inf)
         weights = self._weights[self._age_limits.searchsorted(ages), self._sensors]
         movement = self._channels.movement(scores, last[:, 1])

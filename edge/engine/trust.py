@@ -10,7 +10,7 @@ import numpy as np
 
 from edge.batch import Batch, Memory
 from edge.engine.channels import Channels
-from edge.engine.records import BAND, Quality
+from edge.engine.records import Z_90, Quality
 from edge.estimator import Estimator
 from edge.monitor.records import Inputs
 
@@ -35,15 +35,15 @@ class Trust:
         self, known: Estimator, inputs: Channels, outputs: Channels, memory: Memory
     ) -> None:
         self._known = known
-        self._leaning = (BAND * known.leaning) ** 2
+        self._leaning = (Z_90 * known.sensitivity) ** 2
         self._channel_leaning = self._leaning[inputs.owners]
         self._whole_leaning = self._leaning.sum(axis=0)
         self._ages = bool(known.ageing.any())
-        self._learnt, self._oldest = known.dated.tolist()
-        self._cold = BAND**2 * known.cold
+        self._learnt, self._oldest = known.ageing_period.tolist()
+        self._cold = Z_90**2 * known.warm_up_variance
         self._square_band = known.band**2
-        self._unsettled = np.maximum(UNSETTLED * known.band, BAND * outputs.tolerance) ** 2
-        self._guessed_past = memory.allocate("guessed_past", *known.cold.shape)
+        self._unsettled = np.maximum(UNSETTLED * known.band, Z_90 * outputs.tolerance) ** 2
+        self._guessed_past = memory.allocate("guessed_past", *known.warm_up_variance.shape)
 
     def step(
         self,
@@ -57,8 +57,8 @@ class Trust:
     ) -> Confidence:
         """`overshoot` is what was clipped off the [B, C] channels; `empty` is from `Features`."""
         known = self._known
-        whitened = (channels - known.centre) @ known.whitener
-        novelty = np.einsum("bc,bc->b", whitened, whitened)[:, None] / known.familiar
+        whitened = (channels - known.input_mean) @ known.whitening
+        novelty = np.einsum("bc,bc->b", whitened, whitened)[:, None] / known.distance_limit
         added = None if standing_in is None else standing_in.uncertainty**2 @ self._leaning
         forgotten = (empty * empty) @ self._cold + self._misremembered(batch, elapsed, added)
         variance = self._square_band * np.maximum(novelty, 1.0) + forgotten
@@ -88,7 +88,7 @@ class Trust:
         """[B, V] what stand-ins that are still in the moving averages add to the squared band."""
         if added is None and not (batch.read(self._guessed_past) > FADED).any():
             return 0.0
-        keep = np.exp(-elapsed[:, None, None] / self._known.spans[:, None])
+        keep = np.exp(-elapsed[:, None, None] / self._known.ewma_spans[:, None])
         guess = np.zeros((batch.size, 1, self._known.count))
         if added is not None:
             guess[:, 0] = np.sqrt(added / (self._whole_leaning + 1e-12))

@@ -6,8 +6,8 @@ silent before they had proved to be real, and from those that have been silent f
 
 import numpy as np
 
-from edge.payloads.topics import level
-from edge.payloads.values import Rejected
+from edge.config.topics import level
+from edge.mqtt.values import Rejected
 
 PROVEN = 10  # frames
 RETIRED = 7 * 86_400.0

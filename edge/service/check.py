@@ -13,7 +13,7 @@ from edge.config.setup import load_setup
 from edge.engine.engine import Engine
 from edge.engine.records import Frames
 from edge.errors import suggestion
-from edge.payloads.vocabulary import Vocabulary
+from edge.mqtt.vocabulary import Vocabulary
 from edge.service.listener import Listener
 from edge.service.survey import Survey
 from edge.service.tally import Tally, log

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import isfinite, nan
 
+from edge.config.paths import text_of
 from edge.engine.records import UNAVAILABLE
-from edge.payloads.decoder import Readings
-from edge.payloads.paths import text_of
-from edge.payloads.values import Rejected, brief, parse
+from edge.mqtt.decoder import Readings
+from edge.mqtt.values import Rejected, brief, parse
 
 ONLINE = frozenset(("online", "true", "1", "on", "ready", "connected"))
 OFFLINE = frozenset(("offline", "false", "0", "off", "lost", "disconnected"))

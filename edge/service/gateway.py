@@ -12,8 +12,8 @@ import orjson
 from edge.bundle import Bundle
 from edge.config.settings import Config
 from edge.errors import InputError
-from edge.payloads.values import Rejected, brief
-from edge.payloads.vocabulary import Vocabulary
+from edge.mqtt.values import Rejected, brief
+from edge.mqtt.vocabulary import Vocabulary
 from edge.service.connection import Connection
 from edge.service.episodes import Episodes
 from edge.service.intake import ROUTES, Intake

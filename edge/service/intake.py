@@ -5,10 +5,10 @@ from datetime import tzinfo
 from typing import Protocol
 
 from edge.config.settings import Config
-from edge.payloads.decoder import Decoder, Match
-from edge.payloads.topics import disjoint
-from edge.payloads.values import Rejected, brief
-from edge.payloads.vocabulary import Vocabulary
+from edge.config.topics import disjoint
+from edge.mqtt.decoder import Decoder, Match
+from edge.mqtt.values import Rejected, brief
+from edge.mqtt.vocabulary import Vocabulary
 from edge.service.devices import Devices
 from edge.service.tally import Tally
 from edge.service.wire import MAX_TOPIC, Message

@@ -8,7 +8,7 @@ from datetime import tzinfo
 from time import monotonic
 
 from edge.config.settings import Config
-from edge.payloads.vocabulary import Vocabulary
+from edge.mqtt.vocabulary import Vocabulary
 from edge.service.connection import Connection
 from edge.service.intake import Intake, Sink
 from edge.service.supervisor import Supervisor

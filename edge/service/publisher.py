@@ -11,8 +11,8 @@ import orjson
 from edge.bundle import Bundle
 from edge.config.settings import Config
 from edge.engine.records import Results
-from edge.payloads.discovery import discovery
-from edge.payloads.readings import describe, unknown
+from edge.mqtt.discovery import discovery
+from edge.mqtt.readings import describe, unknown
 from edge.service.wire import Wire
 
 

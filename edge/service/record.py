@@ -13,12 +13,12 @@ from math import isnan
 from pathlib import Path
 
 from edge.config.settings import load_config
+from edge.config.topics import level
 from edge.engine.records import UNAVAILABLE
 from edge.errors import InputError
 from edge.events import iso_time
-from edge.payloads.topics import level
-from edge.payloads.values import Rejected
-from edge.payloads.vocabulary import Vocabulary
+from edge.mqtt.values import Rejected
+from edge.mqtt.vocabulary import Vocabulary
 from edge.service.listener import Listener
 from edge.service.tally import Tally, log
 

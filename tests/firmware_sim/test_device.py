@@ -9,7 +9,7 @@ import pytest
 from firmware_sim.device import Device, Firmware
 from firmware_sim.incidents import build_asset
 from firmware_sim.network import Address, Message, Network
-from tests.mosquitto import Broker
+from testbed.mosquitto import Broker
 
 FRAMES = 200
 

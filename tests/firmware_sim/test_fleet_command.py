@@ -11,9 +11,9 @@ from firmware_sim.cli import main
 from firmware_sim.commands.scenario_file import load_scenario
 from firmware_sim.dialects import DIALECTS
 from firmware_sim.plant import simulate
-from tests.daemon import Daemon
-from tests.fleet.site import INPUTS
-from tests.mosquitto import Broker, needs_mosquitto
+from testbed.daemon import Daemon
+from testbed.mosquitto import Broker, needs_mosquitto
+from testbed.site import INPUTS
 
 MANUAL = Path(__file__).parents[2] / "docs/simulator.md"
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 from tests.examples import history_of, pairs
-from trainer.summary import print_summary
+from trainer.commands.summary import print_summary
 from trainer.train import Options, train
 
 

@@ -12,7 +12,7 @@ from trainer.commands.reading import print_notes, print_table, reads_history
 from trainer.history.options import ReadOptions
 
 if TYPE_CHECKING:
-    from trainer.replay_output import Recorder
+    from trainer.export.results import Recorder
 
 _BATCHES_PER_WRITE = 16  # writing has a cost per column, so it pays to write more rows at once
 
@@ -40,12 +40,12 @@ def replay(
     from rich.progress import Progress
 
     from edge.bundle import load_bundle
+    from trainer.export.results import Recorder
     from trainer.history.files.load import find_files
     from trainer.history.read import read_history
     from trainer.history.table import Note
     from trainer.history.writing import check_outputs, replacing
     from trainer.replay import join, replay_batches
-    from trainer.replay_output import Recorder
     from trainer.report.recording import Recording
 
     bundle = load_bundle(bundle_path)

@@ -8,8 +8,8 @@ import typer
 
 from edge.errors import InputError
 from trainer.commands.reading import Histories, print_notes, reads_history
+from trainer.dataset.options import Method, Options, Regressor
 from trainer.history.options import ReadOptions
-from trainer.options import Method, Options, Regressor
 
 
 def _option(text: str, metavar: str, *names: str) -> Any:
@@ -47,10 +47,10 @@ def train(
     """Find the sensors that must stay, and write a bundle that estimates the rest."""
     from edge.bundle import load_bundle
     from trainer import train as training
+    from trainer.commands.summary import print_summary
     from trainer.export.folder import REPORT, check_target, write_bundle
     from trainer.history.read import read_history
     from trainer.progress import on_terminal
-    from trainer.summary import print_summary
 
     old = load_bundle(previous) if previous else None
     options = Options(

@@ -9,7 +9,7 @@ import polars as pl
 
 from edge.engine.records import UNAVAILABLE
 from edge.errors import InputError
-from edge.payloads.values import MISSING, OUT, SWITCH
+from edge.mqtt.values import MISSING, OUT, SWITCH
 from trainer.history.files.raw import RawTable, sample
 from trainer.history.names import is_unit, unit_ratio, vocabulary
 from trainer.history.series import in_parallel

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from edge.engine.records import UNAVAILABLE
-from edge.payloads.values import LARGEST
+from edge.mqtt.values import LARGEST
 from edge.sensor import Sensor
 from trainer.history.options import ReadOptions
 from trainer.history.series import Series, extremes_of, in_parallel

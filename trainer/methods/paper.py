@@ -6,11 +6,11 @@ import numpy as np
 
 from edge.engine.runtime import Model
 from edge.errors import InputError
+from trainer.dataset.options import Options
 from trainer.examples import HELD_OUT, Examples
 from trainer.export.tflite import Graph
 from trainer.inputs import Layout, filled
 from trainer.methods.fit import Choice, Fit, errors_of, floor_of, rms, sample_of
-from trainer.options import Options
 from trainer.progress import Progress
 from trainer.request import Request
 from trainer.selection.blocks import block_grams, correlation

@@ -11,11 +11,11 @@ from dataclasses import replace
 import numpy as np
 
 from edge.engine.runtime import Model
+from trainer.dataset.options import Options
 from trainer.examples import HELD_OUT, Examples
 from trainer.inputs import Layout, features, filled
 from trainer.methods import paper
 from trainer.methods.fit import Choice, Fit, errors_of, floor_of, rms, sample_of
-from trainer.options import Options
 from trainer.progress import Progress
 from trainer.regression.hybrid import Hybrid, Rows
 from trainer.request import Request

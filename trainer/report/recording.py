@@ -8,10 +8,10 @@ import numpy as np
 from edge.bundle import Bundle
 from edge.engine.records import Quality, Results
 from edge.events import Event
+from trainer.export.results import Recorder
 from trainer.history.summary import overview
 from trainer.history.table import History
 from trainer.replay import readings_of
-from trainer.replay_output import Recorder
 from trainer.report.markup import fill
 from trainer.report.scale import Scale
 from trainer.report.timeline import Timeline

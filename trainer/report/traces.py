@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edge.sensor import Sensor
-from trainer.replay_output import band_edges
+from trainer.export.results import band_edges
 from trainer.report.scale import Scale, Tick
 from trainer.report.timeline import COLUMNS, Timeline
 

@@ -7,7 +7,7 @@ from edge.config.settings import load_config
 from edge.config.setup import load_setup
 from edge.config.starter import starter_config
 from edge.errors import InputError
-from tests.recipes import Bench
+from testbed.recipes import Bench
 
 
 def test_the_starter_works_as_written_and_the_user_can_set_a_sensors_timing(tmp_path, bundle_path):

@@ -113,7 +113,7 @@ def test_spot_readings_that_miss_the_promise_do_not_clear_an_accepted_mode(bundl
 def test_an_estimate_made_from_a_stand_in_does_not_count_in_the_shadow_error(plant_training):
     bundle, history = plant_training.bundle, part(plant_training.history, slice(300))
     readings = readings_of(bundle.sensors, history, slice(None))
-    leaning = bundle.estimators[0].leaning
+    leaning = bundle.estimators[0].sensitivity
     lost, leaner = np.unravel_index(leaning.argmax(), leaning.shape)
     readings[200:, lost] = np.inf
     engine = Engine(bundle)

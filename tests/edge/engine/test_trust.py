@@ -7,20 +7,20 @@ import pytest
 
 from edge.batch import Batch, Memory
 from edge.engine.channels import Channels
-from edge.engine.records import BAND, Quality
+from edge.engine.records import Z_90, Quality
 from edge.engine.trust import Trust
 from edge.sensor import Sensor
 
 KNOWN = SimpleNamespace(
     band=np.array([0.1]),
-    leaning=np.full((2, 1), 1 / BAND),
-    spans=np.empty(0),
-    cold=np.empty((0, 1)),
+    sensitivity=np.full((2, 1), 1 / Z_90),
+    ewma_spans=np.empty(0),
+    warm_up_variance=np.empty((0, 1)),
     ageing=np.array([0.0003]),
-    dated=np.array([0.0, 100.0]),
-    centre=np.zeros(2),
-    whitener=np.eye(2),
-    familiar=np.array([4.0]),
+    ageing_period=np.array([0.0, 100.0]),
+    input_mean=np.zeros(2),
+    whitening=np.eye(2),
+    distance_limit=np.array([4.0]),
     count=1,
 )
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edge.bundle import load_bundle
-from tests.mosquitto import Broker, Peer
+from testbed.mosquitto import Broker, Peer
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import pytest
 from edge.cli import main
 from edge.sensor import Sensor
 from edge.service.survey import Survey
-from tests.daemon import Daemon
-from tests.mosquitto import wait_for
+from testbed.daemon import Daemon
+from testbed.mosquitto import wait_for
 
 AIR = Sensor("air", interval=60, mean=21, deviation=2, noise=0.1)
 

@@ -9,7 +9,7 @@ from edge.config.broker import Tls
 from edge.config.settings import load_config
 from edge.service.connection import Connection
 from edge.service.tally import Tally
-from tests.mosquitto import Broker, needs_mosquitto, wait_for
+from testbed.mosquitto import Broker, needs_mosquitto, wait_for
 
 PASSWORD = "hunter2 #ü"
 

@@ -5,8 +5,8 @@ from uuid import uuid4
 import numpy as np
 
 from edge.events import iso_time
-from tests.daemon import Daemon
-from tests.mosquitto import Peer, wait_for
+from testbed.daemon import Daemon
+from testbed.mosquitto import Peer, wait_for
 from trainer.replay import replay
 
 STATUS, STATS = "softgauge/shed/status", "softgauge/shed/stats"

@@ -3,7 +3,7 @@ from math import isnan
 import pytest
 
 from edge.sensor import Sensor
-from tests.recipes import Bench
+from testbed.recipes import Bench
 
 CONFIG = "inputs: [{topic: '{asset}/{sensor}', availability: '{asset}/status'}]"
 

@@ -4,8 +4,8 @@ import jinja2
 
 from edge.bundle import load_bundle
 from edge.events import iso_time
-from tests.daemon import INPUTS, Daemon
-from tests.mosquitto import Peer, wait_for
+from testbed.daemon import INPUTS, Daemon
+from testbed.mosquitto import Peer, wait_for
 
 STATUS, STATS = "softgauge/shed/status", "softgauge/shed/stats"
 READINGS, DISCOVERY = "softgauge/shed/pump/readings", "homeassistant/device/+/config"

@@ -6,8 +6,8 @@ from edge.events import Event
 from edge.service import outbox as module
 from edge.service.outbox import Outbox
 from edge.service.tally import Tally
-from tests.daemon import Daemon
-from tests.mosquitto import Peer, wait_for
+from testbed.daemon import Daemon
+from testbed.mosquitto import Peer, wait_for
 
 STATUS, EVENTS = "softgauge/shed/status", "softgauge/shed/pump/events"
 

@@ -4,7 +4,7 @@ import pytest
 from edge.bundle import load_bundle
 from edge.config.settings import Limits
 from edge.events import Event
-from edge.payloads.values import Rejected
+from edge.mqtt.values import Rejected
 from edge.service.episodes import Episodes
 from edge.service.outbox import Outbox
 from edge.service.pipeline import Pipeline

@@ -3,9 +3,9 @@ from math import inf, nan
 import numpy as np
 import pytest
 
-from edge.payloads.values import Rejected
+from edge.mqtt.values import Rejected
 from edge.service.record import Recorder
-from tests.daemon import Daemon
+from testbed.daemon import Daemon
 from trainer.history.options import ReadOptions
 from trainer.history.read import read_history
 

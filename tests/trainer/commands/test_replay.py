@@ -8,9 +8,9 @@ from edge.bundle import load_bundle
 from edge.sensor import Sensor
 from firmware_sim.plant import simulate
 from tests.command_line import softgauge
+from trainer.export.results import band_edges
 from trainer.history.read import ReadOptions, read_history
 from trainer.replay import replay
-from trainer.replay_output import band_edges
 
 
 @pytest.fixture(scope="module")

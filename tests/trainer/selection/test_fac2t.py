@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.planted import planted
+from testbed.planted import planted
 from trainer.selection.blocks import block_grams
 from trainer.selection.fac2t import Objective, Settings, cluster_sensors, search
 from trainer.selection.kmeans import kmeans

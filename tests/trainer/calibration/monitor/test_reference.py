@@ -6,7 +6,7 @@ import pytest
 from edge.engine.records import Quality
 from firmware_sim.plant import simulate
 from tests.watching import LONE, Watched, plant, reference_of, sensors_of, usual_reference
-from trainer.monitoring.sample import MOST_ROWS, STRETCH, choose_rows
+from trainer.calibration.monitor.sample import MOST_ROWS, STRETCH, choose_rows
 from trainer.replay import replay
 from trainer.train import Options, train
 

@@ -8,9 +8,9 @@ from math import ceil, floor, log10
 from typing import Any, get_args
 
 from edge.config.settings import Config
+from edge.config.topics import ROOT
 from edge.events import EventKind
-from edge.payloads.readings import WORDS
-from edge.payloads.topics import ROOT
+from edge.mqtt.readings import WORDS
 from edge.sensor import Sensor
 
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from math import isfinite, isnan
 
 from edge.config.inputs import SensorSettings
+from edge.config.paths import text_of
+from edge.config.topics import MAX_NAME
 from edge.engine.records import UNAVAILABLE
-from edge.payloads.paths import text_of
-from edge.payloads.topics import MAX_NAME
-from edge.payloads.values import LARGEST, SWITCH, Rejected, to_number
+from edge.mqtt.values import LARGEST, SWITCH, Rejected, to_number
 from edge.sensor import Sensor
 
 MAX_SENSORS = 2000  # in a vocabulary that grows

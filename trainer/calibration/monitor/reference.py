@@ -9,11 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from edge.sensor import Sensor
-from trainer.monitoring.agreement import complete, describe_agreement, telling_biases
-from trainer.monitoring.behaviour import describe_behaviour, follow
-from trainer.monitoring.readings import describe_readings
-from trainer.monitoring.sample import Sample, choose_rows
-from trainer.monitoring.wander import describe_wander
+from trainer.calibration.monitor.agreement import complete, describe_agreement, telling_biases
+from trainer.calibration.monitor.behaviour import describe_behaviour, follow
+from trainer.calibration.monitor.readings import describe_readings
+from trainer.calibration.monitor.sample import Sample, choose_rows
+from trainer.calibration.monitor.wander import describe_wander
 
 
 def build_reference(

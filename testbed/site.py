@@ -14,8 +14,8 @@ from firmware_sim.commands.sources import sensors_of, simulated
 from firmware_sim.dialects import DIALECTS
 from firmware_sim.fleet import Fleet
 from firmware_sim.network import Address, Network
-from tests.daemon import Daemon
-from tests.mosquitto import Broker
+from testbed.daemon import Daemon
+from testbed.mosquitto import Broker
 
 INPUTS = [dialect.input for dialect in DIALECTS.values()]
 PATIENCE = 60

@@ -3,7 +3,7 @@ from math import isnan
 import pytest
 
 from edge.engine.records import UNAVAILABLE
-from edge.payloads.values import Rejected, parse, to_number
+from edge.mqtt.values import Rejected, parse, to_number
 
 
 @pytest.mark.parametrize(

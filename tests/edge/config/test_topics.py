@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from paho.mqtt.client import topic_matches_sub
 
-from edge.payloads.topics import Template, disjoint
+from edge.config.topics import Template, disjoint
 
 names = st.lists(st.sampled_from(["a", "b", ""]), min_size=1, max_size=3)
 filters = st.builds(

@@ -5,7 +5,7 @@ import pytest
 from paho.mqtt.client import topic_matches_sub
 
 from edge.sensor import Sensor
-from tests.recipes import RECIPES, Bench
+from testbed.recipes import RECIPES, Bench
 
 SENSORS = [Sensor("air"), Sensor("flow"), Sensor("door", kind="state")]
 FLAT = "inputs: [{topic: 'plant/{asset}'}, {topic: 'plant/{asset}/{sensor}'}]\n"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from tests.mosquitto import wait_for
+from testbed.mosquitto import wait_for
 
 ROOT = Path(__file__).parents[1]
 INPUTS = [{"topic": "plant/{asset}/{sensor}"}, {"topic": "plant/{asset}", "time": "time"}]

@@ -10,13 +10,13 @@ from math import isnan
 from typing import Any, NamedTuple
 
 from edge.config.inputs import Conditions, Input
+from edge.config.paths import ABSENT, Names, text_of
 from edge.config.settings import Config
+from edge.config.topics import ROOT
 from edge.engine.records import UNAVAILABLE
-from edge.payloads.paths import ABSENT, Names, text_of
-from edge.payloads.times import to_seconds
-from edge.payloads.topics import ROOT
-from edge.payloads.values import LARGEST, Rejected, brief, parse
-from edge.payloads.vocabulary import Vocabulary
+from edge.mqtt.times import to_seconds
+from edge.mqtt.values import LARGEST, Rejected, brief, parse
+from edge.mqtt.vocabulary import Vocabulary
 
 # Readings that were made together: the asset, their stamp, their columns and their values.
 Readings = tuple[str, float | None, list[int], list[float]]

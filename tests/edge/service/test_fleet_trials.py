@@ -1,8 +1,8 @@
 import pytest
 
-from tests.fleet.plant_bundle import train_on_a_week
-from tests.fleet.trials import TRIALS, Length
-from tests.mosquitto import MOSQUITTO
+from testbed.mosquitto import MOSQUITTO
+from testbed.plant_bundle import train_on_a_week
+from testbed.trials import TRIALS, Length
 
 SHORT = Length(assets=8, rounds=1, kills=3, freeze=0.5, flood=16_000)
 

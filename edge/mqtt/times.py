@@ -4,8 +4,8 @@ import re
 import time
 from datetime import datetime, tzinfo
 
-from edge.payloads.paths import text_of
-from edge.payloads.values import Rejected, brief
+from edge.config.paths import text_of
+from edge.mqtt.values import Rejected, brief
 
 YEAR_2200 = 7_258_118_400
 

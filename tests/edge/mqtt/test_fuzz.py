@@ -1,6 +1,6 @@
 from random import Random
 
-from benchmarks.fuzz import fuzz_configurations, fuzz_messages, make_targets
+from testbed.fuzzing import fuzz_configurations, fuzz_messages, make_targets
 
 
 def test_damaged_messages_are_counted_and_never_crash_the_intake(tmp_path):

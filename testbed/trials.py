@@ -15,7 +15,7 @@ from firmware_sim.device import Firmware
 from firmware_sim.incidents import Incident
 from firmware_sim.network import Message
 from firmware_sim.scenario import MOST_SPEED, Scenario, usual
-from tests.fleet.site import Site
+from testbed.site import Site
 
 ROUND = 100  # frames from one upset to the next
 SIX_HOURS = 6 * 3600

@@ -6,8 +6,15 @@ from scipy.ndimage import uniform_filter1d
 from edge.batch import Memory
 from edge.monitor.motion import SPAN, Motion, Movement
 from edge.monitor.novelty import SHIFT, STEADY, Novelty
-from trainer.monitoring.clusters import cluster
-from trainer.monitoring.sample import Sample, batches, covariance, folds, slow_variance, whitening
+from trainer.calibration.monitor.clusters import cluster
+from trainer.calibration.monitor.sample import (
+    Sample,
+    batches,
+    covariance,
+    folds,
+    slow_variance,
+    whitening,
+)
 
 # An axis with more than this share of its variance between quarters of the history is damped.
 SLOW_SHARE = 0.08

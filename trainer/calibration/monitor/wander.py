@@ -6,8 +6,8 @@ from scipy.special import chdtri
 from edge.batch import Batch
 from edge.mcstream import nearest
 from edge.monitor.creep import SPANS, TICK, average
-from trainer.monitoring.clusters import cluster
-from trainer.monitoring.sample import covariance, folds, slow_variance, whitening
+from trainer.calibration.monitor.clusters import cluster
+from trainer.calibration.monitor.sample import covariance, folds, slow_variance, whitening
 
 # The chance that one average of a steady Gaussian plant lies beyond its limit.
 FALSE_ALARM = 3e-6

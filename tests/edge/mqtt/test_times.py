@@ -3,8 +3,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from edge.payloads.times import to_seconds
-from edge.payloads.values import Rejected
+from edge.mqtt.times import to_seconds
+from edge.mqtt.values import Rejected
 
 BERLIN = ZoneInfo("Europe/Berlin")
 MOMENT = 1772612102

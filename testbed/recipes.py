@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from edge.config.settings import load_config
 from edge.events import iso_time
-from edge.payloads.vocabulary import Vocabulary
+from edge.mqtt.vocabulary import Vocabulary
 from edge.service.intake import Intake
 from edge.service.tally import Tally
 

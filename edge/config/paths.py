@@ -12,7 +12,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from edge.payloads.topics import PLACEHOLDERS
+from edge.config.topics import PLACEHOLDERS
 
 ABSENT: Any = object()
 MAX_STEPS = 16

@@ -6,7 +6,7 @@ from edge.batch import Memory
 from edge.monitor.blame import CHECKABLE
 from edge.monitor.redundancy import Redundancy
 from edge.monitor.residuals import RECENT, ROUGHNESS, SLOW, USUAL, Residuals, limits
-from trainer.monitoring.sample import RIDGE, Sample, batches, covariance, folds
+from trainer.calibration.monitor.sample import RIDGE, Sample, batches, covariance, folds
 
 # Each row is for one statistic of the residuals. Its extreme is this quantile of the history,
 QUANTILES = np.array([0.999, 0.999, 0.999, 1.0])

@@ -1,0 +1,1 @@
+"""Real brokers, gateways and simulated fleets, which the tests and the benchmarks share."""

@@ -1,0 +1,101 @@
+"""Malformed messages and configurations.
+
+The recipes of docs/devices.md are damaged, byte by byte and value by value, and fed through the
+intake and the framer. Anything but a counted drop or an `InputError` is a crash, and ends the run.
+"""
+
+import re
+from pathlib import Path
+from random import Random
+
+from edge.config.settings import load_config
+from edge.engine.framer import Framer
+from edge.engine.records import UNAVAILABLE
+from edge.errors import InputError
+from edge.events import iso_time
+from edge.mqtt.values import LARGEST
+from edge.sensor import Sensor
+from edge.service.assets import Assets
+from testbed.recipes import RECIPES, Bench
+
+SPLINTERS = [
+    *b'null true -0 1e999 -1e308 NaN {} [] [[1]] "" "x" "1_0" "\\ud800" "\\u0000" { } [ ]'.split(),
+    *b'{"value":[]} "9999-12-31T23:59:59" "0001-01-01" 253402300800 / + # " , : \\ % *a &a'.split(),
+    *b"{asset} {sensor} {0} !!binary ~ ? | - $. .. credential:x %d%d \xff \0 \xc2\xb2".split(),
+    *(b"\n", b"\t", b"\n  ", b"9" * 400, b"[" * 1100),
+]
+VALUE = re.compile(rb'"[^"]*"|[\w.+-]+')
+SETTINGS = (
+    b"name: shed\nbroker: mqtts://shed:1\nusername: me\ntls: {verify: no}\nshare: 1/2\n"
+    b"assets: [a*]\nstate: s\nlimits: {assets: 5}\nrecord: {megabytes: 1}\ncommands: yes\n"
+)
+
+
+def damage(random: Random, data: bytes) -> bytes:
+    for _ in range(random.randint(1, 3)):
+        start = random.randint(0, len(data))
+        end = start + random.choice((0, 1, 1, 5, 1000))
+        if random.random() < 0.6 and (value := VALUE.search(data, start)):
+            start, end = value.span()
+        splinter = random.choice(SPLINTERS) if random.random() < 0.8 else random.randbytes(2)
+        data = data[:start] + splinter + data[end:]
+    return data
+
+
+class Target(Bench):
+    """Holds the intake to its promises, and passes the readings on to a framer."""
+
+    def __init__(self, folder: Path, config: str, sensors: list[Sensor]) -> None:
+        super().__init__(folder, config, sensors)
+        self.framer = Framer(sensors, len(sensors), 1.0)
+        self.assets = Assets(20)
+        self.now = 1.8e9
+
+    def add(self, asset: str, stamp: float | None, columns: list[int], values: list[float]) -> None:
+        assert columns and not any(LARGEST < abs(value) != UNAVAILABLE for value in values)
+        row = self.assets.index.get(asset)
+        row = self.assets.admit(asset, self.now) if row is None else row
+        self.now += 0.3
+        self.framer.add(row, columns, values, self.now, stamp)
+        self.framer.expire(self.now)
+        if self.framer:
+            assert all(map(iso_time, self.framer.take().times))
+
+
+def make_targets(folder: Path) -> list[Target]:
+    targets = []
+    for recipe in RECIPES:
+        bench = Bench(folder, recipe.config)
+        for topic, payload, _ in recipe.exchanges:
+            bench.send(topic, payload)
+        sensors = [Sensor(name) for name in bench.vocabulary.names]
+        targets.append(Target(folder, recipe.config, sensors))
+    return targets
+
+
+def fuzz_messages(targets: list[Target], random: Random, count: int) -> int:
+    """How many drops were counted."""
+    for _ in range(count):
+        index = random.randrange(len(RECIPES))
+        topic, payload, _ = random.choice(RECIPES[index].exchanges)
+        topic = damage(random, topic) if random.random() < 0.2 else topic
+        targets[index].intake.feed([(topic, damage(random, payload), random.random() < 0.05)])
+    return sum(target.tally.drops.total() for target in targets)
+
+
+def fuzz_configurations(folder: Path, random: Random, count: int) -> int:
+    """How many were refused. The others are put to work on their recipe's messages."""
+    refused = 0
+    for _ in range(count):
+        recipe = random.choice(RECIPES)
+        text = damage(random, random.choice((b"", SETTINGS)) + recipe.config.encode())
+        (folder / "damaged.yaml").write_bytes(text)
+        try:
+            load_config(folder / "damaged.yaml")
+        except InputError:
+            refused += 1
+            continue
+        bench = Bench(folder, text.decode())
+        for topic, payload, _ in recipe.exchanges:
+            bench.send(topic, payload)
+    return refused

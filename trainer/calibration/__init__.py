@@ -1,0 +1,1 @@
+"""What is measured on held-out rows: errors, bands and the limits of the monitor."""
