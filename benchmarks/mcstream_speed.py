@@ -1,6 +1,6 @@
 """MCStream's speed against river's: `python -m benchmarks.mcstream_speed [DATA_DIR]`.
 
-Each row is scored and then learnt. Everyone gets rows in the form it prefers, made beforehand.
+Each row is scored and then learnt. Rows are converted to each library's input type before timing.
 """
 
 import sys
@@ -13,25 +13,25 @@ from river import anomaly, cluster
 from benchmarks.streams import as_dicts, blobs, cpu_seconds, epm, kdd99, print_head, print_row
 from edge.mcstream import MCStream, choose_radius
 
-ROWS, WARM_UP, STRETCHES = 6000, 1000, 5
+ROWS, WARM_UP, REPEATS = 6000, 1000, 5
 
 
-def rate(rows: list, *verbs: Callable, size: int = 1000) -> float:
-    """Rows a second, in the quickest of a few consecutive stretches after a warm-up."""
-    cpu_seconds(rows[:WARM_UP], verbs[-1])
-    starts = range(WARM_UP, WARM_UP + STRETCHES * size, size)
-    return size / min(cpu_seconds(rows[start : start + size], *verbs) for start in starts)
+def rate(rows: list, *methods: Callable, size: int = 1000) -> float:
+    """Rows a second, in the fastest of a few consecutive blocks of `size` rows after a warm-up."""
+    cpu_seconds(rows[:WARM_UP], methods[-1])
+    starts = range(WARM_UP, WARM_UP + REPEATS * size, size)
+    return size / min(cpu_seconds(rows[start : start + size], *methods) for start in starts)
 
 
 def compare(name: str, rows: np.ndarray) -> None:
     radius, dicts = choose_radius(rows), as_dicts(rows)
-    apart, fused = MCStream(rows.shape[1], radius), MCStream(rows.shape[1], radius)
-    grouper, dense = cluster.DBSTREAM(radius), cluster.DenStream(epsilon=radius)
+    two_calls, learn_only = MCStream(rows.shape[1], radius), MCStream(rows.shape[1], radius)
+    dbstream, denstream = cluster.DBSTREAM(radius), cluster.DenStream(epsilon=radius)
     trees, untuned = anomaly.HalfSpaceTrees(seed=0), cluster.DBSTREAM()
-    ours = rate(list(rows), apart.score, apart.learn), rate(list(rows), fused.learn)
+    ours = rate(list(rows), two_calls.score, two_calls.learn), rate(list(rows), learn_only.learn)
     theirs = (
-        rate(dicts, grouper.predict_one, grouper.learn_one),
-        rate(dicts, dense.predict_one, dense.learn_one, size=50),
+        rate(dicts, dbstream.predict_one, dbstream.learn_one),
+        rate(dicts, denstream.predict_one, denstream.learn_one, size=50),
         rate(dicts, trees.score_one, trees.learn_one),
     )
     untuned_rate = rate(dicts, untuned.predict_one, untuned.learn_one)

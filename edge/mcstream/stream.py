@@ -1,26 +1,41 @@
-"""The MCStream class. docs/mcstream.md gives the algorithm and its departures from the paper."""
+"""The MCStream class: two-phase clustering of a data stream, with a distance-based outlier score.
+
+Online, each row updates one micro-cluster: a ball of radius r that summarises the rows within it.
+A micro-cluster is "potential" until it has enough rows, then "core"; a core that falls out of use
+waits in a "buffer" before it is deleted. Offline, on request, density-peaks clustering groups the
+cores into macro-clusters. Core and buffered micro-clusters are "trusted", and give the score:
+
+    score(x) = min over trusted centres C of |x - C| / r
+
+docs/mcstream.md lists the departures from the MCStream paper.
+"""
 
 from dataclasses import asdict, dataclass
+from io import BytesIO
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edge.mcstream import micro, storage
-from edge.mcstream.distances import nearest
-from edge.mcstream.peaks import density_peaks, inherit_ids
-from edge.mcstream.pools import (
+from edge.errors import InputError
+from edge.files import replacing
+from edge.mcstream.density_peaks import density_peaks, inherit_ids
+from edge.mcstream.distances import as_rows, as_vector, nearest
+from edge.mcstream.micro_clusters import (
     CLOCK,
     CORE,
-    LABELS_HOLD_UNTIL,
+    LABELS_VALID_UNTIL,
     LAST_ID,
     POOL_NAMES,
     POTENTIAL,
     Pools,
+    Settings,
+    WeightRule,
+    learn_row,
 )
-from edge.mcstream.settings import Settings, WeightRule
-from edge.mcstream.vectors import as_rows, as_vector
+
+FILE_FORMAT = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,15 +51,17 @@ class MicroClusters:
 
 @dataclass(frozen=True, eq=False)
 class MacroCluster:
+    """A group of k core micro-clusters around one density peak."""
+
     id: int  # from 1, never reused
     centre: np.ndarray  # [D] the members' mean, weighted by their recent rows
     count: int  # rows absorbed by the members
     members: np.ndarray  # [k, D] centres of core micro-clusters
-    halo: np.ndarray  # [k] true for the members in the thin border with another macro-cluster
+    halo: np.ndarray  # [k] true for members less dense than the border with another cluster
 
 
 class MCStream:
-    """Clusters a stream of vectors, and scores how new each is.
+    """Clusters a stream of vectors, and scores each by its distance from the known clusters.
 
     >>> stream = MCStream(dimensions=2, radius=1.0)
     >>> _ = stream.learn_many([[0, 0], [8, 0]] * 5)
@@ -53,14 +70,16 @@ class MCStream:
     >>> [cluster.id for cluster in stream.macro_clusters()], stream.predict([8, 0.1])
     ([1, 2], 1)
 
-    radius: how far a micro-cluster reaches (r); see `choose_radius`.
-    memory: the rows for which an idle core lasts (theta). It then waits half as long in the buffer.
-    min_points: the rows that make a micro-cluster a core (minPts).
-    capacity: the most micro-clusters held. Their memory is taken at once and never grows.
-    weight_rule: with "recharge" a hit restores a share of the lost weight; with "paper" it earns
-        at most the cost of one row, so that even busy cores pass through the buffer.
-    state: a float64 vector of `state_size` to live in, used in place. All zeros is an empty
-        stream, and its owner may copy, overwrite or clear it between calls.
+    dimensions: the length of each vector (D).
+    radius: the radius of every micro-cluster (r); see `choose_radius`.
+    memory: the number of rows after which an idle core moves to the buffer (theta). It is deleted
+        after half as many again.
+    min_points: the number of rows at which a micro-cluster becomes core (minPts).
+    capacity: the greatest number of micro-clusters. Their storage is allocated once.
+    weight_rule: with "recharge", a row restores a share of its micro-cluster's lost weight. With
+        "paper", it adds at most one row's decay, so even busy cores drop into the buffer.
+    state: a float64 vector of length `state_size` to use in place as the storage. All zeros is an
+        empty stream. The caller may copy, overwrite or clear it between calls.
     """
 
     def __init__(
@@ -86,12 +105,13 @@ class MCStream:
             )
         self._state = state
         self._pools = Pools(state, dimensions, capacity)
-        # Spares `learn` the search that `score` has just made. Never set for a caller's state,
-        # which may change in between.
+        # Caches the search of `score` for a following `learn` of the same vector. It is unused
+        # when the caller supplies the state, which could change between the two calls.
         self._last_scored: tuple[bytes, tuple[int, float]] | None = None
 
     @staticmethod
     def state_size(dimensions: int, capacity: int = 256) -> int:
+        """The length of the `state` vector for these arguments."""
         return Pools.size(dimensions, capacity)
 
     @property
@@ -102,7 +122,7 @@ class MCStream:
     def score(self, vector: ArrayLike) -> float:
         """The distance to the nearest trusted centre, in radii. Changes nothing.
 
-        Above 1, no known mode covers the vector. Infinite while nothing is trusted.
+        Above 1, no trusted micro-cluster covers the vector. Infinite while there is none.
         """
         checked = as_vector(vector, self.settings.dimensions)
         closest = self._pools.closest(checked, 0, self._pools.trusted)
@@ -111,10 +131,11 @@ class MCStream:
         return closest[1] / self.settings.radius
 
     def learn(self, vector: ArrayLike) -> float:
-        """Learn one vector, in O(m D). Returns the score that it had before, at no extra cost."""
+        """Learn one vector and return its score from before, in O(m D) for m micro-clusters."""
         return self._learn(as_vector(vector, self.settings.dimensions))
 
     def score_many(self, rows: ArrayLike) -> np.ndarray:
+        """The `score` of each of `rows` [B, D]."""
         checked = as_rows(rows, self.settings.dimensions)
         return nearest(checked, self.trusted_centres())[1] / self.settings.radius
 
@@ -131,7 +152,7 @@ class MCStream:
         checked, pools = as_vector(vector, self.settings.dimensions), self._pools
         if not pools.header[CORE]:
             return None
-        if pools.header[CLOCK] >= pools.header[LABELS_HOLD_UNTIL]:
+        if pools.header[CLOCK] >= pools.header[LABELS_VALID_UNTIL]:
             self._label_cores()
         slot, distance = pools.closest(checked, 0, int(pools.header[CORE]))
         if strict and (distance > self.settings.radius or pools.halo[slot]):
@@ -143,6 +164,7 @@ class MCStream:
         return self._pools.centres[: self._pools.trusted].copy()
 
     def micro_clusters(self) -> MicroClusters:
+        """A copy of the micro-clusters of all three pools."""
         pools = self._pools
         used = pools.span(POTENTIAL).stop
         counts = np.array(pools.count[:used], int)
@@ -176,19 +198,41 @@ class MCStream:
         ]
 
     def save(self, path: str | Path) -> None:
-        storage.write(Path(path), asdict(self.settings), self._state)
+        """Write the settings and the state atomically, as a NumPy archive without pickle."""
+        with replacing(Path(path)) as file:
+            np.savez_compressed(
+                file, mcstream_format=FILE_FORMAT, state=self._state, **asdict(self.settings)
+            )
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        """The saved stream, which carries on exactly as the original would have."""
-        return storage.read(Path(path), cls._restored)
+        """The saved stream, which continues exactly as the original would. Raises InputError."""
+        path = Path(path)
+        try:
+            content = path.read_bytes()
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}") from None
+        try:
+            with np.load(BytesIO(content), allow_pickle=False) as archive:
+                entries = dict(archive)
+            found = entries.pop("mcstream_format").item()
+            if found == FILE_FORMAT:
+                state = entries.pop("state")
+                settings = {name: value.item() for name, value in entries.items()}
+                return cls._from_state(settings, state)
+        # NumPy, zipfile and zlib raise many different kinds of error on a damaged archive.
+        except Exception as error:
+            raise InputError(f"{path}: damaged, or not written by MCStream.save") from error
+        raise InputError(
+            f"{path}: saved in format {found}; this version reads format {FILE_FORMAT}"
+        )
 
     def __reduce__(self) -> tuple:
-        # Copying the views one by one would cut them off from the state.
-        return self._restored, (asdict(self.settings), self._state)
+        # The pools are views of the state vector, which the default copy would not preserve.
+        return self._from_state, (asdict(self.settings), self._state)
 
     @classmethod
-    def _restored(cls, settings: dict[str, Any], state: np.ndarray) -> Self:
+    def _from_state(cls, settings: dict[str, Any], state: np.ndarray) -> Self:
         stream = cls(**settings)
         stream._state[:] = state
         return stream
@@ -199,18 +243,20 @@ class MCStream:
             closest = scored[1]
         else:
             closest = self._pools.closest(vector, 0, self._pools.trusted)
-        micro.learn(self._pools, self.settings, vector, closest)
+        learn_row(self._pools, self.settings, vector, closest)
         return closest[1] / self.settings.radius
 
     def _masses(self) -> np.ndarray:
+        """Each core's count of rows, decayed exponentially to the present."""
         pools = self._pools
         cores = pools.span(CORE)
         idle = self.rows - np.array(pools.last_hit[cores])
         return np.array(pools.mass[cores]) * np.exp(-idle / self.settings.memory)
 
     def _label_cores(self) -> None:
+        """Run the offline phase, and store each core's macro-cluster id and halo flag."""
         pools = self._pools
-        by_age = np.argsort(pools.born[pools.span(CORE)])
+        by_age = np.argsort(pools.created_at[pools.span(CORE)])
         masses, macro_id = self._masses()[by_age], np.asarray(pools.macro_id)
         labels, halo = density_peaks(pools.centres[by_age], masses, self.settings.radius)
         ids = inherit_ids(labels, macro_id[by_age].astype(int), masses)
@@ -218,5 +264,6 @@ class MCStream:
             pools.header[LAST_ID] += 1
             ids[label] = pools.header[LAST_ID]
         macro_id[by_age], np.asarray(pools.halo)[by_age] = ids[labels], halo
-        # A change among the cores ends this sooner; otherwise densities shift only slowly.
-        pools.header[LABELS_HOLD_UNTIL] = self.rows + self.settings.memory / 10
+        # Densities change slowly, so `predict` reuses the labels for a tenth of the memory, or
+        # until a micro-cluster joins or leaves the core pool.
+        pools.header[LABELS_VALID_UNTIL] = self.rows + self.settings.memory / 10

@@ -6,7 +6,7 @@ from edge.mcstream import MCStream, choose_radius, nearest
 ROWS = np.random.default_rng(0).normal(size=(4000, 4))
 
 
-def test_nearest_agrees_with_brute_force_across_pieces():
+def test_nearest_agrees_with_brute_force_across_chunks():
     distances = np.linalg.norm(ROWS[100:, None] - ROWS[:100], axis=2)
     index, least = nearest(ROWS[100:], ROWS[:100])
     assert (index == distances.argmin(1)).all()
@@ -23,7 +23,7 @@ def test_the_chosen_radius_covers_most_later_rows_and_no_far_one():
     assert stream.score([6, 0, 0, 0]) > 2
 
 
-def test_a_long_rest_does_not_shrink_the_radius():
+def test_repeated_rows_do_not_shrink_the_radius():
     resting = np.vstack([ROWS, np.tile(ROWS[-1], (100_000, 1))])
     assert choose_radius(resting) == choose_radius(ROWS)
 

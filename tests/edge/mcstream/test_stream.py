@@ -6,7 +6,7 @@ import pytest
 
 from edge.batch import Memory
 from edge.errors import InputError
-from edge.mcstream import MCStream, storage
+from edge.mcstream import MCStream
 
 ROWS = np.random.default_rng(0).normal(size=(600, 3))
 
@@ -116,7 +116,7 @@ def test_a_missing_file_and_a_later_format_are_named(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="stream: No such file"):
         MCStream.load(tmp_path / "stream")
     with monkeypatch.context() as later:
-        later.setattr(storage, "FORMAT", 2)
+        later.setattr("edge.mcstream.stream.FILE_FORMAT", 2)
         fresh().save(tmp_path / "stream")
     with pytest.raises(InputError, match="format 2; this version reads format 1"):
         MCStream.load(tmp_path / "stream")
@@ -136,7 +136,7 @@ def test_a_missing_file_and_a_later_format_are_named(tmp_path, monkeypatch):
         ({"a": 1, "b": 2, "c": 3}, "array of numbers.*dict"),
     ],
 )
-def test_a_bad_vector_is_refused_with_its_fault(verb, vector, message):
+def test_a_bad_vector_is_refused_with_the_cause(verb, vector, message):
     stream = fresh()
     with pytest.raises(ValueError, match=message):
         getattr(stream, verb)(vector)
