@@ -8,7 +8,8 @@ from pathlib import Path
 
 from edge.errors import InputError
 
-EXTRAS = {"amqtt", "polars", "rich", "scipy", "sklearn", "typer", "tzlocal"}
+# Modules that the `trainer` and `sim` extras install.
+OPTIONAL_MODULES = {"amqtt", "polars", "rich", "scipy", "sklearn", "typer", "tzlocal"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -19,7 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(error, file=sys.stderr)
         return 2
     except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in EXTRAS:
+        if (error.name or "").partition(".")[0] not in OPTIONAL_MODULES:
             raise
         print(f'{error}; install it with: pip install ".[trainer,sim]"', file=sys.stderr)
         return 2
@@ -28,11 +29,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _between(low: float, high: float, kind: type = int) -> Callable[[str], float]:
+    """An argparse type for a number from `low` to `high`."""
+
     def number(text: str) -> float:
         if not low <= kind(text) <= high:
             raise argparse.ArgumentTypeError(f"{text} is not between {low:,} and {high:,}")
         return kind(text)
 
+    # argparse uses the function's name in its message for text that is not a number.
     number.__name__ = "whole number" if kind is int else "number"
     return number
 
@@ -74,7 +78,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _stop_on_signals() -> None:
-    """Unwind as for Ctrl-C, so that no child process or temporary folder is left."""
+    """Treat SIGTERM and SIGHUP as Ctrl-C, so that child processes and folders are cleaned up."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
 

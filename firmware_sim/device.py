@@ -1,4 +1,4 @@
-"""A node that reads some sensors of one asset and publishes them, with the habits of firmware."""
+"""A simulated MQTT device, with the imperfections of real firmware and networks."""
 
 import math
 from collections.abc import Sequence
@@ -9,37 +9,40 @@ from firmware_sim.dialects import DIALECTS, Report
 from firmware_sim.incidents import Asset, Sensors
 from firmware_sim.network import Message, Network
 
-NAP_FRAMES = (5, 20)
-BOOT_FRAMES = (1, 5)
-UPTIME = 5.0  # what a clock reads after a reboot, until the time server answers
-ADC_SPAN = 16  # deviations that a converter's range covers
+SLEEP_FRAMES = (5, 20)  # the shortest and longest sleep
+BOOT_FRAMES = (1, 5)  # the shortest and longest reboot
+CLOCK_AFTER_BOOT = 5.0  # seconds since 1970 that the clock shows until a time server sets it
+ADC_SPAN = 16  # the range of the analogue-to-digital converter, in standard deviations
 
 
 @dataclass(frozen=True)
 class Firmware:
-    """The habits of one asset's devices. The defaults are those of a flawless device."""
+    """How the devices of one asset behave. The defaults describe a flawless device."""
 
-    dialect: str = "json"
-    devices: int = 1  # among which the physical sensors are dealt
+    dialect: str = "json"  # the payload format
+    devices: int = 1  # how many devices share the asset's physical sensors
     every: tuple[int, ...] = (1,)  # frames between reports, for each device in turn
-    jitter: float = 0.0  # periods by which a report may be late
-    skew: float = 0.0  # periods by which a clock may be fast or slow
-    adc_bits: int | None = None
-    deadband: float = 0.0  # deviations by which a reading must change to be reported
-    heartbeat: int = 3  # frames after which it is reported even so
+    jitter: float = 0.0  # the greatest delay of a report, in periods
+    skew: float = 0.0  # the greatest constant error of a device's clock, in periods
+    adc_bits: int | None = None  # the converter's resolution; None for no quantisation
+    deadband: float = 0.0  # the least change that is reported, in standard deviations
+    heartbeat: int = 3  # frames after which a reading within the deadband is reported anyway
 
-    # Chances in each frame
-    sleep: float = 0.0
-    reboot: float = 0.0
+    # Probabilities for each frame
+    sleep: float = 0.0  # of a clean disconnection
+    reboot: float = 0.0  # of a crash, which triggers the MQTT last will and resets the clock
 
-    # Chances for each message
-    loss: float = 0.0
-    repeat: float = 0.0
-    reorder: float = 0.0
+    # Probabilities for each message
+    loss: float = 0.0  # of never being sent
+    repeat: float = 0.0  # of being sent twice
+    reorder: float = 0.0  # of being sent after the next report
 
 
 class Device:
-    """What it does in each frame depends only on its seed, never on how the broker answers."""
+    """Reads some of an asset's physical sensors, and publishes them on its own connection.
+
+    Its random choices depend only on the seed, never on the broker, so a run is repeatable.
+    """
 
     def __init__(
         self,
@@ -52,17 +55,17 @@ class Device:
     ) -> None:
         self.asset = asset
         self.name = f"node{number}"
-        self.sent = 0
+        self.sent = 0  # messages
         self._firmware = firmware
         self._random = Random(f"{seed} {asset.name} {number}")
-        self._columns = range(number, sensors.physical, firmware.devices)
+        self._columns = range(number, sensors.physical_count, firmware.devices)
         self._names = sensors.names
-        self._deviations = sensors.deviations.tolist()
+        self._standard_deviations = sensors.standard_deviations.tolist()
         self._every = firmware.every[number % len(firmware.every)]
         self._skew = self._random.uniform(-firmware.skew, firmware.skew)
-        self._reported: dict[int, tuple[int, float]] = {}  # frame and value, by column
+        self._reported: dict[int, tuple[int, float]] = {}  # latest frame and value, by column
         self._delayed: list[Message] = []
-        self._away_until = -1
+        self._offline_until = -1
         self._clock_unset = False
         status = f"sim/status/{asset.name}/{self.name}"
         self._link = network.add(
@@ -72,55 +75,60 @@ class Device:
         )
 
     def delay(self) -> float:
-        """How late its next report is, in periods."""
+        """Draw the delay of the next report, in periods."""
         return self._firmware.jitter * self._random.random()
 
-    def act(self, row: int, delay: float = 0.0) -> bool:
-        """Live through a frame. True if a reading of it was sent that a gateway can use."""
-        if self._is_away(row) or row % self._every:
+    def play_frame(self, row: int, delay: float = 0.0) -> bool:
+        """Simulate frame `row`. Returns whether a reading that a gateway can use was sent."""
+        if self._update_offline(row) or row % self._every:
             return False
         if not (readings := self._read(row)):
             return False
         truth = self.asset.truth
         dialect = DIALECTS[self._firmware.dialect]
-        undated, self._clock_unset = self._clock_unset, False
-        time = UPTIME if undated else truth.times.item(row) + (delay + self._skew) * truth.period
+        clock_unset, self._clock_unset = self._clock_unset, False
+        if clock_unset:
+            time = CLOCK_AFTER_BOOT
+        else:
+            time = truth.times.item(row) + (delay + self._skew) * truth.period
         sent = self._transmit(dialect.encode(Report(self.asset.name, self.name, time, readings)))
-        return sent and not (undated and dialect.resolution)
+        return sent and not (clock_unset and dialect.timestamp_resolution)
 
-    def _is_away(self, row: int) -> bool:
-        if row <= self._away_until:
-            if row == self._away_until:
+    def _update_offline(self, row: int) -> bool:
+        """Start or end a sleep or a reboot. Returns whether the device misses this frame."""
+        if row <= self._offline_until:
+            if row == self._offline_until:
                 self._link.connect()
             return True
         draw, firmware = self._random.random(), self._firmware
         if draw >= firmware.sleep + firmware.reboot:
             return False
         if draw < firmware.sleep:
-            self._link.leave()
-            self._away_until = row + self._random.randint(*NAP_FRAMES)
+            self._link.disconnect()
+            self._offline_until = row + self._random.randint(*SLEEP_FRAMES)
         else:
             self._link.crash()
-            self._away_until = row + self._random.randint(*BOOT_FRAMES)
+            self._offline_until = row + self._random.randint(*BOOT_FRAMES)
             self._clock_unset = True
             self._reported.clear()
             self._delayed.clear()
-        self.asset.outages.append(range(row, self._away_until + 2))
+        self.asset.outages.append(range(row, self._offline_until + 2))
         return True
 
     def _read(self, row: int) -> dict[str, float]:
+        """The readings to report, after quantisation and the deadband."""
         firmware, sensed, readings = self._firmware, self.asset.sensed[row].tolist(), {}
         for column in self._columns:
-            value, deviation = sensed[column], self._deviations[column]
+            value, sigma = sensed[column], self._standard_deviations[column]
             if math.isnan(value):
                 continue
             if firmware.adc_bits and math.isfinite(value):
-                step = ADC_SPAN * deviation / 2**firmware.adc_bits
+                step = ADC_SPAN * sigma / 2**firmware.adc_bits
                 value = step * round(value / step)
-            when, last = self._reported.get(column, (row, math.nan))
+            last_row, last_value = self._reported.get(column, (row, math.nan))
             if (
-                row - when < firmware.heartbeat
-                and abs(value - last) < firmware.deadband * deviation
+                row - last_row < firmware.heartbeat
+                and abs(value - last_value) < firmware.deadband * sigma
             ):
                 continue
             self._reported[column] = row, value
@@ -128,14 +136,15 @@ class Device:
         return readings
 
     def _transmit(self, messages: Sequence[Message]) -> bool:
+        """Send with loss, repeats and reordering. True if any of `messages` was sent at once."""
         firmware, draw = self._firmware, self._random.random
-        overtaken, self._delayed = self._delayed, []
-        prompt: list[Message] = []
+        held_back, self._delayed = self._delayed, []
+        immediate: list[Message] = []
         for message in messages:
             if draw() < firmware.loss:
                 continue
-            queue = self._delayed if draw() < firmware.reorder else prompt
+            queue = self._delayed if draw() < firmware.reorder else immediate
             queue += [message] * (1 + (draw() < firmware.repeat))
-        outcomes = [self._link.send(message) for message in prompt + overtaken]
+        outcomes = [self._link.send(message) for message in immediate + held_back]
         self.sent += sum(outcomes)
-        return any(outcomes[: len(prompt)])
+        return any(outcomes[: len(immediate)])

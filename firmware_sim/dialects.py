@@ -1,6 +1,6 @@
-"""The ways in which devices word their readings, each with the gateway input that understands it.
+"""The payload formats ("dialects") of real devices, each with the gateway input that reads it.
 
-Every topic is under `sim/`, so that a fleet on a site's broker cannot pass for real devices.
+Every topic is under `sim/`, so that simulated devices cannot be mistaken for real ones on a broker.
 """
 
 import math
@@ -14,27 +14,31 @@ from firmware_sim.network import Message
 
 
 class Report(NamedTuple):
+    """The readings that one device sends at one time."""
+
     asset: str
     device: str
-    time: float  # by the device's own clock
-    readings: dict[str, float]  # infinity where the sensor has no value to give
+    time: float  # seconds since 1970, by the device's own clock
+    readings: dict[str, float]  # by sensor; infinity for a reading to report as invalid
 
 
 class Dialect(NamedTuple):
+    """A payload format, and how to configure a gateway for it."""
+
     encode: Callable[[Report], list[Message]]
-    input: dict[str, object]
-    resolution: float | None  # of its stamps, in seconds; None if it sends none
+    input: dict[str, object]  # the entry for `inputs` in gateway.yaml
+    timestamp_resolution: float | None  # in seconds; None if the payload has no timestamp
 
 
-def _json(topic: str, body: object) -> list[Message]:
+def _json_message(topic: str, body: object) -> list[Message]:
     return [Message(topic, orjson.dumps(body))]
 
 
-def _calendar(seconds: float) -> str:
+def _iso_time(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
 
 
-def _bare(report: Report) -> list[Message]:
+def _bare_numbers(report: Report) -> list[Message]:
     return [
         Message(
             f"sim/bare/{report.asset}/{sensor}",
@@ -44,40 +48,45 @@ def _bare(report: Report) -> list[Message]:
     ]
 
 
-def _flat(report: Report) -> list[Message]:
-    return _json(f"sim/json/{report.asset}", {"time": report.time, **report.readings})
+def _flat_json(report: Report) -> list[Message]:
+    return _json_message(f"sim/json/{report.asset}", {"time": report.time, **report.readings})
 
 
 def _tasmota(report: Report) -> list[Message]:
-    body = {"Time": _calendar(report.time), "ANALOG": report.readings}
-    return _json(f"sim/tele/{report.asset}/{report.device}/SENSOR", body)
+    body = {"Time": _iso_time(report.time), "ANALOG": report.readings}
+    return _json_message(f"sim/tele/{report.asset}/{report.device}/SENSOR", body)
 
 
 def _zigbee2mqtt(report: Report) -> list[Message]:
     seconds, milliseconds = divmod(round(report.time * 1000), 1000)
-    body = {**report.readings, "last_seen": f"{_calendar(seconds)}.{milliseconds:03}Z"}
-    return _json(f"sim/zigbee2mqtt/{report.asset}/{report.device}", body)
+    body = {**report.readings, "last_seen": f"{_iso_time(seconds)}.{milliseconds:03}Z"}
+    return _json_message(f"sim/zigbee2mqtt/{report.asset}/{report.device}", body)
 
 
 def _kepware(report: Report) -> list[Message]:
-    stamp = round(report.time * 1000)
+    timestamp = round(report.time * 1000)
     tags = [
-        {"id": sensor, "v": value if (good := math.isfinite(value)) else 0, "q": good, "t": stamp}
+        {
+            "id": sensor,
+            "v": value if (good := math.isfinite(value)) else 0,
+            "q": good,
+            "t": timestamp,
+        }
         for sensor, value in report.readings.items()
     ]
-    first = stamp % len(tags)  # it promises no order
-    body = {"timestamp": stamp, "values": tags[first:] + tags[:first]}
-    return _json(f"sim/kepware/{report.asset}", body)
+    first = timestamp % len(tags)  # Kepware does not guarantee the order of tags, so vary it
+    body = {"timestamp": timestamp, "values": tags[first:] + tags[:first]}
+    return _json_message(f"sim/kepware/{report.asset}", body)
 
 
 def _telegraf(report: Report) -> list[Message]:
     metric = {"name": report.device, "tags": {"asset": report.asset}, "fields": report.readings}
-    return _json("sim/telegraf", {"metrics": [metric | {"timestamp": int(report.time)}]})
+    return _json_message("sim/telegraf", {"metrics": [metric | {"timestamp": int(report.time)}]})
 
 
 DIALECTS = {
-    "bare": Dialect(_bare, {"topic": "sim/bare/{asset}/{sensor}"}, None),
-    "json": Dialect(_flat, {"topic": "sim/json/{asset}", "time": "time"}, 0.001),
+    "bare": Dialect(_bare_numbers, {"topic": "sim/bare/{asset}/{sensor}"}, None),
+    "json": Dialect(_flat_json, {"topic": "sim/json/{asset}", "time": "time"}, 0.001),
     "tasmota": Dialect(
         _tasmota,
         {

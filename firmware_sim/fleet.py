@@ -1,4 +1,4 @@
-"""A scenario's assets and devices, played frame by frame."""
+"""Builds the assets and devices of a scenario, and plays them frame by frame."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -8,13 +8,16 @@ from firmware_sim.incidents import Sensors, build_asset
 from firmware_sim.network import Network
 from firmware_sim.recording import Recording
 from firmware_sim.scenario import Scenario
-from firmware_sim.scorecard import FILTERS, Scorecard
+from firmware_sim.scorecard import DEFAULT_SCORING, TOPIC_FILTERS, Scorecard, ScoringSettings
 
-QUIET_SECONDS = 3.0  # without an answer, after which the missing frames count as lost
+QUIET_SECONDS = 3.0  # after this long without an answer, unanswered frames count as lost
 
 
 class Fleet:
-    """Assets take `recordings` in turn. All have the same times, and `sensors` as columns."""
+    """Simulated devices that publish to a gateway, and a scorecard of the gateway's answers.
+
+    The assets take `recordings` in turn. These must have the same times, and `sensors` as columns.
+    """
 
     def __init__(
         self,
@@ -22,11 +25,12 @@ class Fleet:
         scenario: Scenario,
         sensors: Sensors,
         recordings: Sequence[Recording],
+        scoring: ScoringSettings = DEFAULT_SCORING,
     ) -> None:
         self.network = network
         self._times = recordings[0].times
         self._period = recordings[0].period
-        self._speed = scenario.pace(self._period)
+        self._speed = scenario.effective_speed(self._period)
         self.assets = [
             build_asset(
                 f"sim-{number:03}",
@@ -37,8 +41,8 @@ class Fleet:
             )
             for number in range(scenario.assets)
         ]
-        self.scorecard = Scorecard(self.assets, sensors)
-        self.listener = network.listen("sim-scorecard", FILTERS, self.scorecard.receive)
+        self.scorecard = Scorecard(self.assets, sensors, scoring)
+        self.listener = network.listen("sim-scorecard", TOPIC_FILTERS, self.scorecard.receive)
         self.devices = [
             Device(network, asset, sensors, scenario.firmware_of(index), number, scenario.seed)
             for index, asset in enumerate(self.assets)
@@ -46,29 +50,30 @@ class Fleet:
         ]
 
     def play(self) -> Iterator[int]:
-        """Yields each frame's number just before playing it."""
+        """Play the frames at the scenario's speed, yielding each one's number just before it."""
         start = time.monotonic()
         if self._speed == 1:
-            # A gateway dates unstamped readings by its own clock, so these times must be true.
+            # A gateway gives readings without a timestamp the time of its own clock, so a
+            # real-time run must start at the recording's first time.
             start += max(self._times[0] - time.time(), 0)
         seconds = self._period / self._speed
         for row in range(len(self._times)):
             yield row
-            turns = sorted((device.delay(), index) for index, device in enumerate(self.devices))
-            for delay, index in turns:
+            schedule = sorted((device.delay(), index) for index, device in enumerate(self.devices))
+            for delay, index in schedule:
                 device = self.devices[index]
                 self.network.serve(start + (row + delay) * seconds)
-                if device.act(row, delay):
+                if device.play_frame(row, delay):
                     self.scorecard.expect(device.asset, row)
 
     def collect(self) -> None:
-        """Wait for the last answers."""
-        # A frame that lacks a reading closes only when its period is over.
-        patience = self._period / self._speed + QUIET_SECONDS
-        scorecard, heard = self.scorecard, -1
-        while scorecard.frames > heard and scorecard.lost:
-            heard = scorecard.frames
-            self.network.wait_for(lambda: not scorecard.lost, patience)
-            patience = QUIET_SECONDS
-        # Events travel at QoS 1, and may trail the readings of their frame.
+        """Wait until every frame is answered or the gateway stops answering."""
+        # If a reading is missing, the gateway answers the frame only when its period is over.
+        timeout = self._period / self._speed + QUIET_SECONDS
+        scorecard, received = self.scorecard, -1
+        while scorecard.frames > received and scorecard.lost:
+            received = scorecard.frames
+            self.network.wait_for(lambda: not scorecard.lost, timeout)
+            timeout = QUIET_SECONDS
+        # Events travel at QoS 1, and may arrive after the readings of their frame.
         self.network.serve(time.monotonic() + 0.3)

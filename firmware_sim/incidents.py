@@ -1,7 +1,17 @@
-"""What can go wrong at an asset, and what it does to the readings.
+"""Fault injection: adds anomalies, drifts and sensor faults to a healthy recording.
 
-An anomaly or a drift happens to the plant, so it changes the truth. A fault changes only what a
-sensor makes of the truth. Sizes are in standard deviations, so that they suit any history.
+An anomaly or a drift happens to the plant, so it changes the true values. A sensor fault changes
+only the measured values. In frame t of its n frames, an incident adds size * sigma * shape to each
+affected sensor, where sigma is that sensor's standard deviation and the shape is:
+
+    anomaly  cos(2 pi t / 7 + j) for the j-th affected sensor
+    drift    min(4 t / n, 1) times the first principal component, scaled to a largest entry of 1
+    bias     1
+    absurd   1, with a size of 1,000
+    ramp     (t + 1) / n
+    noise    standard normal
+
+A `stuck` sensor repeats its first value, and a `silent` one has none.
 """
 
 import sys
@@ -14,19 +24,21 @@ from firmware_sim.recording import Recording
 
 PLANT_KINDS = ("anomaly", "drift")
 FAULT_KINDS = ("silent", "stuck", "bias", "ramp", "noise", "absurd")
-SURGE_FRAMES = 7  # one swing of an anomaly
-SETTLING_SHARE = 0.25  # of a drift's length, spent moving to the new operating point
-ABSURD = 1000  # deviations; like the code that an unplugged probe reads
+ANOMALY_PERIOD_FRAMES = 7  # the period of an anomaly's oscillation
+SETTLING_SHARE = 0.25  # the share of a drift's length spent moving to the new operating point
+ABSURD_SIZE = 1000  # standard deviations; like the error code that an unplugged probe reads
 
 
 @dataclass(frozen=True)
 class Incident:
-    kind: str
-    start: int  # frame
-    frames: int = sys.maxsize // 2
+    """An anomaly, a drift or a sensor fault to inject into one asset."""
+
+    kind: str  # one of PLANT_KINDS or FAULT_KINDS
+    start: int  # the first frame
+    frames: int = sys.maxsize // 2  # the length; by default, to the end of the run
     sensors: tuple[str, ...] = ()  # chosen by `build_asset` if empty; a drift moves them all
-    size: float = 4.0
-    asset: int = 0
+    size: float = 4.0  # in standard deviations
+    asset: int = 0  # the asset's number
 
     @property
     def stop(self) -> int:
@@ -34,70 +46,81 @@ class Incident:
 
     @property
     def event_kind(self) -> str:
-        """What a gateway should call it."""
+        """The `kind` of the event that a gateway should raise for it."""
         return self.kind if self.kind in PLANT_KINDS else "sensor_fault"
 
 
 @dataclass(frozen=True)
 class Sensors:
-    """What the simulator is told of a bundle. The physical sensors come first."""
+    """The N sensors of a trained bundle: the physical ones first, then the virtual ones."""
 
     names: tuple[str, ...]
-    physical: int
-    deviations: np.ndarray
-    turns: np.ndarray  # a full circle for an angle, else 0
+    physical_count: int
+    standard_deviations: np.ndarray  # [N]
+    full_turns: np.ndarray  # [N] a full circle (such as 360) for an angle, else 0
+
+    @property
+    def physical(self) -> tuple[str, ...]:
+        return self.names[: self.physical_count]
 
     @property
     def virtual(self) -> tuple[str, ...]:
-        return self.names[self.physical :]
+        return self.names[self.physical_count :]
 
 
 @dataclass(frozen=True)
 class Asset:
+    """One simulated machine: its true values, its measured values and what was injected."""
+
     name: str
     truth: Recording
-    sensed: np.ndarray  # [T, N] what the instruments make of the truth
+    sensed: np.ndarray  # [T, N] the measured values: the true ones plus sensor faults
     incidents: tuple[Incident, ...] = ()
-    outages: list[range] = field(default_factory=list)  # frames in which a device was away
+    outages: list[range] = field(default_factory=list)  # frames in which a device was offline
 
 
 def build_asset(
     name: str, healthy: Recording, sensors: Sensors, incidents: Sequence[Incident], seed: int = 0
 ) -> Asset:
-    """`healthy` has the columns of `sensors`, and is shared unless an incident changes it."""
+    """Inject `incidents` into `healthy`, whose columns must be those of `sensors`.
+
+    `healthy` is not modified. An asset without incidents shares its arrays.
+    """
     if not incidents:
         return Asset(name, healthy, healthy.values)
     correlation = _correlation(healthy.values)
-    aimed = tuple(_aimed(incident, sensors, correlation) for incident in incidents)
+    resolved = tuple(
+        _with_default_sensors(incident, sensors, correlation) for incident in incidents
+    )
     random = np.random.default_rng(seed)
 
-    def after(kinds: Sequence[str], before: np.ndarray) -> np.ndarray:
+    def injected(kinds: Sequence[str], before: np.ndarray) -> np.ndarray:
         values = before.copy()
-        for incident in aimed:
+        for incident in resolved:
             if incident.kind in kinds:
                 columns = [sensors.names.index(each) for each in incident.sensors or sensors.names]
                 rows = values[incident.start : incident.stop]
                 shape = _shape(incident.kind, rows[:, columns].shape, correlation, random)
-                size = ABSURD if incident.kind == "absurd" else incident.size
-                rows[:, columns] += size * sensors.deviations[columns] * shape
+                size = ABSURD_SIZE if incident.kind == "absurd" else incident.size
+                rows[:, columns] += size * sensors.standard_deviations[columns] * shape
                 if incident.kind == "stuck":
                     rows[:, columns] = rows[0, columns]
         return values
 
-    truth = after(PLANT_KINDS, healthy.values)
-    return Asset(name, replace(healthy, values=truth), after(FAULT_KINDS, truth), aimed)
+    truth = injected(PLANT_KINDS, healthy.values)
+    return Asset(name, replace(healthy, values=truth), injected(FAULT_KINDS, truth), resolved)
 
 
 def _shape(
     kind: str, size: tuple[int, ...], correlation: np.ndarray, random: np.random.Generator
 ) -> np.ndarray | float:
-    """What an incident of size 1 adds to [frames, sensors]."""
+    """What an incident of size 1 adds, in standard deviations. `size` is (frames, sensors)."""
     steps = np.arange(size[0])[:, None]
     match kind:
         case "anomaly":
-            return np.cos(2 * np.pi * steps / SURGE_FRAMES + np.arange(size[1]))
+            return np.cos(2 * np.pi * steps / ANOMALY_PERIOD_FRAMES + np.arange(size[1]))
         case "drift":
-            # Along the first principal component, the sensors stay in agreement.
+            # Moving along the first principal component keeps the sensors consistent.
             direction = np.linalg.eigh(correlation)[1][:, -1]
             settled = np.minimum(steps / (SETTLING_SHARE * size[0]), 1)
             return settled * direction / direction[np.abs(direction).argmax()]
@@ -108,18 +131,23 @@ def _shape(
     return {"bias": 1.0, "absurd": 1.0, "stuck": 0.0, "silent": np.nan}[kind]
 
 
-def _aimed(incident: Incident, sensors: Sensors, correlation: np.ndarray) -> Incident:
-    physical = sensors.names[: sensors.physical]
+def _with_default_sensors(
+    incident: Incident, sensors: Sensors, correlation: np.ndarray
+) -> Incident:
+    """The incident, with sensors chosen for it if it names none."""
+    physical = sensors.physical
     if incident.sensors or incident.kind == "drift":
         return incident
     if incident.kind == "anomaly":
         return replace(incident, sensors=physical[:: max(1, min(3, len(physical) // 3))])
-    # The fault of a sensor that nothing else resembles could not be told from the plant's doing.
-    likeness = np.abs(np.triu(correlation[: len(physical), : len(physical)], 1))
-    return replace(incident, sensors=(physical[likeness.max(axis=1).argmax()],))
+    # Choose the sensor most correlated with another. In an uncorrelated sensor, a fault could not
+    # be distinguished from a real change in the plant.
+    similarity = np.abs(np.triu(correlation[: len(physical), : len(physical)], 1))
+    return replace(incident, sensors=(physical[similarity.max(axis=1).argmax()],))
 
 
 def _correlation(values: np.ndarray) -> np.ndarray:
+    """The correlation matrix of the columns, with missing values replaced by the mean."""
     known = np.ma.masked_invalid(values)
     standard = ((known - known.mean(axis=0)) / known.std(axis=0)).filled(0)
     return standard.T @ standard / len(values)

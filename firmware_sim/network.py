@@ -1,6 +1,6 @@
-"""Any number of MQTT connections served from one thread.
+"""Many MQTT connections, served from one thread by a selector.
 
-Every device has a connection of its own, as it would on site: that is what gives it a will.
+Each simulated device has its own connection, as on a real site, so that each has its own last will.
 """
 
 import os
@@ -16,12 +16,14 @@ from typing import Any, NamedTuple
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
-RETRY_SECONDS = 0.5
-CATCH_UP = 1000  # rounds of reading that `serve` may add when it is already late
+MAINTENANCE_SECONDS = 0.5  # between rounds of keep-alives and reconnection attempts
+MAX_LATE_READS = 1000  # rounds of reading after its deadline, so that `serve` always returns
 
 
 @dataclass(frozen=True)
 class Address:
+    """A broker's address, and the credentials for it."""
+
     host: str
     port: int
     tls: ssl.SSLContext | None = None
@@ -34,19 +36,21 @@ class Address:
 
 
 class Message(NamedTuple):
+    """One MQTT message."""
+
     topic: str
     payload: bytes
     retain: bool = False
 
 
 class Link:
-    """One connection. While it is `wanted`, the network brings it back after every loss."""
+    """One MQTT connection. While it is `enabled`, its Network reconnects it after a loss."""
 
     def __init__(
         self, client: Client, address: Address, filters: Sequence[str], birth: Message | None
     ) -> None:
         self.client = client
-        self.wanted = True
+        self.enabled = True
         self.ready = False  # accepted by the broker, and subscribed
         self.problem = ""  # why the last attempt failed
         self._address = address
@@ -56,27 +60,27 @@ class Link:
         client.on_subscribe = self._subscribed
 
     def send(self, message: Message) -> bool:
-        """False if the message was lost: firmware has no room to queue for an absent broker."""
+        """Publish at QoS 0. Returns False if the message was dropped: a device has no queue."""
         if not self.ready or self.client.want_write():
             return False
         return self.client.publish(message.topic, message.payload, retain=message.retain).rc == 0
 
-    def leave(self) -> None:
-        """Say goodbye, so that the will is not sent."""
-        self.wanted = False
+    def disconnect(self) -> None:
+        """Disconnect cleanly, so that the broker does not publish the last will."""
+        self.enabled = False
         self.client.disconnect()
 
     def crash(self) -> None:
-        """Vanish, so that it is."""
-        self.wanted = self.ready = False
+        """Drop the connection without a DISCONNECT, so that the broker publishes the last will."""
+        self.enabled = self.ready = False
         if isinstance(connection := self.client.socket(), socket.socket):
             with suppress(OSError):
-                # TLS has a shutdown of its own, after which paho could not read.
+                # SSLSocket.shutdown also discards the TLS state, which paho needs to read.
                 socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
     def connect(self) -> bool:
-        """False if the broker cannot be reached. Its answer comes through `Network.serve`."""
-        self.wanted = True
+        """Start connecting; `ready` is set later. Returns False if the broker is unreachable."""
+        self.enabled = True
         try:
             self.client.connect(self._address.host, self._address.port)
         except OSError as error:
@@ -99,18 +103,20 @@ class Link:
 
 
 class Network:
+    """A set of connections to one broker. They make progress in `serve` and `wait_for`."""
+
     def __init__(self, address: Address) -> None:
         self.address = address
         self.links: list[Link] = []
         self._selector = selectors.DefaultSelector()
-        self._next_round = 0.0
+        self._next_maintenance = 0.0
 
     def __enter__(self) -> "Network":
         return self
 
     def __exit__(self, *_: object) -> None:
         for link in self.links:
-            link.leave()
+            link.disconnect()
             if unflushed := link.client.socket():
                 unflushed.close()
             link.client.on_socket_close = None
@@ -118,22 +124,23 @@ class Network:
 
     @property
     def connected(self) -> bool:
-        return all(link.ready for link in self.links if link.wanted)
+        return all(link.ready for link in self.links if link.enabled)
 
     def add(self, name: str, *, birth: Message | None = None, will: Message | None = None) -> Link:
-        """A connection that publishes."""
+        """Add a connection for publishing. `birth` is published each time that it connects."""
         client = self._client(name)
         if will:
             client.will_set(will.topic, will.payload, retain=will.retain)
         return self._attach(Link(client, self.address, (), birth))
 
     def listen(self, name: str, filters: Sequence[str], receive: Callable[[Message], None]) -> Link:
-        """A connection that hands every matching message to `receive`."""
+        """Add a connection that passes each message matching `filters` to `receive`."""
         client = self._client(name)
-        # By filter, since amqtt also sends retained messages that only other clients asked for.
-        for wanted in filters:
+        # One callback per filter, because the amqtt broker also delivers retained messages that
+        # only other clients subscribed to.
+        for topic_filter in filters:
             client.message_callback_add(
-                wanted,
+                topic_filter,
                 lambda _client, _data, message: receive(
                     Message(message.topic, bytes(message.payload), bool(message.retain))
                 ),
@@ -141,27 +148,30 @@ class Network:
         return self._attach(Link(client, self.address, filters, None))
 
     def serve(self, until: float) -> None:
-        """Read, write and reconnect until that monotonic time, and until nothing waits."""
-        overtime = 0
-        while overtime < CATCH_UP:
-            if time.monotonic() >= self._next_round:
-                self._tend()
-            ready = self._selector.select(max(min(until, self._next_round) - time.monotonic(), 0))
+        """Read, write and reconnect until the monotonic time `until`, then read what is left."""
+        late_reads = 0
+        while late_reads < MAX_LATE_READS:
+            if time.monotonic() >= self._next_maintenance:
+                self._maintain()
+            ready = self._selector.select(
+                max(min(until, self._next_maintenance) - time.monotonic(), 0)
+            )
             for key, _ in ready:
                 _read(key.data.client)
             if time.monotonic() >= until:
-                overtime += 1 if ready else CATCH_UP
+                late_reads += 1 if ready else MAX_LATE_READS
 
     def wait_for(self, condition: Callable[[], object], seconds: float) -> bool:
+        """Serve until `condition()` is true or `seconds` have passed. Returns whether it is."""
         deadline = time.monotonic() + seconds
         while not condition() and time.monotonic() < deadline:
             self.serve(time.monotonic() + 0.001)
         return bool(condition())
 
     def _client(self, name: str) -> Client:
-        # Two fleets on one broker must not evict each other's devices.
-        identity = f"{name}-{os.getpid()}"
-        client = Client(CallbackAPIVersion.VERSION2, identity, reconnect_on_failure=False)
+        # A broker disconnects a client whose id is reused, so each process needs its own ids.
+        client_id = f"{name}-{os.getpid()}"
+        client = Client(CallbackAPIVersion.VERSION2, client_id, reconnect_on_failure=False)
         if self.address.tls:
             client.tls_set_context(self.address.tls)
         if self.address.username:
@@ -180,18 +190,19 @@ class Network:
         link.client.on_socket_open = opened
         link.client.on_socket_close = closed
         self.links.append(link)
-        self._next_round = 0.0
+        self._next_maintenance = 0.0
         return link
 
-    def _tend(self) -> None:
+    def _maintain(self) -> None:
+        """Flush output, send keep-alives, and reconnect until one attempt fails."""
         reachable = True
         for link in self.links:
             if link.client.socket():
                 link.client.loop_write()
                 link.client.loop_misc()
-            elif link.wanted and reachable:
+            elif link.enabled and reachable:
                 reachable = link.connect()
-        self._next_round = time.monotonic() + RETRY_SECONDS
+        self._next_maintenance = time.monotonic() + MAINTENANCE_SECONDS
 
 
 def _read(client: Client) -> None:

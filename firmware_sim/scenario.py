@@ -1,4 +1,4 @@
-"""What a fleet is made of and what befalls it. Times are counted in frames."""
+"""A scenario: the assets, firmware and incidents of a simulated run, and checks on them."""
 
 from dataclasses import dataclass, replace
 
@@ -7,19 +7,20 @@ from firmware_sim.device import Firmware
 from firmware_sim.dialects import DIALECTS
 from firmware_sim.incidents import FAULT_KINDS, PLANT_KINDS, Incident, Sensors
 
-MOST_DEVICES = 1000
-MOST_FRAMES = 10_000_000  # of all assets together; the scorecard remembers each
-MOST_SPEED = 1_000_000
-USUAL_SECONDS = 60.0
-# A stamp must place a reading in its frame, so jitter, skew and rounding stay under half a period.
-MOST_JITTER = MOST_SKEW = 0.15
-MOST_ROUNDING = 0.15
+MAX_DEVICES = 1000  # each needs a socket
+MAX_FRAMES = 10_000_000  # of all assets together; the scorecard stores a time for each
+MOST_SPEED = 1_000_000  # times real time
+DEFAULT_RUN_SECONDS = 60.0
+# In periods. Their sum stays under half a period, so that a timestamp falls in the right frame.
+MAX_JITTER = MAX_SKEW = MAX_ROUNDING = 0.15
 
 
 @dataclass(frozen=True)
 class Scenario:
+    """What a fleet of simulated devices plays. The fields are the keys of a scenario file."""
+
     assets: int = 20
-    frames: int = 720
+    frames: int = 720  # the length of the run
     speed: float | None = None  # times real time; by default the run takes a minute
     seed: int = 0
     firmware: tuple[Firmware, ...] = (Firmware(),)  # for each asset in turn
@@ -28,44 +29,50 @@ class Scenario:
     def firmware_of(self, asset: int) -> Firmware:
         return self.firmware[asset % len(self.firmware)]
 
-    def pace(self, period: float) -> float:
-        return self.speed or max(1.0, self.frames * period / USUAL_SECONDS)
+    def effective_speed(self, period: float) -> float:
+        """The speed in multiples of real time, for frames that are `period` seconds apart."""
+        return self.speed or max(1.0, self.frames * period / DEFAULT_RUN_SECONDS)
 
     def problems(self, sensors: Sensors, period: float) -> list[str]:
+        """One message for each reason why it cannot be played with these sensors and period."""
         problems = []
         devices = sum(self.firmware_of(asset).devices for asset in range(self.assets))
-        if devices > MOST_DEVICES:
-            problems.append(f"assets: these have {devices:,} devices; at most {MOST_DEVICES:,}")
-        if self.assets * self.frames > MOST_FRAMES:
-            problems.append(f"frames: times the assets, at most {MOST_FRAMES:,}")
-        physical = sensors.names[: sensors.physical]
+        if devices > MAX_DEVICES:
+            problems.append(f"assets: these have {devices:,} devices; at most {MAX_DEVICES:,}")
+        if self.assets * self.frames > MAX_FRAMES:
+            problems.append(f"frames: times the assets, at most {MAX_FRAMES:,}")
+        physical = sensors.physical
         for index, firmware in enumerate(self.firmware):
-            if problem := self._unsuited(firmware, physical, period):
+            if problem := self._firmware_problem(firmware, physical, period):
                 problems.append(f"firmware[{index}]: {problem}")
         for index, incident in enumerate(self.incidents):
-            if problem := self._impossible(incident, physical):
+            if problem := self._incident_problem(incident, physical):
                 problems.append(f"incidents[{index}]: {problem}")
         return problems
 
-    def _unsuited(self, firmware: Firmware, physical: tuple[str, ...], period: float) -> str:
-        resolution = DIALECTS[firmware.dialect].resolution
+    def _firmware_problem(
+        self, firmware: Firmware, physical: tuple[str, ...], period: float
+    ) -> str:
+        resolution = DIALECTS[firmware.dialect].timestamp_resolution
         if firmware.devices > len(physical):
             return f"{firmware.devices} devices, but only {len(physical)} sensors are physical"
-        if resolution is None and self.pace(period) != 1:
+        if resolution is None and self.effective_speed(period) != 1:
             return f"{firmware.dialect} payloads carry no time, so they need a speed of 1"
-        if resolution is None and (odd := [name for name in physical if set(name) & set("/+#")]):
-            return f'"{odd[0]}" cannot be a level of a topic; use a JSON dialect'
-        if resolution and resolution > MOST_ROUNDING * period:
+        if resolution is None and (
+            invalid := [name for name in physical if set(name) & set("/+#")]
+        ):
+            return f'"{invalid[0]}" cannot be a level of a topic; use a JSON dialect'
+        if resolution and resolution > MAX_ROUNDING * period:
             return f"{firmware.dialect} stamps are too coarse for a period of {period:g} s"
         return ""
 
-    def _impossible(self, incident: Incident, physical: tuple[str, ...]) -> str:
+    def _incident_problem(self, incident: Incident, physical: tuple[str, ...]) -> str:
         if incident.asset >= self.assets:
             return f"no asset {incident.asset}; they are numbered 0 to {self.assets - 1}"
         if incident.start >= self.frames:
             return f"starts at frame {incident.start:,} of a run of {self.frames:,}"
         if incident.kind == "drift" and incident.sensors:
-            return 'a drift moves the whole plant; for "sensors" that creep, use a ramp'
+            return 'a drift moves the whole plant; to move only some "sensors", use a ramp'
         for name in incident.sensors:
             if name not in physical:
                 hint = suggestion(name, physical) or f"; those are {', '.join(physical)}"
@@ -74,9 +81,13 @@ class Scenario:
 
 
 def usual(outline: Scenario, sensors: Sensors, period: float) -> Scenario:
-    """Every dialect that suits, mild habits, and each kind of incident on an asset of its own."""
-    habits = Firmware(
-        devices=min(3, sensors.physical, MOST_DEVICES // outline.assets),
+    """The default scenario, with the size, speed and seed of `outline`.
+
+    It uses every payload format that suits the speed, slightly imperfect firmware, and one incident
+    of each kind, each on a different asset.
+    """
+    imperfect = Firmware(
+        devices=min(3, sensors.physical_count, MAX_DEVICES // outline.assets),
         jitter=0.05,
         skew=0.02,
         adc_bits=12,
@@ -86,9 +97,11 @@ def usual(outline: Scenario, sensors: Sensors, period: float) -> Scenario:
         repeat=0.005,
         reorder=0.002,
     )
-    spoken = (replace(habits, dialect=dialect) for dialect in DIALECTS)
-    physical = sensors.names[: sensors.physical]
-    firmware = tuple(each for each in spoken if not outline._unsuited(each, physical, period))
+    candidates = (replace(imperfect, dialect=dialect) for dialect in DIALECTS)
+    physical = sensors.physical
+    firmware = tuple(
+        each for each in candidates if not outline._firmware_problem(each, physical, period)
+    )
     start = outline.frames // 3
     incidents = tuple(
         Incident(kind, start, outline.frames if kind == "drift" else start // 3 + 1, asset=asset)

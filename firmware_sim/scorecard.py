@@ -1,4 +1,4 @@
-"""Compares what gateways publish with the truth that the devices played."""
+"""Scores what gateways publish against the true values that the simulated devices played."""
 
 import time
 from array import array
@@ -14,21 +14,39 @@ import orjson
 from firmware_sim.incidents import Asset, Incident, Sensors
 from firmware_sim.network import Message
 
-FILTERS = (
+TOPIC_FILTERS = (
     "softgauge/+/+/readings",
     "softgauge/+/+/events",
     "softgauge/+/status",
     "softgauge/+/stats",
 )
-AFTERMATH = 100  # frames after an incident or an outage in which its effects may linger
-WRONG = 1.0  # deviations beyond its band, at which a number is wrong and not just inexact
-HOLD_FRAMES = 5  # for which a gateway may fairly hold a reading when the next ones are lost
-SAME = 0.01  # deviations, within which a value is a true reading
+
+
+@dataclass(frozen=True)
+class ScoringSettings:
+    """The thresholds by which a gateway's output is scored.
+
+    recovery_frames: for this many frames after an incident or an outage, errors and events are
+        still attributed to it.
+    wrong_margin: a value is wrong if its error exceeds its band by more than this many standard
+        deviations of the sensor.
+    hold_frames: a gateway may repeat a reading for this many frames when later ones are lost.
+    hold_tolerance: a value counts as such a repeat if it is within this many standard deviations
+        of a recent true value.
+    """
+
+    recovery_frames: int = 100
+    wrong_margin: float = 1.0
+    hold_frames: int = 5
+    hold_tolerance: float = 0.01
+
+
+DEFAULT_SCORING = ScoringSettings()
 
 
 @dataclass(frozen=True)
 class Alarm:
-    """An event as it was received."""
+    """An event from a gateway: the start or the end of an anomaly, a drift or a sensor fault."""
 
     asset: str
     row: int
@@ -39,29 +57,41 @@ class Alarm:
 
 
 class Scorecard:
-    def __init__(self, assets: Sequence[Asset], sensors: Sensors) -> None:
+    """Running totals of a gateway's errors, lost frames, latency and events.
+
+    Call `expect` for each frame sent, and `receive` with each message that matches TOPIC_FILTERS.
+    """
+
+    def __init__(
+        self, assets: Sequence[Asset], sensors: Sensors, settings: ScoringSettings = DEFAULT_SCORING
+    ) -> None:
+        self._settings = settings
         self.assets = {asset.name: asset for asset in assets}
         self.sensors = sensors
-        self.online: set[str] = set()
+        self.online: set[str] = set()  # names of gateways
         self.stats: dict[str, dict[str, Any]] = {}  # the latest of each gateway
         self.served_by: dict[str, set[str]] = defaultdict(set)  # gateways, by asset
         self.latest: dict[str, tuple[int, dict[str, Any]]] = {}  # row and readings, by asset
         self.alarms: dict[str, Alarm] = {}  # by id, in order of arrival
-        self.expected = self.frames = self.lost = self.unreadable = 0
+        self.expected = 0  # frames sent
+        self.frames = 0  # answers received
+        self.lost = 0  # frames sent and not yet answered
+        self.unreadable = 0  # messages that could not be parsed
         self.qualities: Counter[str] = Counter()
-        self.latencies = array("f")
+        self.latencies = array("f")  # seconds
         # Frames with a wrong number marked good, by the incident under way, if any.
         self.wrong: Counter[Incident | None] = Counter()
-        self.first_wrong = ""  # outside any incident, in words
-        self.outdated = 0  # frames in which the wrong number was a recent true reading, held
+        self.first_wrong = ""  # a description of the first such frame outside any incident
+        self.outdated = 0  # frames whose wrong numbers only repeat a recent true reading
         truth = assets[0].truth
         self._boundaries = (truth.times[1:] + truth.times[:-1]) / 2
         # When each frame's last reading was sent: NaN if none was, and 0 once it is answered.
-        self._sent = {name: np.full(len(truth.times), np.nan) for name in self.assets}
-        self._counts, self._squares, self._within = np.zeros((3, len(sensors.names)))
+        self._sent_at = {name: np.full(len(truth.times), np.nan) for name in self.assets}
+        self._counts, self._squared_errors, self._within_band = np.zeros((3, len(sensors.names)))
 
     def expect(self, asset: Asset, row: int) -> None:
-        sent = self._sent[asset.name]
+        """Record that a reading of this frame has just been sent."""
+        sent = self._sent_at[asset.name]
         if np.isnan(sent[row]):
             self.expected += 1
             self.lost += 1
@@ -69,6 +99,7 @@ class Scorecard:
             sent[row] = time.monotonic()
 
     def receive(self, message: Message) -> None:
+        """Record a gateway's status, stats, readings or event."""
         _, gateway, *_, subject = levels = message.topic.split("/")
         try:
             if subject == "status":
@@ -76,30 +107,33 @@ class Scorecard:
             elif subject == "stats":
                 self.stats[gateway] = dict(orjson.loads(message.payload))
             elif asset := self.assets.get(levels[2]):
-                # The parser refuses NaN and Infinity, as a consumer's would.
+                # orjson rejects NaN and Infinity, as a subscriber's JSON parser would.
                 body = orjson.loads(message.payload)
-                stamp = datetime.fromisoformat(body["time"]).timestamp()
-                row = int(self._boundaries.searchsorted(stamp))
+                timestamp = datetime.fromisoformat(body["time"]).timestamp()
+                row = int(self._boundaries.searchsorted(timestamp))
                 self.served_by[asset.name].add(gateway)
                 if subject == "readings":
                     self._score(asset, row, body)
                 else:
-                    facts = body["kind"], body["state"], tuple(body["sensors"]), body["message"]
-                    self.alarms[body["id"]] = Alarm(asset.name, row, *facts)
+                    details = body["kind"], body["state"], tuple(body["sensors"]), body["message"]
+                    self.alarms[body["id"]] = Alarm(asset.name, row, *details)
         except (KeyError, TypeError, ValueError):
             self.unreadable += 1
 
     def errors(self) -> np.ndarray:
-        """The RMS error of each virtual sensor away from incidents; NaN if it had no estimate."""
-        return np.sqrt(self._mean(self._squares))
+        """The RMS error of each virtual sensor outside incidents; NaN if it had no estimate."""
+        return np.sqrt(self._mean(self._squared_errors))
 
     def coverage(self) -> np.ndarray:
-        """The share of those estimates whose band held the truth."""
-        return self._mean(self._within)
+        """For each virtual sensor, the share of estimates outside incidents within their band."""
+        return self._mean(self._within_band)
 
     def first_alarm(self, asset: Asset, incident: Incident) -> Alarm | None:
-        """The event that caught it: of the right kind, in time and, for a fault, naming it."""
-        for alarm in self._starts(asset):
+        """The first event that detected the incident, or None.
+
+        It must start during the incident, be of the right kind, and name the sensor of a fault.
+        """
+        for alarm in self._start_events(asset):
             named = alarm.kind != "sensor_fault" or set(alarm.sensors) & set(incident.sensors)
             timely = incident.start <= alarm.row < incident.stop
             if alarm.kind == incident.event_kind and named and timely:
@@ -107,46 +141,48 @@ class Scorecard:
         return None
 
     def false_alarms(self) -> list[Alarm]:
-        """Episodes that began with neither an incident nor an absent device to explain them."""
+        """The start events that neither an incident nor an offline device explains."""
         return [
             alarm
             for asset in self.assets.values()
-            for alarm in self._starts(asset)
-            if not any(_touches(span, alarm.row) for span in asset.incidents)
-            and not any(_touches(span, alarm.row) for span in asset.outages)
+            for alarm in self._start_events(asset)
+            if not any(self._affects(span, alarm.row) for span in asset.incidents)
+            and not any(self._affects(span, alarm.row) for span in asset.outages)
         ]
 
-    def _starts(self, asset: Asset) -> list[Alarm]:
+    def _start_events(self, asset: Asset) -> list[Alarm]:
         return [a for a in self.alarms.values() if a.asset == asset.name and a.state == "start"]
 
     def _mean(self, sums: np.ndarray) -> np.ndarray:
-        return (sums / np.where(self._counts, self._counts, np.nan))[self.sensors.physical :]
+        return (sums / np.where(self._counts, self._counts, np.nan))[self.sensors.physical_count :]
 
     def _score(self, asset: Asset, row: int, body: dict[str, Any]) -> None:
-        names, turns = self.sensors.names, self.sensors.turns
+        names, full_turns = self.sensors.names, self.sensors.full_turns
         values = np.array([body["values"][name] for name in names], float)
         bands = np.array([body["bands"].get(name, 0) for name in names], float)
         self.frames += 1
         self.qualities[body["quality"]] += 1
         self.latest[asset.name] = row, body
-        if (sent := self._sent[asset.name][row]) > 0:
+        if (sent := self._sent_at[asset.name][row]) > 0:
             self.latencies.append(time.monotonic() - sent)
-            self._sent[asset.name][row] = 0
+            self._sent_at[asset.name][row] = 0
             self.lost -= 1
 
         errors = np.abs(values - asset.truth.values[row])
         errors[np.isinf(errors)] = np.nan
-        errors = np.where(turns, np.minimum(errors, np.abs(turns - errors)), errors)
-        incident = next((each for each in asset.incidents if _touches(each, row)), None)
-        wrong = np.flatnonzero(errors > bands + WRONG * self.sensors.deviations).tolist()
+        errors = np.where(full_turns, np.minimum(errors, np.abs(full_turns - errors)), errors)
+        incident = next((each for each in asset.incidents if self._affects(each, row)), None)
+        margins = self._settings.wrong_margin * self.sensors.standard_deviations
+        wrong = np.flatnonzero(errors > bands + margins).tolist()
+        # The message's "qualities" lists only the sensors whose quality is not good.
         if good := [column for column in wrong if names[column] not in body["qualities"]]:
-            self._note_wrong(asset, row, incident, good, values)
+            self._count_wrong(asset, row, incident, good, values)
         if not incident:
             self._counts += ~np.isnan(errors)
-            self._squares += np.nan_to_num(errors) ** 2
-            self._within += errors <= bands
+            self._squared_errors += np.nan_to_num(errors) ** 2
+            self._within_band += errors <= bands
 
-    def _note_wrong(
+    def _count_wrong(
         self,
         asset: Asset,
         row: int,
@@ -154,10 +190,12 @@ class Scorecard:
         columns: list[int],
         values: np.ndarray,
     ) -> None:
+        """Count a frame in which the values in `columns` are wrong but marked good."""
         truth = asset.truth.values
-        if not incident and max(columns) < self.sensors.physical:
-            recent = truth[max(row - HOLD_FRAMES, 0) : row, columns]
-            same = np.abs(recent - values[columns]) <= SAME * self.sensors.deviations[columns]
+        if not incident and max(columns) < self.sensors.physical_count:
+            recent = truth[max(row - self._settings.hold_frames, 0) : row, columns]
+            tolerance = self._settings.hold_tolerance * self.sensors.standard_deviations[columns]
+            same = np.abs(recent - values[columns]) <= tolerance
             if same.any(axis=0).all():
                 self.outdated += 1
                 return
@@ -169,6 +207,6 @@ class Scorecard:
                 f"{values[column]:g} for {truth[row, column]:g}"
             )
 
-
-def _touches(span: Incident | range, row: int) -> bool:
-    return span.start <= row < span.stop + AFTERMATH
+    def _affects(self, span: Incident | range, row: int) -> bool:
+        """Whether a frame is within an incident or an outage, or the recovery after it."""
+        return span.start <= row < span.stop + self._settings.recovery_frames

@@ -1,1 +1,1 @@
-"""Reads the user's files with the product's own readers, and hands the devices plain data."""
+"""The `fleet` command, and the code that turns bundles and histories into simulator input."""

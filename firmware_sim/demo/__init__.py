@@ -1,1 +1,1 @@
-"""Trainer, broker, gateway and devices on one screen. The only part that calls the other two."""
+"""The `demo` command, which runs the trainer, a broker, the gateway and devices together."""

@@ -1,4 +1,4 @@
-"""Each habit of firmware, as a subscriber sees it through a real broker."""
+"""Each firmware setting, as a subscriber sees it through a real broker."""
 
 import json
 from collections import Counter
@@ -22,29 +22,29 @@ def broker(tmp_path_factory):
 
 @pytest.fixture
 def play(broker, plant, sensors):
-    """The reports of one device, with `frame` for its stamp, and its statuses."""
+    """The reports of one device, with `frame` for its timestamp, and its statuses."""
 
-    def reports(number=0, seed=0, **habits):
-        heard = []
+    def reports(number=0, seed=0, **firmware):
+        received = []
         with Network(Address("127.0.0.1", broker.port)) as network:
-            listener = network.listen("listener", ["sim/#"], heard.append)
+            listener = network.listen("listener", ["sim/#"], received.append)
             assert network.wait_for(lambda: listener.ready, 60)
             asset = build_asset("a", plant, sensors, [])
-            device = Device(network, asset, sensors, Firmware(**habits), number, seed)
+            device = Device(network, asset, sensors, Firmware(**firmware), number, seed)
 
             def settled():
-                return network.connected and sum("json" in m.topic for m in heard) == device.sent
+                return network.connected and sum("json" in m.topic for m in received) == device.sent
 
             for row in range(FRAMES):
                 assert network.wait_for(settled, 60)
-                device.act(row, device.delay())
+                device.play_frame(row, device.delay())
             assert network.wait_for(settled, 60)
             listener.send(Message("sim/end", b""))
-            assert network.wait_for(lambda: Message("sim/end", b"") in heard, 60)
-        bodies = [json.loads(each.payload) for each in heard if "json" in each.topic]
+            assert network.wait_for(lambda: Message("sim/end", b"") in received, 60)
+        bodies = [json.loads(each.payload) for each in received if "json" in each.topic]
         for body in bodies:
             body["frame"] = (body.pop("time") - plant.times[0]) / plant.period
-        return bodies, Counter(each.payload for each in heard if "status" in each.topic)
+        return bodies, Counter(each.payload for each in received if "status" in each.topic)
 
     return reports
 
@@ -74,7 +74,9 @@ def test_jitter_varies_from_report_to_report_and_skew_does_not(play):
 
 
 def test_a_converter_reads_in_steps(play, sensors):
-    steps = np.array([body["flow"] for body in play(adc_bits=6)[0]]) / (sensors.deviations[6] / 4)
+    steps = np.array([body["flow"] for body in play(adc_bits=6)[0]]) / (
+        sensors.standard_deviations[6] / 4
+    )
     assert np.allclose(steps, steps.round())
 
 
@@ -84,7 +86,7 @@ def test_a_steady_reading_is_repeated_only_at_the_heartbeat(play):
     assert gaps.min() < gaps.max() == 20
 
 
-def test_messages_are_lost_repeated_and_overtaken(play):
+def test_messages_are_lost_repeated_and_reordered(play):
     assert 120 < len(play(loss=0.25)[0]) < 180
     assert set(np.diff(frames(play(repeat=0.25)[0]))) == {0, 1}
     overtaken = frames(play(reorder=0.25)[0])
@@ -92,7 +94,7 @@ def test_messages_are_lost_repeated_and_overtaken(play):
     assert len(overtaken) == len(set(overtaken)) >= FRAMES - 1
 
 
-def test_a_reboot_sends_the_will_and_then_a_stamp_from_1970(play):
+def test_a_reboot_sends_the_will_and_then_a_timestamp_from_1970(play):
     bodies, statuses = play(reboot=0.02)
     assert statuses[b"offline"] == statuses[b"online"] - 1 == (frames(bodies) < 0).sum() > 0
 
@@ -104,6 +106,6 @@ def test_a_sleeping_device_leaves_gaps_and_no_will(play):
     assert not statuses[b"offline"]
 
 
-def test_a_seed_decides_everything(play):
-    habits = {"jitter": 0.1, "loss": 0.1, "repeat": 0.1, "reorder": 0.1}
-    assert play(**habits) == play(**habits) != play(seed=1, **habits)
+def test_a_seed_makes_a_run_repeatable(play):
+    firmware = {"jitter": 0.1, "loss": 0.1, "repeat": 0.1, "reorder": 0.1}
+    assert play(**firmware) == play(**firmware) != play(seed=1, **firmware)

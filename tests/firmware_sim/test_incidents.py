@@ -8,16 +8,18 @@ FLOW = 6
 
 @pytest.fixture
 def after(plant, sensors):
-    """What an incident adds to the truth and to what is sensed, in deviations."""
+    """What an incident adds to the true and the measured values, in standard deviations."""
 
     def changes(*incident, **details):
         asset = build_asset("a", plant, sensors, [Incident(*incident, **details)])
-        return (np.array([asset.truth.values, asset.sensed]) - plant.values) / sensors.deviations
+        return (
+            np.array([asset.truth.values, asset.sensed]) - plant.values
+        ) / sensors.standard_deviations
 
     return changes
 
 
-def test_an_anomaly_swings_only_its_sensors_and_only_while_it_lasts(after):
+def test_an_anomaly_moves_only_its_sensors_and_only_while_it_lasts(after):
     truth, sensed = after("anomaly", 100, 30, ("flow",), size=3)
     rows, columns = truth.nonzero()
     assert (rows.min(), rows.max(), set(columns)) == (100, 129, {FLOW})
@@ -40,7 +42,9 @@ def test_a_fault_changes_what_one_sensor_reads_and_not_the_truth(after, plant, s
     sensed[100:500, FLOW] = 0
     assert not truth.any()
     assert not sensed.any()
-    frozen = (plant.values[100, FLOW] - plant.values[100:500, FLOW]) / sensors.deviations[FLOW]
+    frozen = (plant.values[100, FLOW] - plant.values[100:500, FLOW]) / sensors.standard_deviations[
+        FLOW
+    ]
     assert {
         "silent": np.isnan(error).all(),
         "stuck": np.allclose(error, frozen),
@@ -51,6 +55,6 @@ def test_a_fault_changes_what_one_sensor_reads_and_not_the_truth(after, plant, s
     }[kind]
 
 
-def test_a_fault_that_names_no_sensor_falls_on_one_that_another_resembles(plant, sensors):
+def test_a_fault_that_names_no_sensor_affects_the_most_correlated_one(plant, sensors):
     (incident,) = build_asset("a", plant, sensors, [Incident("bias", 0)]).incidents
     assert incident.sensors == ("motor_power",)

@@ -7,7 +7,7 @@ import pytest
 from edge.events import iso_time
 from firmware_sim.incidents import Incident, build_asset
 from firmware_sim.network import Message
-from firmware_sim.scorecard import Scorecard
+from firmware_sim.scorecard import Scorecard, ScoringSettings
 
 BIAS = Incident("bias", 300, 50, ("flow",))
 
@@ -52,7 +52,7 @@ def test_a_wrong_number_counts_only_if_it_is_marked_good(card):
     assert card.first_wrong.startswith("fan_speed of a in frame 2")
 
 
-def test_a_held_reading_that_the_plant_has_left_behind_is_counted_apart(plant, sensors):
+def test_a_repeat_of_a_recent_true_reading_counts_as_outdated_and_not_as_wrong(plant, sensors):
     card = Scorecard([build_asset("a", plant, sensors, [Incident("anomaly", 900)])], sensors)
     truth = card.assets["a"].truth.values
     truth[50:70, 3] += 2000
@@ -65,7 +65,7 @@ def test_a_held_reading_that_the_plant_has_left_behind_is_counted_apart(plant, s
 
 
 def test_an_angle_is_compared_the_short_way_round(plant, sensors):
-    angles = replace(sensors, turns=np.full(24, 360.0))
+    angles = replace(sensors, full_turns=np.full(24, 360.0))
     card = Scorecard([build_asset("a", plant, angles, [])], angles)
     answer(card, 1, 359)
     assert card.errors().max() == pytest.approx(1)
@@ -99,3 +99,10 @@ def test_an_event_is_false_unless_an_incident_or_an_outage_explains_it(card):
     for row in (10, 10, 320, 705, 900):
         event(card, row, "sensor_fault", "flow")
     assert [alarm.row for alarm in card.false_alarms()] == [10, 900]
+
+
+def test_the_scoring_settings_set_the_margin_and_the_recovery_time(plant, sensors):
+    settings = ScoringSettings(recovery_frames=0, wrong_margin=0)
+    card = Scorecard([build_asset("a", plant, sensors, [BIAS])], sensors, settings)
+    answer(card, BIAS.stop, 4)
+    assert card.wrong == {None: 1}

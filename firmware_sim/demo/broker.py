@@ -16,7 +16,7 @@ LOOPBACK = "127.0.0.1"
 
 @contextmanager
 def embedded_broker() -> Iterator[Address]:
-    """Serves on a free loopback port. It asks for no login, so it listens nowhere else."""
+    """Run a broker on a free port. It has no authentication, so it binds to loopback only."""
     # amqtt reports every ordinary disconnection as a warning.
     for name in ("amqtt", "transitions"):
         logging.getLogger(name).setLevel(logging.ERROR)

@@ -8,14 +8,14 @@ import pytest
 import yaml
 
 from firmware_sim.cli import main
-from firmware_sim.commands.scenario_file import load_scenario
+from firmware_sim.commands.fleet import load_scenario
 from firmware_sim.dialects import DIALECTS
 from firmware_sim.plant import simulate
 from testbed.daemon import Daemon
 from testbed.mosquitto import Broker, needs_mosquitto
 from testbed.site import INPUTS
 
-MANUAL = Path(__file__).parents[2] / "docs/simulator.md"
+MANUAL = Path(__file__).parents[3] / "docs/simulator.md"
 
 
 @pytest.fixture
@@ -88,7 +88,7 @@ def test_devices_use_the_gateway_s_login_and_tls_and_return_from_reboots(daemon,
     assert "hunter2" not in out + err
 
 
-def test_a_gateway_that_would_not_hear_the_fleet_is_told_what_to_add(daemon, fleet):
+def test_missing_gateway_inputs_are_listed(daemon, fleet):
     daemon.configure(inputs=[{"topic": "plant/{asset}"}])
     status, _, err = fleet()
     assert status == 2
