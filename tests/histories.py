@@ -23,8 +23,13 @@ def table(columns, separator=","):
     return "".join(separator.join(map(str, row)) + "\n" for row in rows)
 
 
+def timed_table(**columns):
+    """CSV text of these columns, a minute apart."""
+    return table({"time": every(60, len(next(iter(columns.values())))), **columns})
+
+
 def column(history, name):
-    """None where there is no number."""
+    """A sensor's readings as a list, with None where there is no number."""
     values = history.readings[:, history.names.index(name)]
     return [float(value) if np.isfinite(value) else None for value in values]
 

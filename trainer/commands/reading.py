@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from edge.errors import InputError
-from trainer.history.options import ReadOptions, parse_period
+from trainer.history.options import ReadOptions
 
 if TYPE_CHECKING:
     from trainer.history.table import Note
@@ -62,26 +62,21 @@ def _read_options(
         _option("FROM..TO", "Leave out a period, such as 2024-03-01..2024-03-04. Repeatable."),
     ] = None,
 ) -> ReadOptions:
-    if dates not in (None, "dmy", "mdy", "ymd"):
-        raise InputError(f'--dates: "{dates}" is not dmy (day first), mdy (month first) or ymd')
-    if decimal not in (None, ".", ","):
-        raise InputError(f'--decimal: "{decimal}" is not "." or ","')
     try:
-        codes = tuple(float(code) for code in missing or () if code != "none")
-    except ValueError:
-        raise InputError(f'--missing: each of {missing} must be a number or "none"') from None
-    return ReadOptions(
-        timezone=timezone,
-        period=None if period is None else parse_period(period),
-        time_column=time_column,
-        asset_column=asset_column,
-        dates=dates,
-        decimal=decimal,
-        encoding=encoding,
-        missing=codes,
-        infer_missing="none" not in (missing or ()),
-        exclude=tuple(exclude or ()),
-    )
+        return ReadOptions(
+            timezone=timezone,
+            period=period,
+            time_column=time_column,
+            asset_column=asset_column,
+            dates=dates,
+            decimal=decimal,
+            encoding=encoding,
+            missing=missing,
+            exclude=exclude,
+        )
+    except InputError as error:
+        # The message starts with the argument's name, which here is an option.
+        raise InputError(f"--{error}") from None
 
 
 def reads_history(command: Callable[..., None]) -> Callable[..., None]:

@@ -4,43 +4,46 @@ Where rows are about a period apart, that rule makes each row a frame, and the c
 copied as they are. Otherwise `rounds` finds where each frame closes.
 """
 
+from bisect import bisect_left
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
+from math import inf, nextafter
+from typing import NamedTuple
 
 import numpy as np
 
 from edge.engine.framer import OVERDUE, QUIET
 from edge.sensor import Sensor
-from trainer.history.limits import MAX_CELLS, check_limit
-from trainer.history.rounds import closings
-from trainer.history.series import Series, aligned, on_clocks
+from trainer.history.series import Series, map_times, union_times
+from trainer.history.table import MAX_CELLS, check_limit
 
-_Places = dict[int, np.ndarray | slice]  # the rows of each column's series
+_RowsByColumn = dict[int, np.ndarray | slice]  # the rows of each column's series
 
 
-def frame(
+def build_frames(
     columns: dict[int, Series], sensors: Sequence[Sensor], physical: int, period: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Times [T] and readings [T, N] from the series of each column that has one."""
-    rows, found = aligned([series.times for series in columns.values()])
+    rows, found = union_times([series.times for series in columns.values()])
     places = dict(zip(columns, found, strict=True))
     wide = all(series.wide for series in columns.values())
     close = np.diff(rows) < QUIET * period
     keep = np.ones(len(rows), bool)
     if not wide:
-        if close.any() or not _heard(columns, places, rows, physical).all():
-            return _in_rounds(columns, places, rows, sensors, physical, period)
+        if close.any() or not _rows_with_readings(columns, places, rows, physical).all():
+            return _frames_by_gateway_rule(columns, places, rows, sensors, physical, period)
     elif close.any():
         # A row that only logs an event, between two that are on time, is no frame.
         crowded = np.append(close, False) | np.append(False, close)
-        keep = ~crowded | _heard(columns, places, rows, len(sensors))
+        keep = ~crowded | _rows_with_readings(columns, places, rows, len(sensors))
         steps = np.append(np.diff(rows[keep]), period)
         one_table = any(len(series.times) == len(rows) for series in columns.values())
         if not (one_table and np.mean(steps < period / 2) <= 0.25):
-            return _in_rounds(columns, places, rows, sensors, physical, period)
+            return _frames_by_gateway_rule(columns, places, rows, sensors, physical, period)
 
     check_limit("the history", len(rows) * len(sensors), MAX_CELLS, "frames times sensors")
-    readings = _own_block(columns, len(rows), len(sensors))
+    readings = _output_array(columns, len(rows), len(sensors))
     for column, target in enumerate(readings.T):
         series = columns.get(column)
         if series is None or len(series.times) < len(rows):
@@ -50,7 +53,7 @@ def frame(
     return (rows, readings) if keep.all() else (rows[keep], readings[keep])
 
 
-def thinned(series: list[Series], period: float) -> list[Series]:
+def downsampled(series: list[Series], period: float) -> list[Series]:
     """The last reading of each period, for a period that is asked to be longer than the data's."""
 
     def ends(times: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
@@ -65,11 +68,11 @@ def thinned(series: list[Series], period: float) -> list[Series]:
         values = np.where(latest > np.append(-1, last[:-1]), each.values[latest], np.nan)
         return replace(each, times=times, values=values)
 
-    pairs = zip(series, on_clocks(ends, series), strict=True)
+    pairs = zip(series, map_times(ends, series), strict=True)
     return [at_ends(each, *found) if found else each for each, found in pairs]
 
 
-def _own_block(columns: dict[int, Series], rows: int, width: int) -> np.ndarray:
+def _output_array(columns: dict[int, Series], rows: int, width: int) -> np.ndarray:
     """The block that the series lie in, if moving them left puts them in order; else a new one."""
     blocks = (series.values.base for series in columns.values())
     block = next((b for b in blocks if isinstance(b, np.ndarray) and b.ndim == 2), None)
@@ -80,18 +83,20 @@ def _own_block(columns: dict[int, Series], rows: int, width: int) -> np.ndarray:
     return np.empty((rows, width), order="F")
 
 
-def _heard(columns: dict[int, Series], places: _Places, rows: np.ndarray, first: int) -> np.ndarray:
+def _rows_with_readings(
+    columns: dict[int, Series], places: _RowsByColumn, rows: np.ndarray, first: int
+) -> np.ndarray:
     """Whether any of the `first` sensors reports, in each row."""
-    heard = np.zeros(len(rows), bool)
+    reported = np.zeros(len(rows), bool)
     for column, series in columns.items():
         if column < first:
-            heard[places[column]] |= ~np.isnan(series.values)
-    return heard
+            reported[places[column]] |= ~np.isnan(series.values)
+    return reported
 
 
-def _in_rounds(
+def _frames_by_gateway_rule(
     columns: dict[int, Series],
-    places: _Places,
+    places: _RowsByColumn,
     rows: np.ndarray,
     sensors: Sequence[Sensor],
     physical: int,
@@ -99,7 +104,7 @@ def _in_rounds(
 ) -> tuple[np.ndarray, np.ndarray]:
     every = np.arange(len(rows))
     read = {c: every[places[c]][~np.isnan(series.values)] for c, series in columns.items()}
-    opening = _heard(columns, places, rows, physical)
+    opening = _rows_with_readings(columns, places, rows, physical)
     if not opening.any():
         return np.empty(0), np.empty((0, len(sensors)))
     position = np.cumsum(opening) - 1
@@ -107,7 +112,7 @@ def _in_rounds(
     holds = [max(sensor.stale_after, OVERDUE * period) for sensor in sensors]
     awaited = {column: holds[column] for column in range(physical) if sensors[column].awaited}
     start = min(rows[own[0]] for own in read.values() if len(own))
-    times, cuts = closings(rows[opening], reports, awaited, period, start)
+    times, cuts = _frame_boundaries(rows[opening], reports, awaited, period, start)
 
     check_limit("the history", len(times) * len(sensors), MAX_CELLS, "frames times sensors")
     # One more row takes what comes after the last frame.
@@ -120,3 +125,85 @@ def _in_rounds(
         values[stale & np.isfinite(values)] = np.nan
         readings[:, column][frames] = values  # the latest wins
     return times, readings[:-1]
+
+
+class _Absence(NamedTuple):
+    """A silence of an awaited sensor that is long enough for it to be given up on."""
+
+    after: int  # the stamp of its last reading, or -1
+    until: int  # the stamp of its next, or one past the end
+    last_time: float
+    hold: float
+
+
+def _frame_boundaries(
+    stamps: np.ndarray,
+    reports: Sequence[np.ndarray],
+    holds: dict[int, float],
+    period: float,
+    start: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each frame's time, and the time from which a reading is the next frame's.
+
+    `stamps` are the distinct times of physical readings, and `reports` each physical sensor's
+    positions in them. `holds` has the awaited ones. `start` is the time of the very first reading.
+    """
+    count, quiet = len(stamps), QUIET * period
+    is_awaited, is_complete, upcoming = _round_ends(stamps, reports, holds, start - period)
+    pauses = np.append(np.flatnonzero(stamps[1:] >= stamps[:-1] + quiet), count - 1)
+    before_pause = pauses.repeat(np.diff(pauses, prepend=-1))
+    # A memoryview gives plain Python numbers, several times as fast as an array gives its own.
+    time, awaited, complete, pause = (
+        each.data for each in (stamps, is_awaited, is_complete, before_pause)
+    )
+    frames: list[tuple[float, float]] = []
+    absent: list[_Absence] = []
+    at, latest, closed, ends = 0, -inf, -inf, inf
+    while at < count:
+        if time[at] >= ends:  # only sensors that are not awaited have reported
+            frames.append((latest, ends))
+            closed, ends = latest, inf
+        while upcoming and upcoming[0].after < at:
+            absent.append(upcoming.popleft())
+        last, given_up = complete[at], []
+        if absent:
+            absent = [each for each in absent if each.until >= at]
+            given_up = [each.until for each in absent if closed - each.last_time > each.hold]
+            still_awaited = [each.until for each in absent if closed - each.last_time <= each.hold]
+            last = min(given_up) if len(given_up) == len(holds) else max([last, *still_awaited])
+        if at in given_up and time[at] < closed + period / 2:
+            at += 1  # the tail of the last round
+        elif awaited[at] or len(given_up) == len(holds):
+            limit = time[at] + period
+            after = bisect_left(time, limit, at, min(last, pause[at]) + 1)
+            closed, ends, at = time[after - 1], inf, after
+            cut = nextafter(closed, inf) if after > last else min(limit, closed + quiet)
+            frames.append((closed, cut))
+        else:
+            latest, at = time[at], at + 1
+            ends = ends if ends < inf else max(latest + quiet, closed + OVERDUE * period)
+    times, cuts = np.reshape(frames + [(latest, ends)] * (ends < inf), (-1, 2)).T
+    return times, cuts
+
+
+def _round_ends(
+    stamps: np.ndarray, reports: Sequence[np.ndarray], holds: dict[int, float], start: float
+) -> tuple[np.ndarray, np.ndarray, deque[_Absence]]:
+    """By stamp, whether it is an awaited sensor's, and where a round begun there is complete.
+
+    The latter leaves out the absences, which come third.
+    """
+    awaited, complete = np.zeros(len(stamps), bool), np.arange(len(stamps) + 1)
+    absences = []
+    for sensor in holds or range(len(reports)):
+        own = reports[sensor]
+        after, until = np.append(-1, own), np.append(own, len(stamps))
+        if holds:
+            awaited[own] = True
+            last_time = np.append(start, stamps[own])
+            long = np.flatnonzero(np.diff(last_time, append=inf) > holds[sensor])
+            found = zip(*(each[long].tolist() for each in (after, until, last_time)), strict=True)
+            absences += [_Absence(a, u, h, holds[sensor]) for a, u, h in found]
+            until[long] = 0
+        np.maximum.at(complete, after + 1, until)
+    return awaited, np.maximum.accumulate(complete), deque(sorted(absences))

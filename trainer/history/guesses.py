@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from trainer.history.names import vocabulary, words
+from trainer.history.parsing.names import word_set, words
 from trainer.history.sheet import COLUMNS
 from trainer.history.table import History
 from trainer.history.writing import guard, replacing, write_text_row
@@ -17,10 +17,10 @@ _QUANTITIES = (
     r"signal[ _]strength"
 )
 _QUANTITY = re.compile(rf"(?<![a-z])(?:{_QUANTITIES})(?![a-z])")
-_HOUSEKEEPING = vocabulary("battery batt battv vbat linkquality lqi rssi snr uptime wifi")
+_HOUSEKEEPING = word_set("battery batt battv vbat linkquality lqi rssi snr uptime wifi")
 _PHRASES = ("link quality", "signal strength")
 # A battery that has these is the plant, not a sensor's own cell.
-_STORAGE = vocabulary("power current energy soc charge discharge charging temperature temp")
+_STORAGE = word_set("power current energy soc charge discharge charging temperature temp")
 
 
 def write_guesses(history: History, path: Path) -> None:
@@ -48,24 +48,24 @@ def guess_devices(names: list[str]) -> dict[str, str]:
     {'T2': 'node 2', 'RH_2': 'node 2', 'sensor.hall_temperature': 'hall', \
 'sensor.hall_humidity': 'hall'}
     """
-    bare = {name: _bare(name) for name in names}
+    bare = {name: _stripped(name) for name in names}
     groups: dict[str, list[str]] = defaultdict(list)
     for name, text in bare.items():
         if found := list(_QUANTITY.finditer(text.lower())):
             last = found[-1]
-            groups[_tidied(f"{text[: last.start()]}_{text[last.end() :]}")].append(name)
+            groups[_underscored(f"{text[: last.start()]}_{text[last.end() :]}")].append(name)
     groups = {key: members for key, members in groups.items() if key and len(members) > 1}
     devices = {name: key for key, members in groups.items() for name in members}
 
     # The rest join a device whose name they start with, or others with the same start.
     starts: dict[str, list[str]] = defaultdict(list)
     for name, text in bare.items():
-        owners = [key for key in groups if _tidied(text).startswith(f"{key}_")]
+        owners = [key for key in groups if _underscored(text).startswith(f"{key}_")]
         split = re.fullmatch(r"(.+)[._ /:]([^\W\d_]+)", text)
         if name not in devices and owners:
             devices[name] = max(owners, key=len)
         elif name not in devices and split and not _QUANTITY.fullmatch(split[1].lower()):
-            starts[_tidied(split[1])].append(name)
+            starts[_underscored(split[1])].append(name)
     endings = [{bare[name][len(key) :] for name in members} for key, members in starts.items()]
     for (key, members), own in zip(starts.items(), endings, strict=True):
         # A start is a device, not a quantity such as "flow_in", if others have the same parts.
@@ -74,11 +74,11 @@ def guess_devices(names: list[str]) -> dict[str, str]:
     return {name: f"node {key}" if key.isdecimal() else key for name, key in devices.items()}
 
 
-def _bare(name: str) -> str:
+def _stripped(name: str) -> str:
     """Without Home Assistant's domain or a unit, and with camel case parted."""
     name = re.sub(r"^(?:binary_sensor|sensor|switch|number)\.|\s*[\[(][^\[(]*[\])]$", "", name)
     return re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", name)
 
 
-def _tidied(text: str) -> str:
+def _underscored(text: str) -> str:
     return re.sub(r"[\W_]+", "_", text).strip("_")

@@ -4,43 +4,64 @@ files -> tables -> times -> series -> names -> one series per sensor -> frames
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from edge.errors import InputError, suggestion
 from edge.sensor import Sensor
-from trainer.history.estimates import without_estimates, without_own_entities
-from trainer.history.extract import extract
-from trainer.history.files.load import load_tables
-from trainer.history.frames import frame, thinned
-from trainer.history.limits import MAX_SENSORS, check_limit
-from trainer.history.naming import name_series
+from trainer.history.columns.extract import extract_series
+from trainer.history.columns.non_sensors import without_estimates, without_own_entities
+from trainer.history.files.load import Source, load_tables, named_sources, summarise_names
+from trainer.history.frames import build_frames, downsampled
 from trainer.history.options import ReadOptions
-from trainer.history.rhythm import Pace
-from trainer.history.screen import duplicates, why_dead
-from trainer.history.sensors import describe, within_bounds
-from trainer.history.sentinels import without_sentinels
-from trainer.history.series import BySensor, Series, merge, on_clocks
+from trainer.history.sensors.clean import (
+    duplicate_notes,
+    with_sheet_applied,
+    without_sentinels,
+    without_span,
+    without_unusable,
+)
+from trainer.history.sensors.describe import describe_sensors
+from trainer.history.sensors.merge import appended_after, merge, name_series
+from trainer.history.series import BySensor, Series
 from trainer.history.sheet import Entry, by_sensor_name, read_sheet
-from trainer.history.table import History, Note, counted
-from trainer.history.times.timing import TimedTable, parse_span, time_tables
+from trainer.history.table import MAX_SENSORS, History, Note, check_limit
+from trainer.history.times.assign import TimedTable, assign_times, parse_span
 
 __all__ = ["ReadOptions", "read_history"]
 
 
-def read_history(paths: Sequence[Path | str], options: ReadOptions | None = None) -> History:
-    options = options or ReadOptions()
-    origin = ", ".join(map(str, paths[:3])) + " and more" * (len(paths) > 3)
+def read_history(
+    source: "Source | Sequence[Source] | Iterator[Source]", options: ReadOptions | None = None
+) -> History:
+    """Read files, folders or data frames as one history.
+
+    `source` is a path, a Polars DataFrame or LazyFrame, a pandas DataFrame, or a list of those.
+    Data frames are not modified. Whatever is left out or changed is listed in the result's
+    `notes`, and input that cannot be read raises `InputError`.
+
+    >>> import polars as pl
+    >>> table = pl.DataFrame({"time": ["2024-03-13 10:00", "2024-03-13 10:05"], "air": [7.5, 8.1]})
+    >>> history = read_history(table, ReadOptions(timezone="UTC"))
+    >>> history.names, history.period
+    (['air'], 300.0)
+    """
+    options = ReadOptions() if options is None else options
+    if not isinstance(options, ReadOptions):
+        raise InputError(
+            f"options: a {type(options).__name__} is not a ReadOptions; "
+            "to read several sources, give them as one list"
+        )
+    sources = named_sources(source)
+    origin = summarise_names(sources)
     notes: list[Note] = []
     entries = read_sheet(options.sheet, notes) if options.sheet else []
     # A column that the bundle has, or that the sheet gives a kind, is a sensor whatever it seems.
     certain = {s.name for s in options.sensors or ()} | {e.name for e in entries if e.kind}
-    files = [Path(path) for path in paths]
-    tables, zone = time_tables(
-        [without_estimates(t, notes) for t in load_tables(files, options, notes)], options, notes
+    tables, zone = assign_times(
+        [without_estimates(t, notes) for t in load_tables(sources, options, notes)], options, notes
     )
     timed = all(table.dated for table in tables)
     if not any(table.stamps for table in tables):
@@ -53,27 +74,29 @@ def read_history(paths: Sequence[Path | str], options: ReadOptions | None = None
 
     if options.sensors is None:
         check_limit(origin, len(by_sensor), MAX_SENSORS, "sensors")
-        by_sensor = _alive(_as_the_sheet_says(by_sensor, sheet, notes), origin, notes)
-        sensors, period = describe(by_sensor, sheet, options.period)
+        by_sensor = without_unusable(with_sheet_applied(by_sensor, sheet, notes), origin, notes)
+        sensors, period = describe_sensors(by_sensor, sheet, options.period)
     else:
         sensors = options.sensors
-        by_sensor = _of_bundle(by_sensor, sensors, options.physical, origin, notes)
-        notes += _overruled(sheet, sensors)
-        period = options.period or describe(by_sensor, {}, None)[1]
+        by_sensor = _bundle_sensors_only(by_sensor, sensors, options.physical, origin, notes)
+        notes += _sheet_conflicts(sheet, sensors)
+        period = options.period or describe_sensors(by_sensor, {}, None)[1]
 
     by_asset: dict[str, dict[int, Series]] = defaultdict(dict)
     for column, sensor in enumerate(sensors):
         for each in by_sensor.get(sensor.name, ()):
             by_asset[each.asset][column] = each
     assets = sorted(by_asset)
-    framed = [frame(by_asset[a], sensors, options.physical or len(sensors), period) for a in assets]
+    framed = [
+        build_frames(by_asset[a], sensors, options.physical or len(sensors), period) for a in assets
+    ]
     times, readings = (
         framed[0] if len(framed) == 1 else map(np.concatenate, zip(*framed, strict=True))
     )
     if not len(times):
         raise InputError(f"{origin}: has no readings")
     if options.sensors is None:
-        notes += duplicates([sensor.name for sensor in sensors], readings)
+        notes += duplicate_notes([sensor.name for sensor in sensors], readings)
     return History(
         sensors=sensors,
         readings=readings,
@@ -95,75 +118,24 @@ def _read_series(
     timed = all(table.dated for table in tables)
     pieces: list[Series] = []
     while tables:  # each table's memory is freed before the next is converted
-        found = extract(tables.pop(0), options, zone, certain, notes)
-        pieces += found if timed or not pieces else _after(found, pieces, options.period)
+        found = extract_series(tables.pop(0), options, zone, certain, notes)
+        pieces += found if timed or not pieces else appended_after(found, pieces, options.period)
     wanted = [sensor.name for sensor in options.sensors or ()]
     series = merge(name_series(without_own_entities(pieces, notes), wanted, notes), notes)
     for text in options.exclude:
         if not timed:
             raise InputError(f'--exclude: "{text}" cannot apply, as the history has no dates')
-        series = _excluding(series, text, *parse_span(text, options, zone), notes)
+        series = without_span(series, text, *parse_span(text, options, zone), notes)
     series = without_sentinels(series, options, notes)
     if options.period and options.sensors is None:
-        series = thinned(series, options.period)
+        series = downsampled(series, options.period)
     by_sensor: BySensor = {}
     for each in series:
         by_sensor.setdefault(each.name, []).append(each)
     return by_sensor
 
 
-def _after(pieces: list[Series], earlier: list[Series], period: float | None) -> list[Series]:
-    """Without dates, one file follows another."""
-    clocks = {id(piece.times): piece.times for piece in pieces}
-    ends = {piece.asset: piece.times for piece in earlier}
-    for piece in {id(piece.times): piece for piece in pieces}.values():
-        before = ends.get(piece.asset)
-        if before is not None and piece.times.min() <= before.max():
-            step = period or Pace(np.diff(np.unique(before))).interval or 1.0
-            clocks[id(piece.times)] = piece.times - piece.times.min() + before.max() + step
-    return [replace(piece, times=clocks[id(piece.times)]) for piece in pieces]
-
-
-def _excluding(
-    series: list[Series], text: str, start: float, end: float, notes: list[Note]
-) -> list[Series]:
-    dropped = []
-
-    def outside(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        keep = (times < start) | (times > end)
-        dropped.append(np.count_nonzero(~keep))
-        return keep, times[keep]
-
-    pairs = zip(series, on_clocks(outside, series), strict=True)
-    notes.append(
-        Note(text, f"is to be excluded, and has {counted(sum(dropped), 'row')}", "left out")
-    )
-    return [replace(s, times=t, values=s.values[keep]) for s, (keep, t) in pairs if len(t)]
-
-
-def _as_the_sheet_says(by_sensor: BySensor, sheet: dict[str, Entry], notes: list[Note]) -> BySensor:
-    kept = {}
-    for name, parts in by_sensor.items():
-        if name in sheet and sheet[name].role == "ignore":
-            notes.append(Note(name, "is marked ignore in the sheet", "left out"))
-        else:
-            kept[name] = within_bounds(parts, sheet[name], notes) if name in sheet else parts
-    return kept
-
-
-def _alive(by_sensor: BySensor, origin: str, notes: list[Note]) -> BySensor:
-    dead = {name: why for name, parts in by_sensor.items() if (why := why_dead(parts))}
-    notes += [Note(name, why, "left out") for name, why in dead.items()]
-    if by_sensor and all(len(part.times) == 1 for parts in by_sensor.values() for part in parts):
-        raise InputError(f"{origin}: has only one row of readings")
-    if len(dead) == len(by_sensor):
-        left_out = [note for note in notes if note.action == "left out"][:4]
-        causes = "".join(f"; {note.subject} {note.problem}" for note in left_out)
-        raise InputError(f"{origin}: has no column of readings that vary{causes}")
-    return {name: parts for name, parts in by_sensor.items() if name not in dead}
-
-
-def _of_bundle(
+def _bundle_sensors_only(
     by_sensor: BySensor,
     sensors: tuple[Sensor, ...],
     physical: int | None,
@@ -183,7 +155,7 @@ def _of_bundle(
     return {name: by_sensor[name] for name in names if name in by_sensor}
 
 
-def _overruled(sheet: dict[str, Entry], sensors: tuple[Sensor, ...]) -> list[Note]:
+def _sheet_conflicts(sheet: dict[str, Entry], sensors: tuple[Sensor, ...]) -> list[Note]:
     return [
         Note(sensor.name, f"has another {key} in the sheet", "the bundle's is used")
         for sensor in sensors

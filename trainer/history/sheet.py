@@ -11,13 +11,12 @@ import polars as pl
 
 from edge.errors import InputError, suggestion
 from edge.sensor import Kind
-from trainer.history.files.layout import UNNAMED
 from trainer.history.files.load import load_file
-from trainer.history.files.raw import RawTable
 from trainer.history.files.workbook import percent_rows
-from trainer.history.names import clean_name
-from trainer.history.numbers import decimal_marks, parse_number
 from trainer.history.options import ReadOptions
+from trainer.history.parsing.names import clean_name
+from trainer.history.parsing.numbers import decimal_marks, parse_number
+from trainer.history.raw_table import UNNAMED, RawTable
 from trainer.history.table import Choice, Note, Role
 from trainer.history.writing import unguard
 

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from edge.sensor import Sensor
-from trainer.history.series import extremes_of, in_parallel
+from trainer.history.series import in_parallel, min_max
 from trainer.history.table import History, counted
 
 HEADER = ["sensor", "unit", "kind", "bounds", "reports", "readings", "missing", "lowest", "highest"]
@@ -56,7 +56,7 @@ def _row(sensor: Sensor, readings: np.ndarray, period: float) -> list[str]:
     missing = f"{1 - count / len(readings):.1%}"
     if not sensor.awaited:
         reports, missing = f"about {reports}, held {duration(sensor.stale_after)}", ""
-    extremes = [f"{end:.6g}" for end in extremes_of(readings)] if count else ["", ""]
+    extremes = [f"{end:.6g}" for end in min_max(readings)] if count else ["", ""]
     described = [sensor.name, sensor.unit, sensor.kind, _bounds(sensor), reports]
     return [*described, f"{count:,}", missing, *extremes]
 

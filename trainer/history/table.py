@@ -5,7 +5,16 @@ from typing import Literal
 
 import numpy as np
 
+from edge.errors import InputError
 from edge.sensor import Sensor
+
+MAX_BYTES = 2 * 10**9  # of all files together, and of any one once unpacked
+MAX_WORKBOOK_BYTES = 200 * 10**6  # a workbook unpacks to many times its size
+MAX_SENSORS = 2_000
+MAX_COLUMNS = 10_000  # leaves room for the four columns per sensor that `replay` writes
+MAX_CELLS = 300 * 10**6  # frames times sensors
+
+_ADVICE = "export a shorter span, a longer period or fewer sensors"
 
 
 @dataclass(frozen=True)
@@ -60,3 +69,8 @@ class History:
     def only(self, columns: list[int]) -> "History":
         sensors = tuple(self.sensors[column] for column in columns)
         return replace(self, sensors=sensors, readings=self.readings.take(columns, axis=1))
+
+
+def check_limit(origin: str, count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise InputError(f"{origin}: {count:,} {what}, but the limit is {limit:,}; {_ADVICE}")

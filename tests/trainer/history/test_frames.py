@@ -10,7 +10,7 @@ from edge.engine.records import UNAVAILABLE
 from edge.sensor import Sensor
 from tests.histories import START, column, every, table, wave
 from trainer.history.export import write_table
-from trainer.history.frames import frame
+from trainer.history.frames import build_frames
 from trainer.history.series import Series
 
 EPOCH = 1710288000
@@ -139,6 +139,6 @@ def test_long_form_gets_the_frames_of_the_gateways_framer(steps, awaited, holds)
         for column, rows in enumerate(present.T)
         if rows.any()
     }
-    times, readings = frame(columns, sensors, 3, 60)
+    times, readings = build_frames(columns, sensors, 3, 60)
     np.testing.assert_array_equal(times, expected.times)
     np.testing.assert_array_equal(readings, expected.readings)

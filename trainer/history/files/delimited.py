@@ -1,24 +1,32 @@
 """CSV and its relatives."""
 
 import csv
+import io
 import re
 from collections.abc import Iterator
+from itertools import islice
 from mmap import mmap
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
 from edge.errors import InputError
-from trainer.history.files.dialect import made_plain, separator_of
-from trainer.history.files.fields import positions, read_fields
-from trainer.history.files.layout import HEAD_ROWS, find_layout
-from trainer.history.files.raw import RawTable, filled
-from trainer.history.limits import MAX_COLUMNS, check_limit
-from trainer.history.table import Note, counted
+from trainer.history.files.header import HEAD_ROWS, find_header
+from trainer.history.parsing.dates import looks_like_time
+from trainer.history.raw_table import RawTable, filled
+from trainer.history.series import in_parallel
+from trainer.history.table import MAX_COLUMNS, Note, check_limit, counted
 
 _HEAD_BYTES = 1 << 20
-_MOST_LINES_CHECKED = 100_000
+_MAX_LINES_CHECKED = 100_000
 _SURPLUS = "\0"  # a column after the last, to catch the fields that a line has too many
+
+_SEPARATORS = "\t;|,"  # the comma is last, since it may also be the decimal mark
+_QUOTED_LINE = r'(?m)^"((?:[^"\n]|"")*)"[\t;,]*(?=\r?$)'
+
+_COMMA_NUMBER = re.compile(r"\s*\W?[\d.\s]*,\d+([eE][-+]?\d+)?\s*")
+_CHUNK = 1 << 20
 
 
 def read_delimited(
@@ -58,8 +66,8 @@ def _read_table(
         lines.pop()
     lines = [line + "\n" for line in lines[:HEAD_ROWS]]
     lines = ["\n" if line.startswith(("```", "sep=", '"sep=')) else line for line in lines]
-    separator = separator_of(lines)
-    if (plain := made_plain(data, lines, separator)) is not None:
+    separator = _find_separator(lines)
+    if (plain := _normalised(data, lines, separator)) is not None:
         yield from _read_table(plain, path, notes, key_column, decimal, offset)
         return
 
@@ -67,20 +75,20 @@ def _read_table(
     if not any("".join(row).strip() for row in grid):
         return
     check_limit(str(path), max(map(len, grid)), MAX_COLUMNS, "columns")
-    layout = find_layout(grid, key_column)
-    notes += [Note(name, "names several columns", "numbered") for name in layout.repeated]
-    skipped = ends[layout.start - 1] if layout.start else 0
-    first_rows = [] if key_column else grid[layout.start :]
-    names = [*layout.names, _SURPLUS]
-    cells, mark = read_fields(data, path, names, separator, skipped, first_rows, decimal)
+    header = find_header(grid, key_column)
+    notes += [Note(name, "names several columns", "numbered") for name in header.repeated]
+    skipped = ends[header.start - 1] if header.start else 0
+    first_rows = [] if key_column else grid[header.start :]
+    names = [*header.names, _SURPLUS]
+    cells, mark = _read_fields(data, path, names, separator, skipped, first_rows, decimal)
     numbers = np.arange(len(cells), dtype=np.int32)
     numbers += skipped + offset + 1
-    table = RawTable(str(path), cells, numbers, layout.units, separator, mark)
+    table = RawTable(str(path), cells, numbers, header.units, separator, mark)
 
     surplus = filled(cells[_SURPLUS]).arg_true()
     if len(surplus):
         raise InputError(
-            f"{table.where(surplus[0])}: more fields than the header's {len(layout.names)}; "
+            f"{table.where(surplus[0])}: more fields than the header's {len(header.names)}; "
             "mend or remove the line, or quote the field that holds a separator"
         )
     table = table.without(_SURPLUS)
@@ -110,10 +118,10 @@ def _without_stray_lines(
     last = next((column for column in table.cells.get_columns()[::-1] if column.count()), None)
     if last is None:
         return table.rows(keep)
-    doubtful = np.flatnonzero(keep & (blank | last.is_null().to_numpy()))
-    if not len(doubtful):
+    suspect = np.flatnonzero(keep & (blank | last.is_null().to_numpy()))
+    if not len(suspect):
         return table.rows(keep)
-    ends = np.concatenate([[-1], *positions(data, "\n"), [len(data)]])
+    ends = np.concatenate([[-1], *_positions(data, "\n"), [len(data)]])
     if len(ends) - 2 - (data[-1:] == b"\n") >= table.lines[-1] - offset:
         return table.rows(keep & ~blank)  # some field spans lines, so rows are not lines
 
@@ -122,13 +130,153 @@ def _without_stray_lines(
         spans = zip(ends[lines - 1].tolist(), ends[lines].tolist(), strict=True)
         return np.array([data[a + 1 : b].count(mark.encode()) for a, b in spans], int)
 
-    empty, partial = doubtful[blank[doubtful]], doubtful[~blank[doubtful]]
+    empty, partial = suspect[blank[suspect]], suspect[~blank[suspect]]
     keep[empty] = count(table.separator if table.cells.width > 1 else '"', empty) > 0
     # Some loggers omit empty fields at the end. Where few lines do, any field may be the lost one.
-    if len(partial) <= _MOST_LINES_CHECKED:
+    if len(partial) <= _MAX_LINES_CHECKED:
         short = partial[count(table.separator, partial) < table.cells.get_column_index(last.name)]
         if 0 < len(short) <= max(2, len(keep) // 100):
             keep[short] = False
             problem = f"{counted(len(short), 'line')} with too few fields"
             notes.append(Note(table.where(short[0]), problem, "left out"))
     return table.rows(keep)
+
+
+def _find_separator(lines: list[str]) -> str:
+    body = [re.sub(r'"[^"]*"', "_", line) for line in _body(lines)]
+    for texts in ([line.rstrip(f"{_SEPARATORS}\r\n") for line in body], body):
+        for separator in _SEPARATORS:
+            if 2 * sum(separator in line for line in texts) > len(body):
+                # A single column of decimal commas has none in its header.
+                lone = all(map(_COMMA_NUMBER.fullmatch, texts)) and separator not in lines[0]
+                return ";" if lone and body[1:] else separator
+    spaced = sum(bool(re.search(r"(?i)(\d|nan) +([-+]?\.?\d|nan)\S*\s*$", line)) for line in body)
+    return " " if 2 * spaced > len(body) else ","
+
+
+def _normalised(data: bytes | mmap, lines: list[str], separator: str) -> bytes | None:
+    """The text one step nearer to plain CSV, or None if it is that. `lines` are its first."""
+    plain = None
+    # A spreadsheet that expects another separator keeps each line in one cell, and saves it so.
+    if _has_quoted_lines(lines):
+        text = data[:].removeprefix(b"\xef\xbb\xbf")
+        plain = re.sub(_QUOTED_LINE.encode(), lambda line: line[1].replace(b'""', b'"'), text)
+    elif separator == " ":
+        plain = re.sub(rb"(?m)^[ \t]+|[ \t]+(?=\r?$)|(?<=^# ) +", b"", data)
+        plain = re.sub(rb"(?m)(?<!^#)(?:(?<![-/.]\d\d) +|  +| (?!\d\d?:))", b"\t", plain)
+    elif any(f'{separator} "' in line for line in lines):
+        plain = data[:].replace(f'{separator} "'.encode(), f'{separator}"'.encode())
+    elif any(line.rstrip().endswith(tuple({";", ","} - {separator})) for line in lines):
+        plain = re.sub(rb"(?m)[%b]+(?=\r?$)" % b";,".replace(separator.encode(), b""), b"", data)
+    return None if plain is None or plain == data[:] else plain
+
+
+def _body(lines: list[str]) -> list[str]:
+    body = [line for line in lines if line.strip() and not line.startswith("# ")]
+    return body[len(body) // 2 :][-40:]
+
+
+def _has_quoted_lines(lines: list[str]) -> bool:
+    def inside(some: list[str]) -> list[str]:
+        found = (re.match(_QUOTED_LINE, line) for line in some)
+        cells = (each[1] for each in found if each and not looks_like_time(each[1]))
+        return [cell for cell in cells if re.search(f"[{_SEPARATORS}]", cell)]
+
+    if any(re.search(f'[{_SEPARATORS}]""', header) for header in inside(lines[:1])):
+        return True
+    body = _body(lines)
+    return 2 * len(inside(body)) > len(body) and not all(
+        map(_COMMA_NUMBER.fullmatch, inside(lines))
+    )
+
+
+def _read_fields(
+    data: bytes | mmap,
+    path: Path,
+    names: list[str],
+    separator: str,
+    skip: int,
+    first_rows: list[list[str]],
+    decimal: str | None,
+) -> tuple[pl.DataFrame, str]:
+    """Columns whose `first_rows` are plain numbers come as floats, unless later rows are not.
+
+    Also gives the decimal mark with which those were read.
+    """
+
+    def parse(numeric: list[str]) -> pl.DataFrame:
+        return pl.read_csv(
+            path if isinstance(data, mmap) else data,
+            has_header=False,
+            separator=separator,
+            quote_char=None if inches else '"',
+            skip_lines=skip,
+            schema={name: pl.Float64 if name in numeric else pl.String for name in names},
+            decimal_comma=bool(numeric) and mark == ",",
+            missing_columns="insert",
+            extra_columns="ignore",
+            truncate_ragged_lines=True,
+            raise_if_empty=False,
+            glob=False,
+        )
+
+    # A quotation mark that never starts a field stands for inches.
+    inches = any('"' in cell for row in first_rows for cell in row) and not re.search(
+        rb'(?m)(^|%b)"' % re.escape(separator).encode(), data
+    )
+    rows = first_rows[:: max(1, len(first_rows) // 50)]
+    commas = [cell for row in rows for cell in row if "," in cell and _COMMA_NUMBER.fullmatch(cell)]
+    mark = decimal or ("," if commas else ".")
+    certain = decimal or not commas or any(not re.search(r",\d{3}$", cell) for cell in commas)
+    if certain and mark != separator and (numeric := _plain_columns(names, rows, mark)):
+        try:
+            cells = parse(numeric)
+            # Polars would take the point of 1.234 for a decimal mark too.
+            if mark == "." or _points_in(data, skip) == _points_in_text(cells):
+                return cells, mark
+        except pl.exceptions.PolarsError:
+            pass  # a word among the numbers, or a fault that the next attempt meets again
+    try:
+        return parse([]), mark
+    except pl.exceptions.PolarsError as error:
+        cause = _faulty_line(data, skip) or str(error).splitlines()[0]
+        raise InputError(f"{path}: {cause}") from None
+
+
+def _positions(data: bytes | mmap, character: str) -> list[np.ndarray]:
+    """Where a character stands, a chunk at a time, so that the file needs no mask of its size."""
+    octets = np.frombuffer(data, np.uint8)
+    return in_parallel(
+        lambda at: at + np.flatnonzero(octets[at : at + _CHUNK] == ord(character)),
+        range(0, len(data), _CHUNK),
+    )
+
+
+def _plain_columns(names: list[str], rows: list[list[str]], mark: str) -> list[str]:
+    plain = re.compile(rf"-?\d+([{mark}]\d+)?([eE][-+]?\d+)?|nan|NaN|")
+    columns = ([row[i] for row in rows if i < len(row)] for i in range(len(names)))
+    return [
+        name
+        for name, cells in zip(names, columns, strict=True)
+        if any(cells) and all(map(plain.fullmatch, cells))
+    ]
+
+
+def _points_in(data: bytes | mmap, skip: int) -> int:
+    start = 0
+    for _ in range(skip):
+        start = data.find(b"\n", start) + 1
+    return sum(int(np.count_nonzero(chunk >= start)) for chunk in _positions(data, "."))
+
+
+def _points_in_text(cells: pl.DataFrame) -> int:
+    return sum(cells.select(pl.col(pl.String).str.count_matches(".", literal=True).sum()).row(0))
+
+
+def _faulty_line(data: bytes | mmap, skip: int) -> str | None:
+    for number, line in islice(enumerate(io.BytesIO(data), 1), skip, None):
+        if line.count(b'"') % 2:
+            return f"line {number}: a quotation mark is opened but not closed"
+        if "\ufffd" in line.decode(errors="replace"):
+            return f"line {number}: not UTF-8 like the lines before it; give --encoding"
+    return None

@@ -15,10 +15,9 @@ import numpy as np
 import polars as pl
 
 from edge.errors import InputError
-from trainer.history.files.raw import RawTable
-from trainer.history.limits import MAX_CELLS, MAX_COLUMNS, check_limit
-from trainer.history.names import clean_name, distinct, unit_in
-from trainer.history.table import Note
+from trainer.history.parsing.names import clean_name, distinct, unit_in
+from trainer.history.raw_table import RawTable
+from trainer.history.table import MAX_CELLS, MAX_COLUMNS, Note, check_limit
 
 _Columns = dict[str, tuple[list[int], list[Any]]]  # the rows that have a key, and its values
 _KEPWARE = {"id": "tag", "v": "value", "q": "quality", "t": "time"}

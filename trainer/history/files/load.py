@@ -1,27 +1,39 @@
 """Finds the files of a history, and tells their forms by their content."""
 
 import gzip
+import io
+import os
 import re
+import reprlib
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
+from typing import TypeAlias
+
+from charset_normalizer import from_bytes
 
 from edge.errors import InputError
+from trainer.history.files.dataframes import DataFrame, is_dataframe, read_dataframe, read_parquet
 from trainer.history.files.delimited import read_delimited
 from trainer.history.files.jsonlines import is_json, read_json
-from trainer.history.files.parquet import read_parquet
-from trainer.history.files.raw import RawTable
-from trainer.history.files.text import as_utf8
 from trainer.history.files.workbook import read_workbook
-from trainer.history.limits import MAX_BYTES, check_limit
-from trainer.history.names import words
 from trainer.history.options import ReadOptions
-from trainer.history.table import Note
+from trainer.history.parsing.names import words
+from trainer.history.raw_table import RawTable
+from trainer.history.table import MAX_BYTES, Note, check_limit
 
 SUFFIXES = words("csv tsv txt dat log xlsx xlsm xlsb xls ods parquet pq jsonl ndjson json")
 _SUFFIX = re.compile(rf"\.({'|'.join(SUFFIXES)})(\.gz)?$", re.IGNORECASE)
+
+# A table has too few letters to tell every code page apart: given them all, "°C" comes out Chinese.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
+_DETECTION_BYTES = 1 << 20
+
+Source: TypeAlias = "str | os.PathLike[str] | DataFrame"
+NamedSource: TypeAlias = "tuple[str, Path | DataFrame]"
+_ACCEPTED = "a path, a pandas or Polars DataFrame, a Polars LazyFrame, or a list of those"
 
 
 def find_files(paths: Sequence[Path], besides: Path | None = None) -> list[Path]:
@@ -31,30 +43,74 @@ def find_files(paths: Sequence[Path], besides: Path | None = None) -> list[Path]
         if not path.exists():
             raise InputError(f"{path}: no such file or folder")
         within = (
-            file for file in _within(path) if not besides or file.resolve() != besides.resolve()
+            file for file in _files_in(path) if not besides or file.resolve() != besides.resolve()
         )
-        found = sorted(within, key=_natural) if path.is_dir() else [path]
+        found = sorted(within, key=_natural_sort_key) if path.is_dir() else [path]
         if not found:
             raise InputError(f"{path}: holds no file that ends in {', '.join(SUFFIXES)} or gz")
         files |= {file.resolve(): file for file in found}
     return list(files.values())
 
 
-def load_tables(paths: Sequence[Path], options: ReadOptions, notes: list[Note]) -> list[RawTable]:
-    files = find_files(paths, besides=options.sheet)
-    size = sum(file.stat().st_size for file in files)
+def named_sources(source: object) -> list[NamedSource]:
+    """Check what the caller passed as the history, and give each part a name for messages."""
+    several = isinstance(source, Sequence | Iterator) and not isinstance(
+        source, str | bytes | io.IOBase
+    )
+    items = list(source) if several else [source]  # type: ignore[call-overload]
+    if not items:
+        raise InputError(f"source: is empty; give {_ACCEPTED}")
+    named: list[NamedSource] = []
+    for position, item in enumerate(items):
+        if is_dataframe(item):
+            named.append((f"DataFrame {position + 1}" if len(items) > 1 else "DataFrame", item))
+        elif isinstance(item, str | os.PathLike) and item != "":
+            named.append((os.fspath(item), Path(item)))
+        else:
+            argument = f"source[{position}]" if several else "source"
+            shown = " ".join(reprlib.repr(item).split())
+            raise InputError(
+                f"{argument}: {shown} ({type(item).__name__}) is not a history; give {_ACCEPTED}"
+            )
+    return named
+
+
+def summarise_names(sources: list[NamedSource]) -> str:
+    """The first few names, to start a message about the whole history."""
+    return ", ".join(name for name, _ in sources[:3]) + " and more" * (len(sources) > 3)
+
+
+def load_tables(
+    sources: list[NamedSource], options: ReadOptions, notes: list[Note]
+) -> list[RawTable]:
+    """The tables of every file and data frame that has rows, in the order given."""
+    paths = [item for _, item in sources if isinstance(item, Path)]
+    unique: dict[Path | str, NamedSource] = {}
+    for name, item in sources:
+        if isinstance(item, Path):
+            files = find_files([item], besides=options.sheet)
+            unique |= {file.resolve(): (str(file), file) for file in files}
+        else:
+            unique[name] = name, item
+    size = sum(item.stat().st_size for _, item in unique.values() if isinstance(item, Path))
     check_limit(", ".join(map(str, paths)), size, MAX_BYTES, "bytes")
+
     tables = []
-    for file in files:
-        found = [table for table in load_file(file, options, notes) if len(table.lines)]
-        if not found and len(files) == 1:
-            raise InputError(f"{file}: has no rows of readings")
+    for name, item in unique.values():
+        if isinstance(item, Path):
+            found = load_file(item, options, notes)
+            label, in_folder = _SUFFIX.sub("", item.name), item not in paths
+        else:
+            found, label, in_folder = [read_dataframe(item, name)], name, False
+        found = [table for table in found if len(table.lines)]
+        if not found and len(unique) == 1:
+            raise InputError(f"{name}: has no rows of readings")
         if not found:
-            notes.append(Note(str(file), "has no rows of readings", "left out"))
-        for table in found:
-            label = table.label or _SUFFIX.sub("", file.name)
-            incidental = table.incidental or file not in paths
-            tables.append(replace(table, label=label, incidental=incidental))
+            notes.append(Note(name, "has no rows of readings", "left out"))
+        tables += [
+            replace(table, label=table.label or label, incidental=table.incidental or in_folder)
+            for table in found
+        ]
     return tables
 
 
@@ -67,7 +123,7 @@ def load_file(
         return [read_parquet(path if isinstance(data, mmap) else data, path)]
     if data[:4] in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         return list(read_workbook(data[:], path, notes, key_column))
-    data = as_utf8(data, str(path), options.encoding, notes)
+    data = _as_utf8(data, str(path), options.encoding, notes)
     if is_json(data[:4096]):
         return [read_json(data[:], path, notes)]
     return list(read_delimited(data, path, notes, key_column, options.decimal))
@@ -90,7 +146,7 @@ def _bytes_of(path: Path) -> bytes | mmap:
     return data
 
 
-def _within(folder: Path) -> Iterator[Path]:
+def _files_in(folder: Path) -> Iterator[Path]:
     for file in folder.rglob("*"):
         parts = file.relative_to(folder).parts
         hidden = any(part.startswith((".", "~$", "__MACOSX")) for part in parts)
@@ -98,6 +154,34 @@ def _within(folder: Path) -> Iterator[Path]:
             yield file
 
 
-def _natural(path: Path) -> str:
+def _natural_sort_key(path: Path) -> str:
     """Puts part2 before part10, which matters where rows have no time."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
+
+
+def _as_utf8(
+    data: bytes | mmap, origin: str, encoding: str | None, notes: list[Note]
+) -> bytes | mmap:
+    """The same object if it is UTF-8 already, so that a large file is not copied."""
+    if encoding is None:
+        between_characters = (at for at in range(_DETECTION_BYTES, len(data), 4) if data[at] < 64)
+        head = data[: next(between_characters, None)]
+        match = from_bytes(head, cp_isolation=_ENCODINGS, threshold=1).best()
+        if match is None:
+            raise InputError(
+                f"{origin}: not text in a usual encoding; unpack it if it is an archive, "
+                "or name its encoding with --encoding"
+            )
+        encoding = match.encoding
+        if encoding == "utf_8":
+            return data
+        if encoding == "cp1252":
+            advice = "read as cp1252; if names look wrong, give --encoding"
+            notes.append(Note(origin, "is not UTF-8", advice))
+    try:
+        return str(data, encoding).encode()
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise InputError(
+            f"{origin}: line {line}: not {encoding} text; name its encoding with --encoding"
+        ) from None

@@ -9,10 +9,9 @@ import fastexcel
 import numpy as np
 
 from edge.errors import InputError
-from trainer.history.files.layout import HEAD_ROWS, find_layout
-from trainer.history.files.raw import RawTable
-from trainer.history.limits import MAX_COLUMNS, MAX_WORKBOOK_BYTES, check_limit
-from trainer.history.table import Note
+from trainer.history.files.header import HEAD_ROWS, find_header
+from trainer.history.raw_table import RawTable
+from trainer.history.table import MAX_COLUMNS, MAX_WORKBOOK_BYTES, Note, check_limit
 
 # It warns of every empty column, which `inspect` reports better.
 logging.getLogger("fastexcel").setLevel(logging.ERROR)
@@ -42,25 +41,25 @@ def _read_sheet(
     grid = [[cell or "" for cell in row] for row in head.to_polars().rows()]
     if head.visible != "visible" or not any("".join(row).strip() for row in grid):
         return
-    layout = find_layout(grid, key_column)
-    if layout.start >= len(grid):
+    header = find_header(grid, key_column)
+    if header.start >= len(grid):
         return
-    notes += [Note(column, "names several columns", "numbered") for column in layout.repeated]
+    notes += [Note(column, "names several columns", "numbered") for column in header.repeated]
     # Read a second time, with types: as text, numbers keep only nine decimals.
     cells = book.load_sheet(
         name,
         header_row=None,
-        skip_rows=layout.start,
+        skip_rows=header.start,
         schema_sample_rows=None,
         dtypes="string" if key_column else None,
     ).to_polars()
-    cells.columns = layout.names
+    cells.columns = header.names
     several = len(book.sheet_names) > 1
     table = RawTable(
         f"{path}, worksheet {name}" if several else str(path),
         cells,
-        np.arange(len(cells)) + layout.start + 1,
-        layout.units,
+        np.arange(len(cells)) + header.start + 1,
+        header.units,
         worksheet=name,
         label=name if several else "",
         incidental=several,

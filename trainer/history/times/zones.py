@@ -1,32 +1,26 @@
 """From what a local clock showed to seconds since 1970, across changes of daylight saving."""
 
 from datetime import datetime, timedelta
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 import polars as pl
 import tzlocal
 
-from edge.errors import InputError, suggestion
-from trainer.history.times.dates import DAY, Stamps
-from trainer.history.times.shapes import ZONE_HOURS
+from edge.errors import InputError
+from trainer.history.parsing.dates import DAY, ZONE_HOURS, Timestamps
 
 _EPOCH = datetime(1970, 1, 1)
 
 
-def zone_name(given: str | None) -> str:
-    if given is None:
-        try:
-            return tzlocal.get_localzone_name() or "UTC"
-        except (ZoneInfoNotFoundError, ValueError):
-            raise InputError(
-                "this machine's time zone has no name; give one, as in --timezone Europe/Rome"
-            ) from None
+def local_zone() -> str:
+    """The IANA name of this machine's time zone."""
     try:
-        return ZoneInfo(given).key
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        hint = suggestion(given, available_timezones()) or "; give a name such as Europe/Rome"
-        raise InputError(f'--timezone: "{given}" is not a time zone{hint}') from None
+        return tzlocal.get_localzone_name() or "UTC"
+    except (ZoneInfoNotFoundError, ValueError):
+        raise InputError(
+            "this machine's time zone has no name; give one, as in --timezone Europe/Rome"
+        ) from None
 
 
 def abbreviations(zone: str) -> dict[str, float]:
@@ -74,7 +68,7 @@ def standard_offset(zone: str, wall: float) -> float:
     return min(_offset(wall + days * DAY, info, False) for days in (-120, 0, 120))
 
 
-def with_offsets(stamps: Stamps, zone: str) -> tuple[np.ndarray, np.ndarray | None]:
+def to_utc(stamps: Timestamps, zone: str) -> tuple[np.ndarray, np.ndarray | None]:
     """Seconds since 1970 and, if any may be in an hour that comes twice, how much later that is."""
     local = np.isnan(stamps.offset)
     if not local.any():
@@ -85,7 +79,7 @@ def with_offsets(stamps: Stamps, zone: str) -> tuple[np.ndarray, np.ndarray | No
     return times, (before - after) * twice if twice.any() else None
 
 
-def told_apart(times: np.ndarray, later: np.ndarray) -> np.ndarray:
+def resolve_repeated_hour(times: np.ndarray, later: np.ndarray) -> np.ndarray:
     """One sensor's times, in the order of its file, which tells the two passes of an hour apart."""
     twice = np.flatnonzero(later)
     if len(twice) and np.sign(np.diff(times)).sum() < 0:
@@ -94,12 +88,12 @@ def told_apart(times: np.ndarray, later: np.ndarray) -> np.ndarray:
     times = times.copy()
     for year in np.unique(years):
         rows = twice[years == year]
-        second = rows[_second_pass(times[rows])]
+        second = rows[_is_second_occurrence(times[rows])]
         times[second] += later[second]
     return times
 
 
-def _second_pass(wall: np.ndarray) -> np.ndarray:
+def _is_second_occurrence(wall: np.ndarray) -> np.ndarray:
     back = np.diff(wall, prepend=wall[0]) < 0
     if back.sum() == 1:
         return np.cumsum(back) > 0

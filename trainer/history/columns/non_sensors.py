@@ -1,0 +1,153 @@
+"""Numeric columns that a logger keeps for itself: row numbers, and the time over again."""
+
+import re
+from dataclasses import replace
+from itertools import takewhile
+
+import numpy as np
+import polars as pl
+
+from trainer.history.parsing.names import word_set, words
+from trainer.history.parsing.numbers import plain_numbers
+from trainer.history.raw_table import PANDAS_INDEX, UNNAMED, RawTable, filled
+from trainer.history.series import Series
+from trainer.history.table import Note
+from trainer.history.times.assign import TimedTable
+from trainer.history.times.components import find_date_parts
+from trainer.history.times.detect import holds_times, time_name_rank
+
+_INDEX_WORDS = word_set(
+    "index idx row rowid rownum record rec recno rn id no nr num number n seq sequence sample scan "
+    "line entry lfd frame packet msg message fcnt satz datensatz zeile nummer"
+)
+_INDEX_FILLERS = word_set("counter count level of")
+# These rise by one a row too, if the logger's period happens to match.
+_MEASUREMENT_NAME = re.compile(
+    r"(?i)hour|run|operat|energy|kwh|meter|total|pulse|cycle|stroke|part|piece|volume|temp|level"
+    r"|press|flow|pos|ramp|set|speed|water|gas|power|stunden"
+)
+_MIN_ROWS = 5
+
+_PUBLISHED = re.compile(r"(.*[._])?values([._])(.+)")
+_OWN_NAME = re.compile(r"(?i)(?<![a-z])softgauge(?![a-z])")
+_OWN_ESTIMATES = "holds Softgauge's own estimates"
+
+
+def bookkeeping_columns(
+    timed: TimedTable, names: list[str], times: np.ndarray | None
+) -> dict[str, str]:
+    """Those of these columns that are no sensors, and why."""
+    cells = timed.table.cells
+    unnamed = list(takewhile(lambda name: name.startswith(UNNAMED), cells.columns))
+    indices = unnamed if len(unnamed) < cells.width else []
+    parts = find_date_parts(cells).values() if timed.dated else ()
+    found = {}
+    for name in names:
+        column = cells[name]
+        named_as_time = time_name_rank(name) < 2 and not _MEASUREMENT_NAME.search(name)
+        if holds_times(column):
+            found[name] = "holds times"
+        elif name in parts or (
+            named_as_time and times is not None and _is_linear_in_time(column, times)
+        ):
+            found[name] = "tells the time again"
+        elif name in indices or name.startswith(PANDAS_INDEX):
+            values = _finite_numbers(column)
+            if len(values) and (not (values % 1).any() or _mostly_monotonic(values)):
+                found[name] = "numbers the rows"
+        elif _counts_rows(column, times, name == timed.first and name not in timed.table.units):
+            found[name] = "numbers the rows"
+    return found
+
+
+def _counts_rows(column: pl.Series, times: np.ndarray | None, first: bool) -> bool:
+    """A ramp may be a sensor, so it needs an index's name or its place at the start of the row."""
+    said = words(column.name)
+    named = bool(_INDEX_WORDS.intersection(said)) and set(said) <= _INDEX_WORDS | _INDEX_FILLERS
+    if named or column.name in ("#", "№"):
+        values = plain_numbers(column)
+        orders = [values] if times is None else [values, values[times.argsort(kind="stable")]]
+        known = [each[np.isfinite(each)] for each in orders]
+        return not (known[0] % 1).any() and any(map(_mostly_monotonic, known))
+    if not (first or said in (["count"], ["counter"])) or _MEASUREMENT_NAME.search(column.name):
+        return False
+    steps = np.diff(_finite_numbers(column))
+    if len(steps) + 1 < _MIN_ROWS or not steps[0]:
+        return False
+    even = np.allclose(steps, steps[0], atol=0)
+    return bool(even and (abs(steps[0]) == 1 or column.name.startswith(UNNAMED)))
+
+
+def _finite_numbers(column: pl.Series) -> np.ndarray:
+    values = plain_numbers(column)
+    return values[np.isfinite(values)]
+
+
+def _mostly_monotonic(values: np.ndarray) -> bool:
+    """Filtered, sorted or joined, an index skips and starts again, but seldom turns back."""
+    return len(values) > 1 and bool(abs(np.sign(np.diff(values)).mean()) > 0.9)
+
+
+def _is_linear_in_time(column: pl.Series, times: np.ndarray) -> bool:
+    values = plain_numbers(column)
+    known = np.isfinite(values)
+    values, times = values[known], times[known]
+    if len(values) < 3 or not np.ptp(values) or not np.ptp(times):
+        return False
+    scaled = [(each - each.min()) / np.ptp(each) for each in (values, times)]
+    return bool(np.abs(scaled[0] - scaled[1]).max() < 0.002)
+
+
+def without_estimates(table: RawTable, notes: list[Note]) -> RawTable:
+    """What `replay` wrote or the gateway published, reduced to what was measured."""
+    names = set(table.cells.columns)
+    sensors = [name for name in table.cells.columns if {f"{name}.low", f"{name}.high"} <= names]
+    # A day's lowest and highest reading may be named alike, but then no such column is empty.
+    if "monitor.score" in names or any(
+        f"{name}.quality" in names or not filled(table.cells[f"{name}.low"]).any()
+        for name in sensors
+    ):
+        bands = {name: (name, f"{name}.low") for name in sensors}
+        own = {f"{name}.{part}" for name in sensors for part in ("low", "high", "quality")}
+        own |= {name for name in names if name.startswith("monitor.")}
+        return _only_measured(table, bands, own, notes)
+
+    found = list(filter(None, map(_PUBLISHED.fullmatch, table.cells.columns)))
+    prefix, dot = (found[0][1] or "", found[0][2]) if found else ("", "")
+    if any(name.startswith(f"{prefix}bands{dot}") for name in names) or (
+        found and f"{prefix}score" in names
+    ):
+        bands = {match[0]: (match[3], f"{prefix}bands{dot}{match[3]}") for match in found}
+        rest = re.compile(rf"{re.escape(prefix)}(bands|qualit|score$|substituted)")
+        return _only_measured(table, bands, set(filter(rest.match, names)), notes)
+    return table
+
+
+def without_own_entities(pieces: list[Series], notes: list[Note]) -> list[Series]:
+    """The gateway's topics and its Home Assistant entities all carry the word "softgauge"."""
+    kept = []
+    for piece in pieces:
+        texts = [piece.name] if piece.wide else [piece.name, *piece.tags.values()]
+        if any(map(_OWN_NAME.search, texts)):
+            notes.append(
+                Note(
+                    piece.name or next(filter(_OWN_NAME.search, texts)), _OWN_ESTIMATES, "left out"
+                )
+            )
+        else:
+            kept.append(piece)
+    return kept
+
+
+def _only_measured(
+    table: RawTable, bands: dict[str, tuple[str, str]], own: set[str], notes: list[Note]
+) -> RawTable:
+    """`bands` gives each column's sensor, and the column that is filled beside an estimate."""
+    columns = []
+    for column in table.without(*own).cells:
+        name, band = bands.get(column.name, (column.name, ""))
+        if band in table.cells.columns and (estimated := filled(table.cells[band])).any():
+            notes.append(Note(name, _OWN_ESTIMATES, "read as missing"))
+            column = column.clone().scatter(estimated.arg_true(), None)
+        columns.append(column.alias(name))
+    return replace(table, cells=pl.DataFrame({column.name: column for column in columns}))

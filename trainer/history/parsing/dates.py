@@ -1,0 +1,277 @@
+"""The shape of one written time, as a format by which Polars can read a whole column."""
+
+import calendar
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import nan
+
+import numpy as np
+import polars as pl
+
+from trainer.history.parsing.names import word_set
+from trainer.history.raw_table import sample
+
+TIME_WORDS = word_set(
+    "time timestamp datetime date stamp ts epoch unixtime utc zeit zeitstempel zeitpunkt uhrzeit "
+    "datum fecha hora heure horodatage ora tijd tid czas время дата 时间 日期 時刻 日時"
+)
+_ORDERS = ("dmy", "mdy", "ymd")
+
+# Hours east of Greenwich. Abbreviations that several zones share (CST, IST, BST) are not here.
+_ZONES = (
+    "Z=0 UTC=0 GMT=0 WET=0 WEST=1 CET=1 CEST=2 MEZ=1 MESZ=2 EET=2 EEST=3 MSK=3 JST=9 KST=9 AEST=10 "
+    "AEDT=11 NZST=12 NZDT=13 EST=-5 EDT=-4 CDT=-5 MST=-7 MDT=-6 PST=-8 PDT=-7"
+)
+ZONE_HOURS = {name: float(hours) for name, hours in re.findall(r"(\w+)=(\S+)", _ZONES)}
+
+_MONTHS = {n.lower() for name in calendar.month_name[1:] for n in (name, name[:3])}
+_WEEKDAYS = {n.lower() for name in calendar.day_name for n in (name, name[:3])}
+_CLOCK = re.compile(
+    r"(?<![\d+])\d\d?:\d\d?(?::\d\d?(?:[.,:]\d+)?)?"
+    r"|(?<=\d[ T_])\d\d?([.-])\d\d(?:\1\d\d(?:[.,]\d+)?)?(?![\d./-])"
+    r"|(?<=\d{8}[ T_])\d{4}(?:\d\d(?:\.\d+)?)?"
+)
+_WRAPPING = " \t\r\0'\"=\ufeff"
+_INTERVAL_END = r"(:\d\d) - \d.*"
+_OFFSET = r"([+-])(\d\d?):?(\d\d)?"
+_TOKEN = re.compile(r"(?i)[ap]\.?\s?m\b\.?|\d+|[a-z]+|.")
+TIME_OF_DAY = re.compile(
+    rf"(?i)\d\d?([:.])\d\d(\1\d\d([.,:]\d+)?)?(\s?[ap]\.?\s?m\.?)?(\s?(Z|UTC|{_OFFSET}))?"
+)
+
+DAY = 86400.0
+_MAX_FORMATS = 40  # zones times halves of the day times spellings, with room to spare
+_YEAR_1800 = -5.4e9  # an earlier date is a two-digit year that was read as four
+_GAP_RATIO = 3  # one order must leave a gap this many times as long as the other's
+
+
+@dataclass(frozen=True)
+class Timestamps:
+    wall: np.ndarray  # seconds since 1970 as the clock showed them; NaN if unreadable
+    offset: np.ndarray  # seconds east of Greenwich; NaN where no zone is named
+
+    @staticmethod
+    def local(wall: np.ndarray, offset: float = np.nan) -> "Timestamps":
+        return Timestamps(wall, np.full(len(wall), offset))
+
+
+@dataclass(frozen=True)
+class DateFormat:
+    """Zones and halves of the day are literal text in the format, and are applied afterwards."""
+
+    pattern: str
+    am_pm: str = ""  # "a" or "p" on a 12-hour clock
+    offset: float = nan  # seconds east of Greenwich, if the time names its zone
+    midnight: bool = False  # written as 24:00 of the day before
+    by_order: bool = False  # whether it matters that the day or the month comes first
+
+
+def infer_format(
+    text: str, order: str, zones: Mapping[str, float] = ZONE_HOURS
+) -> DateFormat | None:
+    """
+    >>> infer_format("06/21/16 1:50:13 PM", "mdy").pattern
+    '%m/%d/%y %H:%M:%S PM'
+    >>> infer_format("2024-03-01T10:00+05:30", "dmy").offset
+    19800.0
+    """
+    clock = _CLOCK.search(text)
+    before, after = (text[: clock.start()], text[clock.end() :]) if clock else (text, "")
+    zone = re.match(rf"((?:\s?[AP]M)?\s?)((?:GMT|UTC|Z)?{_OFFSET}(?:\s[A-Z]+|\s?[(\[].*)?)$", after)
+    offset = _offset_seconds(*zone.groups()[2:]) if zone else nan
+    midnight = bool(clock and re.fullmatch(r"24[:.0]+", clock[0]))
+    tokens = [*_TOKEN.findall(before), "", *_TOKEN.findall(zone[1] if zone else after)]
+
+    am_pm, fields = "", []
+    for at, token in enumerate(tokens):
+        word = token.lower()
+        if token.isdecimal() or word in _MONTHS:
+            fields.append(at)
+        elif word in _WEEKDAYS:
+            tokens[at] = "%A"
+        elif re.fullmatch(r"[ap]\.?\s?m\.?", word):
+            am_pm = word[0]
+        elif token.upper() in zones:
+            offset = 3600.0 * zones[token.upper()]
+        elif not token and clock:
+            tokens[at] = clock[0] if midnight else _clock_format(clock[0])
+        elif word not in ("t", "at", "uhr") and not re.fullmatch(r"[-/.,_:@\s年月日]?", token):
+            return None
+    date = _date_codes([tokens[at] for at in fields], order)
+    if date is None or (len(fields) == 1 and not clock):
+        return None
+    by_order = date != _date_codes(
+        [tokens[at] for at in fields], "mdy" if order == "dmy" else "dmy"
+    )
+    for at, code in zip(fields, date, strict=True):
+        tokens[at] = code
+    suffix = zone[2].replace("%", "%%") if zone else ""
+    return DateFormat("".join(tokens) + suffix, am_pm, offset, midnight, by_order)
+
+
+def strip_time_text(text: str) -> str:
+    """Without the quotes that keep a time text in a spreadsheet, or the end of an interval.
+
+    >>> strip_time_text('="2024-03-01 10:00"')
+    '2024-03-01 10:00'
+    >>> strip_time_text("01.03.2024 10:00 - 01.03.2024 10:15")
+    '01.03.2024 10:00'
+    """
+    return re.sub(_INTERVAL_END, r"\1", text.strip(_WRAPPING))
+
+
+def looks_like_time(text: str) -> bool:
+    text = strip_time_text(text)
+    if len(text) > 80 or not re.search(r"[-/:\sT年]|\..*\.", text[1:]):
+        return False
+    if re.fullmatch(r"-?\d{1,3}([.\s]\d{3})+(,\d+)?", text):
+        return False  # a number with its thousands parted
+    return bool(TIME_OF_DAY.fullmatch(text) or infer_format(text, "dmy"))
+
+
+def offset_in(name: str) -> float:
+    """The zone that a column's name states, in seconds east of Greenwich.
+
+    >>> offset_in("Date Time, GMT-04:00"), offset_in("time_utc"), offset_in("time")
+    (-14400.0, 0.0, nan)
+    """
+    match = re.search(rf"(?i)(?<![a-z])(?:GMT|UTC)(?![a-z])(?: ?{_OFFSET})?", name)
+    if not match:
+        return nan
+    return _offset_seconds(*match.groups()) if match[1] else 0.0
+
+
+def _offset_seconds(sign: str, hours: str, minutes: str | None) -> float:
+    return float(f"{sign}1") * (3600 * int(hours) + 60 * int(minutes or 0))
+
+
+def _clock_format(clock: str) -> str:
+    if not re.match(r"\d\d?\D", clock):
+        return "%H%M" if len(clock) == 4 else "%H%M%S%.f"
+    parts = re.split(r"(\D)", clock)
+    codes = ["%H", parts[1], "%M", *([parts[3], "%S"] if parts[3:] else [])]
+    if parts[5:]:
+        digits = min(9, -(-len(parts[6]) // 3) * 3)
+        codes.append("%.f" if parts[5] == "." else f"{parts[5]}%{digits}f")
+    return "".join(codes)
+
+
+def _date_codes(fields: list[str], order: str) -> list[str] | None:
+    if len(fields) == 1 and len(fields[0]) == 8 and fields[0].isdecimal():
+        return ["%Y%m%d"]
+    if len(fields) != 3 or any(f.isdecimal() and len(f) not in (1, 2, 4) for f in fields):
+        return None
+    named = [not field.isdecimal() for field in fields]
+    if len(fields[0]) == 4 and not named[0]:
+        order = "ymd"
+    elif any(named):
+        order = "mdy" if named[0] else "dmy"
+    elif order == "ymd" and len(fields[2]) == 4:
+        order = "dmy"
+    year = fields[order.index("y")]
+    if not year.isdecimal() or len(year) == 1:
+        return None
+    codes = {"d": "%d", "m": "%B" if any(named) else "%m", "y": "%Y" if len(year) == 4 else "%y"}
+    return [codes[letter] for letter in order]
+
+
+def read_dates(
+    text: pl.Series, order: str | None, zones: Mapping[str, float]
+) -> dict[str, Timestamps]:
+    """The column under each order of day and month that reads the most of it.
+
+    The only key is "" if the order makes no difference.
+    """
+    if 2 * text.head(100).n_unique() < 100 < len(text):  # long form: read each run of a time once
+        runs = text.rle().struct.unnest()
+        lengths = runs["len"].to_numpy()
+        return {
+            key: Timestamps(each.wall.repeat(lengths), each.offset.repeat(lengths))
+            for key, each in _read_orders(runs["value"], order, zones).items()
+        }
+    return _read_orders(text, order, zones)
+
+
+def _read_orders(
+    text: pl.Series, order: str | None, zones: Mapping[str, float]
+) -> dict[str, Timestamps]:
+    text = text.str.strip_chars(_WRAPPING)
+    if sample(text, 20).str.contains(_INTERVAL_END).any():
+        text = text.str.replace(_INTERVAL_END, "$1")
+    stamps, by_order = _read_in_order(text, order or "dmy", zones)
+    if order or not by_order:
+        return {"": stamps}
+    first = next(iter(sample(text, 20)), "")
+    others = _ORDERS[1:2] if re.search(r"\d{4}", first) else _ORDERS[1:]
+    candidates = {"dmy": stamps} | {
+        other: _read_in_order(text, other, zones)[0] for other in others
+    }
+    unread = {key: np.isnan(value.wall).sum() for key, value in candidates.items()}
+    candidates = {
+        key: value for key, value in candidates.items() if unread[key] == min(unread.values())
+    }
+    if "dmy" in candidates and re.match(r"\d\d?\. ?\d\d?\.", first):
+        candidates.pop("mdy", None)  # nobody writes the month first with dots
+    return candidates
+
+
+def choose_date_order(candidates: Mapping[str, np.ndarray]) -> str | None:
+    """The order under which the times lie closest together, or None if none clearly does."""
+    times = {order: np.unique(wall[~np.isnan(wall)]) for order, wall in candidates.items()}
+    gaps = {order: np.diff(wall) if len(wall) > 1 else np.ones(1) for order, wall in times.items()}
+    widest = {order: gap.max() for order, gap in gaps.items()}
+    usual = min(gap for order, gap in widest.items() if order != "ymd")
+    if "ymd" in widest and _GAP_RATIO * widest["ymd"] > usual:
+        del widest["ymd"]  # so rare with a two-digit year that it needs evidence
+    best, *others = sorted(widest, key=widest.__getitem__)
+    for other in others:
+        if np.array_equal(candidates[best], candidates[other], equal_nan=True):
+            continue
+        monthly = gaps[other].min() >= 27 * DAY and widest[other] <= 32 * DAY
+        if monthly or widest[other] < _GAP_RATIO * widest[best]:
+            rising = [o for o in (best, other) if not (np.diff(candidates[o]) < 0).any()]
+            return rising[0] if len(rising) == 1 else None
+    return best
+
+
+def apply_am_pm(wall: np.ndarray, afternoon: np.ndarray | bool) -> np.ndarray:
+    """Times from a 12-hour clock, moved to their half of the day."""
+    return wall + DAY / 2 * (afternoon - (wall % DAY >= DAY / 2).astype(int))
+
+
+def _read_in_order(
+    text: pl.Series, order: str, zones: Mapping[str, float]
+) -> tuple[Timestamps, bool]:
+    stamps = Timestamps.local(np.full(len(text), np.nan))
+    rows = np.arange(len(text))
+    tried: list[DateFormat] = []
+    while len(rows) and len(tried) < _MAX_FORMATS:
+        formats = (infer_format(cell[:80], order, zones) for cell in sample(text, 200))
+        date_format = next(
+            (date_format for date_format in formats if date_format and date_format not in tried),
+            None,
+        )
+        if date_format is None:
+            break
+        tried.append(date_format)
+        wall = _parse_with(date_format, text)
+        unread = np.isnan(wall)
+        stamps.wall[rows] = wall
+        stamps.offset[rows] = date_format.offset
+        rows, text = rows[unread], text.filter(unread)
+    return stamps, any(date_format.by_order for date_format in tried)
+
+
+def _parse_with(date_format: DateFormat, text: pl.Series) -> np.ndarray:
+    try:
+        parsed = text.str.to_datetime(
+            date_format.pattern, time_unit="us", strict=False, cache=False
+        )
+    except pl.exceptions.ComputeError:  # the cell only resembled a time
+        return np.full(len(text), np.nan)
+    wall = parsed.dt.epoch("us").to_numpy() / 1e6
+    wall[wall < _YEAR_1800] = np.nan
+    if date_format.am_pm:
+        wall = apply_am_pm(wall, date_format.am_pm == "p")
+    return wall + DAY if date_format.midnight else wall

@@ -1,0 +1,214 @@
+"""Each sensor's description: what its readings show, overruled by what the sheet says."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import isinf
+
+import numpy as np
+
+from edge.errors import InputError
+from edge.sensor import Sensor
+from trainer.history.sensors.kinds import with_kind
+from trainer.history.series import BySensor, Series, in_parallel, union_times
+from trainer.history.sheet import Entry
+
+_MAX_STATES = 64
+
+_HOLD_INTERVALS = 2.5  # usual intervals: one lost reading is bridged, with room for jitter
+_LONG_INTERVALS = 3  # usual intervals after which a sensor is resting, or out
+_REGULAR_SHARE = 0.7  # the share of a regular sensor's gaps that are of about the usual length
+_FEW_VALUES = 8
+_SAMPLE_GAPS = 5_000  # gaps that show whether a sensor is in every row
+_EVERY_ROW_SHARE = 0.6  # a sensor in this share of the rows has gone missing from the others
+
+
+def describe_sensors(
+    by_sensor: BySensor, sheet: dict[str, Entry], period: float | None
+) -> tuple[tuple[Sensor, ...], float]:
+    """The sensors, and the period if none is given."""
+    everything = [each for parts in by_sensor.values() for each in parts]
+    times_by_asset = defaultdict(list)
+    for each in everything:
+        times_by_asset[each.asset].append(each.times)
+    rows = {asset: union_times(times)[0] for asset, times in times_by_asset.items()}
+    row_spacing = Spacing(np.concatenate([np.diff(times) for times in rows.values()]))
+    reportings = in_parallel(
+        lambda parts: reporting_of(parts, rows, row_spacing), by_sensor.values()
+    )
+    period = period or _choose_period(
+        reportings, row_spacing, all(each.wide for each in everything)
+    )
+    sensors = [
+        Sensor(
+            name,
+            unit=next((part.unit for part in parts if part.unit), ""),
+            interval=round_interval(reporting.spacing.interval) or period,
+            stale_after=reporting.stale_after(period),
+            awaited=reporting.awaited(period),
+        )
+        for (name, parts), reporting in zip(by_sensor.items(), reportings, strict=True)
+    ]
+    known = in_parallel(
+        lambda s: _with_sheet_entry(s, by_sensor[s.name], sheet.get(s.name)), sensors
+    )
+    return tuple(known), period
+
+
+def _with_sheet_entry(sensor: Sensor, parts: list[Series], entry: Entry | None) -> Sensor:
+    readings = [part.values for part in parts]
+    if entry is None:
+        return with_kind(sensor, readings)
+    sensor = replace(sensor, unit=entry.unit or sensor.unit, device=entry.device)
+    sensor = with_kind(sensor, readings, entry.kind)
+    if len(sensor.states) > _MAX_STATES:
+        raise InputError(
+            f'{entry.where}: "{entry.name}" takes {len(sensor.states):,} values, but a state may '
+            f'take {_MAX_STATES}; did you mean "level"?'
+        )
+    low, high = (
+        inferred if stated is None else None if isinf(stated) else stated
+        for stated, inferred in ((entry.min, sensor.min), (entry.max, sensor.max))
+    )
+    if sensor.kind == "angle" and (entry.max is None or high is None or low is None):
+        low = sensor.min if low is None else low
+        high = (low or 0.0) + sensor.turn
+    return replace(sensor, min=low, max=high)
+
+
+@dataclass(frozen=True)
+class Spacing:
+    """Of the gaps between readings, in seconds."""
+
+    gaps: np.ndarray
+
+    @cached_property
+    def interval(self) -> float:
+        if not len(self.gaps):
+            return 0.0
+        # Stamps jitter and are rounded, so the mean of the usual gaps is truer than their median.
+        middle = np.quantile(self.gaps, 0.5, method="lower")
+        return float(self.gaps[np.abs(self.gaps - middle) <= 0.3 * middle].mean())
+
+    @cached_property
+    def regular(self) -> bool:
+        usual = np.abs(self.gaps - self.interval) <= 0.3 * self.interval
+        return len(usual) > 0 and usual.mean() >= _REGULAR_SHARE
+
+    @cached_property
+    def skips(self) -> bool:
+        return len(self.gaps) > 0 and float(np.mean(self.gaps > 1.5 * self.interval)) > 0.01
+
+    @cached_property
+    def long_gap(self) -> float:
+        return float(np.quantile(self.gaps, 0.9, method="lower")) if len(self.gaps) else 0.0
+
+
+@dataclass(frozen=True)
+class Reporting:
+    spacing: Spacing
+    in_every_row: bool  # nearly, while it reports at all
+    longest_silence: float | None  # for a sensor that reports only changes
+
+    def awaited(self, period: float) -> bool:
+        prompt = self.spacing.interval <= 1.3 * period or self.in_every_row
+        return prompt and self.longest_silence is None
+
+    def stale_after(self, period: float) -> float:
+        spacing = self.spacing
+        usual = _HOLD_INTERVALS * max(period, round_interval(spacing.interval))
+        if self.longest_silence is not None:
+            return max(usual, round_interval(1.5 * self.longest_silence))
+        return (
+            usual
+            if spacing.regular
+            else max(usual, round_interval(_HOLD_INTERVALS * spacing.long_gap))
+        )
+
+
+def round_interval(seconds: float) -> float:
+    """The round figure that an interval is meant to be, if one is near.
+
+    >>> [round_interval(seconds) for seconds in (59.97, 30.62, 0.1004, 3601, 10320.001)]
+    [60.0, 30.6, 0.1, 3600.0, 10320.0]
+    """
+    for step in (3600, 60, 1):
+        whole = round(seconds / step) * step
+        if whole and abs(whole - seconds) <= min(0.015 * seconds, 0.02 * step + 0.1):
+            return float(whole)
+    return float(f"{seconds:.3g}") if seconds < 100 else float(round(seconds))
+
+
+def reporting_of(
+    parts: list[Series], rows: dict[str, np.ndarray], row_spacing: Spacing
+) -> Reporting:
+    """`parts` are one sensor's series in each asset; `rows` are each asset's distinct times."""
+    changes_only = any(part.changes_only for part in parts)
+    plain = not changes_only and (parts[0].wide or (row_spacing.regular and not row_spacing.skips))
+    if plain and all(_fills_rows(part, rows[part.asset]) for part in parts):
+        return Reporting(row_spacing, True, None)
+    gaps, held, steps, repeats = [], [], [], 0
+    for part in parts:
+        read = ~np.isnan(part.values)
+        times, values = part.times[read], part.values[read]
+        some = np.arange(0, len(times) - 1, len(times) // _SAMPLE_GAPS + 1)
+        steps.append(np.diff(rows[part.asset].searchsorted([times[some], times[some + 1]]).T))
+        live = np.isfinite(values[:-1]) | (not changes_only)  # else the outage is marked as one
+        gaps.append(np.diff(times)[live])
+        held.append(values[:-1][live])
+        repeats += int(np.count_nonzero(values[1:] == values[:-1]))
+    spacing, before = Spacing(np.concatenate(gaps)), np.concatenate(held)
+    if changes_only and len(np.unique(before)) <= _FEW_VALUES:
+        # A switch or a setpoint may be left alone for any length of time.
+        tails = [rows[part.asset][-1] - part.times[-1] for part in parts]
+        return Reporting(spacing, False, float(max(spacing.gaps.max(initial=0), *tails)))
+    if not len(before):
+        return Reporting(spacing, False, 0.0)
+    in_every_row = float(np.mean(np.concatenate(steps) == 1)) >= _EVERY_ROW_SHARE
+    if changes_only:
+        on_change = (
+            spacing.skips
+            or not spacing.regular
+            or spacing.gaps.max() > _LONG_INTERVALS * spacing.interval
+        )
+    elif parts[0].wide and in_every_row:
+        on_change = False
+    else:
+        # A sensor with few distinct values that never repeats one is leaving the repeats out.
+        omits_repeats = spacing.skips and not repeats and 5 * len(np.unique(before)) < len(before)
+        alone = row_spacing.gaps.size == spacing.gaps.size
+        on_change = omits_repeats or (not spacing.regular and (alone or not in_every_row))
+    return Reporting(
+        spacing, in_every_row, _longest_normal_silence(spacing, before) if on_change else None
+    )
+
+
+def _fills_rows(part: Series, rows: np.ndarray) -> bool:
+    whole = len(part.times) == len(rows)
+    return whole and int(np.count_nonzero(np.isnan(part.values))) <= len(rows) // 20
+
+
+def _longest_normal_silence(spacing: Spacing, before: np.ndarray) -> float:
+    """The longest silence that is a habit. One that is unlike all the others is an outage."""
+    tail = np.sort(spacing.gaps)[-max(4, len(spacing.gaps) // 100) :]
+    unlike = np.append((tail[1:] > _LONG_INTERVALS * tail[:-1]) | (tail[1:] > 10 * tail[0]), True)
+    ordinary = max(2 * tail[0], tail[unlike.argmax()])
+    long = spacing.gaps > _LONG_INTERVALS * spacing.interval
+    values, gaps = before[long], spacing.gaps[long]
+    order = np.lexsort((gaps, values))
+    values, gaps = values[order], gaps[order]
+    # Nor is it an outage if the sensor has stayed at that value nearly as long another time.
+    again = (values[1:] == values[:-1]) & (4 * gaps[:-1] >= gaps[1:])
+    return float(gaps[1:][again].max(initial=ordinary))
+
+
+def _choose_period(reportings: list[Reporting], row_spacing: Spacing, wide: bool) -> float:
+    """A wide table's own spacing; otherwise the middle one of the sensors' intervals."""
+    if wide and row_spacing.regular and any(reporting.in_every_row for reporting in reportings):
+        return round_interval(row_spacing.interval)
+    known = [reporting for reporting in reportings if reporting.spacing.interval]
+    steady = [reporting for reporting in known if reporting.spacing.regular] or known
+    intervals = sorted(reporting.spacing.interval for reporting in steady) or [
+        row_spacing.interval or 1.0
+    ]
+    return round_interval(intervals[(len(intervals) - 1) // 2])

@@ -1,0 +1,196 @@
+"""Times that are written as numbers."""
+
+import calendar
+from collections.abc import Mapping
+
+import numpy as np
+import polars as pl
+
+from trainer.history.options import SECONDS_IN
+from trainer.history.parsing.dates import DAY, TIME_OF_DAY, Timestamps, read_dates
+from trainer.history.parsing.names import name_key, words
+from trainer.history.parsing.numbers import plain_numbers
+from trainer.history.raw_table import sample
+
+_EPOCHS = (3e8, 4.2e9)  # 1979 to 2103: narrow enough to tell seconds from milliseconds
+_SERIAL_1970 = 25569  # a spreadsheet counts days from the end of 1899
+_DIGITS = (8, 10, 12, 14)  # from the day to the second
+_UNIT_WORDS = SECONDS_IN | {
+    "seconds": 1,
+    "secs": 1,
+    "minutes": 60,
+    "hours": 3600,
+    "hr": 3600,
+    "days": 86400,
+    "millis": 1e-3,
+    "milliseconds": 1e-3,
+    "us": 1e-6,
+    "µs": 1e-6,
+    "ns": 1e-9,
+}
+
+_DAYS = r"^(\d+) days?,? "  # as Python and pandas write a duration
+
+# Each part's lowest and highest value, and its names.
+_PARTS = {
+    "year": (0, 2200, "year yr yy yyyy jahr año anno année"),
+    "month": (1, 12, "month mon mo mm monat mes mese mois"),
+    "day": (1, 31, "day dy dd dayofmonth tag día dia giorno jour"),
+    "yearday": (1, 366, "doy dayofyear yday jday julianday day"),
+    "hour": (0, 24, "hour hr hh hourofday stunde hora ora heure"),
+    "minute": (0, 59, "minute minuto"),
+    "second": (0, 60, "second sekunde"),
+    "week": (0, 53, "week weekofyear"),
+    "weekday": (0, 7, "weekday dayofweek dow"),
+}
+# Anywhere but after the next larger part, these are a minimum or millimetres.
+_FOLLOWERS = {"hour": ("minute", "min mins mn mm mi"), "minute": ("second", "sec secs ss s")}
+_SECONDS = {"hour": 3600, "minute": 60, "second": 1}
+_MONTHS = {name.lower(): str(number) for number, name in enumerate(calendar.month_abbr) if name}
+
+
+def dates_from_numbers(values: np.ndarray, serial: bool) -> Timestamps | None:
+    """Packed digits, an epoch in any unit, or, if `serial`, a spreadsheet's count of days."""
+    known = values[np.isfinite(values)]
+    if not len(known):
+        return None
+    middle = float(np.median(known))
+    if (packed := _from_packed_digits(values, middle)) is not None:
+        return Timestamps.local(packed)
+    for scale in (1, 1e3, 1e6, 1e9):
+        if _EPOCHS[0] < middle / scale < _EPOCHS[1]:
+            # A logger may have changed its unit along the way.
+            with np.errstate(all="ignore"):
+                thousands = np.floor(np.log10(np.abs(values) / _EPOCHS[0]) / 3).clip(0, 3)
+            return Timestamps.local(np.round(values / 1000**thousands, 6), 0.0)
+    if serial and known.min() >= _SERIAL_1970 and known.max() < _SERIAL_1970 + _EPOCHS[1] / DAY:
+        return Timestamps.local(round_seconds((values - _SERIAL_1970) * DAY))
+    return None
+
+
+def round_seconds(seconds: np.ndarray) -> np.ndarray:
+    """Undoes the rounding of a fraction of a day, which is often cut to five decimals."""
+    steps = np.abs(np.diff(seconds))
+    slow = not (steps[steps > 0] < 2).any()
+    return np.round(seconds, 0 if slow else 3)
+
+
+def seconds_per_unit(name: str, unit: str) -> float | None:
+    """
+    >>> seconds_per_unit("Elapsed (min)", ""), seconds_per_unit("t", "ms")
+    (60, 0.001)
+    """
+    return next((_UNIT_WORDS[w] for w in words(f"{unit} {name}") if w in _UNIT_WORDS), None)
+
+
+def _from_packed_digits(values: np.ndarray, middle: float) -> np.ndarray | None:
+    digits = str(int(middle))
+    if len(digits) not in _DIGITS or not "1980" <= digits < "2100":
+        return None
+    text = pl.Series(values, nan_to_null=True).cast(pl.Int64, strict=False).cast(pl.String)
+    wall = _parse_seconds(text.str.pad_end(14, "0"), "%Y%m%d%H%M%S")
+    return wall if np.isnan(wall).sum() <= np.isnan(values).sum() + len(values) / 100 else None
+
+
+def _parse_seconds(text: pl.Series, pattern: str) -> np.ndarray:
+    return text.str.to_datetime(pattern, strict=False).dt.epoch("ms").to_numpy() / 1e3
+
+
+def is_duration(column: pl.Series) -> bool:
+    if column.dtype == pl.String:
+        return sample(column, 20).str.contains(_DAYS).any()
+    return column.dtype == pl.Duration
+
+
+def time_of_day(column: pl.Series, named: bool, zones: Mapping[str, float]) -> Timestamps | None:
+    """Seconds since midnight. Plain numbers count only if the column is `named` as the time."""
+    if column.dtype == pl.Duration:
+        return Timestamps.local(column.dt.total_microseconds().to_numpy() / 1e6)
+    if is_duration(column):
+        days = np.nan_to_num(plain_numbers(column.str.extract(_DAYS)))
+        rest = time_of_day(column.str.replace(_DAYS, ""), named, zones)
+        return rest and Timestamps.local(rest.wall + DAY * days)
+    if column.dtype in (pl.Time, pl.Datetime):
+        if column.dtype == pl.Datetime and (column.dt.year() > 1904).any():
+            return None
+        return Timestamps.local(np.round(column.cast(pl.Time).cast(pl.Int64).to_numpy() / 1e9, 3))
+    if column.dtype == pl.String:
+        cells = sample(column, 20).str.replace(r"^1899-12-3\d ", "")
+        matches = sum(bool(TIME_OF_DAY.fullmatch(c)) and (named or ":" in c) for c in cells)
+        if 2 * matches > len(cells):
+            text = "1970-01-01 " + column.str.strip_chars().str.replace(r"^1899-12-3\d ", "")
+            return read_dates(text, "ymd", zones)[""]
+    values = plain_numbers(column) if named else np.empty(0)
+    known = values[np.isfinite(values)]
+    if not len(known) or known.min() < 0:
+        return None
+    if known.max() <= 1:
+        return Timestamps.local(round_seconds(values * DAY))
+    if known.max() <= 24 and not (known % 1).any():
+        return Timestamps.local(values * 3600)
+    # Packed as HHMMSS, HHMM or HH.MM.
+    digits = np.round(values * (1 if known.max() > 2400 else 100 if known.max() > 24 else 10_000))
+    hours, minutes, seconds = digits // 10_000, digits // 100 % 100, digits % 100
+    if (hours > 24).any() or (minutes > 59).any() or (seconds > 59).any():
+        return None
+    return Timestamps.local(3600 * hours + 60 * minutes + seconds)
+
+
+def find_date_parts(cells: pl.DataFrame) -> dict[str, str]:
+    """The column of each part. Its name must say so, and its values must fit."""
+    found: dict[str, str] = {}
+    previous = ""
+    for column in cells:
+        word = name_key(column.name)
+        follower, short_names = _FOLLOWERS.get(previous, ("", ""))
+        named = [follower] * (word in short_names.split())
+        named += [part for part, (*_, names) in _PARTS.items() if word in names.split()]
+        previous = next(
+            (part for part in named if part not in found and _fits_part(column, part)), ""
+        )
+        if previous:
+            found[previous] = column.name
+    if "year" not in found and name_key(found.get("month", "")) in ("mm", "mo"):
+        del found["month"]
+    if "minute" not in found:
+        found.pop("second", None)
+    return found
+
+
+def days_from_parts(
+    cells: pl.DataFrame, parts: dict[str, str]
+) -> tuple[list[str], np.ndarray] | None:
+    """The columns that make a date, and the wall time of its midnight."""
+    for needed, pattern in ((("year", "month", "day"), "-%m-%d"), (("year", "yearday"), "-%j")):
+        if all(part in parts for part in needed):
+            numbers = {parts[part]: _part_values(cells[parts[part]]) for part in needed}
+            whole = pl.DataFrame(numbers, nan_to_null=True).cast(pl.Int64, strict=False)
+            year = "%y" if np.nanmax(numbers[parts["year"]]) < 100 else "%Y"
+            padded = pl.all().cast(pl.String).str.zfill(2)
+            text = whole.select(pl.concat_str(padded, separator="-")).to_series()
+            return list(numbers), _parse_seconds(text, year + pattern)
+    return None
+
+
+def seconds_from_parts(
+    cells: pl.DataFrame, parts: dict[str, str]
+) -> tuple[list[str], np.ndarray] | None:
+    """The columns that make a time of day, and the seconds since midnight."""
+    scales = {parts[part]: scale for part, scale in _SECONDS.items() if part in parts}
+    if "hour" not in parts:
+        return None
+    return list(scales), np.sum([s * plain_numbers(cells[name]) for name, s in scales.items()], 0)
+
+
+def _part_values(column: pl.Series) -> np.ndarray:
+    if column.dtype == pl.String:
+        column = column.str.to_lowercase().str.replace(r"^([a-z]{3})[a-z]*$", "$1").replace(_MONTHS)
+    return plain_numbers(column)
+
+
+def _fits_part(column: pl.Series, part: str) -> bool:
+    low, high, _ = _PARTS[part]
+    values = _part_values(sample(column, 1000))
+    values = values[np.isfinite(values)]
+    whole = part == "second" or not (values % 1).any()
+    return bool(len(values) and whole and low <= values.min() and values.max() <= high)

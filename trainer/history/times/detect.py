@@ -1,0 +1,235 @@
+"""Which columns of a table tell the time, and what they say."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from edge.errors import InputError, suggestion
+from trainer.history.options import ReadOptions
+from trainer.history.parsing.dates import (
+    DAY,
+    TIME_OF_DAY,
+    TIME_WORDS,
+    Timestamps,
+    apply_am_pm,
+    infer_format,
+    looks_like_time,
+    offset_in,
+    read_dates,
+    strip_time_text,
+)
+from trainer.history.parsing.names import word_set, words
+from trainer.history.parsing.numbers import plain_numbers
+from trainer.history.raw_table import PANDAS_INDEX, UNNAMED, RawTable, filled, sample
+from trainer.history.times.components import (
+    dates_from_numbers,
+    days_from_parts,
+    find_date_parts,
+    is_duration,
+    seconds_from_parts,
+    seconds_per_unit,
+    time_of_day,
+)
+
+_QUALIFIERS = word_set(
+    "unix local gmt iso string str of day and excel serial elapsed relative rel s sec secs seconds "
+    "ms millis milliseconds us ns min minutes h hr hours days yyyy yy mm dd hh ss"
+)
+_ALSO_TIME = re.compile(r"last (changed|updated)( ts)?|(created|received|recorded) at|elapsed.*")
+_MILLISECONDS = word_set("ms msec millis millitm millisecond milliseconds")
+
+
+@dataclass(frozen=True)
+class TimeSource:
+    columns: list[str]
+    candidates: dict[str, Timestamps]  # by each order of day and month that is still possible
+    dated: bool = True  # false for time since an unknown start
+
+
+def find_time_source(
+    table: RawTable, options: ReadOptions, zones: Mapping[str, float]
+) -> TimeSource | None:
+    names = table.cells.columns
+    if options.time_column is not None:
+        if options.time_column not in names:
+            hint = suggestion(options.time_column, names)
+            raise InputError(f'{table.origin}: no column "{options.time_column}"{hint}')
+        names = [options.time_column]
+    else:
+        names = [name for name in names if name not in {s.name for s in options.sensors or ()}]
+    ranked = sorted(names, key=lambda name: (time_name_rank(name), np.isnan(offset_in(name))))
+    asked = options.time_column is not None
+
+    best: TimeSource | None = None
+    for name in ranked:
+        if best and (
+            time_name_rank(name) > time_name_rank(best.columns[0]) or not _has_only_dates(best)
+        ):
+            break
+        column = table.cells[name]
+        candidates = _dates_in(
+            column, table, asked or time_name_rank(name) < 2, options.dates, zones
+        )
+        if candidates and (best is None or not _has_only_dates(TimeSource([], candidates))):
+            best = TimeSource([name], candidates)
+    if not asked and (best is None or time_name_rank(best.columns[0]) == 2):
+        days = days_from_parts(table.cells, find_date_parts(table.cells))
+        best = TimeSource(days[0], {"": Timestamps.local(days[1])}) if days else best
+    if best:
+        best = _with_am_pm_or_milliseconds(_with_time_of_day(best, table, zones), table)
+        return _with_stated_zone(best, table)
+    plain = [name for name in ranked if asked or time_name_rank(name) == 0 or name == "t"]
+    indices = [name for name in names if name.startswith((UNNAMED, *PANDAS_INDEX))]
+    plain += [name for name in indices if is_duration(table.cells[name])]
+    sources = filter(None, (_elapsed(table, name, zones) for name in plain))
+    return next((source for source in sources if asked or _advances(source)), None)
+
+
+def time_name_rank(name: str) -> int:
+    """0 if a name says "the time" and no more, 1 if it mentions time, else 2."""
+    said = [word for word in words(name) if not word.isdecimal()]
+    if _ALSO_TIME.fullmatch(" ".join(said)) or name == "t":
+        return 0 if name != "t" else 1
+    if not TIME_WORDS.intersection(said):
+        return 2
+    return 0 if set(said) <= TIME_WORDS | _QUALIFIERS else 1
+
+
+def _dates_in(
+    column: pl.Series, table: RawTable, named: bool, order: str | None, zones: Mapping[str, float]
+) -> dict[str, Timestamps] | None:
+    if column.dtype in (pl.Datetime, pl.Date):
+        wall = column.dt.epoch("us").to_numpy() / 1e6
+        if not (wall > -2e9).any():  # a spreadsheet's times of day fall in 1899
+            return None
+        return {
+            "": Timestamps.local(wall, 0.0 if getattr(column.dtype, "time_zone", 0) else np.nan)
+        }
+    if column.dtype == pl.String:
+        cells = [strip_time_text(cell[:80]) for cell in sample(column, 20)]
+        if 2 * sum(bool(infer_format(cell, "dmy", zones)) for cell in cells) > len(cells):
+            candidates = read_dates(column, order, zones)
+            read = np.isfinite(next(iter(candidates.values())).wall).sum()
+            like_time_of_day = all(map(TIME_OF_DAY.fullmatch, cells))  # 18.05.10 may be either
+            return (
+                candidates
+                if read >= column.count() * (0.99 if like_time_of_day else 0.01)
+                else None
+            )
+    if not named and column.name != table.cells.columns[0]:
+        return None
+    values = plain_numbers(column)
+    named_as_time = time_name_rank(column.name) == 0 or column.name.startswith(UNNAMED)
+    in_days = seconds_per_unit(column.name, table.units.get(column.name, "")) in (None, DAY)
+    stamps = dates_from_numbers(values, serial=named and named_as_time and in_days)
+    # A meter can read 1,700,000,000 too, but it does not rise in even steps.
+    return (
+        {"": stamps} if stamps and (named or _evenly_spaced(stamps.wall) or named_as_time) else None
+    )
+
+
+def _evenly_spaced(times: np.ndarray) -> bool:
+    steps = np.diff(times[np.isfinite(times)])
+    steps = steps[steps != 0]
+    usual = np.median(steps) if len(steps) > 2 else 0
+    return usual > 0 and np.mean(np.abs(steps - usual) <= 0.02 * usual) > 0.8
+
+
+def _advances(source: TimeSource) -> bool:
+    """A column called "time" may also be how long something took, and "t" a temperature."""
+    seconds = source.candidates[""].wall
+    steps = np.diff(seconds[np.isfinite(seconds)])
+    rising = (steps > 0).any() and (steps < 0).sum() <= len(steps) / 20
+    return bool(rising and (source.columns != ["t"] or _evenly_spaced(seconds)))
+
+
+def _has_only_dates(source: TimeSource) -> bool:
+    wall = next(iter(source.candidates.values())).wall
+    return not any((times % DAY > 0).any() for times in (wall[::997], wall))
+
+
+def _with_time_of_day(
+    source: TimeSource, table: RawTable, zones: Mapping[str, float]
+) -> TimeSource:
+    if not _has_only_dates(source):
+        return source
+    names = table.cells.columns
+    named = [name for name in names if time_name_rank(name) == 0 and name not in source.columns]
+    parts = seconds_from_parts(table.cells, find_date_parts(table.cells))
+    for name in named + _next_column(source, table):
+        of_extreme = time_name_rank(name) and re.search("(?i)max|min|tm[xn]", name)
+        if of_extreme or (parts and name in parts[0]):
+            continue
+        if day := time_of_day(table.cells[name], not time_name_rank(name), zones):
+            used = [name]
+            break
+    else:
+        if not parts:
+            return source
+        used, day = parts[0], Timestamps.local(parts[1])
+    # A report may give the date only on the first row of each day.
+    given = filled(table.cells[source.columns[0]]).to_numpy()
+    above = np.maximum.accumulate(np.arange(len(given)) * given)
+    joined = {
+        key: Timestamps(s.wall[above] + day.wall, day.offset)
+        for key, s in source.candidates.items()
+    }
+    return TimeSource(source.columns + used, joined)
+
+
+def _next_column(source: TimeSource, table: RawTable) -> list[str]:
+    return table.cells.columns[table.cells.get_column_index(source.columns[-1]) + 1 :][:1]
+
+
+def _with_am_pm_or_milliseconds(source: TimeSource, table: RawTable) -> TimeSource:
+    """The column after the time may hold its AM or PM, or its milliseconds."""
+    for name in _next_column(source, table):
+        column = table.cells[name]
+        if column.dtype == pl.String and sample(column, 20).is_in(["AM", "PM"]).mean() == 1:
+            afternoon = column.str.contains("PM").fill_null(False).to_numpy()
+            walls = {key: apply_am_pm(s.wall, afternoon) for key, s in source.candidates.items()}
+        elif (
+            name.casefold() in _MILLISECONDS and np.nanmax(plain_numbers(column), initial=0) < 1000
+        ):
+            extra = np.nan_to_num(plain_numbers(column)) / 1000
+            walls = {key: np.floor(s.wall) + extra for key, s in source.candidates.items()}
+        else:
+            break
+        candidates = {key: Timestamps(walls[key], s.offset) for key, s in source.candidates.items()}
+        return TimeSource([*source.columns, name], candidates)
+    return source
+
+
+def _with_stated_zone(source: TimeSource, table: RawTable) -> TimeSource:
+    offset = offset_in(" ".join(f"{name} {table.units.get(name, '')}" for name in source.columns))
+    if not np.isnan(offset):
+        for stamps in source.candidates.values():
+            stamps.offset[np.isnan(stamps.offset)] = offset
+    return source
+
+
+def _elapsed(table: RawTable, name: str, zones: Mapping[str, float]) -> TimeSource | None:
+    column = table.cells[name]
+    seconds = plain_numbers(column) * (seconds_per_unit(name, table.units.get(name, "")) or 1)
+    if 2 * np.isfinite(seconds).sum() <= column.count():
+        day = time_of_day(column, True, zones)
+        if day is None:
+            if name == "t" or column.dtype != pl.String or not filled(column).any():
+                return None
+            row = filled(column).arg_true()[0]
+            raise InputError(
+                f'{table.where(row)}: "{column[row][:60]}" in column "{name}" is not a time '
+                "that can be read; write it like 2024-01-31 14:30, or give --time-column"
+            )
+        seconds = day.wall + DAY * np.cumsum(np.diff(day.wall, prepend=0) < -DAY / 2)
+    return TimeSource([name], {"": Timestamps.local(seconds, 0.0)}, dated=False)
+
+
+def holds_times(column: pl.Series) -> bool:
+    if column.dtype != pl.String:
+        return column.dtype.is_temporal()
+    cells = sample(column, 10)
+    return 2 * sum(looks_like_time(c) and (":" in c or len(c) > 7) for c in cells) > len(cells)
