@@ -1,4 +1,4 @@
-"""What the gateway costs a machine: `python -m benchmarks.footprint [memory|timing]`.
+"""What the gateway costs a machine: `python -m benchmarks.footprint [memory|oversized|timing]`.
 
 The real daemon runs behind Mosquitto, with a 50-sensor bundle of the simulated plant.
 """
@@ -71,6 +71,24 @@ def memory(folder: Path, bundle: Path) -> None:
         print(f"| {assets:,} | {rows:,} | {resident:.1f} | {peak:.1f} |")
 
 
+def oversized(folder: Path, bundle: Path) -> None:
+    print("| Message, MiB | Broker's limit | Before, MiB | Peak, MiB | After, MiB |")
+    print("|---|---|---|---|---|")
+    limit = "message_size_limit 262144"
+    for size, setting in ((1, ""), (16, ""), (255, ""), (255, limit)):
+        with (
+            Broker(folder, f"allow_anonymous true\n{setting}") as broker,
+            Peer(broker, [STATUS, "softgauge/shed/+/readings"]) as peer,
+            Daemon(folder, broker, bundle) as daemon,
+        ):
+            peer.wait(STATUS)
+            before = mebibytes(daemon, "VmRSS")
+            peer.publish("plant/0", bytes(size << 20))
+            feed(peer, bundle, 1, 1)  # answered only after the large message has been handled
+            peak, after = mebibytes(daemon, "VmHWM"), mebibytes(daemon, "VmRSS")
+        print(f"| {size} | {setting or 'none'} | {before:.0f} | {peak:.0f} | {after:.0f} |")
+
+
 def timing(folder: Path, bundle: Path) -> None:
     print("| What | Measured |\n|---|---|")
     with Broker(folder) as broker:
@@ -99,7 +117,8 @@ def timing(folder: Path, bundle: Path) -> None:
 
 
 def main() -> None:
-    parts = [part for part in (memory, timing) if part.__name__ in sys.argv] or [memory, timing]
+    every = [memory, oversized, timing]
+    parts = [part for part in every if part.__name__ in sys.argv] or every
     with TemporaryDirectory() as scratch:
         bundle = make_bundle(Path(scratch))
         for part in parts:

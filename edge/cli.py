@@ -25,7 +25,7 @@ def main(arguments: list[str] | None = None) -> int:
     os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
-    # The journal dates each line itself.
+    # systemd's journal adds its own timestamps.
     stamp = "" if "JOURNAL_STREAM" in os.environ or options.command == "check" else "%(asctime)s "
     logging.basicConfig(level=logging.INFO, format=f"{stamp}%(message)s", datefmt="%F %T")
     try:

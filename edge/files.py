@@ -1,4 +1,4 @@
-"""Files that a power cut leaves either as they were or as they were meant to be."""
+"""Atomic file replacement: after a power cut, a file has either its old or its new content."""
 
 import os
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 @contextmanager
 def replacing(file: Path) -> Iterator[BinaryIO]:
+    """A stream whose content replaces `file`, synced to disk, if the block ends without error."""
     file.parent.mkdir(parents=True, exist_ok=True)
     partial = file.with_name(f"{file.name}.partial")
     try:
@@ -27,6 +28,6 @@ def replacing(file: Path) -> Iterator[BinaryIO]:
 
 
 def set_aside(file: Path) -> None:
-    """Out of the way, if the disk allows, but kept for whoever wants to know what went wrong."""
+    """Rename an unusable file to `NAME.unused`, if the disk allows, so it can be examined."""
     with suppress(OSError):
         file.replace(file.with_name(f"{file.name}.unused"))

@@ -1,7 +1,7 @@
 """Malformed messages and configurations.
 
 The recipes of docs/devices.md are damaged, byte by byte and value by value, and fed through the
-intake and the framer. Anything but a counted drop or an `InputError` is a crash, and ends the run.
+router and the framer. Anything but a counted drop or an `InputError` is a crash, and ends the run.
 """
 
 import re
@@ -15,10 +15,10 @@ from edge.errors import InputError
 from edge.events import iso_time
 from edge.mqtt.values import LARGEST
 from edge.sensor import Sensor
-from edge.service.assets import Assets
-from testbed.recipes import RECIPES, Bench
+from edge.service.pipeline import AssetTable
+from testbed.recipes import RECIPES, RouterRig
 
-SPLINTERS = [
+FRAGMENTS = [
     *b'null true -0 1e999 -1e308 NaN {} [] [[1]] "" "x" "1_0" "\\ud800" "\\u0000" { } [ ]'.split(),
     *b'{"value":[]} "9999-12-31T23:59:59" "0001-01-01" 253402300800 / + # " , : \\ % *a &a'.split(),
     *b"{asset} {sensor} {0} !!binary ~ ? | - $. .. credential:x %d%d \xff \0 \xc2\xb2".split(),
@@ -37,26 +37,28 @@ def damage(random: Random, data: bytes) -> bytes:
         end = start + random.choice((0, 1, 1, 5, 1000))
         if random.random() < 0.6 and (value := VALUE.search(data, start)):
             start, end = value.span()
-        splinter = random.choice(SPLINTERS) if random.random() < 0.8 else random.randbytes(2)
-        data = data[:start] + splinter + data[end:]
+        fragment = random.choice(FRAGMENTS) if random.random() < 0.8 else random.randbytes(2)
+        data = data[:start] + fragment + data[end:]
     return data
 
 
-class Target(Bench):
-    """Holds the intake to its promises, and passes the readings on to a framer."""
+class Target(RouterRig):
+    """Asserts that the router's readings are valid, and passes them on to a framer."""
 
     def __init__(self, folder: Path, config: str, sensors: list[Sensor]) -> None:
         super().__init__(folder, config, sensors)
         self.framer = Framer(sensors, len(sensors), 1.0)
-        self.assets = Assets(20)
+        self.assets = AssetTable(20)
         self.now = 1.8e9
 
-    def add(self, asset: str, stamp: float | None, columns: list[int], values: list[float]) -> None:
+    def add(
+        self, asset: str, timestamp: float | None, columns: list[int], values: list[float]
+    ) -> None:
         assert columns and not any(LARGEST < abs(value) != UNAVAILABLE for value in values)
         row = self.assets.index.get(asset)
         row = self.assets.admit(asset, self.now) if row is None else row
         self.now += 0.3
-        self.framer.add(row, columns, values, self.now, stamp)
+        self.framer.add(row, columns, values, self.now, timestamp)
         self.framer.expire(self.now)
         if self.framer:
             assert all(map(iso_time, self.framer.take().times))
@@ -65,10 +67,10 @@ class Target(Bench):
 def make_targets(folder: Path) -> list[Target]:
     targets = []
     for recipe in RECIPES:
-        bench = Bench(folder, recipe.config)
+        rig = RouterRig(folder, recipe.config)
         for topic, payload, _ in recipe.exchanges:
-            bench.send(topic, payload)
-        sensors = [Sensor(name) for name in bench.vocabulary.names]
+            rig.send(topic, payload)
+        sensors = [Sensor(name) for name in rig.lookup.names]
         targets.append(Target(folder, recipe.config, sensors))
     return targets
 
@@ -79,8 +81,9 @@ def fuzz_messages(targets: list[Target], random: Random, count: int) -> int:
         index = random.randrange(len(RECIPES))
         topic, payload, _ = random.choice(RECIPES[index].exchanges)
         topic = damage(random, topic) if random.random() < 0.2 else topic
-        targets[index].intake.feed([(topic, damage(random, payload), random.random() < 0.05)])
-    return sum(target.tally.drops.total() for target in targets)
+        message = topic.decode(errors="replace"), damage(random, payload), random.random() < 0.05
+        targets[index].router.feed([message])
+    return sum(target.stats.drops.total() for target in targets)
 
 
 def fuzz_configurations(folder: Path, random: Random, count: int) -> int:
@@ -95,7 +98,7 @@ def fuzz_configurations(folder: Path, random: Random, count: int) -> int:
         except InputError:
             refused += 1
             continue
-        bench = Bench(folder, text.decode())
+        rig = RouterRig(folder, text.decode())
         for topic, payload, _ in recipe.exchanges:
-            bench.send(topic, payload)
+            rig.send(topic, payload)
     return refused

@@ -1,4 +1,4 @@
-"""The recipes of docs/devices.md, and an intake to try them on."""
+"""The recipes of docs/devices.md, and a router to try them on."""
 
 import re
 from datetime import UTC
@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 from edge.config.settings import load_config
 from edge.events import iso_time
-from edge.mqtt.vocabulary import Vocabulary
-from edge.service.intake import Intake
-from edge.service.tally import Tally
+from edge.mqtt.lookup import SensorLookup
+from edge.mqtt.router import Router
+from edge.mqtt.stats import Stats
 
 
 class Recipe(NamedTuple):
+    """A configuration from the manual, and the example messages under it."""
+
     config: str
     exchanges: list[tuple[bytes, bytes, list[str]]]  # a topic, a payload, and what comes of them
 
@@ -32,37 +34,37 @@ RECIPES = [
 assert len(RECIPES) == _PAGE.count("```yaml")
 
 
-class Bench:
-    """An intake for the configuration `text`, which words its readings as the recipes do."""
+class RouterRig:
+    """A router for the configuration `text`. `send` returns readings as the recipes show them."""
 
     def __init__(self, folder, text, sensors=()):
         (folder / "gateway.yaml").write_text(text, encoding="utf-8")
         config = load_config(folder / "gateway.yaml")
-        self.vocabulary = Vocabulary(sensors, config.sensors, grows=not sensors)
-        self.tally = Tally()
-        self.intake = Intake(config, self.vocabulary, UTC, self, self.tally, {})
-        self.vouched = {}
+        self.lookup = SensorLookup(sensors, config.sensors, grows=not sensors)
+        self.stats = Stats()
+        self.router = Router(config, self.lookup, UTC, self, self.stats, {})
+        self.held = {}
         self._timed = set()
         self._lines = []
 
     def send(self, topic, payload, retained=False):
         self._lines = []
-        self.tally.drops.clear()
-        self.intake.feed([(topic, payload, retained)])
-        return sorted(self._lines or [f"dropped: {cause}" for cause in self.tally.drops])
+        self.stats.drops.clear()
+        self.router.feed([(topic.decode(errors="replace"), payload, retained)])
+        return sorted(self._lines or [f"dropped: {cause}" for cause in self.stats.drops])
 
-    def add(self, asset, stamp, columns, values):
-        if stamp is not None:
+    def add(self, asset, timestamp, columns, values):
+        if timestamp is not None:
             self._timed.add(asset)
         for column, value in zip(columns, values, strict=True):
             number = "unavailable" if isinf(value) else f"{value:.5g}"
-            when = "" if stamp is None else f" {iso_time(stamp)}"
-            self._lines.append(f"{asset} {self.vocabulary.names[column]} {number}{when}")
+            when = "" if timestamp is None else f" {iso_time(timestamp)}"
+            self._lines.append(f"{asset} {self.lookup.names[column]} {number}{when}")
 
     def timed(self, asset):
         return asset in self._timed
 
-    def vouch(self, asset, columns, values):
-        self.vouched.update(zip(columns, values, strict=True))
+    def set_availability(self, asset, columns, values):
+        self.held.update(zip(columns, values, strict=True))
         if any(map(isinf, values)):
             self.add(asset, None, columns, values)

@@ -1,4 +1,4 @@
-"""A broker, real gateways and a fleet, and the promises that must hold whatever is done to them."""
+"""A broker, real gateways and a simulated fleet, with the checks that every trial must pass."""
 
 import signal
 from collections import defaultdict
@@ -18,13 +18,16 @@ from testbed.daemon import Daemon
 from testbed.mosquitto import Broker
 
 INPUTS = [dialect.input for dialect in DIALECTS.values()]
-PATIENCE = 60
+TIMEOUT = 60
 # With no limit on its queues the broker drops nothing, so every loss is the gateway's to count.
 BROKER = "allow_anonymous true\nmax_queued_messages 0"
 
 
 class Site(ExitStack):
-    """`gateways` holds the settings of each. The fleet's last asset is the bystander."""
+    """Runs them all inside `with`. `gateways` holds the settings of each gateway.
+
+    The fleet's last asset, `bystander`, has no incidents, so it shows whether assets are isolated.
+    """
 
     def __init__(self, folder, bundle_path, scenario, gateways=({},)):
         super().__init__()
@@ -41,7 +44,7 @@ class Site(ExitStack):
         self.fleet = Fleet(self.network, scenario, sensors_of(self.bundle), recordings)
         self.scorecard = self.fleet.scorecard
         self.bystander = self.fleet.assets[-1]
-        self._overheard = self.overhear(f"softgauge/+/{self.bystander.name}/readings")
+        self._bystander_readings = self.collect(f"softgauge/+/{self.bystander.name}/readings")
         self._rows = self.fleet.play()
 
     def __enter__(self):
@@ -54,22 +57,22 @@ class Site(ExitStack):
             raise
         return self
 
-    def overhear(self, topic):
+    def collect(self, topic):
         """A list that fills with the objects published there."""
         heard = []
-        name = f"overhear{len(self.network.links)}"
+        name = f"collect{len(self.network.links)}"
         self.network.listen(name, [topic], lambda each: heard.append(orjson.loads(each.payload)))
         return heard
 
     def wait(self, condition, what):
-        assert self.network.wait_for(condition, PATIENCE), f"gave up waiting for {what}"
+        assert self.network.wait_for(condition, TIMEOUT), f"gave up waiting for {what}"
 
     def wait_until_up(self):
         self.wait(lambda: self.network.connected, "the devices to connect")
         self.stats()
 
     def stats(self):
-        """The first gateway's, from after this call, and with no frame waiting in it."""
+        """The first gateway's next stats, once no gateway has a frame waiting."""
         latest = self.scorecard.stats
         for _ in range(2):  # the first may have been on its way already
             latest.clear()
@@ -126,6 +129,10 @@ class Site(ExitStack):
         readings[:, physical:] = np.nan
         frames = Frames(np.zeros(len(readings), np.intp), truth.times, truth.times, readings)
         alone = Engine(self.bundle).step(frames)
-        self.wait(lambda: len(self._overheard) >= len(readings), "the bystander's readings")
-        published = [[each["values"][name] for name in truth.names] for each in self._overheard]
+        self.wait(
+            lambda: len(self._bystander_readings) >= len(readings), "the bystander's readings"
+        )
+        published = [
+            [each["values"][name] for name in truth.names] for each in self._bystander_readings
+        ]
         np.testing.assert_allclose(np.array(published, float), alone.values, rtol=1e-4, atol=1e-4)

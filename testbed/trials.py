@@ -17,7 +17,7 @@ from firmware_sim.network import Message
 from firmware_sim.scenario import MOST_SPEED, Scenario, usual
 from testbed.site import Site
 
-ROUND = 100  # frames from one upset to the next
+ROUND = 100  # frames from one disturbance to the next
 SIX_HOURS = 6 * 3600
 # Installed in the gateway's process alone: each SIGUSR1 moves its wall clock.
 JUMPING_CLOCK = f"""
@@ -32,14 +32,16 @@ signal.signal(signal.SIGUSR1, jump)
 
 @dataclass(frozen=True)
 class Length:
+    """How long and how large the trials are."""
+
     assets: int
-    rounds: int  # of each upset
+    rounds: int  # of each disturbance
     kills: int
     freeze: float  # seconds
     flood: int  # frames
 
 
-def troubled(assets, rounds, speed=12_000):
+def scenario_with_incidents(assets, rounds, speed=12_000):
     """Flawless devices. In every round one asset has an anomaly and another a dead sensor."""
     incidents = tuple(
         Incident(kind, ROUND * turn + 20, frames=20, asset=(2 * turn + shift) % (assets - 1))
@@ -71,7 +73,7 @@ def unruly_firmware(folder, bundle_path, length):
 
 
 def broker_killed_and_restarted_empty(folder, bundle_path, length):
-    with Site(folder, bundle_path, troubled(length.assets, length.rounds)) as site:
+    with Site(folder, bundle_path, scenario_with_incidents(length.assets, length.rounds)) as site:
         for _ in range(length.rounds):
             site.play(18)
             # The gateway reads the start of an anomaly only after the broker has gone.
@@ -94,7 +96,7 @@ def broker_killed_and_restarted_empty(folder, bundle_path, length):
 
 
 def broker_frozen(folder, bundle_path, length):
-    with Site(folder, bundle_path, troubled(length.assets, length.rounds)) as site:
+    with Site(folder, bundle_path, scenario_with_incidents(length.assets, length.rounds)) as site:
         for _ in range(length.rounds):
             site.play(21)
             site.broker.freeze()
@@ -110,7 +112,7 @@ def broker_frozen(folder, bundle_path, length):
 
 def gateway_killed(folder, bundle_path, length):
     random = Random(0)
-    with Site(folder, bundle_path, troubled(length.assets, length.kills)) as site:
+    with Site(folder, bundle_path, scenario_with_incidents(length.assets, length.kills)) as site:
         for _ in range(length.kills):
             before = random.randrange(ROUND - 10)
             site.play(before)
@@ -137,9 +139,9 @@ def gateway_killed(folder, bundle_path, length):
 
 def clock_jumps(folder, bundle_path, length):
     (folder / "sitecustomize.py").write_text(JUMPING_CLOCK)
-    scenario = troubled(length.assets, length.rounds)
+    scenario = scenario_with_incidents(length.assets, length.rounds)
     with Site(folder, bundle_path, scenario, [{"env": {"PYTHONPATH": str(folder)}}]) as site:
-        unstamped, heard = site.network.add("bare"), site.overhear("softgauge/+/bare/readings")
+        unstamped, heard = site.network.add("bare"), site.collect("softgauge/+/bare/readings")
         site.wait_until_up()
         truth, jumps = site.bystander.truth, 4 * length.rounds
         for jump in range(jumps):
@@ -164,7 +166,7 @@ def reloads_under_load(folder, bundle_path, length):
     (folder / "other").mkdir()
     for name, content in replace(bundle, estimators=wider).files().items():
         (folder / "other" / name).write_bytes(content)
-    with Site(folder, bundle_path, troubled(length.assets, length.rounds)) as site:
+    with Site(folder, bundle_path, scenario_with_incidents(length.assets, length.rounds)) as site:
         for _ in range(length.rounds):
             for path in (folder / "other", folder / "absent", bundle_path):
                 site.play(ROUND // 3)
@@ -179,7 +181,7 @@ def reloads_under_load(folder, bundle_path, length):
 def tenfold_traffic(folder, bundle_path, length):
     """The gateway is made a slow machine, by being stopped for most of every quarter second."""
     rounds = length.flood // length.assets // ROUND
-    scenario = troubled(length.assets, rounds, MOST_SPEED)
+    scenario = scenario_with_incidents(length.assets, rounds, MOST_SPEED)
     with Site(folder, bundle_path, scenario, [{"limits": {"backlog": 10_000}}]) as site:
         done = threading.Event()
 
@@ -206,7 +208,9 @@ def tenfold_traffic(folder, bundle_path, length):
 
 def two_gateways(folder, bundle_path, length):
     shares = [{"share": "1/2"}, {"share": "2/2"}]
-    with Site(folder, bundle_path, troubled(length.assets, length.rounds), shares) as site:
+    with Site(
+        folder, bundle_path, scenario_with_incidents(length.assets, length.rounds), shares
+    ) as site:
         facts = site.check()
         site.check_bystander()
         scorecard = site.scorecard

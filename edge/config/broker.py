@@ -1,4 +1,4 @@
-"""Where the broker is, and how to prove who is at each end."""
+"""The broker's address, the login, and TLS."""
 
 import os
 import ssl
@@ -14,6 +14,8 @@ MAX_PASSWORD = 65_535  # MQTT's own limit
 
 @dataclass(frozen=True)
 class Address:
+    """Where the broker listens. The scheme `mqtts` means TLS."""
+
     host: str = "localhost"
     port: int = PORTS["mqtt"]
     scheme: str = "mqtt"
@@ -44,7 +46,11 @@ class Address:
 
 @dataclass(frozen=True)
 class Login:
-    """All that a connection depends on. A renewed certificate alone is no reason to reconnect."""
+    """All that is needed to connect.
+
+    A reload reconnects if the login differs. `tls` is not compared, so that a renewed certificate
+    does not break a working connection.
+    """
 
     address: Address
     client_id: str
@@ -61,6 +67,7 @@ def credential(name: str) -> Path | None:
 
 
 def secret_file(entry: Entry) -> Path:
+    """A readable file, given by its path or as `credential:NAME`."""
     name = entry.text.removeprefix("credential:")
     file = path(entry) if name == entry.text else credential(name)
     if file is None:
@@ -82,6 +89,8 @@ def read_password(file: Path) -> bytes:
 
 @dataclass(frozen=True)
 class Tls:
+    """The `tls` section: the authority to trust, and a client certificate, as PEM files."""
+
     ca: Path | None = setting(secret_file, default=None)
     certificate: Path | None = setting(secret_file, default=None)
     key: Path | None = setting(secret_file, default=None)

@@ -1,6 +1,6 @@
 """YAML into frozen dataclasses, with every problem reported at once.
 
-Scalars stay text until a setting says what they are, so `007`, `no` and `1e3` mean what they say.
+Scalars stay text until a setting says what they are, so a name such as `007` or `no` is kept.
 A reader takes an `Entry` and returns its value, or raises `ValueError` with what would be accepted.
 """
 
@@ -23,7 +23,7 @@ MAX_PROBLEMS = 20
 
 
 @dataclass
-class _Reading:
+class _Progress:
     file: Path
     problems: list[str] = field(default_factory=list)
     entries: int = 0
@@ -31,15 +31,15 @@ class _Reading:
 
 @dataclass(frozen=True)
 class Entry:
-    """A value in the file, and where it stands."""
+    """A value in the YAML file, with its dotted key for error messages."""
 
     node: yaml.Node
     key: str
-    reading: _Reading
+    progress: _Progress
 
     @property
     def folder(self) -> Path:
-        return self.reading.file.parent
+        return self.progress.file.parent
 
     @property
     def empty(self) -> bool:
@@ -58,13 +58,14 @@ class Entry:
         return self.node.value
 
     def items(self) -> list["Entry"]:
-        """A lone value counts as a list of one."""
+        """The items of a list. A single value counts as a list of one."""
         if not isinstance(self.node, yaml.SequenceNode):
             return [self]
         nodes = enumerate(self.node.value)
         return [replace(self, node=node, key=f"{self.key}[{index}]") for index, node in nodes]
 
     def pairs(self) -> dict[str, "Entry"]:
+        """The entries of a mapping by key, with those that `<<` merges in."""
         if not isinstance(self.node, yaml.MappingNode):
             raise ValueError('expected lines of "key: value", with a space after the colon')
         merged: dict[str, Entry] = {}
@@ -82,9 +83,10 @@ class Entry:
         return merged | pairs
 
     def read(self, reader: Callable[["Entry"], T]) -> T | None:
-        self.reading.entries += 1
-        if self.reading.entries > MAX_ENTRIES:
-            raise InputError(f"{self.reading.file}: more than {MAX_ENTRIES:,} settings")
+        """The reader's value, or None after recording its problem."""
+        self.progress.entries += 1
+        if self.progress.entries > MAX_ENTRIES:
+            raise InputError(f"{self.progress.file}: more than {MAX_ENTRIES:,} settings")
         try:
             return reader(self)
         except ValueError as problem:
@@ -92,11 +94,12 @@ class Entry:
             return None
 
     def complain(self, problem: str) -> None:
-        place = f"{self.reading.file}: {self.key}: " if self.key else f"{self.reading.file}: "
-        self.reading.problems.append(f"{place}{problem} (line {self.node.start_mark.line + 1})")
+        place = f"{self.progress.file}: {self.key}: " if self.key else f"{self.progress.file}: "
+        self.progress.problems.append(f"{place}{problem} (line {self.node.start_mark.line + 1})")
 
 
 def load(file: Path, reader: Callable[[Entry], T]) -> T:
+    """Read `file` with `reader`. Raises one `InputError` that lists the problems found."""
     try:
         with file.open("rb") as stream:
             content = stream.read(MAX_BYTES + 1)
@@ -113,13 +116,13 @@ def load(file: Path, reader: Callable[[Entry], T]) -> T:
         raise InputError(f"{file}: nested too deeply, or has an impossible \\ escape") from None
     if node is None:
         raise InputError(f"{file}: is empty")
-    reading = _Reading(file)
+    progress = _Progress(file)
     try:
-        value = Entry(node, "", reading).read(reader)
+        value = Entry(node, "", progress).read(reader)
     except RecursionError:
         raise InputError(f"{file}: an anchor refers to itself") from None
-    if value is None or reading.problems:
-        raise InputError("\n".join(reading.problems[:MAX_PROBLEMS]))
+    if value is None or progress.problems:
+        raise InputError("\n".join(progress.problems[:MAX_PROBLEMS]))
     return value
 
 
@@ -152,7 +155,7 @@ def section(kind: type[Any]) -> Callable[[Entry], Any]:
     def read(entry: Entry) -> Any:
         known = {each.name: each for each in fields(kind)}
         required = [name for name, f in known.items() if f.default is f.default_factory is MISSING]
-        before = len(entry.reading.problems)
+        before = len(entry.progress.problems)
         values = {}
         for name, child in () if entry.empty else entry.pairs().items():
             if name not in known:
@@ -162,7 +165,7 @@ def section(kind: type[Any]) -> Callable[[Entry], Any]:
                 replace(child, key=key).complain("unknown key" + hint)
             elif name in required or not child.empty:
                 values[name] = child.read(known[name].metadata["reader"])
-        if len(entry.reading.problems) > before:
+        if len(entry.progress.problems) > before:
             return None
         for name in required:
             if name not in values:

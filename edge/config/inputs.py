@@ -1,4 +1,4 @@
-"""Where readings are found, and what is to be done to each sensor's."""
+"""The `inputs` and `sensors` sections: where readings are found, and how they are converted."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -6,14 +6,14 @@ from math import inf
 from zoneinfo import ZoneInfo
 
 from edge.config.document import Entry, flag, list_of, mapping_of, number, parsed, setting
-from edge.config.paths import JsonPath
+from edge.config.json_path import JsonPath
 from edge.config.topics import Template, level
 
-# Each path must lead to one of its texts.
+# Pairs of a path and its accepted values. A record must satisfy every pair.
 Conditions = tuple[tuple[JsonPath, frozenset[str]], ...]
 
 
-def _single(text: str) -> JsonPath:
+def _plain_path(text: str) -> JsonPath:
     path = JsonPath(text)
     if path.placeholders:
         raise ValueError(f'"{text}": placeholders belong in "topic" or "each"')
@@ -27,7 +27,8 @@ def _conditions(entry: Entry) -> Conditions:
         return item.text.lower() if item.text.lower() in ("true", "false") else item.text
 
     return tuple(
-        (_single(key), frozenset(map(text, child.items()))) for key, child in entry.pairs().items()
+        (_plain_path(key), frozenset(map(text, child.items())))
+        for key, child in entry.pairs().items()
     )
 
 
@@ -40,15 +41,20 @@ def _zone(name: str) -> ZoneInfo:
 
 @dataclass(frozen=True)
 class Input:
+    """One item of `inputs`: a topic, and the paths to readings in its payloads.
+
+    docs/gateway.md describes each key.
+    """
+
     topic: Template = setting(parsed(Template))
     each: JsonPath | None = setting(parsed(JsonPath), default=None)
     where: Conditions = setting(_conditions, default=())
     asset: str | None = setting(parsed(level), default=None)
     sensor: str | None = setting(parsed(str), default=None)
-    value: JsonPath | None = setting(parsed(_single), default=None)
-    fields: dict[str, JsonPath] = setting(mapping_of(parsed(_single)), default_factory=dict)
+    value: JsonPath | None = setting(parsed(_plain_path), default=None)
+    fields: dict[str, JsonPath] = setting(mapping_of(parsed(_plain_path)), default_factory=dict)
     good: Conditions = setting(_conditions, default=())
-    time: JsonPath | None = setting(parsed(_single), default=None)
+    time: JsonPath | None = setting(parsed(_plain_path), default=None)
     time_format: str | None = setting(parsed(str), default=None)
     timezone: ZoneInfo | None = setting(parsed(_zone), default=None)
     availability: Template | None = setting(parsed(Template), default=None)
@@ -72,7 +78,7 @@ class Input:
             raise ValueError('"availability" takes no wildcard, and only the topic\'s placeholders')
 
     def for_names(self, sensors: Iterable[str]) -> Iterator["Input"]:
-        """Itself, and a copy for each name such as `flow m3/h`, which spans levels of a topic."""
+        """This input, and a copy for each sensor whose name spans topic levels, as `m3/h` does."""
         yield self
         if "sensor" not in self.topic.placeholders:
             return
@@ -84,6 +90,8 @@ class Input:
 
 @dataclass(frozen=True)
 class SensorSettings:
+    """One entry of `sensors`: a sensor's other names, unit conversion, range and timing."""
+
     alias: tuple[str, ...] = setting(list_of(parsed(str)), default=())
     scale: float = setting(number(), default=1.0)
     offset: float = setting(number(), default=0.0)

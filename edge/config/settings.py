@@ -32,6 +32,8 @@ def _share(text: str) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class Outputs:
+    """The `outputs` section: what is published besides the `readings` topic."""
+
     per_sensor: bool = setting(flag, default=False)
     home_assistant: bool = setting(flag, default=False)
     discovery_prefix: str = setting(parsed(level), default="homeassistant")
@@ -39,6 +41,8 @@ class Outputs:
 
 @dataclass(frozen=True)
 class Limits:
+    """The `limits` section: the most assets, bytes in a payload, and frames waiting."""
+
     assets: int = setting(number(1, 10_000, whole=True), default=1000)
     payload: int = setting(number(64, 16 << 20, whole=True), default=256 << 10)
     backlog: int = setting(number(10_000, 1_000_000, whole=True), default=20_000)
@@ -46,12 +50,16 @@ class Limits:
 
 @dataclass(frozen=True)
 class Recording:
+    """The `record` section: where `softgauge-edge record` writes, and how much."""
+
     folder: Path | None = setting(path, default=None)
     megabytes: float = setting(number(0.001, 1_000_000), default=500.0)
 
 
 @dataclass(frozen=True)
 class Config:
+    """The whole of `gateway.yaml`. docs/gateway.md describes each key."""
+
     inputs: tuple[Input, ...] = setting(list_of(section(Input)))
     sensors: dict[str, SensorSettings] = setting(
         mapping_of(section(SensorSettings)), default_factory=dict
@@ -87,7 +95,7 @@ class Config:
 
     @property
     def prefix(self) -> str:
-        """Of the topics that this gateway publishes."""
+        """The start of every topic that this gateway publishes."""
         return f"{ROOT}/{self.name}"
 
     @property
@@ -96,7 +104,7 @@ class Config:
         return self.state or (Path(from_systemd) if from_systemd else None)
 
     def serves(self, asset: str) -> bool:
-        """Every gateway works a share out alike from the name alone, so they need not confer."""
+        """Whether the asset is this gateway's. Shares go by a hash, so need no coordination."""
         if self.assets and not any(asset == a or fnmatchcase(asset, a) for a in self.assets):
             return False
         part, parts = self.share

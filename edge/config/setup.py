@@ -12,7 +12,7 @@ from edge.sensor import Sensor
 
 
 def load_setup(file: Path) -> tuple[Config, Bundle]:
-    """The bundle's sensors come with the timing that the configuration gives them."""
+    """Load both, and apply the configuration's `steady` and `stale_after` to the sensors."""
     config = load_config(file)
     if config.bundle is None:
         raise InputError(f'{file}: "bundle" is missing: the folder that "softgauge train" wrote')
@@ -33,11 +33,14 @@ def load_setup(file: Path) -> tuple[Config, Bundle]:
             )
         )
 
-    def timed(sensor: Sensor) -> Sensor:
+    def with_timing(sensor: Sensor) -> Sensor:
         settings = config.sensors.get(sensor.name, SensorSettings())
         awaited = sensor.awaited if settings.steady is None else not settings.steady
         stale_after = settings.stale_after or sensor.stale_after
         return replace(sensor, awaited=awaited, stale_after=stale_after)
 
-    physical, virtual = tuple(map(timed, bundle.physical)), tuple(map(timed, bundle.virtual))
+    physical, virtual = (
+        tuple(map(with_timing, bundle.physical)),
+        tuple(map(with_timing, bundle.virtual)),
+    )
     return config, replace(bundle, physical=physical, virtual=virtual)

@@ -48,13 +48,14 @@ outputs:
 sensors:
 {sensors}
 """
-STATISTICS = 3600  # seconds between the rows of Home Assistant's long-term statistics
-LONGEST_REST = 12 * 3600  # of a room's reading; a device that dies is said to be unavailable
+STATISTICS_INTERVAL = 3600  # seconds between the rows of Home Assistant's long-term statistics
+# Seconds for which a room's reading may not change. Home Assistant reports dead devices itself.
+LONGEST_UNCHANGED = 12 * 3600
 _ENTITY = re.compile(r"(?:sensor|binary_sensor|switch|number|input_[a-z]+)\.([a-z0-9_]+)")
 
 
 def starter_config(bundle: Bundle, folder: str = ".") -> str:
-    """`folder` is the bundle's, as seen from where the text will be saved."""
+    """The file's text. `folder` is the bundle's path, relative to where the file is saved."""
     text = OPENING.format(folder=_quoted(folder), physical=_listed(bundle.physical))
     if bundle.virtual:
         text += SHADOW.format(virtual=_listed(bundle.virtual))
@@ -81,8 +82,8 @@ def _statestream_names(sensors: tuple[Sensor, ...]) -> dict[str, str]:
 def _settings(sensor: Sensor, alias: str) -> str:
     """Hourly statistics look regular, but live there is a message only when the value changes."""
     settings = f"alias: {_quoted(alias)}"
-    if sensor.awaited and sensor.interval >= STATISTICS:
-        settings += f", steady: true, stale_after: {max(LONGEST_REST, sensor.stale_after):.0f}"
+    if sensor.awaited and sensor.interval >= STATISTICS_INTERVAL:
+        settings += f", steady: true, stale_after: {max(LONGEST_UNCHANGED, sensor.stale_after):.0f}"
     return f"  {sensor.name}: {{{settings}}}"
 
 

@@ -6,13 +6,13 @@ from contextlib import suppress
 
 from edge.errors import suggestion
 
-ROOT = "softgauge"  # of everything that any gateway publishes
+ROOT = "softgauge"  # the first level of every gateway's own topics
 PLACEHOLDERS = ("asset", "sensor")
 MAX_NAME = 128
 
 
 def level(name: str) -> str:
-    """`name`, if it can stand as one level of a topic."""
+    """Return `name` if it is valid as one level of a topic, or else raise `ValueError`."""
     if not (0 < len(name) <= MAX_NAME and name.isprintable()) or re.search("[/+#]", name):
         raise ValueError(
             f"{name[:40]!r} must be 1 to {MAX_NAME} printable characters, without / + or #"

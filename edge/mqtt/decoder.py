@@ -1,7 +1,7 @@
-"""The configured inputs, applied to messages.
+"""Finds the readings in a message, as the configured inputs describe them.
 
-An input finds *records* in a message: the message itself, or all that `each` leads to. Its other
-paths start from the record, and give the record's time, its quality and its values by name.
+An input finds *records* in a message: the message itself, or all that its path `each` leads to.
+Its other paths start from the record, and give the record's time, quality and values by name.
 """
 
 from collections.abc import Callable
@@ -10,54 +10,56 @@ from math import isnan
 from typing import Any, NamedTuple
 
 from edge.config.inputs import Conditions, Input
-from edge.config.paths import ABSENT, Names, text_of
+from edge.config.json_path import ABSENT, Names, text_of
 from edge.config.settings import Config
 from edge.config.topics import ROOT
 from edge.engine.records import UNAVAILABLE
-from edge.mqtt.times import to_seconds
-from edge.mqtt.values import LARGEST, Rejected, brief, parse
-from edge.mqtt.vocabulary import Vocabulary
+from edge.mqtt.lookup import SensorLookup
+from edge.mqtt.payloads.json_text import parse
+from edge.mqtt.values import LARGEST, Rejected, brief, to_seconds
 
-# Readings that were made together: the asset, their stamp, their columns and their values.
+# Readings that were made together: the asset, their timestamp, their columns and their values.
 Readings = tuple[str, float | None, list[int], list[float]]
 
 
 class Match(NamedTuple):
-    """An input that covers a topic, and what the topic says."""
+    """An input that matches a topic, with the asset and sensor that the topic names."""
 
     input: Input
     asset: str
     sensor: str | None
     availability: str | None  # the topic that says whether the sender is alive
-    bare: int | None  # the column, if a payload that is a number needs nothing done to it
+    bare: int | None  # the sensor's column, if a bare number is its reading as it stands
 
 
 class Decoder:
-    """`report(cause, detail)` hears of each value that is dropped from a message.
+    """Matches topics to inputs (`route`), and turns payloads into readings (`decode`).
 
-    `undated(asset, path)` hears of each record that lacks its time, and may raise `Rejected`.
+    `report(cause, detail)` is called for each value that is dropped from a message.
+    `on_missing_time(asset, path)` is called for each record that lacks its time, and may raise
+    `Rejected`. `zone` applies to times that name no time zone, unless the input gives one.
     """
 
     def __init__(
         self,
         config: Config,
-        vocabulary: Vocabulary,
+        lookup: SensorLookup,
         zone: tzinfo | None,
         report: Callable[[str, str], None],
-        undated: Callable[[str, str], None],
+        on_missing_time: Callable[[str, str], None],
     ) -> None:
         self.inputs = [
-            each for source in config.inputs for each in source.for_names(vocabulary.columns)
+            each for source in config.inputs for each in source.for_names(lookup.columns)
         ]
-        self._undated = undated
+        self._on_missing_time = on_missing_time
         self._config = config
-        self._vocabulary = vocabulary
+        self._lookup = lookup
         self._zone = zone
         self._report = report
-        self._named_a_sensor = False  # whether the message in hand has, if only with a bad value
+        self._named_a_sensor = False  # by the current message, even with a bad value
 
     def route(self, topic: str) -> tuple[Match, ...]:
-        """Nothing for another gateway's asset, nor ever for what a gateway has published."""
+        """The inputs that match: none for another gateway's asset, or any gateway's output."""
         if topic.startswith(f"{ROOT}/"):
             return ()
         matches = []
@@ -73,7 +75,7 @@ class Decoder:
         return tuple(matches)
 
     def decode(self, route: tuple[Match, ...], payload: bytes) -> list[Readings]:
-        """In time order. Raises `Rejected` if the message names no sensor, or cannot be read."""
+        """The readings in time order. Raises `Rejected` if it is unreadable or names no sensor."""
         message = parse(payload)
         _, asset, _, _, bare = route[0]
         if (
@@ -94,18 +96,20 @@ class Decoder:
                     self._named_a_sensor = True
                     continue
                 for record in node if type(node) is list else [node]:
-                    self._read(found, source, *_named(names, asset, sensor), record, message)
+                    self._read(
+                        found, source, *_asset_and_sensor(names, asset, sensor), record, message
+                    )
         if not self._named_a_sensor:
-            named, vocabulary = route[0].sensor, self._vocabulary
-            if named and named not in vocabulary.columns and not vocabulary.grows:
+            named, lookup = route[0].sensor, self._lookup
+            if named and named not in lookup.columns and not lookup.grows:
                 raise Rejected("unmapped", f"the bundle has no sensor {brief(named)}")
             raise Rejected("unmapped", f"no input finds a known sensor in {brief(message)}")
         return _merged(found) if len(found) > 1 else found
 
     def _bare_column(self, source: Input, sensor: str | None) -> int | None:
-        column = self._vocabulary.columns.get(sensor or "")
+        column = self._lookup.columns.get(sensor or "")
         plain = not (source.each or source.where or source.value or source.good or source.time)
-        return column if plain and column not in self._vocabulary.adjusted else None
+        return column if plain and column not in self._lookup.adjusted else None
 
     def _read(
         self,
@@ -116,63 +120,63 @@ class Decoder:
         record: Any,
         message: Any,
     ) -> None:
-        if source.where and not _hold(source.where, record, message):
+        if source.where and not _satisfied(source.where, record, message):
             return
         columns, values = self._readings(source, _values(source, sensor, record, message))
         if not columns:
             return
         try:
-            stamp = None
+            timestamp = None
             if source.time:
                 if (time := source.time.get(record, message)) is ABSENT:
-                    self._undated(asset, source.time.text)
+                    self._on_missing_time(asset, source.time.text)
                 else:
-                    stamp = to_seconds(time, source.timezone or self._zone, source.time_format)
-            found.append((asset, stamp, columns, values))
+                    timestamp = to_seconds(time, source.timezone or self._zone, source.time_format)
+            found.append((asset, timestamp, columns, values))
         except Rejected as rejection:
             self._report(*rejection.args)
 
     def _readings(self, source: Input, by_name: dict[str, Any]) -> tuple[list[int], list[float]]:
-        vocabulary = self._vocabulary
-        column_of, adjusted = vocabulary.columns.get, vocabulary.adjusted
+        lookup = self._lookup
+        column_of, adjusted = lookup.columns.get, lookup.adjusted
         columns, values = [], []
         for name, value in by_name.items():
             column = column_of(name)
             if column is None:
-                if not vocabulary.grows or (source.time and source.time.text == name):
+                if not lookup.grows or (source.time and source.time.text == name):
                     continue
-                if (column := vocabulary.learn(name, value, self._report)) is None:
+                if (column := lookup.learn(name, value, self._report)) is None:
                     continue
             if type(value) is not float or not -LARGEST < value < LARGEST or column in adjusted:
                 try:
-                    value = vocabulary.reading(column, value)
+                    value = lookup.reading(column, value)
                 except Rejected as rejection:
                     cause, detail = rejection.args
-                    self._report(cause, f"{vocabulary.names[column]}: {detail}")
+                    self._report(cause, f"{lookup.names[column]}: {detail}")
                     self._named_a_sensor = True
                     if cause != "out_of_range":
                         continue
-                    # Such a code is how a probe says that it is unplugged, so the hold ends too.
+                    # An unplugged probe sends a code such as 999, so its last value is void too.
                     value = UNAVAILABLE
                 if isnan(value):
-                    self._report("missing", f"{vocabulary.names[column]}: it sent nan or null")
+                    self._report("missing", f"{lookup.names[column]}: it sent nan or null")
             columns.append(column)
             values.append(value)
         self._named_a_sensor |= bool(columns)
         return columns, values
 
 
-def _named(names: Names, asset: str, sensor: str | None) -> tuple[str, str | None]:
+def _asset_and_sensor(names: Names, asset: str, sensor: str | None) -> tuple[str, str | None]:
     return names.get("asset", asset), names.get("sensor", sensor)
 
 
-def _hold(conditions: Conditions, record: Any, message: Any) -> bool:
+def _satisfied(conditions: Conditions, record: Any, message: Any) -> bool:
     return all(text_of(path.get(record, message)) in texts for path, texts in conditions)
 
 
 def _values(source: Input, sensor: str | None, record: Any, message: Any) -> dict[str, Any]:
-    """By the name that the device uses."""
-    bad = source.good and not _hold(source.good, record, message)
+    """The record's values, by the sensor names that the device uses."""
+    bad = source.good and not _satisfied(source.good, record, message)
     if source.fields:
         found = ((name, path.get(record, message)) for name, path in source.fields.items())
         values = {name: value for name, value in found if value is not ABSENT}
@@ -191,8 +195,8 @@ def _values(source: Input, sensor: str | None, record: Any, message: Any) -> dic
 def _merged(found: list[Readings]) -> list[Readings]:
     """One entry for each asset and time, so that the order of a message's records cannot matter."""
     merged: dict[tuple[str, float | None], Readings] = {}
-    for asset, stamp, columns, values in sorted(found, key=lambda each: each[1] or 0):
-        entry = merged.setdefault((asset, stamp), (asset, stamp, [], []))
+    for asset, timestamp, columns, values in sorted(found, key=lambda each: each[1] or 0):
+        entry = merged.setdefault((asset, timestamp), (asset, timestamp, [], []))
         entry[2].extend(columns)
         entry[3].extend(values)
     return list(merged.values())

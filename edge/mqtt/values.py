@@ -1,53 +1,34 @@
-"""What a payload, or one value in it, says."""
+"""The values in a payload: numbers, words and times, and the error for one that is unusable."""
 
 import re
+import time
+from datetime import datetime, tzinfo
 from math import nan
-from typing import Any
 
-import orjson
-
+from edge.config.json_path import text_of
 from edge.engine.records import UNAVAILABLE
 
-# Beyond this lie only sentinels, such as the largest float32, and the model would overflow.
+# Larger numbers are error codes, such as the largest float32, and would overflow the model.
 LARGEST = 1e30
-# As in a history, the first kind of word is a missing reading, and the second a sensor that is out.
+# These words mean the same live as in a history file.
+# One reading is missing, so the last value still holds:
 MISSING = frozenset(("", "nan", "null", "none", "n/a"))
+# The sensor is out of service, so its last value no longer holds:
 OUT = frozenset(("unavailable", "unknown", "bad", "error", "err", "fault", "offline", "invalid"))
-# What the words of a switch stand for, in a history and live alike.
+# The states of a switch, which become 1 and 0:
 ON = "on true yes open opened running run active home detected high ein an wahr ja"
 OFF = "off false no closed stopped stop inactive not_home clear low aus falsch nein"
 SWITCH = dict.fromkeys(ON.split(), 1.0) | dict.fromkeys(OFF.split(), 0.0)
 
-# JSON has no such numbers, but Python and Arduino write them.
-_NOT_FINITE = re.compile(rb"(?<=[:,\[]) ?-?(?:nan|inf|infinity)(?=\s*[,}\]])", re.IGNORECASE)
+YEAR_2200 = 7_258_118_400  # as Unix time; no later time is accepted
 
 
 class Rejected(Exception):
-    """A message or a value that is dropped. The first argument is the cause it is counted under."""
-
-
-def parse(payload: bytes) -> Any:
-    """JSON, or else plain text.
-
-    >>> parse(b"6.15e1"), parse(b"unavailable"), parse(b'{"a": NaN}')
-    (61.5, 'unavailable', {'a': None})
-    """
-    try:
-        return orjson.loads(payload)
-    except orjson.JSONDecodeError:
-        text = payload.strip()
-    if not text:
-        raise Rejected("empty", "the payload is empty")
-    if not text.startswith((b"{", b"[")):
-        return text.decode(errors="replace")
-    try:
-        return orjson.loads(_NOT_FINITE.sub(b"null", text))
-    except orjson.JSONDecodeError as error:
-        raise Rejected("malformed", f"not JSON: {error}") from None
+    """`Rejected(cause, detail)`: a message or value is dropped, and counted under `cause`."""
 
 
 def to_number(value: object) -> float:
-    """A finite number, NaN for a missing reading, or UNAVAILABLE.
+    """A finite number, NaN for a missing reading, or UNAVAILABLE for a sensor that is out.
 
     >>> to_number("12.50"), to_number(None), to_number("unavailable")
     (12.5, nan, inf)
@@ -68,7 +49,50 @@ def to_number(value: object) -> float:
 
 
 def brief(value: object) -> str:
-    """A value from a payload, fit for a log line."""
+    """A value from a payload, shortened and escaped for a log line."""
     if isinstance(value, dict | list):
         return "an object" if isinstance(value, dict) else "an array"
     return repr(value[:60] if isinstance(value, str) else value)
+
+
+def to_seconds(value: object, zone: tzinfo | None, form: str | None = None) -> float:
+    """A time in any usual form, as seconds since 1970.
+
+    `zone` applies to text that names no time zone; None is this machine's. `form` is a `strptime`
+    format, for text that is not ISO 8601.
+
+    >>> to_seconds(1772612102500, None), to_seconds("2026-03-04T08:15:02.5000000Z", None)
+    (1772612102.5, 1772612102.5)
+    """
+    try:
+        if form:
+            return _from_date(datetime.strptime(text_of(value), form), zone)
+        if type(value) is float or type(value) is int:
+            return _from_number(value)
+        if isinstance(value, str):
+            if value.replace(".", "", 1).isdecimal():
+                return _from_number(float(value))
+            return _from_date(datetime.fromisoformat(value.strip()), zone)
+    except (ValueError, OverflowError, OSError, re.error):
+        pass
+    raise Rejected("time", f"{brief(value)} is not {form or 'an ISO 8601 or Unix time'}")
+
+
+def _from_number(number: float) -> float:
+    # Read in the wrong unit, a time since 1971 would fall after the year 2200.
+    for per_second in (1, 10**3, 10**6, 10**9):
+        if 0 <= number < YEAR_2200 * per_second:
+            return number / per_second
+    raise ValueError(number)
+
+
+def _from_date(moment: datetime, zone: tzinfo | None) -> float:
+    if moment.year <= 1970:
+        raise Rejected("time", f"the device's clock is not set: it says {moment}")
+    if moment.year >= 2200:
+        raise ValueError(moment)
+    if moment.tzinfo:
+        return moment.timestamp()
+    # An hour comes twice when summer time ends; a live reading is from the one nearer to now.
+    first, second = (moment.replace(tzinfo=zone, fold=fold).timestamp() for fold in (0, 1))
+    return second if first < second and time.time() > (first + second) / 2 else first

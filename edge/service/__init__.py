@@ -1,1 +1,1 @@
-"""The daemon: everything that has a socket, a clock or a file."""
+"""The commands `run` (in `daemon`), `check` and `record`, and the files that they keep."""

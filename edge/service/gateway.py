@@ -1,4 +1,4 @@
-"""The parts of a running gateway, and what passes between them. The loop is in `daemon`."""
+"""Connects the parts of a running gateway: client, router, pipeline, outputs and saved files."""
 
 import logging
 import time
@@ -12,176 +12,187 @@ import orjson
 from edge.bundle import Bundle
 from edge.config.settings import Config
 from edge.errors import InputError
+from edge.mqtt.client import Client, Session
+from edge.mqtt.lookup import SensorLookup
+from edge.mqtt.outputs.publisher import Publisher
+from edge.mqtt.router import CACHED_ROUTES, Router
+from edge.mqtt.stats import Stats
 from edge.mqtt.values import Rejected, brief
-from edge.mqtt.vocabulary import Vocabulary
-from edge.service.connection import Connection
-from edge.service.episodes import Episodes
-from edge.service.intake import ROUTES, Intake
-from edge.service.outbox import Outbox
+from edge.service.journal import EpisodeReconciler, Journal
 from edge.service.pipeline import Pipeline
-from edge.service.publisher import Publisher
-from edge.service.session import Session
 from edge.service.state import State
-from edge.service.tally import Tally
+from edge.service.tuning import ServiceSettings
 
-UNSENT = 1 << 18  # bytes that may wait for the broker before frames wait instead
-SHADOWS = 10  # assets whose errors go into one stats message; more take turns
+MAX_ASSET_ROUTES = 100_000  # bounds the memory of the router's cache, however many assets there are
 
 
 class Gateway:
-    def __init__(self, config: Config, bundle: Bundle, now: float) -> None:
+    """Everything that a running gateway does, apart from the loop that decides when.
+
+    The loop feeds `client`'s messages to `router`, calls `step` while frames wait, and calls
+    `maintain` on every pass. `now` is the arrival time at the start.
+    """
+
+    def __init__(
+        self, config: Config, bundle: Bundle, now: float, settings: ServiceSettings
+    ) -> None:
         self.config = config
-        self.tally = tally = Tally()
-        self.pipeline = Pipeline(bundle, config.limits, now)
-        self._connect_parts()
-        self.connection = Connection(
-            config.login(), self.intake.filters, config.limits.payload, tally
-        )
-        self._state = State(_kept(config, "state.npz"), tally)
+        self._settings = settings
+        self.stats = stats = Stats()
+        self.pipeline = Pipeline(bundle, config.limits, now, settings)
+        self._build_router_and_publisher()
+        self.client = Client(config.login(), self.router.filters, config.limits.payload, stats)
+        self._state = State(_state_file(config, "state.npz"), stats, settings)
         self._state.restore(self.pipeline)
-        self._outbox = Outbox(_kept(config, "events.jsonl"), tally)
-        self._episodes = Episodes(self._outbox)
+        self._journal = Journal(_state_file(config, "events.jsonl"), stats, settings)
+        self._episodes = EpisodeReconciler(self._journal)
         self._session: Session | None = None
-        self._unannounced: list[str] = []  # assets that Home Assistant must hear of again
-        self._shadow_turn = 0
+        self._next_shadow = 0
 
     @property
     def congested(self) -> bool:
-        session = self.connection.session
-        return session is not None and len(session.wire.unsent) > UNSENT
+        """Whether the broker is behind with our output, so that frames must wait."""
+        session = self.client.session
+        return session is not None and session.congested
 
     def step(self) -> int:
-        """Work off one batch of waiting frames, and say how many it held."""
+        """Process and publish one batch of waiting frames. Returns how many it held."""
         results, names = self.pipeline.step(), self.pipeline.assets.names
         count = len(results.times)
-        self.tally.counts["frames"] += count
-        self._episodes.settle(results, names)
+        self.stats.counts["frames"] += count
+        self._episodes.reconcile(results, names)
         if results.events:
-            self._outbox.add((names[e.asset], e.payload(names[e.asset])) for e in results.events)
+            self._journal.add((names[e.asset], e.payload(names[e.asset])) for e in results.events)
         for event in results.events:
             line = f"{names[event.asset]}: {event.message}"
-            self.tally.warn(f"{event.kind} {event.state}", line, logging.INFO)
-        self._state.changed(self.pipeline.now, notably=bool(results.events))
-        if session := self.connection.session:
-            self._publisher.publish(session.wire, results, names)
+            self.stats.warn(f"{event.kind} {event.state}", line, logging.INFO)
+        self._state.changed(self.pipeline.now, urgent=bool(results.events))
+        if session := self.client.session:
+            self._publisher.publish(session, results, names)
         else:
-            self.tally.drop("offline", "readings do not wait for the broker", count)
+            self.stats.drop("offline", "readings do not wait for the broker", count)
         return count
 
-    def tend(self) -> None:
-        """All that is not a frame."""
-        pipeline, session = self.pipeline, self.connection.session
+    def maintain(self) -> None:
+        """Report silent assets, retire idle ones, deliver events, and save the state if due."""
+        pipeline, session = self.pipeline, self.client.session
         if session is not self._session:
-            self._change_session(session)
+            self._on_new_session(session)
         if session and not self.congested:
             for row, when in pipeline.framer.take_silent().items():
                 name = pipeline.assets.names[row]
-                self._publisher.publish_silence(
-                    session.wire, name, when, self._episodes.kinds(name)
-                )
-                self.tally.counts["frames"] += 1
-        while session and self._unannounced and not self.congested:
-            self._publisher.announce(session.wire, self._unannounced.pop())
-        if pipeline.assets.crowded and not pipeline.framer:
+                self._publisher.publish_silence(session, name, when, self._episodes.kinds(name))
+                self.stats.counts["frames"] += 1
+        if session:
+            self._publisher.home_assistant.announce_pending(session)
+        if pipeline.assets.overflowed and not pipeline.framer:
             for name in pipeline.make_room():
                 self._episodes.retire(name, time.time())
-                self._publisher.announced.discard(name)
-        # Each gateway of a share also hears the topics of the others' assets.
+                self._publisher.home_assistant.announced.discard(name)
+        # Gateways that share the assets each receive the topics of all of them.
         topics = len(pipeline.assets.index) * self.config.share[1] * len(pipeline.bundle.sensors)
-        self.intake.route_limit = ROUTES + min(topics, 100_000)
-        self._outbox.deliver(session, self.config.prefix, pipeline.now)
-        self._state.tend(pipeline)
+        self.router.route_limit = CACHED_ROUTES + min(topics, MAX_ASSET_ROUTES)
+        self._journal.deliver(session, self.config.prefix, pipeline.now)
+        self._state.save_if_due(pipeline)
 
     def publish_stats(self) -> None:
-        if not (session := self.connection.session):
+        if not (session := self.client.session):
             return
         pipeline, assets = self.pipeline, self.pipeline.assets.index
-        first = self._shadow_turn % max(1, len(assets))
-        turn = islice(cycle(assets.items()), first, first + min(SHADOWS, len(assets)))
-        self._shadow_turn = first + SHADOWS
-        stats = {
-            **self.tally.counts,
+        first = self._next_shadow % max(1, len(assets))
+        count = min(self._settings.shadow_assets, len(assets))
+        shown = islice(cycle(assets.items()), first, first + count)
+        self._next_shadow = first + self._settings.shadow_assets
+        payload = {
+            **self.stats.counts,
             "assets": len(assets),
             "waiting": len(pipeline.framer),
-            "events_waiting": len(self._outbox),
-            "drops": self.tally.drops + pipeline.framer.drops,
+            "events_waiting": len(self._journal),
+            "drops": self.stats.drops + pipeline.framer.drops,
             "bundle": pipeline.bundle.fingerprint[:12],
             "shadow": {
-                name: errors for name, row in turn if (errors := pipeline.engine.shadow(row))
+                name: errors for name, row in shown if (errors := pipeline.engine.shadow(row))
             },
         }
-        session.wire.publish(f"{self.config.prefix}/stats".encode(), orjson.dumps(stats))
+        session.publish(f"{self.config.prefix}/stats", orjson.dumps(payload))
 
     def reconfigure(self, config: Config, bundle: Bundle) -> None:
-        """Raises `InputError` with nothing changed, or else changes everything."""
+        """Switch to a new configuration and bundle, or raise `InputError` and change nothing."""
         if (config.name, config.state_folder) != (self.config.name, self.config.state_folder):
             raise InputError('"name" and "state" change only with a restart')
         old, login = self.pipeline, config.login()
-        new = Pipeline(bundle, config.limits, old.now)
+        new = Pipeline(bundle, config.limits, old.now, self._settings)
         new.check_room(old)
         while old.framer:
             self.step()
-        self.intake.devices.forget()
+        self.router.availability.forget()
         new.inherit(old)
-        announced = self._publisher.announced
+        announced = self._publisher.home_assistant.announced
         self.config, self.pipeline = config, new
-        self._connect_parts(former=[sensor.name for sensor in old.bundle.virtual])
-        self._unannounced = list(announced) if config.outputs.home_assistant else []
-        self._episodes.doubt()
-        self._state.changed(new.now, notably=bundle.fingerprint != old.bundle.fingerprint)
-        self.connection.change(login, self.intake.filters, config.limits.payload)
+        self._build_router_and_publisher(
+            former_sensors=[sensor.name for sensor in old.bundle.virtual]
+        )
+        if config.outputs.home_assistant:
+            self._publisher.home_assistant.pending += announced
+        self._episodes.recheck_all()
+        self._state.changed(new.now, urgent=bundle.fingerprint != old.bundle.fingerprint)
+        self.client.reconfigure(login, self.router.filters, config.limits.payload)
 
     def close(self) -> None:
+        """Publish what is waiting, disconnect, and save the journal and the state."""
         while self.pipeline.framer and not self.congested:
             self.step()
         if self.pipeline.framer:
-            self.tally.drop("shed", "the gateway is stopping", len(self.pipeline.framer))
-        self._outbox.deliver(self.connection.session, self.config.prefix, self.pipeline.now)
+            self.stats.drop("shed", "the gateway is stopping", len(self.pipeline.framer))
+        self._journal.deliver(self.client.session, self.config.prefix, self.pipeline.now)
         self.publish_stats()
-        self.connection.close()
-        self._outbox.collect()
-        self._outbox.save()
+        self.client.close()
+        self._journal.remove_acknowledged()
+        self._journal.save()
         self._state.close(self.pipeline)
 
-    def _connect_parts(self, former: list[str] | None = None) -> None:
+    def _build_router_and_publisher(self, former_sensors: list[str] | None = None) -> None:
         config, bundle = self.config, self.pipeline.bundle
-        hooks: dict[str, Callable[[bytes], None]] = {f"{config.prefix}/status": self._hear_status}
+        handlers: dict[str, Callable[[bytes], None]] = {
+            f"{config.prefix}/status": self._on_own_status
+        }
         if config.commands:
-            hooks[f"{config.prefix}/accept"] = self._accept
+            handlers[f"{config.prefix}/accept"] = self._on_accept
         if config.outputs.home_assistant:
-            hooks[f"{config.outputs.discovery_prefix}/status"] = self._announce_again
-        vocabulary = Vocabulary(bundle.sensors, config.sensors)
+            handlers[f"{config.outputs.discovery_prefix}/status"] = self._on_home_assistant_status
+        lookup = SensorLookup(bundle.sensors, config.sensors)
         zone = ZoneInfo(bundle.timezone)
-        self.intake = Intake(config, vocabulary, zone, self.pipeline, self.tally, hooks)
-        self._publisher = Publisher(config, bundle, self.pipeline.framer.silence, former or ())
+        self.router = Router(config, lookup, zone, self.pipeline, self.stats, handlers)
+        self._publisher = Publisher(
+            config, bundle, self.pipeline.framer.silence, former_sensors or ()
+        )
 
-    def _change_session(self, session: Session | None) -> None:
+    def _on_new_session(self, session: Session | None) -> None:
         if self._session:
-            self.intake.devices.forget()
+            self.router.availability.forget()
         self._session = session
         if session:
-            self._announce_again(b"online")
+            self._publisher.home_assistant.repeat_announcements()
 
-    def _announce_again(self, payload: bytes) -> None:
+    def _on_home_assistant_status(self, payload: bytes) -> None:
         if payload == b"online":
-            self._unannounced += self._publisher.announced
-            self._publisher.announced = set()
+            self._publisher.home_assistant.repeat_announcements()
 
-    def _hear_status(self, payload: bytes) -> None:
+    def _on_own_status(self, payload: bytes) -> None:
         # A broker that was frozen may send the will of an earlier connection after our `online`.
         if payload == b"offline":
-            self.connection.announce()
+            self.client.publish_status()
 
-    def _accept(self, payload: bytes) -> None:
+    def _on_accept(self, payload: bytes) -> None:
         name = payload.decode(errors="replace").strip()
         if name not in self.pipeline.assets.index:
             raise Rejected("command", f"the payload must name an asset, and {brief(name)} is none")
         self.pipeline.engine.accept(self.pipeline.assets.index[name])
-        self._state.changed(self.pipeline.now, notably=True)
-        self.tally.warn("accept", f"{name}: its present mode is accepted as normal", logging.INFO)
+        self._state.changed(self.pipeline.now, urgent=True)
+        self.stats.warn("accept", f"{name}: its present mode is accepted as normal", logging.INFO)
 
 
-def _kept(config: Config, suffix: str) -> Path | None:
-    """Gateways that share a folder have files of their own."""
+def _state_file(config: Config, suffix: str) -> Path | None:
+    """A file in the state folder, named after the gateway since several may share the folder."""
     folder = config.state_folder
     return folder / f"{config.name}.{suffix}" if folder else None

@@ -1,4 +1,4 @@
-"""Listening to the inputs without being the gateway, for `check` and `record`."""
+"""Receives the configured inputs without acting as the gateway, for `check` and `record`."""
 
 import secrets
 from collections.abc import Generator
@@ -8,33 +8,35 @@ from datetime import tzinfo
 from time import monotonic
 
 from edge.config.settings import Config
-from edge.mqtt.vocabulary import Vocabulary
-from edge.service.connection import Connection
-from edge.service.intake import Intake, Sink
+from edge.mqtt.client import Client
+from edge.mqtt.lookup import SensorLookup
+from edge.mqtt.router import Router, Sink
+from edge.mqtt.stats import Stats
 from edge.service.supervisor import Supervisor
-from edge.service.tally import Tally
 
-TURN = 0.25  # seconds
+POLL_INTERVAL = 0.25  # seconds; the longest that `run` goes without yielding
 
 
 class Listener:
+    """Feeds live readings to `sink`. It publishes nothing, and can run beside a gateway."""
+
     def __init__(
-        self, config: Config, vocabulary: Vocabulary, zone: tzinfo | None, sink: Sink, tally: Tally
+        self, config: Config, lookup: SensorLookup, zone: tzinfo | None, sink: Sink, stats: Stats
     ) -> None:
-        self.tally = tally
-        self.intake = Intake(config, vocabulary, zone, sink, self.tally, {})
+        self.stats = stats
+        self.router = Router(config, lookup, zone, sink, self.stats, {})
         # With the gateway's own id or will it would evict a running gateway, or call it offline.
         login = config.login()
         login = replace(login, client_id=f"{login.client_id}-{secrets.token_hex(3)}", will=None)
-        self.connection = Connection(login, self.intake.filters, config.limits.payload, self.tally)
+        self.client = Client(login, self.router.filters, config.limits.payload, self.stats)
 
-    def turns(self) -> Generator[float, None, None]:
+    def run(self) -> Generator[float, None, None]:
         """Feeds the sink until a signal stops it, and yields the monotonic time now and then."""
-        with closing(self.connection) as connection, Supervisor(connection.bell) as supervisor:
+        with closing(self.client) as client, Supervisor(client.waker) as supervisor:
             while not supervisor.stop_asked:
-                connection.wait(TURN)
-                for messages in connection.receive(TURN):
-                    self.intake.feed(messages)
-                connection.tend()
+                client.wait(POLL_INTERVAL)
+                for messages in client.receive(POLL_INTERVAL):
+                    self.router.feed(messages)
+                client.maintain()
                 supervisor.feed_watchdog(monotonic())
                 yield monotonic()

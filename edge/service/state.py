@@ -1,4 +1,4 @@
-"""What the engine has learnt, kept across restarts. Losing it costs memory, never readings."""
+"""Saves what the engine has learnt, and restores it at a start. The gateway can run without it."""
 
 from math import inf
 from pathlib import Path
@@ -7,19 +7,22 @@ from threading import Thread
 import numpy as np
 
 from edge.files import replacing, set_aside
+from edge.mqtt.stats import Stats, log
 from edge.service.pipeline import Pipeline
-from edge.service.tally import Tally, log
+from edge.service.tuning import DEFAULT_SETTINGS, ServiceSettings
 
 FORMAT = 1
-# SD cards wear, so learning is saved hourly, and a change of episode or mode somewhat sooner.
-ROUTINE = 3600.0
-PROMPT = 600.0
 
 
 class State:
-    def __init__(self, file: Path | None, tally: Tally) -> None:
+    """The state file. It is written rarely, and in a thread. With no `file`, nothing is kept."""
+
+    def __init__(
+        self, file: Path | None, stats: Stats, settings: ServiceSettings = DEFAULT_SETTINGS
+    ) -> None:
         self.file = file
-        self._tally = tally
+        self._stats = stats
+        self._settings = settings
         self._due = inf
         self._saved = -inf
         self._writer: Thread | None = None
@@ -45,14 +48,20 @@ class State:
         pipeline.engine.restart()
         log.info("%s: restored the state of %d assets", self.file, len(pipeline.assets.index))
 
-    def changed(self, now: float, *, notably: bool) -> None:
-        self._due = min(self._due, max(now, self._saved + PROMPT) if notably else now + ROUTINE)
+    def changed(self, now: float, *, urgent: bool) -> None:
+        """Schedule a save: sooner if `urgent`, as when an episode starts or ends."""
+        if urgent:
+            due = max(now, self._saved + self._settings.urgent_save_interval)
+        else:
+            due = now + self._settings.save_interval
+        self._due = min(self._due, due)
 
-    def tend(self, pipeline: Pipeline) -> None:
+    def save_if_due(self, pipeline: Pipeline) -> None:
         if pipeline.now >= self._due and not (self._writer and self._writer.is_alive()):
             self._save(pipeline)
 
     def close(self, pipeline: Pipeline) -> None:
+        """Save any unsaved change, and wait until it is on disk."""
         if self._writer:
             self._writer.join()
         if self._due < inf:
@@ -73,7 +82,7 @@ class State:
             "frames": pipeline.assets.frames[: len(names)].copy(),
             **{f"memory.{name}": array for name, array in memory.items()},
         }
-        # A card can take seconds to sync, and readings must not wait for it.
+        # An SD card can take seconds to sync, and readings must not wait for it.
         self._writer = Thread(target=self._write, args=[self.file, arrays])
         self._writer.start()
 
@@ -82,7 +91,7 @@ class State:
             with replacing(file) as stream:
                 np.savez(stream, **arrays)
         except OSError as error:
-            self._tally.warn("state", f"{file}: cannot save the state: {error.strerror}")
+            self._stats.warn("state", f"{file}: cannot save the state: {error.strerror}")
 
 
 def _memory(saved: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -1,4 +1,4 @@
-"""What passes between the process and whoever started it: signals, and systemd's notifications."""
+"""Signals, and the notifications that systemd expects of a service (`sd_notify`)."""
 
 import os
 import signal
@@ -9,20 +9,23 @@ from types import FrameType
 
 
 class Supervisor:
-    """Within `with`, signals only set a flag and ring `bell`, so they never break into a step."""
+    """Within `with`, turns signals into the flags `stop_asked` and `reload_asked`.
 
-    def __init__(self, bell: socket.socket) -> None:
+    A signal also writes a byte to `waker`, to end the loop's wait. It never interrupts a step.
+    """
+
+    def __init__(self, waker: socket.socket) -> None:
         self.stop_asked = False
         self.reload_asked = False
-        self._bell = bell
+        self._waker = waker
         self._address = os.environ.get("NOTIFY_SOCKET", "")
         self._watchdog = int(os.environ.get("WATCHDOG_USEC") or 0) / 1e6 or inf
-        self._fed = -inf
+        self._fed_at = -inf
 
     def __enter__(self) -> "Supervisor":
-        signal.set_wakeup_fd(self._bell.fileno(), warn_on_full_buffer=False)
+        signal.set_wakeup_fd(self._waker.fileno(), warn_on_full_buffer=False)
         numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        self._handlers = {number: signal.signal(number, self._note) for number in numbers}
+        self._handlers = {number: signal.signal(number, self._on_signal) for number in numbers}
         self.notify("READY=1")
         return self
 
@@ -33,8 +36,8 @@ class Supervisor:
 
     def feed_watchdog(self, now: float) -> None:
         """Call it from the working loop, so that a stuck loop is what systemd notices."""
-        if self._watchdog < inf and now >= self._fed + self._watchdog / 4:
-            self._fed = now
+        if self._watchdog < inf and now >= self._fed_at + self._watchdog / 4:
+            self._fed_at = now
             self.notify("WATCHDOG=1")
 
     def notify(self, text: str) -> None:
@@ -43,7 +46,7 @@ class Supervisor:
             with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link:
                 link.sendto(text.encode(errors="replace"), socket.MSG_DONTWAIT, address)
 
-    def _note(self, number: int, _frame: FrameType | None) -> None:
+    def _on_signal(self, number: int, _frame: FrameType | None) -> None:
         if number == signal.SIGHUP:
             self.reload_asked = True
         else:

@@ -14,11 +14,11 @@ import numpy as np
 from edge.bundle import FORMAT
 from edge.config.settings import Limits
 from edge.engine.records import UNAVAILABLE
-from edge.service.outbox import Outbox
+from edge.mqtt.stats import Stats
+from edge.service.journal import Journal
 from edge.service.pipeline import Pipeline
 from edge.service.record import Recorder
 from edge.service.state import State
-from edge.service.tally import Tally
 from firmware_sim.plant import simulate
 from trainer.history.options import ReadOptions
 from trainer.history.read import read_history
@@ -58,12 +58,12 @@ def write_bundle(folder, plant):
 
 def write_state(folder, pipeline, frames):
     events = play(pipeline, frames).events
-    state = State(folder / "shed.state.npz", Tally())
-    state.changed(0, notably=True)
+    state = State(folder / "shed.state.npz", Stats())
+    state.changed(0, urgent=True)
     state.close(pipeline)
-    outbox = Outbox(folder / "shed.events.jsonl", Tally())
-    outbox.add(("pump", event.payload("pump")) for event in events)
-    outbox.save()
+    journal = Journal(folder / "shed.events.jsonl", Stats())
+    journal.add(("pump", event.payload("pump")) for event in events)
+    journal.save()
 
 
 def write_recording(folder, names, frames):

@@ -10,10 +10,10 @@ import pytest
 from edge.bundle import load_bundle
 from edge.config.settings import Limits
 from edge.events import iso_time
-from edge.service.outbox import Outbox
+from edge.mqtt.stats import Stats
+from edge.service.journal import Journal
 from edge.service.pipeline import Pipeline
 from edge.service.state import State
-from edge.service.tally import Tally
 from tests.formats.make import outcome, play
 from trainer.history.options import ReadOptions
 from trainer.history.read import read_history
@@ -51,16 +51,16 @@ def test_the_bundle_gives_the_values_that_it_gave_when_it_was_written(pipeline):
 
 
 def test_the_state_resumes_its_open_episode_and_ends_it(pipeline, state):
-    State(state / "shed.state.npz", Tally()).restore(pipeline)
+    State(state / "shed.state.npz", Stats()).restore(pipeline)
     assert (pipeline.assets.names, pipeline.assets.frames[0]) == (["pump"], 60)
     assert EXPECTED["resumed"]["events"] == [["sensor_fault", "end", FAILED]]
     assert_gives(pipeline, EXPECTED["resumed"])
 
 
 def test_the_journal_holds_the_open_episode_and_its_undelivered_start(state):
-    outbox = Outbox(state / "shed.events.jsonl", Tally())
-    assert len(outbox) == 1
-    assert list(outbox.open["pump"]) == [("sensor_fault", FAILED)]
+    journal = Journal(state / "shed.events.jsonl", Stats())
+    assert len(journal) == 1
+    assert list(journal.open["pump"]) == [("sensor_fault", FAILED)]
 
 
 def test_the_recording_reads_back_whole():

@@ -7,7 +7,7 @@ from edge.config.settings import load_config
 from edge.config.setup import load_setup
 from edge.config.starter import starter_config
 from edge.errors import InputError
-from testbed.recipes import Bench
+from testbed.recipes import RouterRig
 
 
 def test_the_starter_works_as_written_and_the_user_can_set_a_sensors_timing(tmp_path, bundle_path):
@@ -24,7 +24,7 @@ def test_the_starter_of_a_home_assistant_history_hears_its_statestream(tmp_path,
     kept = replace(bundle.physical[0], name="sensor.hall_temperature")
     freed = replace(bundle.virtual[0], name="sensor.007")
     starter = starter_config(replace(bundle, physical=(kept,), virtual=(freed,)))
-    send = Bench(tmp_path, starter, (kept, freed)).send
+    send = RouterRig(tmp_path, starter, (kept, freed)).send
     heard = send(b"homeassistant/sensor/hall_temperature/state", b"19.5")
     assert heard == ["main sensor.hall_temperature 19.5"]
     assert send(b"homeassistant/sensor/007/state", b"4") == ["main sensor.007 4"]

@@ -3,7 +3,7 @@ from random import Random
 from testbed.fuzzing import fuzz_configurations, fuzz_messages, make_targets
 
 
-def test_damaged_messages_are_counted_and_never_crash_the_intake(tmp_path):
+def test_damaged_messages_are_counted_and_never_crash_the_router(tmp_path):
     assert 10_000 < fuzz_messages(make_targets(tmp_path), Random(1), 20_000) < 20_000
 
 

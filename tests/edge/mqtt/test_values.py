@@ -1,9 +1,15 @@
+import time
 from math import isnan
+from zoneinfo import ZoneInfo
 
 import pytest
 
 from edge.engine.records import UNAVAILABLE
-from edge.mqtt.values import Rejected, parse, to_number
+from edge.mqtt.payloads.json_text import parse
+from edge.mqtt.values import Rejected, to_number, to_seconds
+
+BERLIN = ZoneInfo("Europe/Berlin")
+MOMENT = 1772612102
 
 
 @pytest.mark.parametrize(
@@ -33,14 +39,32 @@ def test_anything_else_is_rejected(payload):
         to_number(parse(payload))
 
 
-def test_one_nan_does_not_cost_the_rest_of_an_object():
-    assert parse(b'{"a": NaN, "b": [nan,-Infinity], "c": 2}') == {
-        "a": None,
-        "b": [None, None],
-        "c": 2,
-    }
+@pytest.mark.parametrize(
+    "value",
+    [
+        *(MOMENT * 1000**power for power in range(4)),
+        f"{MOMENT}.0",
+        f"{MOMENT}000",
+        "2026-03-04T08:15:02Z",
+        "2026-03-04T08:15:02.000000000Z",
+        "2026-03-04T03:15:02-0500",
+        "2026-03-04T09:15:02",
+        "2026-03-04 09:15:02",
+    ],
+)
+def test_every_usual_form_gives_the_same_moment(value):
+    assert to_seconds(value, BERLIN) == MOMENT
 
 
-def test_deep_nesting_is_rejected():
+@pytest.mark.parametrize(
+    "value", [None, True, -1, 1e30, "soon", "04/03/2026", "1970-01-01T00:00:12", "9999-12-31", []]
+)
+def test_what_is_no_time_or_comes_from_an_unset_clock_is_rejected(value):
     with pytest.raises(Rejected):
-        parse(b"[" * 1025 + b"]" * 1025)
+        to_seconds(value, BERLIN)
+
+
+@pytest.mark.parametrize("now", [1792888200, 1792891800])
+def test_the_repeated_hour_of_autumn_is_the_one_nearer_to_now(monkeypatch, now):
+    monkeypatch.setattr(time, "time", lambda: now + 2)
+    assert to_seconds("2026-10-25T02:30:00", BERLIN) == now

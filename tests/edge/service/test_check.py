@@ -3,7 +3,7 @@ import pytest
 
 from edge.cli import main
 from edge.sensor import Sensor
-from edge.service.survey import Survey
+from edge.service.check import LiveSample
 from testbed.daemon import Daemon
 from testbed.mosquitto import wait_for
 
@@ -51,8 +51,8 @@ def test_check_needs_the_broker_only_to_listen(tmp_path, broker, bundle_path, li
     ],
 )
 def test_live_readings_are_compared_with_the_history(level, noise, gap, expected):
-    survey = Survey()
+    sample = LiveSample()
     for step, value in enumerate(np.random.default_rng(0).normal(level, noise, 30)):
-        survey.add("a", step * gap, [0], [value])
-    found = survey.differences(0, AIR)
+        sample.add("a", step * gap, [0], [value])
+    found = sample.differences(0, AIR)
     assert [expected in text for text in found] == [True] if expected else found == []

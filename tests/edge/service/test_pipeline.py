@@ -4,12 +4,11 @@ import pytest
 from edge.bundle import load_bundle
 from edge.config.settings import Limits
 from edge.events import Event
+from edge.mqtt.stats import Stats
 from edge.mqtt.values import Rejected
-from edge.service.episodes import Episodes
-from edge.service.outbox import Outbox
+from edge.service.journal import EpisodeReconciler, Journal
 from edge.service.pipeline import Pipeline
 from edge.service.state import State
-from edge.service.tally import Tally
 
 
 def play(pipeline, rows, asset="pump"):
@@ -21,17 +20,17 @@ def play(pipeline, rows, asset="pump"):
 
 
 def saved(bundle, rows, file):
-    pipeline, state = Pipeline(bundle, Limits(assets=3), 0), State(file, Tally())
+    pipeline, state = Pipeline(bundle, Limits(assets=3), 0), State(file, Stats())
     play(pipeline, rows[500:520], "fan")
     play(pipeline, rows[:200])
-    state.changed(0, notably=False)
+    state.changed(0, urgent=False)
     state.close(pipeline)
     return pipeline
 
 
 def restored(bundle, file):
     pipeline = Pipeline(bundle, Limits(assets=5), 0)
-    State(file, Tally()).restore(pipeline)
+    State(file, Stats()).restore(pipeline)
     return pipeline
 
 
@@ -103,29 +102,29 @@ def test_state_is_never_applied_to_another_bundle(
 
 
 def test_state_is_written_rarely(tmp_path, bundle, rows):
-    pipeline, state = Pipeline(bundle, Limits(), 0), State(tmp_path / "s", Tally())
+    pipeline, state = Pipeline(bundle, Limits(), 0), State(tmp_path / "s", Stats())
     play(pipeline, rows[:5])
     for pipeline.now in range(0, 3500, 100):
-        state.changed(pipeline.now, notably=False)
-        state.tend(pipeline)
+        state.changed(pipeline.now, urgent=False)
+        state.save_if_due(pipeline)
     assert list(tmp_path.iterdir()) == []
 
 
 def test_a_forgotten_fault_is_ended_even_beside_one_that_is_remembered(bundle, rows):
-    pipeline, outbox = Pipeline(bundle, Limits(), 0), Outbox(None, Tally())
-    episodes = Episodes(outbox)
+    pipeline, journal = Pipeline(bundle, Limits(), 0), Journal(None, Stats())
+    episodes = EpisodeReconciler(journal)
     remembered, forgotten = (sensor.name for sensor in bundle.physical[:2])
 
     def tell(events):
-        outbox.add(("pump", event.payload("pump")) for event in events)
+        journal.add(("pump", event.payload("pump")) for event in events)
 
     play(pipeline, rows[:50])
     tell(play(pipeline, [row | {remembered: np.inf} for row in rows[50:60]]).events)
     tell([Event(0, 0, "sensor_fault", "start", (forgotten,), "")])
-    assert len(outbox.open["pump"]) == 2
-    episodes.doubt()
+    assert len(journal.open["pump"]) == 2
+    episodes.recheck_all()
     for row in [rows[60] | {remembered: np.inf}, *rows[61:120]]:
         results = play(pipeline, [row])
-        episodes.settle(results, ["pump"])
+        episodes.reconcile(results, ["pump"])
         tell(results.events)
-    assert outbox.open == {}
+    assert journal.open == {}

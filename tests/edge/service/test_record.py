@@ -30,8 +30,8 @@ def test_the_cap_holds_over_several_runs_and_nothing_is_deleted(tmp_path):
     full = []
     for _ in range(4):
         recorder = Recorder(tmp_path, 1000, ["air"], assets=1)
-        for stamp in range(10):
-            recorder.add("pump", stamp, [0], [inf])
+        for timestamp in range(10):
+            recorder.add("pump", timestamp, [0], [inf])
         recorder.flush()
         full.append(recorder.full)
     files = [file.read_bytes() for file in tmp_path.iterdir()]

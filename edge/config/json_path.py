@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from edge.config.topics import PLACEHOLDERS
 
-ABSENT: Any = object()
+ABSENT: Any = object()  # what a path that leads nowhere gives; None is JSON's null
 MAX_STEPS = 16
 
 _STEP = re.compile(
@@ -24,7 +24,7 @@ _STEP = re.compile(
     re.VERBOSE,
 )
 
-Names = dict[str, str]  # by placeholder
+Names = dict[str, str]  # the text that each placeholder has matched
 
 
 class _Step(NamedTuple):
@@ -36,7 +36,7 @@ class _Step(NamedTuple):
 
 
 def text_of(value: object) -> str:
-    """As it would be typed in YAML, so that 57 and "57" are one id.
+    """A JSON value as it would be typed in YAML, so that 57 and "57" are one id.
 
     >>> text_of(57.0), text_of(True), text_of(ABSENT)
     ('57', 'true', 'null')
@@ -51,7 +51,8 @@ def text_of(value: object) -> str:
 
 
 class JsonPath:
-    """
+    """A parsed path. `get` gives the first value that it leads to, and `each` all of them.
+
     >>> JsonPath("tags[id=b].v").get({"tags": [{"id": "a", "v": 1}, {"id": "b", "v": 2}]})
     2
     >>> list(JsonPath("rooms.{asset}").each({"rooms": {"hall": 20}}, {}))
@@ -104,7 +105,7 @@ def _step(found: re.Match[str]) -> _Step:
 
 def _children(node: Any, step: _Step) -> Iterator[tuple[str, Any]]:
     if step.items:
-        # Devices that batch their readings often send a lone one bare.
+        # Devices that batch their readings often send a single one without the array.
         for item in node if type(node) is list else [node]:
             name = step.field.get(item) if step.field else ""
             if name is not ABSENT and step.wanted in (None, text_of(name)):

@@ -1,4 +1,8 @@
-"""An asset as a Home Assistant device: its virtual sensors, its alarms and its quality."""
+"""Home Assistant's MQTT discovery: each asset as a device.
+
+The device has the asset's virtual sensors, alarms and quality. All take their states from the
+`readings` topic, so only the device's description is published here.
+"""
 
 import hashlib
 import json
@@ -7,17 +11,66 @@ from collections.abc import Iterable
 from math import ceil, floor, log10
 from typing import Any, get_args
 
+import orjson
+
+from edge.bundle import Bundle
 from edge.config.settings import Config
 from edge.config.topics import ROOT
 from edge.events import EventKind
-from edge.mqtt.readings import WORDS
+from edge.mqtt.client import Session
+from edge.mqtt.outputs.readings import QUALITY_NAMES
 from edge.sensor import Sensor
 
 
-def discovery(
+class HomeAssistantOutput:
+    """Announces an asset before its first frame, and again when asked to.
+
+    `silence` is how many seconds an asset can go without a frame. Those of `former_sensors` that
+    are no longer virtual are removed from Home Assistant.
+    """
+
+    def __init__(
+        self, config: Config, bundle: Bundle, silence: float, former_sensors: Iterable[str]
+    ) -> None:
+        self.announced: set[str] = set()
+        self.pending: list[str] = []  # assets to announce without waiting for their next frame
+        self._config = config
+        self._virtual = bundle.virtual
+        self._expiry = silence + 2 * bundle.period
+        self._retired = list(dict.fromkeys([*(s.name for s in bundle.sensors), *former_sensors]))
+
+    def publish(self, session: Session, asset: str, frame: dict[str, Any]) -> None:
+        # A stray message on a wildcard must not leave a device behind in Home Assistant.
+        if frame["quality"] != "unknown":
+            self._announce(session, asset)
+
+    def repeat_announcements(self) -> None:
+        """Make every announced asset pending, as after a reconnection."""
+        self.pending += self.announced
+        self.announced = set()
+
+    def announce_pending(self, session: Session) -> None:
+        """Announce as many pending assets as the session has room for."""
+        while self.pending and not session.congested:
+            self._announce(session, self.pending.pop())
+
+    def _announce(self, session: Session, asset: str) -> None:
+        if asset not in self.announced:
+            self.announced.add(asset)
+            topic, device = _discovery(
+                self._config, asset, self._virtual, self._retired, self._expiry
+            )
+            session.publish(topic, orjson.dumps(device))
+
+
+def _discovery(
     config: Config, asset: str, virtual: Iterable[Sensor], retired: Iterable[str], expiry: float
 ) -> tuple[str, dict[str, Any]]:
-    """The topic and its payload. `retired` are sensors that may once have been announced."""
+    """The discovery topic and payload of one asset.
+
+    Sensors in `retired` that are not virtual are removed from the device. Entities become
+    unavailable after `expiry` seconds without a frame.
+    """
     device = _identifier(ROOT, config.name, asset)
     readings = f"{config.prefix}/{asset}/readings"
     status = {"topic": f"{config.prefix}/status"}
@@ -55,7 +108,7 @@ def discovery(
         "platform": "sensor",
         "name": "Quality",
         "device_class": "enum",
-        "options": WORDS,
+        "options": QUALITY_NAMES,
         "value_template": "{{ value_json['quality'] }}",
     }
     for name, component in components.items():
@@ -72,7 +125,7 @@ def discovery(
 
 
 def _identifier(*names: str) -> str:
-    """Of the few characters allowed, yet different for different names.
+    """An id in the few characters that Home Assistant allows, unique to these names.
 
     >>> _identifier("sensor", "Flow (m³/h)") != _identifier("sensor", "Flow (m²/h)")
     True

@@ -1,20 +1,24 @@
-"""The names that devices use for sensors, and the way from each one's values to readings."""
+"""Finds a sensor by the name that a device uses, and converts its values to readings."""
 
 from collections.abc import Callable, Mapping, Sequence
 from math import isfinite, isnan
 
 from edge.config.inputs import SensorSettings
-from edge.config.paths import text_of
+from edge.config.json_path import text_of
 from edge.config.topics import MAX_NAME
 from edge.engine.records import UNAVAILABLE
 from edge.mqtt.values import LARGEST, SWITCH, Rejected, to_number
 from edge.sensor import Sensor
 
-MAX_SENSORS = 2000  # in a vocabulary that grows
+MAX_SENSORS = 2000  # bounds the memory of a lookup that grows
 
 
-class Vocabulary:
-    """The columns are `sensors`; if it `grows`, any other name that has a reading follows them."""
+class SensorLookup:
+    """Gives each sensor a column: its index in `names`, which starts with `sensors`.
+
+    `columns` maps names and aliases to columns, and `adjusted` holds the columns that have settings
+    such as a scale or a range. If the lookup `grows`, `learn` gives columns to new names.
+    """
 
     def __init__(
         self, sensors: Sequence[Sensor], settings: Mapping[str, SensorSettings], grows: bool = False
@@ -50,7 +54,10 @@ class Vocabulary:
         return self.columns.get(name)
 
     def reading(self, column: int, value: object) -> float:
-        """As `to_number` gives it, in the history's unit. Raises `Rejected` if out of range."""
+        """A number in the history's unit, NaN if it is missing, or UNAVAILABLE.
+
+        Raises `Rejected` if the value is no number, or is outside the sensor's range.
+        """
         if isinstance(value, str | bool):
             word = text_of(value).strip().lower()
             if word in self._words.get(column, ()):

@@ -3,9 +3,8 @@ import signal
 import pytest
 
 from edge.events import Event
-from edge.service import outbox as module
-from edge.service.outbox import Outbox
-from edge.service.tally import Tally
+from edge.mqtt.stats import Stats
+from edge.service.journal import CAPACITY, Journal
 from testbed.daemon import Daemon
 from testbed.mosquitto import Peer, wait_for
 
@@ -25,27 +24,30 @@ def lose_a_sensor(peer, bundle, rows):
 
 def test_a_torn_line_costs_no_other_event(tmp_path):
     for time in (1, 2):
-        Outbox(tmp_path / "j", Tally()).add([entry(time)])
+        Journal(tmp_path / "j", Stats()).add([entry(time)])
     (tmp_path / "j").write_bytes((tmp_path / "j").read_bytes()[:-9] + bytes(50))
-    Outbox(tmp_path / "j", Tally()).add([entry(3)])
-    assert list(Outbox(tmp_path / "j", Tally()).open["pump"].values()) == [entry(1)[1], entry(3)[1]]
+    Journal(tmp_path / "j", Stats()).add([entry(3)])
+    assert list(Journal(tmp_path / "j", Stats()).open["pump"].values()) == [
+        entry(1)[1],
+        entry(3)[1],
+    ]
 
 
 @pytest.mark.parametrize("content", [b"", bytes(99), b'{"format": 2}', b"[]"])
 def test_an_unreadable_journal_is_set_aside(tmp_path, content):
     (tmp_path / "j").write_bytes(content)
-    assert len(Outbox(tmp_path / "j", Tally())) == 0
+    assert len(Journal(tmp_path / "j", Stats())) == 0
     assert (tmp_path / "j.unused").read_bytes() == content
 
 
 def test_beyond_its_capacity_the_oldest_events_are_dropped_and_counted():
-    tally = Tally()
-    outbox = Outbox(None, tally)
-    outbox.add(entry(time, "end") for time in range(module.CAPACITY + 3))
-    assert (len(outbox), tally.drops) == (module.CAPACITY, {"event_limit": 3})
+    stats = Stats()
+    journal = Journal(None, stats)
+    journal.add(entry(time, "end") for time in range(CAPACITY + 3))
+    assert (len(journal), stats.drops) == (CAPACITY, {"event_limit": 3})
 
 
-def test_events_raised_with_no_broker_arrive_in_order_after_a_kill_and_no_alarm_is_left_ringing(
+def test_events_raised_with_no_broker_arrive_in_order_after_a_kill_and_no_alarm_is_left_on(
     tmp_path, broker, bundle, bundle_path, rows
 ):
     journal = tmp_path / "state/shed.events.jsonl"
@@ -60,7 +62,7 @@ def test_events_raised_with_no_broker_arrive_in_order_after_a_kill_and_no_alarm_
             wait_for(lambda: journal.exists() and b"sensor_fault" in journal.read_bytes())
             daemon.kill()
             broker.kill()
-        raised = list(Outbox(journal, Tally()).open["pump"].values())
+        raised = list(Journal(journal, Stats()).open["pump"].values())
         (tmp_path / "state/shed.state.npz").unlink(missing_ok=True)
         with broker, Peer(broker) as peer:
             daemon.start()
@@ -71,7 +73,7 @@ def test_events_raised_with_no_broker_arrive_in_order_after_a_kill_and_no_alarm_
                 ("end", start["sensors"]) for start in raised
             ]
             assert daemon.stop() == 0
-    assert len(Outbox(journal, Tally())) == 0
+    assert len(Journal(journal, Stats())) == 0
 
 
 def test_a_disk_that_cannot_be_written_stops_neither_readings_nor_events(

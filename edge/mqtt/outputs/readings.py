@@ -1,4 +1,4 @@
-"""The engine's results as the objects that are published."""
+"""The output `ASSET/readings`: one JSON object for each frame."""
 
 from collections.abc import Iterator, Sequence
 from itertools import compress
@@ -6,19 +6,31 @@ from math import nan
 from typing import Any, get_args
 
 import numpy as np
+import orjson
 
 from edge.engine.records import Quality, Results
 from edge.events import EventKind, iso_time
+from edge.mqtt.client import Session
 
 DIGITS = 7  # all that the model's 32-bit arithmetic holds
-WORDS = [quality.name.lower() for quality in Quality]
-# The kinds of episode that are open, by a bit for each.
+QUALITY_NAMES = [quality.name.lower() for quality in Quality]
+# The list of open episode kinds, indexed by a bit mask of anomaly, drift and sensor fault.
 _ALARMS = [list(compress(get_args(EventKind), (n & 1, n & 2, n & 4))) for n in range(8)]
 _POWERS = 10.0 ** np.arange(23)  # those that a float holds exactly, so the decimals come out short
 
 
+class ReadingsOutput:
+    """Publishes each frame's object as JSON."""
+
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix
+
+    def publish(self, session: Session, asset: str, frame: dict[str, Any]) -> None:
+        session.publish(f"{self._prefix}/{asset}/readings", orjson.dumps(frame))
+
+
 def rounded(numbers: np.ndarray) -> np.ndarray:
-    """To `DIGITS` significant digits; whole digits are never given up.
+    """To `DIGITS` significant digits; digits before the point are always kept.
 
     >>> rounded(np.array([21.123456789, -0.000123456789, 123456789.4, 0, np.nan])).tolist()
     [21.12346, -0.0001234568, 123456789.0, 0.0, nan]
@@ -28,7 +40,7 @@ def rounded(numbers: np.ndarray) -> np.ndarray:
     return np.rint(numbers * scale) / scale
 
 
-def describe(results: Results, names: Sequence[str]) -> Iterator[dict[str, Any]]:
+def frame_objects(results: Results, names: Sequence[str]) -> Iterator[dict[str, Any]]:
     """One object per frame. NaN is left for the encoder to write as null."""
     physical = results.substituted.shape[1]
     estimated = ~np.isnan(results.bands)
@@ -38,30 +50,30 @@ def describe(results: Results, names: Sequence[str]) -> Iterator[dict[str, Any]]
     bands, scores = short[:, len(names) : -1], short[:, -1]
     # Nearly always the estimates are exactly the virtual sensors, and every value is good.
     usual = (estimated == (np.arange(len(names)) >= physical)).all(axis=1)
-    flawed = results.qualities.max(axis=1)
+    worst = results.qualities.max(axis=1)
     alarms = results.anomaly + 2 * results.drift + 4 * results.fault
     virtual = names[physical:]
-    last_time, stamp = None, ""
-    for row, (time, quality, score, alarm, is_usual, is_flawed) in enumerate(
+    last_time, timestamp = None, ""
+    for row, (time, quality, score, alarm, is_usual, worst_quality) in enumerate(
         zip(
             results.times.tolist(),
             results.quality.tolist(),
             scores.tolist(),
             alarms.tolist(),
             usual.tolist(),
-            flawed.tolist(),
+            worst.tolist(),
             strict=True,
         )
     ):
         if time != last_time:
-            last_time, stamp = time, iso_time(time)
+            last_time, timestamp = time, iso_time(time)
         if is_usual:
             widths = zip(virtual, bands[row, physical:].tolist(), strict=True)
         else:
             widths = compress(zip(names, bands[row].tolist(), strict=True), estimated[row].tolist())  # type: ignore[assignment]
-        reading = {
-            "time": stamp,
-            "quality": WORDS[quality],
+        frame = {
+            "time": timestamp,
+            "quality": QUALITY_NAMES[quality],
             "score": score,
             "values": dict(zip(names, values[row].tolist(), strict=True)),
             "bands": dict(widths),
@@ -69,14 +81,16 @@ def describe(results: Results, names: Sequence[str]) -> Iterator[dict[str, Any]]
             "qualities": {},
             "alarms": _ALARMS[alarm],
         }
-        if is_flawed:
+        if worst_quality:
             codes = zip(names, results.qualities[row].tolist(), strict=True)
-            reading["qualities"] = {name: WORDS[code] for name, code in codes if code}
-            reading["substituted"] = list(compress(names, results.substituted[row].tolist()))
-        yield reading
+            frame["qualities"] = {name: QUALITY_NAMES[code] for name, code in codes if code}
+            frame["substituted"] = list(compress(names, results.substituted[row].tolist()))
+        yield frame
 
 
-def unknown(time: float, names: Sequence[str], physical: int, alarms: list[str]) -> dict[str, Any]:
+def silent_frame_object(
+    time: float, names: Sequence[str], physical: int, alarms: list[str]
+) -> dict[str, Any]:
     """The object for an asset whose inputs have all fallen silent."""
     return {
         "time": iso_time(time),

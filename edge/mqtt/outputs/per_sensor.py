@@ -1,0 +1,33 @@
+"""The output `ASSET/values/SENSOR`: each sensor's value as a bare number on its own topic."""
+
+import re
+from collections.abc import Iterable
+from math import isfinite
+from typing import Any
+from urllib.parse import quote
+
+import orjson
+
+from edge.mqtt.client import Session
+
+
+class PerSensorOutput:
+    """Publishes each value of a frame, or `None` if it is unknown. `names` are in column order."""
+
+    def __init__(self, prefix: str, names: Iterable[str]) -> None:
+        self._prefix = prefix
+        self._levels = [_as_topic_level(name) for name in names]
+
+    def publish(self, session: Session, asset: str, frame: dict[str, Any]) -> None:
+        for level, value in zip(self._levels, frame["values"].values(), strict=True):
+            text = orjson.dumps(value) if isfinite(value) else b"None"
+            session.publish(f"{self._prefix}/{asset}/values/{level}", text)
+
+
+def _as_topic_level(name: str) -> str:
+    """
+    >>> _as_topic_level("Flow kg/h #2")
+    'Flow kg%2Fh %232'
+    """
+    escaped = re.sub("[%/+#]", lambda found: quote(found[0], safe=""), name)
+    return "".join(letter if letter.isprintable() else quote(letter) for letter in escaped)

@@ -1,0 +1,53 @@
+"""Hands the engine's results to each configured output."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+
+from edge.bundle import Bundle
+from edge.config.settings import Config
+from edge.engine.records import Results
+from edge.mqtt.client import Session
+from edge.mqtt.outputs.home_assistant import HomeAssistantOutput
+from edge.mqtt.outputs.per_sensor import PerSensorOutput
+from edge.mqtt.outputs.readings import ReadingsOutput, frame_objects, silent_frame_object
+
+
+class Output(Protocol):
+    """One form in which results are published."""
+
+    def publish(self, session: Session, asset: str, frame: dict[str, Any]) -> None:
+        """Publish one frame, given as the object that the `readings` topic carries."""
+
+
+class Publisher:
+    """Publishes each frame through every output that the configuration turns on.
+
+    `silence` is how many seconds an asset can go without a frame before it is called unknown.
+    `former_sensors` are the virtual sensors of the bundle that this one replaces.
+    """
+
+    def __init__(
+        self, config: Config, bundle: Bundle, silence: float, former_sensors: Iterable[str] = ()
+    ) -> None:
+        self._names = [sensor.name for sensor in bundle.sensors]
+        self._physical = len(bundle.physical)
+        self.home_assistant = HomeAssistantOutput(config, bundle, silence, former_sensors)
+        self._outputs: list[Output] = []
+        if config.outputs.home_assistant:
+            self._outputs.append(self.home_assistant)  # first: discovery must precede the readings
+        self._outputs.append(ReadingsOutput(config.prefix))
+        if config.outputs.per_sensor:
+            self._outputs.append(PerSensorOutput(config.prefix, self._names))
+
+    def publish(self, session: Session, results: Results, assets: Sequence[str]) -> None:
+        """`assets` are the names that the indices in `results.assets` stand for."""
+        frames = frame_objects(results, self._names)
+        for row, frame in zip(results.assets.tolist(), frames, strict=True):
+            for output in self._outputs:
+                output.publish(session, assets[row], frame)
+
+    def publish_silence(self, session: Session, asset: str, time: float, alarms: list[str]) -> None:
+        """Say that all of the asset's values are unknown, since its inputs have stopped."""
+        frame = silent_frame_object(time, self._names, self._physical, alarms)
+        for output in self._outputs:
+            output.publish(session, asset, frame)

@@ -1,0 +1,124 @@
+"""Sends each incoming message to its handler by topic, and counts all that is dropped."""
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import tzinfo
+from typing import Protocol
+
+from edge.config.settings import Config
+from edge.config.topics import disjoint
+from edge.mqtt.availability import Availability
+from edge.mqtt.client import Message
+from edge.mqtt.decoder import Decoder, Match
+from edge.mqtt.lookup import SensorLookup
+from edge.mqtt.stats import Stats
+from edge.mqtt.values import Rejected, brief
+
+MAX_TOPIC = 1024  # bytes, as the manual states
+# Matching a topic is slow, so the result is cached. These two bound the cache's memory.
+CACHED_ROUTES = 2048
+LONGEST_CACHED_TOPIC = 200  # bytes
+
+
+class Sink(Protocol):
+    """Where readings go. `add` may raise `Rejected`."""
+
+    def add(
+        self, asset: str, timestamp: float | None, columns: list[int], values: list[float]
+    ) -> None:
+        """Take live readings that were made together, with their payload's time if it has one."""
+
+    def timed(self, asset: str) -> bool:
+        """Whether any payload of this asset has carried a time."""
+
+    def set_availability(self, asset: str, columns: list[int], values: list[float]) -> None:
+        """Take what an availability topic implies for some sensors.
+
+        Each value is a number to hold as fresh, UNAVAILABLE if the device is offline, or NaN if
+        its state is no longer known.
+        """
+
+
+class Router:
+    """Decodes messages into `sink`. `filters` are the subscriptions that it needs.
+
+    `handlers` take the payloads of live messages on other topics, such as commands. An owner that
+    expects many topics can raise `route_limit`, the size of the cache of matched topics.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        lookup: SensorLookup,
+        zone: tzinfo | None,
+        sink: Sink,
+        stats: Stats,
+        handlers: Mapping[str, Callable[[bytes], None]],
+    ) -> None:
+        self.route_limit = CACHED_ROUTES
+        self.retained: set[int] = set()  # columns for which a retained value was ignored
+        self.availability = Availability(sink.set_availability)
+        self._decoder = Decoder(config, lookup, zone, stats.drop, self._on_missing_time)
+        inputs = self._decoder.inputs
+        self._availability_topics = [each.availability for each in inputs if each.availability]
+        templates = [each.topic for each in inputs] + self._availability_topics
+        self.filters = disjoint([*(template.filter for template in templates), *handlers])
+        self._sink = sink
+        self._stats = stats
+        self._handlers = handlers
+        self._routes: dict[str, tuple[Match, ...]] = {}
+
+    def feed(self, messages: Sequence[Message]) -> None:
+        routes, decode, add = self._routes, self._decoder.decode, self._sink.add
+        self._stats.counts["messages"] += len(messages)
+        for topic, payload, retained in messages:
+            try:
+                route = routes.get(topic)
+                if route and payload is not None and not retained and not self._availability_topics:
+                    for readings in decode(route, payload):
+                        add(*readings)
+                elif route == ():
+                    self._stats.counts["ignored"] += 1
+                else:
+                    self._handle(topic, payload, retained)
+            except Rejected as rejection:
+                cause, detail = rejection.args
+                self._stats.drop(cause, f"{brief(topic)}: {detail}")
+
+    def _on_missing_time(self, asset: str, path: str) -> None:
+        problem = f'{brief(asset)} sent nothing at "{path}", the path that "time" gives'
+        if self._sink.timed(asset):
+            raise Rejected("time", problem)
+        self._stats.warn("undated", f"{problem}, so it runs on arrival time")
+
+    def _handle(self, topic: str, payload: bytes | None, retained: bool) -> None:
+        """Handle any message. `feed` has a fast path for live readings on a cached topic."""
+        topic_bytes = len(topic.encode())
+        if payload is None or topic_bytes > MAX_TOPIC:
+            raise Rejected("too_large", "the message is over the limit; see limits.payload")
+        if handler := self._handlers.get(topic):
+            self._stats.counts["messages"] -= 1
+            if not retained:
+                handler(payload)
+            return
+        if (route := self._routes.get(topic)) is None:
+            if any(template.match(topic) is not None for template in self._availability_topics):
+                self.availability.update(topic, payload)
+                return
+            if len(self._routes) >= self.route_limit:
+                self._routes.clear()
+            route = self._decoder.route(topic)
+            if topic_bytes <= LONGEST_CACHED_TOPIC:
+                self._routes[topic] = route
+        if not route:
+            self._stats.counts["ignored"] += 1
+            return
+        device = next((match.availability for match in route if match.availability), None)
+        for readings in self._decoder.decode(route, payload):
+            if device:
+                self.availability.add_readings(device, readings)
+            if retained:
+                self.retained.update(readings[2])
+            else:
+                self._sink.add(*readings)
+        if retained:
+            raise Rejected("retained", "a retained message may be of any age")

@@ -1,0 +1,38 @@
+"""The tuning values of the running gateway. Users' own settings are in `edge.config`."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ServiceSettings:
+    """How the daemon shares its time, and how often it writes files. Times are in seconds."""
+
+    read_time: float = 0.05
+    """The longest that the loop reads messages before it steps the engine."""
+    batch_delay_per_rate: float = 3e-6
+    """The pause between steps, per frame a second of traffic: 3 ms at 1,000 frames a second.
+    A step costs much the same for one frame as for dozens, so under load it pays to wait."""
+    longest_batch_delay: float = 0.01
+    """That pause grows no longer than this."""
+    batch_values: int = 12_500
+    """Frames times sensors in one step: enough to share its cost, and a bound on its memory."""
+    stall_time: float = 0.03
+    """The loop has stalled if it leaves the socket for this long, and for a quarter of a period.
+    Arrival times then say nothing of when readings were sent, so open frames wait longer."""
+
+    established_frames: int = 10
+    """An asset with fewer frames may be a stray name, and loses its place when it falls silent."""
+    retire_after: float = 7 * 86_400.0
+    """An established asset can lose its place in a full table after this much silence."""
+    shadow_assets: int = 10
+    """One stats message gives the live errors of this many assets. More assets take turns."""
+
+    save_interval: float = 3600.0
+    """The state is saved this long after an ordinary change. SD cards wear with each write."""
+    urgent_save_interval: float = 600.0
+    """The least time between saves, when an episode or an accepted mode has changed."""
+    compact_interval: float = 60.0
+    """The least time between rewrites of the event journal, each of which is synced to disk."""
+
+
+DEFAULT_SETTINGS = ServiceSettings()
