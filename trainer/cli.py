@@ -6,6 +6,7 @@ from edge.errors import InputError
 
 
 def main() -> None:
+    """Runs a command. A mistake in the user's input prints one message and exits with status 2."""
     try:
         import typer
     except ModuleNotFoundError:

@@ -1,4 +1,4 @@
-"""`softgauge inspect`: say what was read."""
+"""`softgauge inspect`: shows what is read from a history."""
 
 from dataclasses import replace
 from pathlib import Path

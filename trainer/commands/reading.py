@@ -1,4 +1,4 @@
-"""The options for reading a history, which `inspect`, `train` and `replay` share."""
+"""What `inspect`, `train` and `replay` share: the options for reading, and plain-text output."""
 
 import functools
 import inspect
@@ -80,7 +80,10 @@ def _read_options(
 
 
 def reads_history(command: Callable[..., None]) -> Callable[..., None]:
-    """Offers the reading options in place of a command's parameter `reading: ReadOptions`."""
+    """Decorates a command: its parameter `reading: ReadOptions` becomes the shared options.
+
+    Typer builds options from a function's signature, so the signature is replaced.
+    """
     shared = inspect.signature(_read_options).parameters
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
 
@@ -96,7 +99,7 @@ def reads_history(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def note_lines(notes: Iterable["Note"], shown: int | None = None) -> list[str]:
-    """One line for all the notes that say the same, naming at most `shown` of their subjects."""
+    """One line for all notes with the same text, naming at most `shown` of their subjects."""
     subjects: dict[str, list[str]] = defaultdict(list)
     for note in dict.fromkeys(notes):
         subjects[f"{note.problem}; {note.action}"].append(note.subject)
@@ -115,12 +118,12 @@ def print_notes(notes: Iterable["Note"]) -> None:
 
 
 def printable(text: str) -> str:
-    """A name from a file must not steer the terminal."""
+    """Replaces control characters, so that a name from a file cannot send terminal escapes."""
     return "".join(c if c.isprintable() else " " for c in text)
 
 
 def print_table(header: list[str], rows: list[list[str]], text_columns: int) -> None:
-    """Plain and never wrapped, so that it can be searched. Figures go to the right."""
+    """Prints unwrapped, so that it can be searched. Columns after `text_columns` align right."""
     lines = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:

@@ -1,1 +1,14 @@
-"""From files as users export them to one table."""
+"""Reads a plant's history, as users export it, into one table of frames.
+
+`read.read_history` runs these stages in order:
+
+    files/      a file or data frame  ->  `RawTable`: named columns, not yet interpreted
+    times/      `RawTable`            ->  `TimedTable`: a time for each row
+    columns/    `TimedTable`          ->  `Series`: the times and values of each column or tag
+    sensors/    `Series`              ->  one cleaned series and a `Sensor` for each sensor
+    frames.py   those series          ->  `History`: a row for each frame, a column for each sensor
+
+Every stage uses `parsing/` for names, numbers and dates in text, and adds a `Note` for what it
+leaves out or changes. `options.py` and `sheet.py` hold what the user says about the data.
+`summary.py`, `export.py` and `guesses.py` produce the output of `softgauge inspect`.
+"""

@@ -1,4 +1,4 @@
-"""A history as one wide CSV table."""
+"""Writes a history as one wide CSV table, for `inspect -o`."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -15,11 +15,12 @@ _ROWS = 20_000  # written at a time, so that a large history is never copied who
 
 
 def key_names(history: History) -> list[str]:
-    """The columns that say which frame a row is."""
+    """The names of the columns that identify a frame: "time" and "asset", where they apply."""
     return ["time"] * history.timed + ["asset"] * (len(history.asset_names) > 1)
 
 
 def key_columns(history: History, rows: slice) -> list[pl.Series]:
+    """The values of the columns in `key_names`, for these rows."""
     columns = [iso_times(history.times[rows])] if history.timed else []
     if len(history.asset_names) > 1:
         names = pl.Series([guard(name) for name in history.asset_names])
@@ -28,7 +29,7 @@ def key_columns(history: History, rows: slice) -> list[pl.Series]:
 
 
 def write_table(history: History, path: Path) -> None:
-    """Sensors that are slow or report only changes are shown as the engine holds them."""
+    """Writes the table. Slow and change-only sensors repeat their last value, as on the gateway."""
     held = [column for column, sensor in enumerate(history.sensors) if not sensor.awaited]
     levels = [replace(history.sensors[column], kind="level") for column in held]
     holding = Holding(levels, Memory(len(history.asset_names)))

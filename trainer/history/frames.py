@@ -1,7 +1,13 @@
-"""Puts one asset's series on frames, by the gateway's rule.
+"""Groups one asset's series into frames: rows with at most one reading of each sensor.
 
-Where rows are about a period apart, that rule makes each row a frame, and the columns are
-copied as they are. Otherwise `rounds` finds where each frame closes.
+Training must see the frames that the gateway will see, so this follows the rule of
+`edge.engine.framer.Framer`. A physical reading opens a frame. The frame closes when every awaited
+sensor has reported, after a pause of `QUIET` periods, or one period after it opened. A sensor is
+not awaited while it has been silent for longer than its reading is held.
+
+Where a wide table's rows are about a period apart, each row is a frame and is copied as it is.
+Otherwise `_frame_boundaries` applies the rule. It loops over frames, since the `Framer`'s loop over
+readings is too slow for a large file. A property test checks that the two agree.
 """
 
 from bisect import bisect_left
@@ -20,11 +26,17 @@ from trainer.history.table import MAX_CELLS, check_limit
 
 _RowsByColumn = dict[int, np.ndarray | slice]  # the rows of each column's series
 
+_MAX_SHORT_STEPS = 0.25  # share of steps under half a period, up to which rows are still frames
+
 
 def build_frames(
     columns: dict[int, Series], sensors: Sequence[Sensor], physical: int, period: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Times [T] and readings [T, N] from the series of each column that has one."""
+    """Times [T] and readings [T, N].
+
+    `columns` maps an index into `sensors` to its series. The first `physical` sensors can open a
+    frame.
+    """
     rows, found = union_times([series.times for series in columns.values()])
     places = dict(zip(columns, found, strict=True))
     wide = all(series.wide for series in columns.values())
@@ -34,12 +46,12 @@ def build_frames(
         if close.any() or not _rows_with_readings(columns, places, rows, physical).all():
             return _frames_by_gateway_rule(columns, places, rows, sensors, physical, period)
     elif close.any():
-        # A row that only logs an event, between two that are on time, is no frame.
+        # A row with no reading that is close to another row is an event, not a frame.
         crowded = np.append(close, False) | np.append(False, close)
         keep = ~crowded | _rows_with_readings(columns, places, rows, len(sensors))
         steps = np.append(np.diff(rows[keep]), period)
         one_table = any(len(series.times) == len(rows) for series in columns.values())
-        if not (one_table and np.mean(steps < period / 2) <= 0.25):
+        if not (one_table and np.mean(steps < period / 2) <= _MAX_SHORT_STEPS):
             return _frames_by_gateway_rule(columns, places, rows, sensors, physical, period)
 
     check_limit("the history", len(rows) * len(sensors), MAX_CELLS, "frames times sensors")
@@ -54,7 +66,7 @@ def build_frames(
 
 
 def downsampled(series: list[Series], period: float) -> list[Series]:
-    """The last reading of each period, for a period that is asked to be longer than the data's."""
+    """Keeps the last reading of each period, in the series that report faster than that."""
 
     def ends(times: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         if len(times) < 2 or np.median(np.diff(times)) >= QUIET * period:
@@ -73,7 +85,11 @@ def downsampled(series: list[Series], period: float) -> list[Series]:
 
 
 def _output_array(columns: dict[int, Series], rows: int, width: int) -> np.ndarray:
-    """The block that the series lie in, if moving them left puts them in order; else a new one."""
+    """An array for the readings.
+
+    To save memory, this is the 2-D array that already holds the series, if they can be copied into
+    place from left to right without overwriting one another.
+    """
     blocks = (series.values.base for series in columns.values())
     block = next((b for b in blocks if isinstance(b, np.ndarray) and b.ndim == 2), None)
     if block is not None and len(block) == rows and block.shape[1] >= width:
@@ -86,7 +102,7 @@ def _output_array(columns: dict[int, Series], rows: int, width: int) -> np.ndarr
 def _rows_with_readings(
     columns: dict[int, Series], places: _RowsByColumn, rows: np.ndarray, first: int
 ) -> np.ndarray:
-    """Whether any of the `first` sensors reports, in each row."""
+    """A mask of the rows in which any of the `first` sensors reports."""
     reported = np.zeros(len(rows), bool)
     for column, series in columns.items():
         if column < first:
@@ -102,6 +118,7 @@ def _frames_by_gateway_rule(
     physical: int,
     period: float,
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Times and readings for series whose times differ. `rows` is the union of their times."""
     every = np.arange(len(rows))
     read = {c: every[places[c]][~np.isnan(series.values)] for c, series in columns.items()}
     opening = _rows_with_readings(columns, places, rows, physical)
@@ -128,12 +145,12 @@ def _frames_by_gateway_rule(
 
 
 class _Absence(NamedTuple):
-    """A silence of an awaited sensor that is long enough for it to be given up on."""
+    """A silence of an awaited sensor that lasts longer than its reading is held."""
 
-    after: int  # the stamp of its last reading, or -1
-    until: int  # the stamp of its next, or one past the end
-    last_time: float
-    hold: float
+    after: int  # position of its last reading among the times, or -1
+    until: int  # position of its next reading, or one past the end
+    last_time: float  # of its last reading
+    hold: float  # seconds
 
 
 def _frame_boundaries(
@@ -143,21 +160,24 @@ def _frame_boundaries(
     period: float,
     start: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each frame's time, and the time from which a reading is the next frame's.
+    """Each frame's time, and the time from which a reading belongs to the next frame.
 
     `stamps` are the distinct times of physical readings, and `reports` each physical sensor's
-    positions in them. `holds` has the awaited ones. `start` is the time of the very first reading.
+    positions in them. `holds` gives, for each awaited sensor, the seconds for which its reading is
+    held. `start` is the time of the first reading of any sensor.
     """
     count, quiet = len(stamps), QUIET * period
     is_awaited, is_complete, upcoming = _round_ends(stamps, reports, holds, start - period)
     pauses = np.append(np.flatnonzero(stamps[1:] >= stamps[:-1] + quiet), count - 1)
     before_pause = pauses.repeat(np.diff(pauses, prepend=-1))
-    # A memoryview gives plain Python numbers, several times as fast as an array gives its own.
+    # Indexing a memoryview is several times as fast as indexing an array.
     time, awaited, complete, pause = (
         each.data for each in (stamps, is_awaited, is_complete, before_pause)
     )
     frames: list[tuple[float, float]] = []
     absent: list[_Absence] = []
+    # `at` is the next position, and `closed` the time of the last frame. While a frame is open with
+    # only sensors that are not awaited, `latest` is its time and `ends` its deadline.
     at, latest, closed, ends = 0, -inf, -inf, inf
     while at < count:
         if time[at] >= ends:  # only sensors that are not awaited have reported
@@ -172,7 +192,7 @@ def _frame_boundaries(
             still_awaited = [each.until for each in absent if closed - each.last_time <= each.hold]
             last = min(given_up) if len(given_up) == len(holds) else max([last, *still_awaited])
         if at in given_up and time[at] < closed + period / 2:
-            at += 1  # the tail of the last round
+            at += 1  # a late reading of the previous frame, which opens no new one
         elif awaited[at] or len(given_up) == len(holds):
             limit = time[at] + period
             after = bisect_left(time, limit, at, min(last, pause[at]) + 1)
@@ -189,9 +209,10 @@ def _frame_boundaries(
 def _round_ends(
     stamps: np.ndarray, reports: Sequence[np.ndarray], holds: dict[int, float], start: float
 ) -> tuple[np.ndarray, np.ndarray, deque[_Absence]]:
-    """By stamp, whether it is an awaited sensor's, and where a round begun there is complete.
+    """What `_frame_boundaries` needs to know about each position in `stamps`.
 
-    The latter leaves out the absences, which come third.
+    The results are: whether an awaited sensor reports there; the position by which all awaited
+    sensors, except absent ones, have reported again; and the absences, in order.
     """
     awaited, complete = np.zeros(len(stamps), bool), np.arange(len(stamps) + 1)
     absences = []

@@ -1,4 +1,4 @@
-"""The sheet that `inspect --sheet` writes for the user to correct."""
+"""Guesses each sensor's device and role from its name, for the sheet that the user then edits."""
 
 import re
 from collections import defaultdict
@@ -19,11 +19,14 @@ _QUANTITIES = (
 _QUANTITY = re.compile(rf"(?<![a-z])(?:{_QUANTITIES})(?![a-z])")
 _HOUSEKEEPING = word_set("battery batt battv vbat linkquality lqi rssi snr uptime wifi")
 _PHRASES = ("link quality", "signal strength")
-# A battery that has these is the plant, not a sensor's own cell.
+# With one of these words, "battery" means a storage battery, which is part of the plant.
 _STORAGE = word_set("power current energy soc charge discharge charging temperature temp")
+
+_MIN_SHARED_ENDINGS = 3  # such as .x, .y and .z, for two prefixes to be taken as devices
 
 
 def write_guesses(history: History, path: Path) -> None:
+    """Writes the sheet of `inspect --sheet` as CSV, with a row for each sensor."""
     devices = guess_devices(history.names)
     with replacing(path) as file:
         write_text_row(file, COLUMNS)
@@ -35,10 +38,12 @@ def write_guesses(history: History, path: Path) -> None:
 
 
 def is_housekeeping(name: str) -> bool:
-    """Whether a sensor tells of its device and not of the plant."""
-    said = words(name)
-    own = bool(_HOUSEKEEPING.intersection(said)) and not _STORAGE.intersection(said[-2:])
-    return own or any(phrase in " ".join(said) for phrase in _PHRASES)
+    """Whether a sensor reports on its own device, such as its battery, and not on the plant."""
+    name_words = words(name)
+    own = bool(_HOUSEKEEPING.intersection(name_words)) and not _STORAGE.intersection(
+        name_words[-2:]
+    )
+    return own or any(phrase in " ".join(name_words) for phrase in _PHRASES)
 
 
 def guess_devices(names: list[str]) -> dict[str, str]:
@@ -57,7 +62,7 @@ def guess_devices(names: list[str]) -> dict[str, str]:
     groups = {key: members for key, members in groups.items() if key and len(members) > 1}
     devices = {name: key for key, members in groups.items() for name in members}
 
-    # The rest join a device whose name they start with, or others with the same start.
+    # Other sensors join a device whose name is their prefix, or are grouped by their own prefix.
     starts: dict[str, list[str]] = defaultdict(list)
     for name, text in bare.items():
         owners = [key for key in groups if _underscored(text).startswith(f"{key}_")]
@@ -68,14 +73,14 @@ def guess_devices(names: list[str]) -> dict[str, str]:
             starts[_underscored(split[1])].append(name)
     endings = [{bare[name][len(key) :] for name in members} for key, members in starts.items()]
     for (key, members), own in zip(starts.items(), endings, strict=True):
-        # A start is a device, not a quantity such as "flow_in", if others have the same parts.
-        if sum(len(own & other) > 2 for other in endings) > 1:
+        # A prefix is a device, and not a quantity as in "flow_in", if another has the same endings.
+        if sum(len(own & other) >= _MIN_SHARED_ENDINGS for other in endings) > 1:
             devices |= dict.fromkeys(members, key)
     return {name: f"node {key}" if key.isdecimal() else key for name, key in devices.items()}
 
 
 def _stripped(name: str) -> str:
-    """Without Home Assistant's domain or a unit, and with camel case parted."""
+    """The name without a Home Assistant domain or a unit, and with camel case split."""
     name = re.sub(r"^(?:binary_sensor|sensor|switch|number)\.|\s*[\[(][^\[(]*[\])]$", "", name)
     return re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", name)
 

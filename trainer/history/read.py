@@ -1,7 +1,4 @@
-"""From files to a `History`.
-
-files -> tables -> times -> series -> names -> one series per sensor -> frames
-"""
+"""The history reader's pipeline: files -> tables -> times -> series -> sensors -> frames."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -58,15 +55,15 @@ def read_history(
     origin = summarise_names(sources)
     notes: list[Note] = []
     entries = read_sheet(options.sheet, notes) if options.sheet else []
-    # A column that the bundle has, or that the sheet gives a kind, is a sensor whatever it seems.
-    certain = {s.name for s in options.sensors or ()} | {e.name for e in entries if e.kind}
+    # A column that is in the bundle, or has a kind in the sheet, is always read as a sensor.
+    known_sensors = {s.name for s in options.sensors or ()} | {e.name for e in entries if e.kind}
     tables, zone = assign_times(
         [without_estimates(t, notes) for t in load_tables(sources, options, notes)], options, notes
     )
     timed = all(table.dated for table in tables)
     if not any(table.stamps for table in tables):
         options = replace(options, period=options.period or 1.0)
-    by_sensor = _read_series(tables, options, zone, certain, notes)
+    by_sensor = _read_series(tables, options, zone, known_sensors, notes)
     left_out = [note.subject for note in notes if note.subject]
     sheet = by_sensor_name(
         entries, [*left_out, *(s.name for s in options.sensors or ()), *by_sensor]
@@ -113,12 +110,17 @@ def read_history(
 
 
 def _read_series(
-    tables: list[TimedTable], options: ReadOptions, zone: str, certain: set[str], notes: list[Note]
+    tables: list[TimedTable],
+    options: ReadOptions,
+    zone: str,
+    known_sensors: set[str],
+    notes: list[Note],
 ) -> BySensor:
+    """Each sensor's merged series, without sentinels or excluded spans. Empties `tables`."""
     timed = all(table.dated for table in tables)
     pieces: list[Series] = []
     while tables:  # each table's memory is freed before the next is converted
-        found = extract_series(tables.pop(0), options, zone, certain, notes)
+        found = extract_series(tables.pop(0), options, zone, known_sensors, notes)
         pieces += found if timed or not pieces else appended_after(found, pieces, options.period)
     wanted = [sensor.name for sensor in options.sensors or ()]
     series = merge(name_series(without_own_entities(pieces, notes), wanted, notes), notes)
@@ -142,6 +144,7 @@ def _bundle_sensors_only(
     origin: str,
     notes: list[Note],
 ) -> BySensor:
+    """The series of a bundle's sensors, with notes on those that are extra or absent."""
     names = [sensor.name for sensor in sensors]
     extra = [name for name in by_sensor if name not in names]
     absent = [name for name in names[:physical] if name not in by_sensor]
@@ -156,6 +159,7 @@ def _bundle_sensors_only(
 
 
 def _sheet_conflicts(sheet: dict[str, Entry], sensors: tuple[Sensor, ...]) -> list[Note]:
+    """A note for each setting in which the sheet differs from the bundle."""
     return [
         Note(sensor.name, f"has another {key} in the sheet", "the bundle's is used")
         for sensor in sensors

@@ -1,4 +1,4 @@
-"""One sensor's readings, and how the pieces from several files become one."""
+"""`Series`, one sensor's times and values, and operations on many of them at once."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -16,16 +16,19 @@ R = TypeVar("R")
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """The columns of a wide table share one `times` array, so work on it is done once."""
+    """One sensor's readings from one asset.
+
+    The series of a wide table share one `times` array, so that work on it can be done once.
+    """
 
     name: str
     times: np.ndarray
-    values: np.ndarray  # coded as `Frames.readings`
+    values: np.ndarray  # NaN for no reading; `UNAVAILABLE` (infinity) for a report of no value
     unit: str = ""
     asset: str = "main"
-    tags: dict[str, str] = field(default_factory=dict)  # that may yet become part of the name
+    tags: dict[str, str] = field(default_factory=dict)  # long form: column name -> label
     source: str = ""  # the label of its file
-    wide: bool = True  # whether it was a column, in rows with the other sensors
+    wide: bool = True  # whether it was a column of its own, as opposed to rows with a tag
     changes_only: bool = False  # whether its file is known to omit repeated values
 
 
@@ -33,7 +36,9 @@ BySensor = dict[str, list[Series]]  # each sensor's series, one per asset
 
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """NumPy and Polars release the interpreter, so columns can use every core."""
+    """Maps `work` over `items` in threads. NumPy and Polars release the GIL, so this uses every
+    core.
+    """
     items = list(items)
     if len(items) < 2:
         return [work(item) for item in items]
@@ -42,7 +47,7 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 
 def min_max(values: np.ndarray) -> np.ndarray:
-    """The lowest and highest reading, without copying those that are numbers."""
+    """The lowest and highest value, ignoring NaN and `UNAVAILABLE`, without copying the array."""
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     if high == UNAVAILABLE:
         high = values.max(where=values < UNAVAILABLE, initial=low)
@@ -50,13 +55,13 @@ def min_max(values: np.ndarray) -> np.ndarray:
 
 
 def union_times(arrays: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray | slice]]:
-    """Every time that occurs, in order, and the place in that of each clock's times."""
+    """The sorted union of several arrays of times, and each array's positions in it."""
     first = arrays[0]
     unique = {id(array): array for array in arrays}
     if all(np.array_equal(c, first) for c in unique.values()) and (first[1:] > first[:-1]).all():
         return first, [slice(None)] * len(arrays)
     times = np.concatenate(list(unique.values()))
-    order = times.argsort(kind="stable")  # which merges the stretches that are in order already
+    order = times.argsort(kind="stable")  # fast on runs that are already sorted
     times = times[order]
     new = np.append(True, times[1:] > times[:-1])
     ranks = np.empty_like(order)
@@ -67,7 +72,7 @@ def union_times(arrays: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray |
 
 
 def map_times(work: Callable[[np.ndarray], R], series: list[Series]) -> list[R]:
-    """What `work` makes of each series' times. Those that share them share the result."""
+    """`work(times)` for each series, computed once for each shared array."""
     arrays = {id(each.times): each.times for each in series}
     results = {key: work(times) for key, times in arrays.items()}
     return [results[id(each.times)] for each in series]

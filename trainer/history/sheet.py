@@ -1,4 +1,7 @@
-"""The sheet: what the user knows about each sensor. An empty cell leaves it to be inferred."""
+"""Reads and checks the sheet: a table in which the user describes each sensor (`--sheet`).
+
+An empty cell leaves that setting to be inferred.
+"""
 
 import re
 from collections.abc import Collection, Iterator
@@ -27,6 +30,8 @@ _PROBLEMS_SHOWN = 10
 
 @dataclass(frozen=True)
 class Entry:
+    """One row of the sheet."""
+
     where: str  # the file and row
     name: str
     device: str = ""
@@ -44,7 +49,7 @@ class Entry:
 
 
 def read_sheet(path: Path, notes: list[Note]) -> list[Entry]:
-    """Every mistake that can be seen without the history is told at once."""
+    """The rows of the sheet. All mistakes that show without the history are raised together."""
     tables = load_file(path, ReadOptions(), notes, key_column="name")
     table = next((t for t in tables if "name" in map(str.casefold, t.cells.columns)), None)
     if table is None:
@@ -76,6 +81,7 @@ def read_sheet(path: Path, notes: list[Note]) -> list[Entry]:
 
 
 def by_sensor_name(entries: list[Entry], names: Collection[str]) -> dict[str, Entry]:
+    """The entries by the history's spelling of their names. Refuses unknown and repeated names."""
     folded = {name.casefold(): name for name in names}
     found: dict[str, Entry] = {}
     problems = []
@@ -93,7 +99,9 @@ def by_sensor_name(entries: list[Entry], names: Collection[str]) -> dict[str, En
 
 
 def _known_columns(table: RawTable, path: Path, notes: list[Note]) -> RawTable:
-    """Under their own names, as text. A column of remarks is fine; a misspelt one is not."""
+    """The sheet's columns as text, named in lower case. Others are ignored, unless they look
+    misspelt.
+    """
     kept = {}
     for column in table.cells:
         key = column.name.casefold()
@@ -121,6 +129,7 @@ def _known_columns(table: RawTable, path: Path, notes: list[Note]) -> RawTable:
 
 
 def _value(key: str, text: str, mark: str) -> Any:
+    """Parses one cell of the column `key`. Raises ValueError with a message for the user."""
     if key in _CHOICES:
         if text.casefold() not in _CHOICES[key]:
             hint = suggestion(text, _CHOICES[key])

@@ -1,4 +1,4 @@
-"""A history in words and figures."""
+"""Describes a history in text, for `inspect` and the report."""
 
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -14,7 +14,8 @@ GAP_PERIODS = 3  # a longer pause between frames is a gap
 
 
 def duration(seconds: float) -> str:
-    """
+    """A length of time in a convenient unit.
+
     >>> duration(0.25), duration(90), duration(3600), duration(400_000)
     ('0.25 s', '90 s', '1 h', '4.63 days')
     """
@@ -25,6 +26,7 @@ def duration(seconds: float) -> str:
 
 
 def overview(history: History) -> list[str]:
+    """Lines on the history's size, period, assets, time span and gaps."""
     size = f"{counted(len(history.sensors), 'sensor')}, {counted(len(history.times), 'frame')}"
     lines = [f"{size}, period {duration(history.period)}"]
     if len(history.asset_names) > 1:
@@ -46,6 +48,7 @@ def overview(history: History) -> list[str]:
 
 
 def sensor_rows(history: History) -> list[list[str]]:
+    """A row of text for each sensor, with the columns of `HEADER`."""
     columns = zip(history.sensors, history.readings.T, strict=True)
     return in_parallel(lambda column: _row(*column, history.period), columns)
 

@@ -1,4 +1,4 @@
-"""A history on one period: what `train`, `replay` and `inspect` all start from."""
+"""`History`, the table that `train`, `replay` and `inspect` start from, and its size limits."""
 
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -8,6 +8,7 @@ import numpy as np
 from edge.errors import InputError
 from edge.sensor import Sensor
 
+# Reading needs about three times the memory of the table, at 8 bytes a cell.
 MAX_BYTES = 2 * 10**9  # of all files together, and of any one once unpacked
 MAX_WORKBOOK_BYTES = 200 * 10**6  # a workbook unpacks to many times its size
 MAX_SENSORS = 2_000
@@ -27,7 +28,8 @@ class Note:
 
 
 def counted(count: int | np.integer, thing: str) -> str:
-    """
+    """A count with its noun.
+
     >>> counted(1, "row"), counted(1200, "row")
     ('1 row', '1,200 rows')
     """
@@ -39,7 +41,7 @@ Role = Literal["auto", "keep", "emulate", "ignore"]
 
 @dataclass(frozen=True)
 class Choice:
-    """What the sheet asks of training for one sensor."""
+    """The user's training settings for one sensor, from the sheet (`--sheet`)."""
 
     role: Role = "auto"
     tolerance: str | None = None  # as `--tolerance` takes it: "0.5" or "30%"
@@ -48,29 +50,36 @@ class Choice:
 
 @dataclass(frozen=True)
 class History:
-    """T frames of N sensors. An asset's rows are adjacent and in time order."""
+    """A table of T frames and N sensors. A frame holds the readings of one period.
+
+    An asset is one machine of a fleet. Its rows are adjacent and in time order. Nothing is
+    interpolated or held: a cell is NaN if the sensor did not report in that frame, and infinity
+    (`UNAVAILABLE`) if it reported that it had no value.
+    """
 
     sensors: tuple[Sensor, ...]
-    readings: np.ndarray  # [T, N] float64, coded as `Frames.readings`: nothing is held or filled
+    readings: np.ndarray  # [T, N] float64
     times: np.ndarray  # [T] seconds since 1970; the row number times the period if not `timed`
-    timed: bool
-    period: float
-    timezone: str
+    timed: bool  # whether the rows have calendar dates
+    period: float  # seconds between frames
+    timezone: str  # IANA name of the plant's zone
     assets: np.ndarray  # [T] index into `asset_names`
     asset_names: tuple[str, ...] = ("main",)
     notes: tuple[Note, ...] = ()
-    choices: dict[str, Choice] = field(default_factory=dict)  # of each column that the sheet names
-    devices: dict[str, str] = field(default_factory=dict)  # the same, whether left out or not
+    choices: dict[str, Choice] = field(default_factory=dict)  # by name, for each row of the sheet
+    devices: dict[str, str] = field(default_factory=dict)  # by name, left-out sensors included
 
     @property
     def names(self) -> list[str]:
         return [sensor.name for sensor in self.sensors]
 
     def only(self, columns: list[int]) -> "History":
+        """The same history with only these columns, in this order."""
         sensors = tuple(self.sensors[column] for column in columns)
         return replace(self, sensors=sensors, readings=self.readings.take(columns, axis=1))
 
 
 def check_limit(origin: str, count: int, limit: int, what: str) -> None:
+    """Refuses an input that is too large. `origin` names it, and `what` is the unit of `count`."""
     if count > limit:
         raise InputError(f"{origin}: {count:,} {what}, but the limit is {limit:,}; {_ADVICE}")

@@ -1,4 +1,4 @@
-"""Files written for the user: whole or not at all, and safe to open in a spreadsheet."""
+"""Writes files for the user: atomically, and safe to open in a spreadsheet."""
 
 import csv
 import io
@@ -19,7 +19,8 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 def guard(text: str) -> str:
-    """
+    """Escapes text that a spreadsheet would run as a formula (CSV injection).
+
     >>> guard("=1+1"), guard("flow"), unguard(guard("'=x"))
     ("'=1+1", 'flow', "'=x")
     """
@@ -27,6 +28,7 @@ def guard(text: str) -> str:
 
 
 def unguard(text: str) -> str:
+    """The inverse of `guard`."""
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
@@ -62,12 +64,12 @@ def write_text_row(file: BinaryIO, cells: Iterable[str]) -> None:
 
 
 def write_rows(file: BinaryIO, columns: Sequence[np.ndarray | pl.Series]) -> None:
-    """NaN is written as an empty cell."""
+    """Appends the columns as CSV rows. NaN is written as an empty cell."""
     table = {str(index): column for index, column in enumerate(columns)}
     pl.DataFrame(table, nan_to_null=True).write_csv(file, include_header=False)
 
 
 def iso_times(seconds: np.ndarray) -> pl.Series:
-    """`edge.events.iso_time` for a whole column."""
+    """Formats seconds since 1970 as ISO 8601 in UTC."""
     stamps = pl.Series(np.round(seconds * 1000).astype(np.int64)).cast(pl.Datetime("ms"))
     return stamps.dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")

@@ -1,0 +1,1 @@
+"""Stage 3: decides which columns hold readings, and extracts them as `Series`."""

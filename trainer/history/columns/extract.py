@@ -1,4 +1,4 @@
-"""The series of one table."""
+"""Splits a table into `Series`: one for each column of readings, asset and set of tags."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -33,7 +33,10 @@ _MAX_SERIES = 50 * MAX_SENSORS  # of all assets together
 def extract_series(
     timed: TimedTable, options: ReadOptions, zone: str, wanted: set[str], notes: list[Note]
 ) -> list[Series]:
-    """`wanted` are names that are known to be sensors."""
+    """The table's series, with readings of bad quality marked as unavailable.
+
+    `wanted` are names known to be sensors, which are kept even if they hold no numbers.
+    """
     timed = replace(timed, table=with_one_value_column(timed.table))
     table, stamps = timed.table, timed.stamps
     times, repeat_shift = to_utc(stamps, zone) if stamps else (None, None)
@@ -45,12 +48,13 @@ def extract_series(
         for name, qualities in fields.items()
         if qualities
     }
+    # Home Assistant's exports have this time column, and a row only when a value changes.
     changes_only = any(name_key(name).startswith("lastchanged") for name in timed.time_columns)
 
     if not fields:
         return []
     needed = table.cells[[*fields, *filter(None, [roles.unit])]]
-    needed = needed.rechunk() if roles.tags or roles.asset else needed  # to gather rows from
+    needed = needed.rechunk() if roles.tags or roles.asset else needed  # makes selecting rows fast
     found: list[Series] = []
     for asset, tags, rows in _groups(table, roles, notes):
         cells = needed if rows is None else needed[rows]
@@ -69,7 +73,7 @@ def extract_series(
                 continue
             numbers = numbers or Numbers(np.full(len(own_times), UNAVAILABLE))
             values = _values(numbers, subject, bad[name][at] if name in bad else None, notes)
-            if roles.value and roles.tags:  # a row that says nothing else says "no value"
+            if roles.value and roles.tags:  # in long form, an empty value is a report of no value
                 values = np.where(np.isnan(values), UNAVAILABLE, values)
             stated = sample(cells[roles.unit], 1) if roles.unit else ()
             unit = numbers.unit or next(iter(stated), "") or table.units.get(name, "")
@@ -89,7 +93,7 @@ def _reading_columns(
     wanted: set[str],
     notes: list[Note],
 ) -> dict[str, tuple[str, ...]]:
-    """The columns that may hold readings, each with the columns of its quality."""
+    """The columns that may hold readings, each with the quality columns that apply to it."""
     cells = timed.table.cells
     fields = dict.fromkeys(roles.fields, roles.qualities)
     if roles.value:
@@ -129,7 +133,8 @@ def _groups(
         if not asset or (roles.value and tags and not any(tags.values())):
             problem = f"{counted(len(rows), 'row')} with no {keys[0]}, from {table.where(rows[0])}"
             notes.append(Note("", problem, "left out"))
-        elif not any(tag.startswith("$RT_") for tag in tags.values()):  # WinCC's own remarks
+        # WinCC logs its own events under these tags.
+        elif not any(tag.startswith("$RT_") for tag in tags.values()):
             yield asset, tags, rows.to_numpy()
 
 
@@ -140,7 +145,7 @@ def _tag_text(cell: object) -> str:
 
 
 def _with_units(cells: pl.DataFrame, name: str, roles: ColumnRoles) -> pl.Series:
-    """A unit that changes along a series goes into its cells, to be converted with them."""
+    """The column, with each row's unit appended if the unit varies, so that parsing converts it."""
     if roles.unit and roles.value and cells[roles.unit].drop_nulls().n_unique() > 1:
         both = pl.concat_str(name, roles.unit, separator=" ", ignore_nulls=True)
         return cells.select(both).to_series()
@@ -168,5 +173,6 @@ def _values(
 
 
 def _listed(texts: Counter[str]) -> str:
+    """The three commonest texts, quoted."""
     commonest = sorted(texts, key=lambda text: (-texts[text], text))
     return ", ".join(f'"{text[:30]}"' for text in commonest[:3]) + " and more" * (len(texts) > 3)

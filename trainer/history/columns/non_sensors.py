@@ -1,4 +1,8 @@
-"""Numeric columns that a logger keeps for itself: row numbers, and the time over again."""
+"""Recognises columns that are not measurements.
+
+These are a logger's bookkeeping (row numbers, further copies of the time), and Softgauge's own
+estimates, which end up in users' histories and must never be learnt as true readings.
+"""
 
 import re
 from dataclasses import replace
@@ -14,29 +18,33 @@ from trainer.history.series import Series
 from trainer.history.table import Note
 from trainer.history.times.assign import TimedTable
 from trainer.history.times.components import find_date_parts
-from trainer.history.times.detect import holds_times, time_name_rank
+from trainer.history.times.detect import TimeName, holds_times, time_name_rank
 
 _INDEX_WORDS = word_set(
     "index idx row rowid rownum record rec recno rn id no nr num number n seq sequence sample scan "
     "line entry lfd frame packet msg message fcnt satz datensatz zeile nummer"
 )
 _INDEX_FILLERS = word_set("counter count level of")
-# These rise by one a row too, if the logger's period happens to match.
+# Names of measurements that may also rise by one in each row, such as hourly operating hours.
 _MEASUREMENT_NAME = re.compile(
     r"(?i)hour|run|operat|energy|kwh|meter|total|pulse|cycle|stroke|part|piece|volume|temp|level"
     r"|press|flow|pos|ramp|set|speed|water|gas|power|stunden"
 )
-_MIN_ROWS = 5
+_MIN_ROWS = 5  # fewer may rise evenly by chance
 
+# A flattened key of a gateway message, such as "values.flow". Groups: prefix, separator, sensor.
 _PUBLISHED = re.compile(r"(.*[._])?values([._])(.+)")
 _OWN_NAME = re.compile(r"(?i)(?<![a-z])softgauge(?![a-z])")
 _OWN_ESTIMATES = "holds Softgauge's own estimates"
+
+_MONOTONIC = 0.9  # the mean sign of an index's steps; it may restart where files were joined
+_LINEAR_TOLERANCE = 0.002  # of its range, within which a copy of the time follows the time
 
 
 def bookkeeping_columns(
     timed: TimedTable, names: list[str], times: np.ndarray | None
 ) -> dict[str, str]:
-    """Those of these columns that are no sensors, and why."""
+    """Those of `names` that number the rows or repeat the time, each with the text for its note."""
     cells = timed.table.cells
     unnamed = list(takewhile(lambda name: name.startswith(UNNAMED), cells.columns))
     indices = unnamed if len(unnamed) < cells.width else []
@@ -44,7 +52,8 @@ def bookkeeping_columns(
     found = {}
     for name in names:
         column = cells[name]
-        named_as_time = time_name_rank(name) < 2 and not _MEASUREMENT_NAME.search(name)
+        mentions_time = time_name_rank(name) != TimeName.UNRELATED
+        named_as_time = mentions_time and not _MEASUREMENT_NAME.search(name)
         if holds_times(column):
             found[name] = "holds times"
         elif name in parts or (
@@ -61,15 +70,23 @@ def bookkeeping_columns(
 
 
 def _counts_rows(column: pl.Series, times: np.ndarray | None, first: bool) -> bool:
-    """A ramp may be a sensor, so it needs an index's name or its place at the start of the row."""
-    said = words(column.name)
-    named = bool(_INDEX_WORDS.intersection(said)) and set(said) <= _INDEX_WORDS | _INDEX_FILLERS
+    """Whether the column numbers the rows.
+
+    A sensor may also rise steadily, so the column must be named like an index, or be the `first`.
+    """
+    name_words = words(column.name)
+    named = (
+        bool(_INDEX_WORDS.intersection(name_words))
+        and set(name_words) <= _INDEX_WORDS | _INDEX_FILLERS
+    )
     if named or column.name in ("#", "№"):
         values = plain_numbers(column)
         orders = [values] if times is None else [values, values[times.argsort(kind="stable")]]
         known = [each[np.isfinite(each)] for each in orders]
         return not (known[0] % 1).any() and any(map(_mostly_monotonic, known))
-    if not (first or said in (["count"], ["counter"])) or _MEASUREMENT_NAME.search(column.name):
+    if not (first or name_words in (["count"], ["counter"])) or _MEASUREMENT_NAME.search(
+        column.name
+    ):
         return False
     steps = np.diff(_finite_numbers(column))
     if len(steps) + 1 < _MIN_ROWS or not steps[0]:
@@ -84,8 +101,8 @@ def _finite_numbers(column: pl.Series) -> np.ndarray:
 
 
 def _mostly_monotonic(values: np.ndarray) -> bool:
-    """Filtered, sorted or joined, an index skips and starts again, but seldom turns back."""
-    return len(values) > 1 and bool(abs(np.sign(np.diff(values)).mean()) > 0.9)
+    """Whether nearly all steps go the same way."""
+    return len(values) > 1 and bool(abs(np.sign(np.diff(values)).mean()) > _MONOTONIC)
 
 
 def _is_linear_in_time(column: pl.Series, times: np.ndarray) -> bool:
@@ -95,14 +112,18 @@ def _is_linear_in_time(column: pl.Series, times: np.ndarray) -> bool:
     if len(values) < 3 or not np.ptp(values) or not np.ptp(times):
         return False
     scaled = [(each - each.min()) / np.ptp(each) for each in (values, times)]
-    return bool(np.abs(scaled[0] - scaled[1]).max() < 0.002)
+    return bool(np.abs(scaled[0] - scaled[1]).max() < _LINEAR_TOLERANCE)
 
 
 def without_estimates(table: RawTable, notes: list[Note]) -> RawTable:
-    """What `replay` wrote or the gateway published, reduced to what was measured."""
+    """Keeps only the measured values of `replay`'s output or of saved gateway messages.
+
+    An estimate is recognised by the uncertainty band that is written beside it. Other tables are
+    returned unchanged.
+    """
     names = set(table.cells.columns)
     sensors = [name for name in table.cells.columns if {f"{name}.low", f"{name}.high"} <= names]
-    # A day's lowest and highest reading may be named alike, but then no such column is empty.
+    # A logger's daily extremes may also be called NAME.low and NAME.high, but are never all empty.
     if "monitor.score" in names or any(
         f"{name}.quality" in names or not filled(table.cells[f"{name}.low"]).any()
         for name in sensors
@@ -124,7 +145,7 @@ def without_estimates(table: RawTable, notes: list[Note]) -> RawTable:
 
 
 def without_own_entities(pieces: list[Series], notes: list[Note]) -> list[Series]:
-    """The gateway's topics and its Home Assistant entities all carry the word "softgauge"."""
+    """Drops series with "softgauge" in their name, as the gateway's topics and entities have."""
     kept = []
     for piece in pieces:
         texts = [piece.name] if piece.wide else [piece.name, *piece.tags.values()]
@@ -142,7 +163,10 @@ def without_own_entities(pieces: list[Series], notes: list[Note]) -> list[Series
 def _only_measured(
     table: RawTable, bands: dict[str, tuple[str, str]], own: set[str], notes: list[Note]
 ) -> RawTable:
-    """`bands` gives each column's sensor, and the column that is filled beside an estimate."""
+    """Drops the columns in `own`, and empties every cell that has a band.
+
+    `bands` maps a column to its sensor's name and its band column.
+    """
     columns = []
     for column in table.without(*own).cells:
         name, band = bands.get(column.name, (column.name, ""))

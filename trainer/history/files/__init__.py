@@ -1,1 +1,1 @@
-"""From a file of any form to a `RawTable` of named columns."""
+"""Stage 1: reads a file or data frame into a `RawTable` of named columns."""

@@ -1,4 +1,8 @@
-"""CSV and its relatives."""
+"""Reads CSV and other delimited text.
+
+The first lines are split in Python, to find the separator and the header. Polars then reads the
+whole file, converting to numbers the columns for which that is safe.
+"""
 
 import csv
 import io
@@ -19,6 +23,7 @@ from trainer.history.series import in_parallel
 from trainer.history.table import MAX_COLUMNS, Note, check_limit, counted
 
 _HEAD_BYTES = 1 << 20
+# Counting fields line by line is slow, so it is skipped if more lines may be short.
 _MAX_LINES_CHECKED = 100_000
 _SURPLUS = "\0"  # a column after the last, to catch the fields that a line has too many
 
@@ -28,13 +33,16 @@ _QUOTED_LINE = r'(?m)^"((?:[^"\n]|"")*)"[\t;,]*(?=\r?$)'
 _COMMA_NUMBER = re.compile(r"\s*\W?[\d.\s]*,\d+([eE][-+]?\d+)?\s*")
 _CHUNK = 1 << 20
 
+_MAX_SHORT_LINES_PERCENT = 1  # if more lines lack fields, the logger omits trailing empty ones
+
 
 def read_delimited(
     data: bytes | mmap, path: Path, notes: list[Note], key_column: str | None, decimal: str | None
 ) -> Iterator[RawTable]:
-    """`data` is UTF-8. A mapped file is left for Polars to read from `path`."""
+    """The tables in UTF-8 text. If `data` is memory-mapped, Polars reads the file at `path`."""
     head = data[:_HEAD_BYTES]
-    # NULs are no sign of a binary file: a power cut leaves them in a log.
+    # Over 1% of control characters means a binary file. NULs do not count, since a power cut leaves
+    # them in text logs.
     if 100 * len(re.findall(rb"[\x01-\x08\x0e-\x19]", head[:4096])) > len(head[:4096]):
         raise InputError(f"{path}: not a history; CSV, Excel, Parquet and JSON Lines are read")
     if b"\r" in head.replace(b"\r\n", b"")[:-1]:
@@ -57,6 +65,7 @@ def _read_table(
     decimal: str | None,
     offset: int,
 ) -> Iterator[RawTable]:
+    """`offset` is the number of lines in the file before `data`."""
     lines = data[:_HEAD_BYTES].decode("utf-8-sig", "replace").replace("\0", "").split("\n")
     if len(data) > _HEAD_BYTES:
         if len(lines) < 3:
@@ -111,7 +120,7 @@ def _split(lines: list[str], separator: str, path: Path) -> tuple[list[list[str]
 def _without_stray_lines(
     table: RawTable, data: bytes | mmap, offset: int, notes: list[Note]
 ) -> RawTable:
-    """Drops empty lines, and the odd line that lacks a field. Bare separators or "" are a row."""
+    """Drops empty lines and occasional truncated ones. A line of only separators is a row."""
     blank = table.blank()
     keep = np.zeros(len(blank), bool)
     keep[: 0 if blank.all() else len(blank) - blank[::-1].argmin()] = True
@@ -132,10 +141,11 @@ def _without_stray_lines(
 
     empty, partial = suspect[blank[suspect]], suspect[~blank[suspect]]
     keep[empty] = count(table.separator if table.cells.width > 1 else '"', empty) > 0
-    # Some loggers omit empty fields at the end. Where few lines do, any field may be the lost one.
+    # Some loggers omit trailing empty fields, and those lines are kept. If only a few lines are
+    # short, they are damaged, and there is no knowing which field was lost.
     if len(partial) <= _MAX_LINES_CHECKED:
         short = partial[count(table.separator, partial) < table.cells.get_column_index(last.name)]
-        if 0 < len(short) <= max(2, len(keep) // 100):
+        if 0 < len(short) <= max(2, len(keep) * _MAX_SHORT_LINES_PERCENT // 100):
             keep[short] = False
             problem = f"{counted(len(short), 'line')} with too few fields"
             notes.append(Note(table.where(short[0]), problem, "left out"))
@@ -143,6 +153,7 @@ def _without_stray_lines(
 
 
 def _find_separator(lines: list[str]) -> str:
+    """The first candidate that occurs in most data lines; otherwise a space or a comma."""
     body = [re.sub(r'"[^"]*"', "_", line) for line in _body(lines)]
     for texts in ([line.rstrip(f"{_SEPARATORS}\r\n") for line in body], body):
         for separator in _SEPARATORS:
@@ -155,7 +166,11 @@ def _find_separator(lines: list[str]) -> str:
 
 
 def _normalised(data: bytes | mmap, lines: list[str], separator: str) -> bytes | None:
-    """The text one step nearer to plain CSV, or None if it is that. `lines` are its first."""
+    """The text with one departure from plain CSV removed, or None if none is left.
+
+    `lines` are its first lines. The departures are: whole lines in quotes, columns aligned with
+    spaces, a space before a quoted field, and another separator at the ends of lines.
+    """
     plain = None
     # A spreadsheet that expects another separator keeps each line in one cell, and saves it so.
     if _has_quoted_lines(lines):
@@ -163,6 +178,7 @@ def _normalised(data: bytes | mmap, lines: list[str], separator: str) -> bytes |
         plain = re.sub(_QUOTED_LINE.encode(), lambda line: line[1].replace(b'""', b'"'), text)
     elif separator == " ":
         plain = re.sub(rb"(?m)^[ \t]+|[ \t]+(?=\r?$)|(?<=^# ) +", b"", data)
+        # Spaces become tabs, except the single space between a date and its time.
         plain = re.sub(rb"(?m)(?<!^#)(?:(?<![-/.]\d\d) +|  +| (?!\d\d?:))", b"\t", plain)
     elif any(f'{separator} "' in line for line in lines):
         plain = data[:].replace(f'{separator} "'.encode(), f'{separator}"'.encode())
@@ -172,11 +188,14 @@ def _normalised(data: bytes | mmap, lines: list[str], separator: str) -> bytes |
 
 
 def _body(lines: list[str]) -> list[str]:
+    """The last of these lines, which are the likeliest to be data and not a preamble."""
     body = [line for line in lines if line.strip() and not line.startswith("# ")]
     return body[len(body) // 2 :][-40:]
 
 
 def _has_quoted_lines(lines: list[str]) -> bool:
+    """Whether whole lines, separators included, are enclosed in quotation marks."""
+
     def inside(some: list[str]) -> list[str]:
         found = (re.match(_QUOTED_LINE, line) for line in some)
         cells = (each[1] for each in found if each and not looks_like_time(each[1]))
@@ -199,9 +218,9 @@ def _read_fields(
     first_rows: list[list[str]],
     decimal: str | None,
 ) -> tuple[pl.DataFrame, str]:
-    """Columns whose `first_rows` are plain numbers come as floats, unless later rows are not.
+    """The cells after `skip` lines, and the decimal mark with which numbers were read.
 
-    Also gives the decimal mark with which those were read.
+    A column is read as floats if all its cells are plain numbers, and otherwise as text.
     """
 
     def parse(numeric: list[str]) -> pl.DataFrame:
@@ -227,6 +246,7 @@ def _read_fields(
     rows = first_rows[:: max(1, len(first_rows) // 50)]
     commas = [cell for row in rows for cell in row if "," in cell and _COMMA_NUMBER.fullmatch(cell)]
     mark = decimal or ("," if commas else ".")
+    # "1,234" alone does not show whether the comma is a decimal mark.
     certain = decimal or not commas or any(not re.search(r",\d{3}$", cell) for cell in commas)
     if certain and mark != separator and (numeric := _plain_columns(names, rows, mark)):
         try:
@@ -244,7 +264,7 @@ def _read_fields(
 
 
 def _positions(data: bytes | mmap, character: str) -> list[np.ndarray]:
-    """Where a character stands, a chunk at a time, so that the file needs no mask of its size."""
+    """The offsets of a character. The search is in chunks, to avoid a mask as large as the file."""
     octets = np.frombuffer(data, np.uint8)
     return in_parallel(
         lambda at: at + np.flatnonzero(octets[at : at + _CHUNK] == ord(character)),
@@ -253,6 +273,7 @@ def _positions(data: bytes | mmap, character: str) -> list[np.ndarray]:
 
 
 def _plain_columns(names: list[str], rows: list[list[str]], mark: str) -> list[str]:
+    """The columns that hold only plain numbers in these rows."""
     plain = re.compile(rf"-?\d+([{mark}]\d+)?([eE][-+]?\d+)?|nan|NaN|")
     columns = ([row[i] for row in rows if i < len(row)] for i in range(len(names)))
     return [
@@ -274,6 +295,7 @@ def _points_in_text(cells: pl.DataFrame) -> int:
 
 
 def _faulty_line(data: bytes | mmap, skip: int) -> str | None:
+    """A message that locates the first unreadable line, which Polars' own error does not."""
     for number, line in islice(enumerate(io.BytesIO(data), 1), skip, None):
         if line.count(b'"') % 2:
             return f"line {number}: a quotation mark is opened but not closed"

@@ -1,7 +1,7 @@
-"""Where, in the first rows of a grid, the names, the units and the data are.
+"""Finds the column names, the units and the first data row among the first rows of a table.
 
-The last rows seen show which columns hold dates and numbers. The data start at the first row that
-fits that picture, and the header is the fullest row above it that is not a row of units.
+The last of those rows show which columns hold times and numbers. The data start at the first row
+with the same cell types, and the header is the fullest row above it that is not a row of units.
 """
 
 import re
@@ -21,9 +21,16 @@ HEAD_ROWS = 400  # titles and export details end well before this
 _NUMBER = re.compile(r"[-+\u2212(]?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?[-)]?\s*(.*)")
 _EMPTY = EMPTY_WORDS | {"unavailable", "unknown"}
 
+_BODY_ROWS = 50  # the last rows, which are taken as typical of the data
+_HEADER_SEARCH_ROWS = 30  # how far below a row that looks like data the header may still be
+_FRACTIONAL_SHARE = 0.8  # of the cells below a row of integers, for those to be channel numbers
+_UNITS_SHARE = 0.5  # of a row's cells that must be units, for it to be a row of units
+
 
 @dataclass(frozen=True)
 class Header:
+    """A table's distinct column names, their units, and where its data start."""
+
     names: list[str]
     units: dict[str, str]
     start: int  # the first row of data
@@ -31,22 +38,23 @@ class Header:
 
 
 def find_header(grid: list[list[str]], key_column: str | None = None) -> Header:
-    """`key_column` is a name by which to know the header of a table that may be all text."""
+    """`grid` holds the first rows as text. A row that contains `key_column` is the header."""
     rows = {i: [cell.strip() for cell in row] for i, row in enumerate(grid) if "".join(row).strip()}
     if key_column:
         keyed = (i for i, row in rows.items() if key_column in map(str.casefold, row))
         header = next(keyed, min(rows))
         return _make_header(rows[header], [], header + 1)
     body = [row for row in rows.values() if not row[0].startswith("# ")] or list(rows.values())
-    body = body[len(body) // 2 :][-50:]
+    body = body[len(body) // 2 :][-_BODY_ROWS:]
     width = Counter(map(len, body)).most_common(1)[0][0]
     start = _data_start(rows, [row for row in body if len(row) == width])
     if not any(_cell_type(cell) == "time" for cell in body[-1]):
-        # Without times only its place dates a row, so those that have no reading count too.
+        # Without a time column a row's position is its time, so leading empty rows are data too.
         while start - 1 > min(rows) and _has_no_readings(grid[start - 1], width):
             start -= 1
     above = {i: row for i, row in rows.items() if i < start and not _is_annotation(row)}
     used = sum(any(row[c] for row in body if c < len(row)) for c in range(width))
+    # A header names at least half of the columns in use.
     headers = [
         i for i, row in above.items() if 2 * _filled_count(row) >= used and len(row) >= used - 1
     ]
@@ -57,6 +65,7 @@ def find_header(grid: list[list[str]], key_column: str | None = None) -> Header:
     header = max(headers, key=lambda i: (*_header_rank(above[i], width, used), i))
     names = above[header]
     near = [i for i in (header + 1, header + 2, header + 3, header - 1) if i in above]
+    # Repeated names may be told apart by a neighbouring row of group names.
     if len(set(filter(None, names))) < _filled_count(names):
         for other in near[::-1]:
             pair = [above[i] for i in sorted((header, other))]
@@ -71,14 +80,14 @@ def find_header(grid: list[list[str]], key_column: str | None = None) -> Header:
     if names[0].startswith("# "):
         names = [names[0][2:], *names[1:]]
     if len(names) == width - 1 and all(row[-1] for row in body):
-        names = (
-            ["", *names] if _first_column_is_index(body) else [*names, ""]
-        )  # R gives row names no header
+        # R writes no header for its column of row names.
+        names = ["", *names] if _first_column_is_index(body) else [*names, ""]
     return _make_header(names, units, start)
 
 
 @lru_cache(maxsize=20_000)
 def _cell_type(cell: str) -> str:
+    """One of "time", "number" and "text", or "" for an empty cell."""
     if cell.casefold() in _EMPTY:
         return ""
     if looks_like_time(cell):
@@ -88,6 +97,7 @@ def _cell_type(cell: str) -> str:
 
 
 def _data_start(rows: dict[int, list[str]], body: list[list[str]]) -> int:
+    """The number of the first row whose cell types match those of the data rows in `body`."""
     kinds = [
         Counter(filter(None, map(_cell_type, column[-9:]))) for column in zip(*body, strict=True)
     ]
@@ -110,7 +120,7 @@ def _data_start(rows: dict[int, list[str]], body: list[list[str]]) -> int:
     if first is None:
         return order[0] + 1
     # A date or a number among the export details can pass for data, but a header follows it.
-    for at in range(first + 1, min(first + 30, len(order) - 1)):
+    for at in range(first + 1, min(first + _HEADER_SEARCH_ROWS, len(order) - 1)):
         row = rows[order[at]]
         if len(set(row)) < _filled_count(row) or any(
             _cell_type(cell) != "text" for cell in row if cell
@@ -133,7 +143,9 @@ def _is_numbering(row: list[str], body: list[list[str]]) -> bool:
     if len(set(cells)) < max(len(cells), 2) or not all(map(str.isdecimal, cells)):
         return False
     below = [cell for other in body for name, cell in zip(row, other, strict=False) if name]
-    fractional = sum(bool(re.search(r"[.,]\d", cell)) for cell in below) > 0.8 * len(below)
+    fractional = sum(bool(re.search(r"[.,]\d", cell)) for cell in below) > _FRACTIONAL_SHARE * len(
+        below
+    )
     return fractional or cells == [str(n) for n in range(len(cells))]
 
 
@@ -150,6 +162,7 @@ def _first_column_is_index(body: list[list[str]]) -> bool:
 
 
 def _is_annotation(row: list[str]) -> bool:
+    """Whether this is one of the rows that InfluxDB writes above its header."""
     return row[0] in ("#group", "#datatype", "#default")
 
 
@@ -162,12 +175,13 @@ def _share_of_units(row: list[str]) -> float:
 
 
 def _is_units(row: list[str]) -> bool:
-    """Lone letters may as well be names."""
+    """Whether this is a row of units. Single letters are not enough, since they may be names."""
     spelt_out = any(is_unit(cell.strip("[]()")) and not re.fullmatch(r"\w", cell) for cell in row)
-    return _share_of_units(row) >= 0.5 and spelt_out
+    return _share_of_units(row) >= _UNITS_SHARE and spelt_out
 
 
 def _header_rank(row: list[str], width: int, used: int) -> tuple[float, ...]:
+    """A sort key that is highest for the likeliest header. `used` counts the non-empty columns."""
     names_time = any(TIME_WORDS & set(words(cell)) for cell in row)
     numeric = sum(_cell_type(cell) == "number" for cell in row)
     has_names = (names_time or 2 * numeric < _filled_count(row)) and len(row) >= width - 1
@@ -179,7 +193,10 @@ def _header_rank(row: list[str], width: int, used: int) -> tuple[float, ...]:
 
 
 def _with_group_names(groups: list[str], names: list[str]) -> list[str] | None:
-    """Two rows of names as one, if that tells them apart. A merged cell shows only at its left."""
+    """Joins a row of group names to the row below, if that makes the names distinct.
+
+    A group's name applies until the next one, since a merged cell has its text only at the left.
+    """
     joined, group = [], ""
     for upper, name in zip_longest(groups, names, fillvalue=""):
         group = upper or group

@@ -24,10 +24,12 @@ _KEPWARE = {"id": "tag", "v": "value", "q": "quality", "t": "time"}
 
 
 def is_json(head: bytes) -> bool:
+    """Whether the text starts with a JSON object, after any comments and opening brackets."""
     return bool(re.match(rb'(\xef\xbb\xbf)?\s*((```|#|//).*\s*)*(\[\s*)*\{\s*["}]', head))
 
 
 def read_json(data: bytes, path: Path, notes: list[Note]) -> RawTable:
+    """A table with a row for each object and a column for each key."""
     columns: _Columns = defaultdict(lambda: ([], []))
     lines: list[int] = []
     for line, record in _records(data, path, notes):
@@ -45,6 +47,7 @@ def read_json(data: bytes, path: Path, notes: list[Note]) -> RawTable:
 
 
 def _records(data: bytes, path: Path, notes: list[Note]) -> Iterator[tuple[int, dict]]:
+    """Each object with its line number. A truncated last line is left out with a note."""
     text = data.decode("utf-8-sig", "replace")
     text = io.StringIO(text, newline=None).read() if "\r" in text else text
     decode = json.JSONDecoder().raw_decode
@@ -68,7 +71,7 @@ def _records(data: bytes, path: Path, notes: list[Note]) -> Iterator[tuple[int, 
 
 
 def _rows_of(record: dict) -> list[dict]:
-    """Kepware lists a message's readings, each with its own tag, quality and time."""
+    """A record is one row, except that a Kepware message lists several readings under "values"."""
     listed = record.get("values")
     if type(listed) is list and all(type(each) is dict and "v" in each for each in listed):
         return [{_KEPWARE.get(key, key): value for key, value in each.items()} for each in listed]
@@ -88,6 +91,7 @@ def _flatten(record: dict, prefix: str, row: int, columns: _Columns) -> None:
 
 
 def _column(rows: list[int], values: list[Any], length: int) -> pl.Series:
+    """A column with `values` at `rows`, and null elsewhere. It is text if any value is."""
     if str in set(map(type, values)):
         texts = [None if v is None else str(v).encode(errors="replace").decode() for v in values]
         given = pl.Series(texts, dtype=pl.String)

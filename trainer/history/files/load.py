@@ -1,4 +1,4 @@
-"""Finds the files of a history, and tells their forms by their content."""
+"""Loads the sources of a history as `RawTable`s. A file's format is told by its content."""
 
 import gzip
 import io
@@ -27,7 +27,8 @@ from trainer.history.table import MAX_BYTES, Note, check_limit
 SUFFIXES = words("csv tsv txt dat log xlsx xlsm xlsb xls ods parquet pq jsonl ndjson json")
 _SUFFIX = re.compile(rf"\.({'|'.join(SUFFIXES)})(\.gz)?$", re.IGNORECASE)
 
-# A table has too few letters to tell every code page apart: given them all, "°C" comes out Chinese.
+# Detection is limited to these: a table has too few letters to tell all code pages apart, and "°C"
+# would be read as Chinese.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
 _DETECTION_BYTES = 1 << 20
 
@@ -37,7 +38,7 @@ _ACCEPTED = "a path, a pandas or Polars DataFrame, a Polars LazyFrame, or a list
 
 
 def find_files(paths: Sequence[Path], besides: Path | None = None) -> list[Path]:
-    """The files given and those within the folders given, each once, `besides` the sheet."""
+    """The given files and those in the given folders (except `besides`), each once."""
     files: dict[Path, Path] = {}
     for path in paths:
         if not path.exists():
@@ -117,11 +118,13 @@ def load_tables(
 def load_file(
     path: Path, options: ReadOptions, notes: list[Note], key_column: str | None = None
 ) -> list[RawTable]:
-    """With `key_column`, the header is the row that has that name, and cells stay text."""
+    """The tables in one file. With `key_column`, the header is the row with that name in it, and
+    all cells stay text.
+    """
     data = _bytes_of(path)
     if data[:4] == b"PAR1":
         return [read_parquet(path if isinstance(data, mmap) else data, path)]
-    if data[:4] in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+    if data[:4] in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):  # zip (xlsx, ods) or OLE (xls)
         return list(read_workbook(data[:], path, notes, key_column))
     data = _as_utf8(data, str(path), options.encoding, notes)
     if is_json(data[:4096]):
@@ -130,6 +133,7 @@ def load_file(
 
 
 def _bytes_of(path: Path) -> bytes | mmap:
+    """The content of a file: unpacked if gzipped, and otherwise memory-mapped if possible."""
     try:
         with path.open("rb") as file:
             if file.peek(2)[:2] == b"\x1f\x8b":
@@ -162,8 +166,9 @@ def _natural_sort_key(path: Path) -> str:
 def _as_utf8(
     data: bytes | mmap, origin: str, encoding: str | None, notes: list[Note]
 ) -> bytes | mmap:
-    """The same object if it is UTF-8 already, so that a large file is not copied."""
+    """The text as UTF-8. It is the same object if it already is, so a large file is not copied."""
     if encoding is None:
+        # Cut the sample before an ASCII digit or punctuation mark, so that no character is split.
         between_characters = (at for at in range(_DETECTION_BYTES, len(data), 4) if data[at] < 64)
         head = data[: next(between_characters, None)]
         match = from_bytes(head, cp_isolation=_ENCODINGS, threshold=1).best()

@@ -13,13 +13,14 @@ from trainer.history.files.header import HEAD_ROWS, find_header
 from trainer.history.raw_table import RawTable
 from trainer.history.table import MAX_COLUMNS, MAX_WORKBOOK_BYTES, Note, check_limit
 
-# It warns of every empty column, which `inspect` reports better.
+# fastexcel logs a warning for every empty column. Those are reported as notes instead.
 logging.getLogger("fastexcel").setLevel(logging.ERROR)
 
 
 def read_workbook(
     data: bytes, path: Path, notes: list[Note], key_column: str | None = None
 ) -> Iterator[RawTable]:
+    """A table for each visible worksheet that has data."""
     check_limit(str(path), len(data), MAX_WORKBOOK_BYTES, "bytes of workbook")
     try:
         book = fastexcel.read_excel(data)
@@ -68,7 +69,10 @@ def _read_sheet(
 
 
 def percent_rows(path: Path, worksheet: str, heading: str) -> dict[int, str]:
-    """By row, the percentages under a heading. Calamine reads no cell formats."""
+    """The cells under `heading` that are formatted as percentages, as text such as "30%", by row.
+
+    This uses openpyxl, since fastexcel does not read cell formats.
+    """
     import openpyxl
 
     try:

@@ -1,0 +1,1 @@
+"""Parsers for the text in a table: column names, numbers and dates."""

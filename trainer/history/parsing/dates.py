@@ -1,4 +1,10 @@
-"""The shape of one written time, as a format by which Polars can read a whole column."""
+"""Parses dates and times written as text.
+
+A `strptime` pattern is inferred from a sample cell, and Polars applies it to the whole column. That
+is repeated on the cells still unread, so a column may mix formats. Where it is unclear whether the
+day or the month comes first, the column is read under each order, and `choose_date_order` picks
+one.
+"""
 
 import calendar
 import re
@@ -18,7 +24,7 @@ TIME_WORDS = word_set(
 )
 _ORDERS = ("dmy", "mdy", "ymd")
 
-# Hours east of Greenwich. Abbreviations that several zones share (CST, IST, BST) are not here.
+# Hours east of UTC. Abbreviations that several zones share (CST, IST, BST) are not here.
 _ZONES = (
     "Z=0 UTC=0 GMT=0 WET=0 WEST=1 CET=1 CEST=2 MEZ=1 MESZ=2 EET=2 EEST=3 MSK=3 JST=9 KST=9 AEST=10 "
     "AEDT=11 NZST=12 NZDT=13 EST=-5 EDT=-4 CDT=-5 MST=-7 MDT=-6 PST=-8 PDT=-7"
@@ -27,11 +33,13 @@ ZONE_HOURS = {name: float(hours) for name, hours in re.findall(r"(\w+)=(\S+)", _
 
 _MONTHS = {n.lower() for name in calendar.month_name[1:] for n in (name, name[:3])}
 _WEEKDAYS = {n.lower() for name in calendar.day_name for n in (name, name[:3])}
+# A time of day within a date: 14:30:05; 14.30 or 14-30 after a date; 143005 after YYYYMMDD.
 _CLOCK = re.compile(
     r"(?<![\d+])\d\d?:\d\d?(?::\d\d?(?:[.,:]\d+)?)?"
     r"|(?<=\d[ T_])\d\d?([.-])\d\d(?:\1\d\d(?:[.,]\d+)?)?(?![\d./-])"
     r"|(?<=\d{8}[ T_])\d{4}(?:\d\d(?:\.\d+)?)?"
 )
+# Characters around a time that are stripped, such as those of ="2024-03-01" in a spreadsheet.
 _WRAPPING = " \t\r\0'\"=\ufeff"
 _INTERVAL_END = r"(:\d\d) - \d.*"
 _OFFSET = r"([+-])(\d\d?):?(\d\d)?"
@@ -41,28 +49,37 @@ TIME_OF_DAY = re.compile(
 )
 
 DAY = 86400.0
-_MAX_FORMATS = 40  # zones times halves of the day times spellings, with room to spare
+_MAX_FORMATS = 40  # in one column; each combination of zone, AM or PM and spelling is one
 _YEAR_1800 = -5.4e9  # an earlier date is a two-digit year that was read as four
-_GAP_RATIO = 3  # one order must leave a gap this many times as long as the other's
+_GAP_RATIO = 3  # a date order loses if its largest gap is this many times another's
+
+_MAX_TIME_LENGTH = 80  # characters; a longer cell is not a time
+_MONTHLY_GAP = (27 * DAY, 32 * DAY)  # shortest and longest gap between monthly readings
 
 
 @dataclass(frozen=True)
 class Timestamps:
-    wall: np.ndarray  # seconds since 1970 as the clock showed them; NaN if unreadable
-    offset: np.ndarray  # seconds east of Greenwich; NaN where no zone is named
+    """Wall-clock times, each with its UTC offset where that is known."""
+
+    wall: np.ndarray  # local time, as seconds since 1970-01-01 00:00; NaN if unreadable
+    offset: np.ndarray  # seconds east of UTC; NaN where no zone is named
 
     @staticmethod
     def local(wall: np.ndarray, offset: float = np.nan) -> "Timestamps":
+        """Wall-clock times that all have one offset, by default unknown."""
         return Timestamps(wall, np.full(len(wall), offset))
 
 
 @dataclass(frozen=True)
 class DateFormat:
-    """Zones and halves of the day are literal text in the format, and are applied afterwards."""
+    """How to parse one way of writing a time.
+
+    The zone and AM or PM are literal text in `pattern`, and are applied after parsing.
+    """
 
     pattern: str
     am_pm: str = ""  # "a" or "p" on a 12-hour clock
-    offset: float = nan  # seconds east of Greenwich, if the time names its zone
+    offset: float = nan  # seconds east of UTC, if the time names its zone
     midnight: bool = False  # written as 24:00 of the day before
     by_order: bool = False  # whether it matters that the day or the month comes first
 
@@ -70,7 +87,10 @@ class DateFormat:
 def infer_format(
     text: str, order: str, zones: Mapping[str, float] = ZONE_HOURS
 ) -> DateFormat | None:
-    """
+    """The format of one cell, or None if it is not a date.
+
+    `order` is "dmy", "mdy" or "ymd". `zones` gives the hours east of UTC for each abbreviation.
+
     >>> infer_format("06/21/16 1:50:13 PM", "mdy").pattern
     '%m/%d/%y %H:%M:%S PM'
     >>> infer_format("2024-03-01T10:00+05:30", "dmy").offset
@@ -111,7 +131,7 @@ def infer_format(
 
 
 def strip_time_text(text: str) -> str:
-    """Without the quotes that keep a time text in a spreadsheet, or the end of an interval.
+    """Removes a spreadsheet's quoting, and the end time of an interval.
 
     >>> strip_time_text('="2024-03-01 10:00"')
     '2024-03-01 10:00'
@@ -122,16 +142,17 @@ def strip_time_text(text: str) -> str:
 
 
 def looks_like_time(text: str) -> bool:
+    """Whether one cell is a date or a time of day."""
     text = strip_time_text(text)
-    if len(text) > 80 or not re.search(r"[-/:\sT年]|\..*\.", text[1:]):
+    if len(text) > _MAX_TIME_LENGTH or not re.search(r"[-/:\sT年]|\..*\.", text[1:]):
         return False
     if re.fullmatch(r"-?\d{1,3}([.\s]\d{3})+(,\d+)?", text):
-        return False  # a number with its thousands parted
+        return False  # a number with thousands separators
     return bool(TIME_OF_DAY.fullmatch(text) or infer_format(text, "dmy"))
 
 
 def offset_in(name: str) -> float:
-    """The zone that a column's name states, in seconds east of Greenwich.
+    """The zone that a column's name states, in seconds east of UTC.
 
     >>> offset_in("Date Time, GMT-04:00"), offset_in("time_utc"), offset_in("time")
     (-14400.0, 0.0, nan)
@@ -147,6 +168,7 @@ def _offset_seconds(sign: str, hours: str, minutes: str | None) -> float:
 
 
 def _clock_format(clock: str) -> str:
+    """The `strptime` pattern of a time of day."""
     if not re.match(r"\d\d?\D", clock):
         return "%H%M" if len(clock) == 4 else "%H%M%S%.f"
     parts = re.split(r"(\D)", clock)
@@ -158,6 +180,7 @@ def _clock_format(clock: str) -> str:
 
 
 def _date_codes(fields: list[str], order: str) -> list[str] | None:
+    """The `strptime` code of each of a date's fields, or None if they do not make a date."""
     if len(fields) == 1 and len(fields[0]) == 8 and fields[0].isdecimal():
         return ["%Y%m%d"]
     if len(fields) != 3 or any(f.isdecimal() and len(f) not in (1, 2, 4) for f in fields):
@@ -179,11 +202,12 @@ def _date_codes(fields: list[str], order: str) -> list[str] | None:
 def read_dates(
     text: pl.Series, order: str | None, zones: Mapping[str, float]
 ) -> dict[str, Timestamps]:
-    """The column under each order of day and month that reads the most of it.
+    """Parses a column under each date order ("dmy", "mdy", "ymd") that reads the most cells.
 
-    The only key is "" if the order makes no difference.
+    The result is keyed by order. Its only key is "" if `order` is given or makes no difference.
     """
-    if 2 * text.head(100).n_unique() < 100 < len(text):  # long form: read each run of a time once
+    # long form: parse each run of equal cells once
+    if 2 * text.head(100).n_unique() < 100 < len(text):
         runs = text.rle().struct.unnest()
         lengths = runs["len"].to_numpy()
         return {
@@ -212,23 +236,27 @@ def _read_orders(
         key: value for key, value in candidates.items() if unread[key] == min(unread.values())
     }
     if "dmy" in candidates and re.match(r"\d\d?\. ?\d\d?\.", first):
-        candidates.pop("mdy", None)  # nobody writes the month first with dots
+        candidates.pop("mdy", None)  # dates with dots have the day first
     return candidates
 
 
 def choose_date_order(candidates: Mapping[str, np.ndarray]) -> str | None:
-    """The order under which the times lie closest together, or None if none clearly does."""
+    """The date order whose largest gap between times is clearly the smallest, or None.
+
+    Swapping day and month scatters consecutive days over the year, which leaves large gaps. If the
+    gaps do not decide, or the data may be monthly, the only order that keeps the rows sorted wins.
+    """
     times = {order: np.unique(wall[~np.isnan(wall)]) for order, wall in candidates.items()}
     gaps = {order: np.diff(wall) if len(wall) > 1 else np.ones(1) for order, wall in times.items()}
     widest = {order: gap.max() for order, gap in gaps.items()}
     usual = min(gap for order, gap in widest.items() if order != "ymd")
     if "ymd" in widest and _GAP_RATIO * widest["ymd"] > usual:
-        del widest["ymd"]  # so rare with a two-digit year that it needs evidence
+        del widest["ymd"]  # rare with a two-digit year, so it must win clearly
     best, *others = sorted(widest, key=widest.__getitem__)
     for other in others:
         if np.array_equal(candidates[best], candidates[other], equal_nan=True):
             continue
-        monthly = gaps[other].min() >= 27 * DAY and widest[other] <= 32 * DAY
+        monthly = gaps[other].min() >= _MONTHLY_GAP[0] and widest[other] <= _MONTHLY_GAP[1]
         if monthly or widest[other] < _GAP_RATIO * widest[best]:
             rising = [o for o in (best, other) if not (np.diff(candidates[o]) < 0).any()]
             return rising[0] if len(rising) == 1 else None
@@ -236,18 +264,21 @@ def choose_date_order(candidates: Mapping[str, np.ndarray]) -> str | None:
 
 
 def apply_am_pm(wall: np.ndarray, afternoon: np.ndarray | bool) -> np.ndarray:
-    """Times from a 12-hour clock, moved to their half of the day."""
+    """Converts times that were read from a 12-hour clock to a 24-hour clock."""
     return wall + DAY / 2 * (afternoon - (wall % DAY >= DAY / 2).astype(int))
 
 
 def _read_in_order(
     text: pl.Series, order: str, zones: Mapping[str, float]
 ) -> tuple[Timestamps, bool]:
+    """The parsed column, and whether the date order affected it."""
     stamps = Timestamps.local(np.full(len(text), np.nan))
     rows = np.arange(len(text))
     tried: list[DateFormat] = []
     while len(rows) and len(tried) < _MAX_FORMATS:
-        formats = (infer_format(cell[:80], order, zones) for cell in sample(text, 200))
+        formats = (
+            infer_format(cell[:_MAX_TIME_LENGTH], order, zones) for cell in sample(text, 200)
+        )
         date_format = next(
             (date_format for date_format in formats if date_format and date_format not in tried),
             None,

@@ -1,4 +1,4 @@
-"""What a column's name says: its words and its unit."""
+"""Parses column names: splits them into words, and recognises units of measurement."""
 
 import re
 import unicodedata
@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 _WORD = re.compile(r"[A-Z]+(?![^\W\dA-Z_])|[A-Z]?[^\W\dA-Z_]+|\d+")
+# Units without a prefix. Symbols are case-sensitive; those in the (?i:) group are not.
 _BASE = (
     "W|Wh|VA|VAh|[vV][aA][rR]h?|V|A|Ah|J|Pa|bar[ag]?|Hz|g|m|l|L|s|S|N|Nm|Ω|[oO]hms?|mol|B|lx"
     "|(?i:psi[ag]?|rpm|ppm|ppb|lux|db[am]?|volts?|amps?|watts?|mmhg|inhg|mmh2o|inh2o|atm|ntu|btu"
@@ -19,7 +20,8 @@ _SCALES = {"G": 1e9, "M": 1e6, "k": 1e3, "h": 1e2, "": 1.0, "c": 1e-2, "m": 1e-3
 
 
 def words(name: str) -> list[str]:
-    """
+    """The lower-case words of a name, split at punctuation, digits and camel case.
+
     >>> words("TimeString"), words("RH_out2"), words("Küche °C")
     (['time', 'string'], ['rh', 'out', '2'], ['küche', 'c'])
     """
@@ -27,20 +29,23 @@ def words(name: str) -> list[str]:
 
 
 def name_key(name: str) -> str:
+    """A name without case or punctuation, for look-ups: "Entity_ID" gives "entityid"."""
     return "".join(words(name))
 
 
 def clean_name(text: str) -> str:
-    """One spelling for names that look alike: single spaces, and accents composed."""
+    """Collapses white space and composes accents, so that names that look equal are equal."""
     return unicodedata.normalize("NFC", " ".join(text.replace("\0", "").split()))
 
 
 def word_set(text: str) -> frozenset[str]:
+    """The set of the space-separated words in `text`."""
     return frozenset(text.split())
 
 
 def is_unit(text: str) -> bool:
-    """
+    """Whether the text is a known unit, with any prefix, power, product or quotient.
+
     >>> [is_unit(text) for text in ("kW/m^2", "Deg C", "µg/m³", "GT", "north")]
     [True, True, True, False, False]
     """
@@ -48,14 +53,15 @@ def is_unit(text: str) -> bool:
 
 
 def unit_in(name: str) -> str:
-    """
+    """The unit that a column name states, or "".
+
     >>> [unit_in(n) for n in ("flow [m3/h]", "Temp, °C (S/N: 7)", "T (K)", "CO(GT)", "Pump (A)")]
     ['m3/h', '°C', 'K', '', '']
     """
     for pattern in (r"\[([^][]+)\]", r"\(([^()]+)\)", r", ([^(,]+)", r" (\S{2,}|%)$"):
         for found in re.findall(pattern, name):
             unit = found.strip()
-            # A lone letter in brackets more often tells two machines apart, and "in" is a place.
+            # "(A)" and "(B)" usually label machines, and "in", "min" and "day" are ordinary words.
             label = unit == "B" or (unit == "A" and not {"current", "i"} & set(words(name)))
             if is_unit(unit) and not label and unit.lower() not in ("in", "min", "day"):
                 return unit
@@ -63,7 +69,7 @@ def unit_in(name: str) -> str:
 
 
 def unit_ratio(unit: str, target: str) -> float | None:
-    """What turns a figure in `unit` into one in `target`, if they differ only by a prefix.
+    """The factor that converts `unit` to `target`, or None unless they differ only by an SI prefix.
 
     >>> unit_ratio("kW", "W"), unit_ratio("°F", "°C")
     (1000.0, None)
@@ -78,7 +84,8 @@ def unit_ratio(unit: str, target: str) -> float | None:
 
 
 def distinct(names: Iterable[str]) -> list[str]:
-    """
+    """The names, with repeats numbered.
+
     >>> distinct(["a", "b", "a"])
     ['a', 'b', 'a (2)']
     """

@@ -1,4 +1,4 @@
-"""Columns as numbers: decimal marks, states, units and status words."""
+"""Converts columns of text to numbers: decimal marks, units, on/off states and status words."""
 
 import re
 from collections import Counter
@@ -14,22 +14,30 @@ from trainer.history.parsing.names import is_unit, unit_ratio, word_set
 from trainer.history.raw_table import RawTable, sample
 from trainer.history.series import in_parallel
 
-# These say only that the cell is empty. Any other word says that the sensor had no value.
+# Words that mean an empty cell. Any other word means that the sensor reported no value.
 EMPTY_WORDS = MISSING | word_set("na #n/a <na> nil - -- --- \\n ?")
+# Groups: sign, digits, exponent, trailing minus, unit.
 _NUMBER = re.compile(r"([-+]?)\s*([.,]?\d[\d.,' ]*?)([eE][-+]?\d+)?(-?)\s*([^\d.,'\s].*)?")
+# Typographic and full-width minus signs, point, comma and apostrophe.
 _TO_ASCII = str.maketrans("\u2212\u2013\uff0d\uff0e\uff0c\u2019", "---.,'")
 _AMBIGUOUS_COMMA = r"^\s*\W?[1-9]\d{0,2},\d{3}\W?\s*$"
+
+_MAX_NUMBER_LENGTH = 80  # characters of a cell that are parsed
+_FREE_TEXT_VALUES = 10  # more distinct cells than this, and no number among them, is free text
+_MAX_STATUS_WORDS = 3  # with more distinct words than this, and than numbers, a column is text
 
 
 @dataclass(frozen=True)
 class Numbers:
-    values: np.ndarray  # coded as `Frames.readings`
+    """A column converted to numbers."""
+
+    values: np.ndarray  # NaN for an empty cell; `UNAVAILABLE` (infinity) for a status word
     unit: str = ""
     words: Counter[str] = field(default_factory=Counter)  # the cells that were no number
 
     @property
     def is_text(self) -> bool:
-        """A sensor that was unavailable throughout is still a sensor."""
+        """Whether it has words but no number. Words such as "unavailable" do not count."""
         return (
             any(word.casefold() not in OUT for word in self.words)
             and not np.isfinite(self.values).any()
@@ -37,7 +45,11 @@ class Numbers:
 
 
 def decimal_marks(table: RawTable, given: str | None) -> dict[str, str]:
-    """For each column of text: its own cells decide, or else those of the rest of the table."""
+    """The decimal mark of each text column, unless the user has `given` one.
+
+    A column's own cells decide where they can, and otherwise the rest of the table does. If "1,234"
+    stays ambiguous, the table is refused.
+    """
     samples = {c.name: sample(c, 2000) for c in table.cells if c.dtype == pl.String}
     if given or not samples:
         return dict.fromkeys(samples, given or ".")
@@ -66,7 +78,7 @@ def decimal_marks(table: RawTable, given: str | None) -> dict[str, str]:
 
 
 def read_columns(columns: list[pl.Series], marks: dict[str, str]) -> list[Numbers | None]:
-    """Into one block, which for a plain wide table becomes the history's readings as it is."""
+    """Converts columns into one 2-D array, which a wide table's `History` uses without a copy."""
     block = np.empty((len(columns[0]), len(columns)), order="F")
     return in_parallel(
         lambda at: read_numbers(columns[at], marks.get(columns[at].name, "."), block[:, at]),
@@ -103,7 +115,7 @@ def read_numbers(
 
 
 def plain_numbers(column: pl.Series) -> np.ndarray:
-    """NaN for whatever is not a number as it stands."""
+    """A quick conversion that accepts a decimal comma, and gives NaN for anything but a number."""
     if column.dtype == pl.String:
         column = column.str.strip_chars().str.replace(",", ".", literal=True)
     elif not column.dtype.is_numeric():
@@ -113,12 +125,12 @@ def plain_numbers(column: pl.Series) -> np.ndarray:
 
 
 def is_whole(column: pl.Series) -> bool:
-    """Whether it has no fractions, as names and codes have none."""
+    """Whether a sample of the column has no fractions, as is true of labels and codes."""
     return not (plain_numbers(sample(column, 1000)) % 1 > 0).any()
 
 
 def parse_number(text: str, mark: str = ".") -> tuple[float, str] | None:
-    """A number as people write it, and the unit after it. `mark` only settles "1,234".
+    """The value and unit of a written number, or None. `mark` decides only cases like "1,234".
 
     >>> [parse_number(text) for text in ("1.234,5", "(12)", "7-", "21,5 °C", "1N.50")]
     [(1234.5, ''), (-12.0, ''), (-7.0, ''), (21.5, '°C'), None]
@@ -141,6 +153,8 @@ def parse_number(text: str, mark: str = ".") -> tuple[float, str] | None:
 def _count_evidence(cells: pl.Series, mark: str) -> int:
     """How many cells can only be read with `mark` as the decimal mark."""
     other = "," if mark == "." else "."
+    # In order: not three digits after the mark; three, but after digits that cannot be a group of
+    # thousands; the other mark used twice, which only a thousands separator can be.
     forms = (
         rf"[\d{other}'\s]*[{mark}](\d{{1,2}}|\d{{4,}}|\d+[eE][-+]?\d+)",
         rf"(0|\d{{4,}}|\d{{1,3}}([{other}'\s]\d{{3}})+)[{mark}]\d{{3}}",
@@ -162,14 +176,22 @@ def _cast(column: pl.Series, mark: str) -> pl.Series:
 
 
 def _is_free_text(cells: pl.Series, mark: str) -> bool:
-    return cells.n_unique() > 10 and not any(parse_number(cell[:80], mark) for cell in cells)
+    return cells.n_unique() > _FREE_TEXT_VALUES and not any(
+        parse_number(cell[:_MAX_NUMBER_LENGTH], mark) for cell in cells
+    )
 
 
 def _interpret(
     counts: dict[str, int], mark: str, plain: pl.Series
 ) -> tuple[dict[str, float] | None, str, Counter[str]]:
-    """What each cell that is not a plain number means; None if the column is text."""
-    parsed = {cell: found for cell in counts if (found := parse_number(cell[:80], mark))}
+    """The value of each cell that is not a plain number, the commonest unit, and the other words.
+
+    `counts` says how often each such cell occurs, and `plain` holds the column's plain numbers. The
+    values are None if the column is text.
+    """
+    parsed = {
+        cell: found for cell in counts if (found := parse_number(cell[:_MAX_NUMBER_LENGTH], mark))
+    }
     units: Counter[str] = Counter()
     for cell, (_, unit) in parsed.items():
         units[unit] += counts[cell] * bool(unit)
@@ -194,7 +216,7 @@ def _interpret(
         return meanings, unit, unread
     different = len({value for value in meanings.values() if np.isfinite(value)})
     different += plain.n_unique()
-    # "heat", "cool" and "off" are modes, not a switch with faults.
+    # A column of "heat", "cool" and "off" holds modes; it is not a switch with status words.
     modes = binary and different < 2 and any(word.casefold() not in OUT for word in unread)
-    is_text = modes or (0 < different < len(unread) and len(unread) > 3)
+    is_text = modes or (0 < different < len(unread) and len(unread) > _MAX_STATUS_WORDS)
     return (None if is_text else meanings), unit, unread

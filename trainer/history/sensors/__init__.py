@@ -1,0 +1,1 @@
+"""Stage 4: merges the series of all files by sensor, cleans them and describes each sensor."""

@@ -1,7 +1,9 @@
-"""Numbers that stand for "no reading".
+"""Removes what cannot be learnt from: excluded spans, sentinels, readings out of bounds, and
+constant or empty sensors.
 
-A usual code counts as one only where the sensor could not have read it: far outside everything
-else in its column. A reading of -200 W among other negative powers is a measurement.
+A sentinel is a number, such as -9999, that a logger writes for "no reading". A well-known code
+counts as one only if it lies far outside the sensor's other readings: -200 W among other negative
+powers is a measurement.
 """
 
 from dataclasses import replace
@@ -19,6 +21,7 @@ from trainer.history.sheet import Entry
 from trainer.history.table import Note, counted
 
 _NINES = [10.0**digits - gap for digits in range(3, 10) for gap in (1, 0.1, 0.01)]
+# The ends of 16-bit and 32-bit registers, some scaled, and loggers' overrange codes.
 _REGISTER_LIMITS = [
     32767,
     32768,
@@ -38,15 +41,38 @@ _CODES = np.array(
         *(-99, -99.9, -99.99, -127, -200, 65535, 6553.5, 655.35, 2**32 - 1),
     ]
 )
-_CERTAIN_BELOW = -999  # this low, a code is one even beside a switch's 0 and 1
-_BOUNDS_MARGIN = 0.05  # of the range: a humidity sensor may read 101% and be sound
+_CERTAIN_BELOW = -999  # a code this low is a sentinel even in a column of 0 and 1
+_BOUNDS_MARGIN = 0.05  # of the range; a working humidity sensor may read 101%
 
-_SAMPLE_SIZE = 64  # readings that tell nearly any two sensors apart
+_SAMPLE_SIZE = 64  # readings that are compared first, to avoid scanning whole columns
+
+_FLOAT32_PRECISION = 1e-7
+# With a bundle: standard deviations from the trained mean within which a code is a reading, and
+# beyond which it is a sentinel even in a very short recording.
+_PLAUSIBLE_DEVIATIONS = 2
+_IMPLAUSIBLE_DEVIATIONS = 10
+_MIN_LEVELS = 3  # distinct values that are needed to show a sensor's range
+_SETPOINT_LEVELS = 5  # a sensor with no more distinct values may be a setpoint, which can jump
+# A code this many times the largest reading is a sentinel.
+_MAGNITUDE_RATIO = 2.5
+_SETPOINT_MAGNITUDE_RATIO = 100
+_NEGATIVE_RATIO = 10  # so is a negative code this many times the lowest reading
+# Otherwise the gap between code and readings must reach this share of the code, and this multiple
+# of the widest gap among the readings. It must also exceed their range, unless the code recurs.
+_GAP_SHARE = 0.25
+_GAP_RATIO = 4
+_RECURRING_COUNT = 3
+# Among the readings, a code must occur this often, and this many times as often as any value
+# within this share of it.
+_SPIKE_COUNT = 5
+_SPIKE_RATIO = 10
+_SPIKE_WINDOW = 0.2
 
 
 def without_span(
     series: list[Series], text: str, start: float, end: float, notes: list[Note]
 ) -> list[Series]:
+    """Drops the readings from `start` to `end`. `text` is the span as the user wrote it."""
     dropped = []
 
     def outside(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -64,6 +90,7 @@ def without_span(
 def without_sentinels(
     series: list[Series], options: ReadOptions, notes: list[Note]
 ) -> list[Series]:
+    """Marks sentinels as unavailable. A code found in one sensor is looked for in the others."""
     trained = {s.name: s for s in options.sensors or () if s.kind != "counter"}
     found = in_parallel(lambda s: _codes_of(s.values, options, trained.get(s.name)), series)
     confirmed = {code for codes in found for code in codes if abs(code) <= LARGEST}
@@ -88,11 +115,12 @@ def without_sentinels(
 
 
 def _is_code(values: np.ndarray) -> np.ndarray:
-    """Allows for a code that has been through float32."""
-    return (np.abs(values[:, None] - _CODES) <= 1e-7 * np.abs(_CODES)).any(axis=1)
+    """Which values are well-known codes, allowing for rounding to float32."""
+    return (np.abs(values[:, None] - _CODES) <= _FLOAT32_PRECISION * np.abs(_CODES)).any(axis=1)
 
 
 def _codes_of(values: np.ndarray, options: ReadOptions, trained: Sensor | None) -> list[float]:
+    """The sentinels in one series: the user's, absurdly large values, and codes at its extremes."""
     codes = [code for code in options.missing if (values == code).any()]
     ends = min_max(values)
     if not codes and not (np.abs(ends) > LARGEST).any() and not _is_code(ends).any():
@@ -117,47 +145,50 @@ def _codes_of(values: np.ndarray, options: ReadOptions, trained: Sensor | None) 
 
 
 def _is_sentinel(code: float, count: int, rest: np.ndarray, trained: Sensor | None) -> bool:
-    """A recording may be too short to show a sensor's range, which its bundle knows."""
+    """Prefers the `trained` sensor's range, since a recording may be too short to show it."""
     if trained is not None:
         if trained.min is not None and code < trained.min:
             return True
         distance = abs(code - trained.mean)
-        if distance < 2 * trained.deviation or code in trained.states:
+        if distance < _PLAUSIBLE_DEVIATIONS * trained.deviation or code in trained.states:
             return False
-        if distance > 10 * trained.deviation and len(rest) < 3:
+        if distance > _IMPLAUSIBLE_DEVIATIONS * trained.deviation and len(rest) < _MIN_LEVELS:
             return True
     return _is_outlier(code, count, rest)
 
 
 def _is_outlier(code: float, count: int, rest: np.ndarray) -> bool:
-    """`rest` are the other values that occur, in order."""
-    if len(rest) > 1 and abs(code) > (2.5 if len(rest) > 5 else 100) * np.abs(rest).max():
+    """Whether a code that occurs `count` times lies far from `rest`, the other values in order."""
+    continuous = len(rest) > _SETPOINT_LEVELS
+    ratio = _MAGNITUDE_RATIO if continuous else _SETPOINT_MAGNITUDE_RATIO
+    if len(rest) > 1 and abs(code) > ratio * np.abs(rest).max():
         return True
-    if len(rest) < 3:
+    if len(rest) < _MIN_LEVELS:
         return code <= _CERTAIN_BELOW and not (np.abs(rest) > -code / 2).any()
     gap = rest[0] - code if code < rest[0] else code - rest[-1]
-    if code < 0 and rest[0] > code / 10:
-        return len(rest) > 5 or code <= _CERTAIN_BELOW  # a few steps may be a setpoint's
+    if code < 0 and rest[0] > code / _NEGATIVE_RATIO:
+        return continuous or code <= _CERTAIN_BELOW
     # A sensor that saturates at a code also has readings on the way there.
-    far = gap >= abs(code) / 4 and (gap >= rest[-1] - rest[0] or count >= 3)
-    return far and gap > 4 * np.diff(rest).max()
+    far = gap >= _GAP_SHARE * abs(code) and (gap >= rest[-1] - rest[0] or count >= _RECURRING_COUNT)
+    return far and gap > _GAP_RATIO * np.diff(rest).max()
 
 
 def _is_spike_in_histogram(values: np.ndarray, code: float) -> bool:
-    """For a code that other sensors use: a pile of it amid values that hardly repeat."""
+    """Whether a code within the sensor's range occurs far more often than the values around it."""
     count = np.count_nonzero(values == code)
-    if count < 5:
+    if count < _SPIKE_COUNT:
         return False
     others = values[np.isfinite(values) & (values != code)]
     if not len(others):
         return True
-    near = others[np.abs(others - code) < abs(code) / 5]
+    near = others[np.abs(others - code) < _SPIKE_WINDOW * abs(code)]
     if not (near < code).any() or not (near > code).any():
         return False
-    return count > 10 * np.unique(near, return_counts=True)[1].max()
+    return count > _SPIKE_RATIO * np.unique(near, return_counts=True)[1].max()
 
 
 def with_sheet_applied(by_sensor: BySensor, sheet: dict[str, Entry], notes: list[Note]) -> BySensor:
+    """Drops the sensors that the user's sheet marks "ignore", and applies its bounds."""
     kept = {}
     for name, parts in by_sensor.items():
         if name in sheet and sheet[name].role == "ignore":
@@ -168,7 +199,7 @@ def with_sheet_applied(by_sensor: BySensor, sheet: dict[str, Entry], notes: list
 
 
 def within_bounds(parts: list[Series], entry: Entry, notes: list[Note]) -> list[Series]:
-    """A reading well beyond the bounds that the user gave is no measurement."""
+    """Marks readings well beyond the user's bounds as unavailable; refuses if most are outside."""
     low = -np.inf if entry.min is None else entry.min
     high = np.inf if entry.max is None else entry.max
     if (isinf(low) and isinf(high)) or entry.kind in ("counter", "angle"):
@@ -194,6 +225,7 @@ def within_bounds(parts: list[Series], entry: Entry, notes: list[Note]) -> list[
 
 
 def without_unusable(by_sensor: BySensor, origin: str, notes: list[Note]) -> BySensor:
+    """Drops constant and empty sensors, and refuses a history that has no others."""
     unusable = {name: why for name, parts in by_sensor.items() if (why := _why_unusable(parts))}
     notes += [Note(name, why, "left out") for name, why in unusable.items()]
     if by_sensor and all(len(part.times) == 1 for parts in by_sensor.values() for part in parts):
@@ -206,7 +238,7 @@ def without_unusable(by_sensor: BySensor, origin: str, notes: list[Note]) -> ByS
 
 
 def _why_unusable(parts: list[Series]) -> str | None:
-    """`parts` are one sensor's series in each asset."""
+    """The reason for a note, or None if the sensor varies. `parts` are its series in each asset."""
     for stride in (max(1, len(parts[0].values) // _SAMPLE_SIZE), 1):
         values = np.concatenate([part.values[::stride] for part in parts])
         values = values[np.isfinite(values)]
@@ -216,6 +248,7 @@ def _why_unusable(parts: list[Series]) -> str | None:
 
 
 def duplicate_notes(names: list[str], readings: np.ndarray) -> list[Note]:
+    """A note for each column of `readings` that equals an earlier one."""
     sampled = readings[:: max(1, len(readings) // _SAMPLE_SIZE)]
     seen: dict[bytes, list[int]] = {}
     notes = []

@@ -1,4 +1,8 @@
-"""Each sensor's description: what its readings show, overruled by what the sheet says."""
+"""Builds each `Sensor` from its readings and the user's sheet, and chooses the history's period.
+
+The gaps between readings show how often a sensor reports. From that follow whether a frame waits
+for it (`awaited`), and for how long its last reading is held (`stale_after`).
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -13,20 +17,31 @@ from trainer.history.sensors.kinds import with_kind
 from trainer.history.series import BySensor, Series, in_parallel, union_times
 from trainer.history.sheet import Entry
 
-_MAX_STATES = 64
+_MAX_STATES = 64  # distinct values of a sensor that the sheet calls a state
 
-_HOLD_INTERVALS = 2.5  # usual intervals: one lost reading is bridged, with room for jitter
-_LONG_INTERVALS = 3  # usual intervals after which a sensor is resting, or out
+_HOLD_INTERVALS = 2.5  # a reading is held this long, which bridges one lost reading
+_LONG_INTERVALS = 3  # a longer gap means that the value was unchanged, or an outage
 _REGULAR_SHARE = 0.7  # the share of a regular sensor's gaps that are of about the usual length
-_FEW_VALUES = 8
+_FEW_VALUES = 8  # distinct values of a switch or a setpoint
 _SAMPLE_GAPS = 5_000  # gaps that show whether a sensor is in every row
-_EVERY_ROW_SHARE = 0.6  # a sensor in this share of the rows has gone missing from the others
+_EVERY_ROW_SHARE = 0.6  # a sensor in this share of the rows is meant to be in all
+
+_JITTER = 0.3  # the fraction by which a gap may differ from the usual interval
+# A sensor skips readings if this share of its gaps is longer than this many intervals.
+_SKIP_SHARE = 0.01
+_SKIP_INTERVALS = 1.5
+_LONG_GAP_QUANTILE = 0.9
+_SILENCE_MARGIN = 1.5  # a change-only sensor is held for this many of its longest normal silences
+_MAX_EMPTY_PERCENT = 5  # of the rows, for a sensor to be taken as regular without further tests
+_READINGS_PER_VALUE = 5  # with more, a sensor that reported regularly would sometimes repeat one
+_OUTAGE_RATIO = 10  # a gap this many times the shortest of the longest gaps is an outage
+_RECURRENCE_RATIO = 4  # two silences at one value are alike if within this factor
 
 
 def describe_sensors(
     by_sensor: BySensor, sheet: dict[str, Entry], period: float | None
 ) -> tuple[tuple[Sensor, ...], float]:
-    """The sensors, and the period if none is given."""
+    """The sensors, and the period in seconds, which is inferred if none is given."""
     everything = [each for parts in by_sensor.values() for each in parts]
     times_by_asset = defaultdict(list)
     for each in everything:
@@ -56,6 +71,7 @@ def describe_sensors(
 
 
 def _with_sheet_entry(sensor: Sensor, parts: list[Series], entry: Entry | None) -> Sensor:
+    """Adds the kind and bounds. What the sheet states replaces what is inferred."""
     readings = [part.values for part in parts]
     if entry is None:
         return with_kind(sensor, readings)
@@ -78,47 +94,61 @@ def _with_sheet_entry(sensor: Sensor, parts: list[Series], entry: Entry | None) 
 
 @dataclass(frozen=True)
 class Spacing:
-    """Of the gaps between readings, in seconds."""
+    """Statistics of the gaps between consecutive times, in seconds."""
 
     gaps: np.ndarray
 
     @cached_property
     def interval(self) -> float:
+        """The usual gap, or 0 if there are none."""
         if not len(self.gaps):
             return 0.0
-        # Stamps jitter and are rounded, so the mean of the usual gaps is truer than their median.
+        # Times jitter and are rounded, so the mean of the gaps near the median is more exact.
         middle = np.quantile(self.gaps, 0.5, method="lower")
-        return float(self.gaps[np.abs(self.gaps - middle) <= 0.3 * middle].mean())
+        return float(self.gaps[np.abs(self.gaps - middle) <= _JITTER * middle].mean())
 
     @cached_property
     def regular(self) -> bool:
-        usual = np.abs(self.gaps - self.interval) <= 0.3 * self.interval
+        """Whether most gaps are near the usual one."""
+        usual = np.abs(self.gaps - self.interval) <= _JITTER * self.interval
         return len(usual) > 0 and usual.mean() >= _REGULAR_SHARE
 
     @cached_property
     def skips(self) -> bool:
-        return len(self.gaps) > 0 and float(np.mean(self.gaps > 1.5 * self.interval)) > 0.01
+        """Whether readings are missed more than rarely."""
+        return (
+            len(self.gaps) > 0
+            and float(np.mean(self.gaps > _SKIP_INTERVALS * self.interval)) > _SKIP_SHARE
+        )
 
     @cached_property
     def long_gap(self) -> float:
-        return float(np.quantile(self.gaps, 0.9, method="lower")) if len(self.gaps) else 0.0
+        return (
+            float(np.quantile(self.gaps, _LONG_GAP_QUANTILE, method="lower"))
+            if len(self.gaps)
+            else 0.0
+        )
 
 
 @dataclass(frozen=True)
 class Reporting:
+    """How one sensor reports: regularly, irregularly, or only when its value changes."""
+
     spacing: Spacing
-    in_every_row: bool  # nearly, while it reports at all
-    longest_silence: float | None  # for a sensor that reports only changes
+    in_every_row: bool  # whether it is in most rows, outages aside
+    longest_silence: float | None  # seconds; None unless it reports only changes
 
     def awaited(self, period: float) -> bool:
-        prompt = self.spacing.interval <= 1.3 * period or self.in_every_row
+        """Whether the sensor is expected in every frame."""
+        prompt = self.spacing.interval <= (1 + _JITTER) * period or self.in_every_row
         return prompt and self.longest_silence is None
 
     def stale_after(self, period: float) -> float:
+        """The seconds for which a reading is held."""
         spacing = self.spacing
         usual = _HOLD_INTERVALS * max(period, round_interval(spacing.interval))
         if self.longest_silence is not None:
-            return max(usual, round_interval(1.5 * self.longest_silence))
+            return max(usual, round_interval(_SILENCE_MARGIN * self.longest_silence))
         return (
             usual
             if spacing.regular
@@ -127,7 +157,7 @@ class Reporting:
 
 
 def round_interval(seconds: float) -> float:
-    """The round figure that an interval is meant to be, if one is near.
+    """Rounds to whole hours, minutes or seconds if within 1.5%, and otherwise to three digits.
 
     >>> [round_interval(seconds) for seconds in (59.97, 30.62, 0.1004, 3601, 10320.001)]
     [60.0, 30.6, 0.1, 3600.0, 10320.0]
@@ -142,7 +172,10 @@ def round_interval(seconds: float) -> float:
 def reporting_of(
     parts: list[Series], rows: dict[str, np.ndarray], row_spacing: Spacing
 ) -> Reporting:
-    """`parts` are one sensor's series in each asset; `rows` are each asset's distinct times."""
+    """Infers how a sensor reports.
+
+    `parts` are its series in each asset, and `rows` are each asset's distinct times.
+    """
     changes_only = any(part.changes_only for part in parts)
     plain = not changes_only and (parts[0].wide or (row_spacing.regular and not row_spacing.skips))
     if plain and all(_fills_rows(part, rows[part.asset]) for part in parts):
@@ -153,7 +186,8 @@ def reporting_of(
         times, values = part.times[read], part.values[read]
         some = np.arange(0, len(times) - 1, len(times) // _SAMPLE_GAPS + 1)
         steps.append(np.diff(rows[part.asset].searchsorted([times[some], times[some + 1]]).T))
-        live = np.isfinite(values[:-1]) | (not changes_only)  # else the outage is marked as one
+        # A change-only log marks its outages as unavailable, so those gaps are left out.
+        live = np.isfinite(values[:-1]) | (not changes_only)
         gaps.append(np.diff(times)[live])
         held.append(values[:-1][live])
         repeats += int(np.count_nonzero(values[1:] == values[:-1]))
@@ -175,7 +209,11 @@ def reporting_of(
         on_change = False
     else:
         # A sensor with few distinct values that never repeats one is leaving the repeats out.
-        omits_repeats = spacing.skips and not repeats and 5 * len(np.unique(before)) < len(before)
+        omits_repeats = (
+            spacing.skips
+            and not repeats
+            and _READINGS_PER_VALUE * len(np.unique(before)) < len(before)
+        )
         alone = row_spacing.gaps.size == spacing.gaps.size
         on_change = omits_repeats or (not spacing.regular and (alone or not in_every_row))
     return Reporting(
@@ -185,25 +223,34 @@ def reporting_of(
 
 def _fills_rows(part: Series, rows: np.ndarray) -> bool:
     whole = len(part.times) == len(rows)
-    return whole and int(np.count_nonzero(np.isnan(part.values))) <= len(rows) // 20
+    return (
+        whole
+        and int(np.count_nonzero(np.isnan(part.values))) <= len(rows) * _MAX_EMPTY_PERCENT // 100
+    )
 
 
 def _longest_normal_silence(spacing: Spacing, before: np.ndarray) -> float:
-    """The longest silence that is a habit. One that is unlike all the others is an outage."""
+    """The longest gap of a change-only sensor that is not an outage.
+
+    The longest 1% of the gaps are sorted, and those after a large jump in length are outages.
+    `before` holds the sensor's value at the start of each gap.
+    """
     tail = np.sort(spacing.gaps)[-max(4, len(spacing.gaps) // 100) :]
-    unlike = np.append((tail[1:] > _LONG_INTERVALS * tail[:-1]) | (tail[1:] > 10 * tail[0]), True)
+    unlike = np.append(
+        (tail[1:] > _LONG_INTERVALS * tail[:-1]) | (tail[1:] > _OUTAGE_RATIO * tail[0]), True
+    )
     ordinary = max(2 * tail[0], tail[unlike.argmax()])
     long = spacing.gaps > _LONG_INTERVALS * spacing.interval
     values, gaps = before[long], spacing.gaps[long]
     order = np.lexsort((gaps, values))
     values, gaps = values[order], gaps[order]
-    # Nor is it an outage if the sensor has stayed at that value nearly as long another time.
-    again = (values[1:] == values[:-1]) & (4 * gaps[:-1] >= gaps[1:])
+    # A long gap is also normal if the sensor had a similar one at the same value.
+    again = (values[1:] == values[:-1]) & (_RECURRENCE_RATIO * gaps[:-1] >= gaps[1:])
     return float(gaps[1:][again].max(initial=ordinary))
 
 
 def _choose_period(reportings: list[Reporting], row_spacing: Spacing, wide: bool) -> float:
-    """A wide table's own spacing; otherwise the middle one of the sensors' intervals."""
+    """The spacing of a regular wide table's rows, or else the median of the sensors' intervals."""
     if wide and row_spacing.regular and any(reporting.in_every_row for reporting in reportings):
         return round_interval(row_spacing.interval)
     known = [reporting for reporting in reportings if reporting.spacing.interval]

@@ -1,7 +1,7 @@
-"""A sensor's kind and physical bounds, from its name, its unit and its readings.
+"""Infers a sensor's kind (level, counter, angle or state) and its physical bounds.
 
-A level is the safe answer, so every other kind needs readings that a level would hardly give. A
-name or a unit only lowers the evidence that is asked for.
+"level" is the default. Every other kind needs readings that a level would hardly give, and a
+fitting name or unit only lowers the evidence that is required.
 """
 
 import re
@@ -35,16 +35,37 @@ _POLLUTANT = re.compile(
     r"(?i)(?<![a-z])(e?co2?|so2|no[2x]|o3|ch4|nh3|h2s|c6h6|pm_?\d|no$)(?![a-z])"
 )
 _AMOUNT_UNIT = re.compile(r"(?i)pp[mb]|[µμum]?g/(m\^?[3³]|l)|lu?x")
-_SAMPLE_SIZE = 2_000  # readings that rule out most kinds, so that few columns are read through
+_SAMPLE_SIZE = 2_000  # readings tested first, so that few columns are scanned in full
 _MAX_INFERRED_STATES = 8
-_FEWEST_RISES = (10, 50)  # of a counter, with and without a name that says so
+_MIN_RISES = (10, 50)  # of a counter, with and without a name that says so
+
+_MIN_STATE_READINGS = 100  # to infer a state from its values alone
+_RISES_PER_FALL = 4  # a counter has at least this many for each fall or reset
+_RISES_PER_ANOMALY = 100  # and this many for each small fall or, if unnamed, unexplained reset
+_MAX_UNNAMED_RESETS = 2  # other than overflows
+_SMALLEST_REGISTER = 4000  # 12 bits; a drop from a lower value is not an overflow
+# Angles, in degrees.
+_NAMED_ANGLE_RANGE = 90  # the least range of a sensor that is named as a direction
+_WRAP_STEP = 300  # a larger step is a wrap from one end of the circle to the other
+_HALF_TURN_STEPS = (120, 240)  # steps across the circle, which a real angle seldom takes
+_WRAPS_PER_HALF_TURN = 4
+_END_DISTANCE = 3  # an unnamed angle comes this close to both ends of the circle
+_MIN_SECTORS = 10  # and visits this many of its 36 sectors
+# Readings crowd towards zero if their 1st percentile is below this share of their median, and
+# the upper tail is this many times as long as the lower.
+_NEAR_ZERO_SHARE = 0.15
+_SKEW_RATIO = 2.5
+_MAX_PERCENT_READING = 103  # a humidity probe may read a little over 100
 
 
 def with_kind(sensor: Sensor, parts: list[np.ndarray], kind: Kind | None = None) -> Sensor:
-    """`parts` are the sensor's readings in each asset, in time order."""
-    said = {*words(sensor.name), name_key(sensor.name)}
+    """The sensor with its kind, states and bounds. The kind is inferred unless it is given.
+
+    `parts` are its readings in each asset, in time order.
+    """
+    name_words = {*words(sensor.name), name_key(sensor.name)}
     sampled = _finite([part[:: max(1, len(part) // _SAMPLE_SIZE)] for part in parts])
-    kind = kind or _kind(said, sensor.unit, parts, sampled)
+    kind = kind or _kind(name_words, sensor.unit, parts, sampled)
     if kind == "state":
         return replace(sensor, kind=kind, states=tuple(np.unique(_finite(parts)).tolist()))
     if kind == "angle":
@@ -62,34 +83,36 @@ def _finite(parts: list[np.ndarray]) -> np.ndarray:
 
 
 def _steps(parts: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Each reading before a step, and the step."""
+    """For each pair of consecutive readings, the first and the difference."""
     known = [_finite([part]) for part in parts]
     return np.concatenate([k[:-1] for k in known]), np.concatenate([np.diff(k) for k in known])
 
 
-def _kind(said: set[str], unit: str, parts: list[np.ndarray], sampled: np.ndarray) -> Kind:
+def _kind(name_words: set[str], unit: str, parts: list[np.ndarray], sampled: np.ndarray) -> Kind:
     is_temperature = bool(re.fullmatch(r"(?i)[°º] ?[CF]|[℃℉K]|deg\w*[ _]?[CF]", unit))
     if is_temperature:
         return "level"
     few = len(np.unique(sampled)) <= _MAX_INFERRED_STATES
-    if few and _is_state(said, unit, _finite(parts)):
+    if few and _is_state(name_words, unit, _finite(parts)):
         return "state"
     steps = _steps([parts[0][:_SAMPLE_SIZE]])[1]
-    seldom_falls = 4 * (steps < 0).sum() <= (steps > 0).sum() + 4
-    if seldom_falls and _is_counter(said, unit, *_steps(parts)):
+    seldom_falls = _RISES_PER_FALL * ((steps < 0).sum() - 1) <= (steps > 0).sum()
+    if seldom_falls and _is_counter(name_words, unit, *_steps(parts)):
         return "counter"
-    named = bool(said & _ANGLE) or (unit.lower() in ("°", "deg", "degrees") and "angle" in said)
-    wide = len(sampled) > 0 and np.ptp(sampled) > 300 and np.abs(sampled).max() <= 360
-    if (named or wide) and _is_angle(named, said, _finite(parts), _steps(parts)[1]):
+    named = bool(name_words & _ANGLE) or (
+        unit.lower() in ("°", "deg", "degrees") and "angle" in name_words
+    )
+    wide = len(sampled) > 0 and np.ptp(sampled) > _WRAP_STEP and np.abs(sampled).max() <= 360
+    if (named or wide) and _is_angle(named, name_words, _finite(parts), _steps(parts)[1]):
         return "angle"
     return "level"
 
 
-def _is_state(said: set[str], unit: str, values: np.ndarray) -> bool:
+def _is_state(name_words: set[str], unit: str, values: np.ndarray) -> bool:
     states = np.unique(values)
     if len(states) > _MAX_INFERRED_STATES or (states % 1).any():
         return False
-    if said & _STATE:
+    if name_words & _STATE:
         return True
     if unit:
         return False
@@ -97,64 +120,90 @@ def _is_state(said: set[str], unit: str, values: np.ndarray) -> bool:
         return True
     # A coarse thermometer has few values too, but they do not start from zero.
     steps = states[0] == 0 and (states[-1] < _MAX_INFERRED_STATES or len(states) == 2)
-    return bool(steps and len(values) >= 100 and not said & (_LEVEL | _AMOUNT | _COUNTER))
+    return bool(
+        steps
+        and len(values) >= _MIN_STATE_READINGS
+        and not name_words & (_LEVEL | _AMOUNT | _COUNTER)
+    )
 
 
-def _is_counter(said: set[str], unit: str, before: np.ndarray, steps: np.ndarray) -> bool:
-    named = bool(said & _COUNTER or re.fullmatch(r"[kMG]?(Wh|VAh|varh)", unit))
-    named_as_level = said & _LEVEL and not said & (_COUNTER - {"meter", "energy", "kwh", "wh"})
+def _is_counter(name_words: set[str], unit: str, before: np.ndarray, steps: np.ndarray) -> bool:
+    """Whether the readings only rise, apart from resets. `before` is the value before each step."""
+    named = bool(name_words & _COUNTER or re.fullmatch(r"[kMG]?(Wh|VAh|varh)", unit))
+    named_as_level = name_words & _LEVEL and not name_words & (
+        _COUNTER - {"meter", "energy", "kwh", "wh"}
+    )
     rises = steps[steps > 0]
-    if named_as_level or len(rises) < _FEWEST_RISES[not named] or before.min() < 0:
+    if named_as_level or len(rises) < _MIN_RISES[not named] or before.min() < 0:
         return False
     resets = steps < -before / 2
     small_falls = np.count_nonzero(steps < 0) - np.count_nonzero(resets)
     if named:
-        return bool(small_falls <= len(rises) / 100 and 4 * resets.sum() <= len(rises))
-    # What rises in a straight line is a ramp or a drift: a meter's rate varies.
+        return bool(
+            _RISES_PER_ANOMALY * small_falls <= len(rises)
+            and _RISES_PER_FALL * resets.sum() <= len(rises)
+        )
+    # A straight line is a ramp or a drift, since a meter's rate varies.
     if not resets.any() and np.ptp(np.cumsum(steps - steps.mean())) <= 2 * np.median(rises):
         return False
-    # A tank fills and is emptied again and again; a register overflows at a round number.
+    # Repeated drops suggest a tank, unless they come at a power of 2 or 10, as an overflow does.
     tops = before[resets] + 1e-9
     sizes = [base ** np.ceil(np.log(tops) / np.log(base)) for base in (2, 10)]
-    wraps = (np.minimum(*sizes) - tops <= rises.max()) & (tops > 4000)
+    wraps = (np.minimum(*sizes) - tops <= rises.max()) & (tops > _SMALLEST_REGISTER)
     others = np.count_nonzero(~wraps)
-    return bool(not small_falls and others <= 2 and 100 * others <= len(rises))
+    return bool(
+        not small_falls
+        and others <= _MAX_UNNAMED_RESETS
+        and _RISES_PER_ANOMALY * others <= len(rises)
+    )
 
 
-def _is_angle(named: bool, said: set[str], values: np.ndarray, steps: np.ndarray) -> bool:
+def _is_angle(named: bool, name_words: set[str], values: np.ndarray, steps: np.ndarray) -> bool:
     low = -180 if values.min() < 0 else 0
     if values.min() < low or values.max() > low + 360:
         return False
     if named:
-        return bool(np.ptp(values) > 90 and len(np.unique(values)) >= _MAX_INFERRED_STATES)
-    if said & _LEVEL:
+        return bool(
+            np.ptp(values) > _NAMED_ANGLE_RANGE and len(np.unique(values)) >= _MAX_INFERRED_STATES
+        )
+    if name_words & _LEVEL:
         return False
-    # It crosses from one end to the other both ways, in steps that are small round the circle.
-    wraps = min(np.count_nonzero(steps > 300), np.count_nonzero(steps < -300))
-    across = np.count_nonzero((np.abs(steps) > 120) & (np.abs(steps) < 240))
-    ends = values.min() < low + 3 and values.max() > low + 357
+    # Without a name, an angle must wrap in both directions, and otherwise move in small steps.
+    wraps = min(np.count_nonzero(steps > _WRAP_STEP), np.count_nonzero(steps < -_WRAP_STEP))
+    across = np.count_nonzero(
+        (np.abs(steps) > _HALF_TURN_STEPS[0]) & (np.abs(steps) < _HALF_TURN_STEPS[1])
+    )
+    ends = values.min() < low + _END_DISTANCE and values.max() > low + 360 - _END_DISTANCE
     sectors = len(np.unique((values - low) // 10))
-    return bool(ends and wraps >= 2 and across <= wraps / 4 and sectors >= 10)
+    return bool(
+        ends and wraps >= 2 and across <= wraps / _WRAPS_PER_HALF_TURN and sectors >= _MIN_SECTORS
+    )
 
 
 def _bounds(
     sensor: Sensor, parts: list[np.ndarray], sampled: np.ndarray
 ) -> tuple[float | None, float | None]:
-    said, unit = set(words(sensor.name)), sensor.unit
-    if said & (_TEMPERATURE | _SIGNED) or unit.startswith(("°", "Deg", "deg")) or not len(sampled):
+    """A minimum of 0 for amounts and a maximum of 100 for percentages, if the readings agree."""
+    name_words, unit = set(words(sensor.name)), sensor.unit
+    if (
+        name_words & (_TEMPERATURE | _SIGNED)
+        or unit.startswith(("°", "Deg", "deg"))
+        or not len(sampled)
+    ):
         return None, None
-    relative = said & _HUMIDITY and not said & {"abs", "absolute", "specific", "ratio"}
-    share = (relative and (not unit or "%" in unit)) or (said & _SHARE and unit == "%")
-    amount = said & _AMOUNT or _AMOUNT_UNIT.fullmatch(unit) or _POLLUTANT.search(sensor.name)
-    # Whatever it measures, a sensor that piles up at zero is stopped there.
+    relative = name_words & _HUMIDITY and not name_words & {"abs", "absolute", "specific", "ratio"}
+    share = (relative and (not unit or "%" in unit)) or (name_words & _SHARE and unit == "%")
+    amount = name_words & _AMOUNT or _AMOUNT_UNIT.fullmatch(unit) or _POLLUTANT.search(sensor.name)
+    # Readings that crowd towards zero suggest a lower bound there, whatever the name.
     low, middle, high = np.quantile(sampled, [0.01, 0.5, 0.99])
-    dense_at_zero = low == 0 or (0 < low < 0.15 * middle and high - middle > 2.5 * (middle - low))
+    dense_at_zero = low == 0 or (
+        0 < low < _NEAR_ZERO_SHARE * middle and high - middle > _SKEW_RATIO * (middle - low)
+    )
     if not (share or amount or dense_at_zero):
         return None, None
     values = _finite([min_max(part) for part in parts])
     if values.min() < 0:
         return None, None
     top = float(values.max())
-    # A humidity probe may read a little over 100, and its bound must not contradict it.
-    capped = (share and 1 < top <= 103) or high == top == 100
+    capped = (share and 1 < top <= _MAX_PERCENT_READING) or high == top == 100
     return 0.0, max(top, 100.0) if capped else None

@@ -1,4 +1,7 @@
-"""Gives each series its sensor's name, from its column, its tags and, if need be, its file."""
+"""Names the series from all files, and merges those of the same sensor.
+
+A name is made of the series' column, its tags and, if names clash, its file.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -17,9 +20,18 @@ from trainer.history.table import Note, counted
 _MAX_TAGS = 6  # whose subsets are tried against a bundle's names
 _RESERVED = ("time", "asset")  # columns of the tables that are written
 
+# Two files hold different sensors under one name if they overlap for this share of the shorter
+# one, and most readings differ by more than rounding, here a fraction of a standard deviation.
+_MIN_OVERLAP = 0.8
+_ROUNDING_TOLERANCE = 0.05
+_ROUNDED_TIMES_SHARE = 0.9  # repeats per distinct time that suggest the times were rounded
+
 
 def name_series(pieces: list[Series], wanted: list[str], notes: list[Note]) -> list[Series]:
-    """`wanted` are a bundle's names, which a file may spell with more tags or in another case."""
+    """The series under their sensors' names.
+
+    `wanted` are a bundle's names, which are also matched in another case or with other tags.
+    """
     tags = _needed_tags(pieces)
     names = [_name(piece, tags) for piece in pieces]
     if any(piece.wide and piece.name != name for piece, name in zip(pieces, names, strict=True)):
@@ -41,7 +53,7 @@ def name_series(pieces: list[Series], wanted: list[str], notes: list[Note]) -> l
 
 
 def _needed_tags(pieces: list[Series]) -> list[str]:
-    """The fewest tags that keep apart whatever all of them do."""
+    """A minimal set of tags that distinguishes the series as well as all the tags do."""
     every = sorted(dict.fromkeys(tag for piece in pieces for tag in piece.tags), key=tag_rank)
     identities = {tuple(piece.tags.items()) for piece in pieces if piece.tags}
 
@@ -57,6 +69,7 @@ def _needed_tags(pieces: list[Series]) -> list[str]:
 
 
 def _name(piece: Series, needed: list[str]) -> str:
+    """A series' name from the `needed` tags, and from its sensor tag if it has no column name."""
     tags = [tag for tag in needed if piece.tags.get(tag)]
     own = min(piece.tags, key=tag_rank, default="")
     if not piece.name and own not in tags:
@@ -66,13 +79,13 @@ def _name(piece: Series, needed: list[str]) -> str:
 
 
 def _dotted_name(piece: Series, tags: list[str] | tuple[str, ...]) -> str:
-    """From the place to the quantity: "kitchen.temperature"."""
+    """Joins tags and column name, from the place to the quantity: "kitchen.temperature"."""
     ordered = sorted(tags, key=lambda tag: (-tag_rank(tag), tag))
     return ".".join(filter(None, [*(piece.tags[tag] for tag in ordered), piece.name])) or "value"
 
 
 def _with_case_unified(pieces: list[Series], names: list[str]) -> list[str]:
-    """Names that differ only in case are one sensor, unless one file has both."""
+    """Gives names that differ only in case one spelling, unless one file has both."""
     spellings: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for piece, name in zip(pieces, names, strict=True):
         spellings[name.casefold()][piece.source].add(name)
@@ -85,7 +98,7 @@ def _with_case_unified(pieces: list[Series], names: list[str]) -> list[str]:
 
 
 def _clashing(pieces: list[Series], names: list[str]) -> set[str]:
-    """Names under which two files hold different sensors, as a file per logger does."""
+    """The names under which two files hold different sensors, as with one file per logger."""
     groups: dict[tuple[str, str], list[Series]] = defaultdict(list)
     for piece, name in zip(pieces, names, strict=True):
         groups[piece.asset, name].append(piece)
@@ -99,8 +112,9 @@ def _clashing(pieces: list[Series], names: list[str]) -> set[str]:
 
 
 def _differ(a: Series, b: Series) -> bool:
+    """Whether two series cover the same time with different readings."""
     shared = min(a.times.max(), b.times.max()) - max(a.times.min(), b.times.min())
-    if shared <= 0.8 * min(np.ptp(a.times), np.ptp(b.times)):
+    if shared <= _MIN_OVERLAP * min(np.ptp(a.times), np.ptp(b.times)):
         return False
     known = np.flatnonzero(np.isfinite(a.values))
     known = known[np.argsort(a.times[known])]
@@ -108,11 +122,11 @@ def _differ(a: Series, b: Series) -> bool:
         return False
     rows = np.isfinite(b.values) & (b.times >= a.times[known[0]]) & (b.times <= a.times[known[-1]])
     apart = np.abs(np.interp(b.times[rows], a.times[known], a.values[known]) - b.values[rows])
-    # Two exports of one sensor differ by their rounding at most.
-    return len(apart) > 2 and np.mean(apart > 0.05 * a.values[known].std()) > 0.5
+    return len(apart) > 2 and np.mean(apart > _ROUNDING_TOLERANCE * a.values[known].std()) > 0.5
 
 
 def _matched_to_bundle(pieces: list[Series], names: list[str], wanted: list[str]) -> list[str]:
+    """Renames a series to a bundle's name if it is the only one that can be spelt that way."""
     present = set(names)
     absent = {name.casefold(): name for name in wanted if name not in present}
     matches = {
@@ -125,6 +139,7 @@ def _matched_to_bundle(pieces: list[Series], names: list[str], wanted: list[str]
 
 
 def _spellings(piece: Series) -> Iterator[str]:
+    """Every name that a series could have, with and without its file, longest first."""
     tags = sorted(piece.tags, key=tag_rank)[:_MAX_TAGS]
     for count in range(len(tags), -1, -1):
         for some in combinations(tags, count):
@@ -135,7 +150,7 @@ def _spellings(piece: Series) -> Iterator[str]:
 def appended_after(
     pieces: list[Series], earlier: list[Series], period: float | None
 ) -> list[Series]:
-    """Without dates, one file follows another."""
+    """Shifts the times of a table without dates, so that it follows the `earlier` series."""
     shifted = {id(piece.times): piece.times for piece in pieces}
     ends = {piece.asset: piece.times for piece in earlier}
     for piece in {id(piece.times): piece for piece in pieces}.values():
@@ -163,7 +178,7 @@ def merge(pieces: list[Series], notes: list[Note]) -> list[Series]:
         merged.append(_concatenated(group, *plans[key]))
     if repeats:
         problem = f"{counted(repeats, 'row')} repeated a time"
-        if repeats >= 0.9 * sum(len(times) for times, _ in plans.values()):
+        if repeats >= _ROUNDED_TIMES_SHARE * sum(len(times) for times, _ in plans.values()):
             problem += ", as when a spreadsheet has rounded the times"
         notes.append(Note("", problem, "the last one counts"))
     return merged
@@ -172,6 +187,7 @@ def merge(pieces: list[Series], notes: list[Note]) -> list[Series]:
 def _concatenated(
     group: list[Series], times: np.ndarray, places: list[np.ndarray | slice]
 ) -> Series:
+    """One series from several, in the last one's unit. `places` are their positions in `times`."""
     if len(group) == 1 and times is group[0].times:
         return group[0]
     unit = next((piece.unit for piece in group[::-1] if piece.unit), "")

@@ -1,1 +1,1 @@
-"""From the time columns of a `RawTable` to seconds since 1970."""
+"""Stage 2: finds the time columns of each table, and gives every row its time."""

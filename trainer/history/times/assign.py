@@ -1,4 +1,7 @@
-"""Gives every row of a history's tables its time. Files settle each other's doubts."""
+"""Gives every row of every table its time, and leaves out the rows that have none.
+
+The tables are handled together, so that one file can settle another's date order.
+"""
 
 import re
 from dataclasses import dataclass, replace
@@ -29,16 +32,21 @@ from trainer.history.times.zones import (
     to_utc,
 )
 
-_FOOTER_ROWS = 20
+_FOOTER_ROWS = 20  # up to this many rows after the last valid time are a footer, not an error
 _SUMMARIES = word_set("total totals sum summe gesamt average avg mean min max minimum maximum")
 _YEAR_1971, _YEAR_1990, _YEAR_2200 = 365 * DAY, 7305 * DAY, 84006 * DAY
+
+_HEADERS_CHECKED = 1000  # repeats of the header whose column order is compared
+_TOTALS_ROWS = 5  # the last rows of a table without times, which may hold totals
 
 
 @dataclass(frozen=True)
 class TimedTable:
+    """A table whose time columns have been parsed and removed."""
+
     table: RawTable  # without its time columns
     stamps: Timestamps | None  # None if its rows are only known to be evenly spaced
-    dated: bool
+    dated: bool  # false if it has elapsed time, or no time at all
     first: str  # the name of the file's first column
     time_columns: tuple[str, ...] = ()
 
@@ -46,7 +54,11 @@ class TimedTable:
 def assign_times(
     tables: list[RawTable], options: ReadOptions, notes: list[Note]
 ) -> tuple[list[TimedTable], str]:
-    """The tables that make up the history, and its zone."""
+    """The tables with their times, and the history's time zone.
+
+    If any table has dates, all must; one without is refused, or skipped if it was only found in a
+    folder or workbook.
+    """
     zone = options.timezone or local_zone()
     tables = [part for table in tables for part in split_side_by_side(table)]
     found = [(table, find_time_source(table, options, abbreviations(zone))) for table in tables]
@@ -92,6 +104,7 @@ def parse_span(text: str, options: ReadOptions, zone: str) -> tuple[float, float
 
 
 def _common_order(with_dates: list[tuple[RawTable, TimeSource]]) -> str:
+    """The one date order, such as "dmy", for all ambiguous tables; "" if none is ambiguous."""
     ambiguous = [(table, source) for table, source in with_dates if len(source.candidates) > 1]
     if not ambiguous:
         return ""
@@ -116,6 +129,7 @@ def _common_order(with_dates: list[tuple[RawTable, TimeSource]]) -> str:
 
 
 def _with_times(table: RawTable, source: TimeSource, order: str, notes: list[Note]) -> TimedTable:
+    """Keeps the rows with a valid time. A few dated 1970 come from a clock that was not yet set."""
     stamps = source.candidates.get(order) or next(iter(source.candidates.values()))
     known = stamps.wall < _YEAR_2200
     known &= stamps.wall > -_YEAR_2200
@@ -135,7 +149,7 @@ def _with_times(table: RawTable, source: TimeSource, order: str, notes: list[Not
 def _check_rows_without_time(
     table: RawTable, columns: list[str], known: np.ndarray, notes: list[Note]
 ) -> None:
-    """Rows without a time are headers, totals and remarks. A time that is wrong is refused."""
+    """Notes the headers, totals and remarks among the data, and refuses a malformed time."""
     rows = np.flatnonzero(~known & ~table.blank())
     if not len(rows):
         return
@@ -147,7 +161,7 @@ def _check_rows_without_time(
     last = np.flatnonzero(known)[-1] if known.any() else len(known)
     footer = (rows > last) & (len(known) - last <= _FOOTER_ROWS)
     header = np.isin(text.to_numpy(), [*table.cells.columns, " ".join(columns)])
-    for at in np.flatnonzero(header)[:1000].tolist():
+    for at in np.flatnonzero(header)[:_HEADERS_CHECKED].tolist():
         named = zip(cells.columns, cells.row(at), strict=True)
         if any(cell != name and cell in cells.columns for name, cell in named):
             raise InputError(
@@ -166,15 +180,15 @@ def _check_rows_without_time(
 
 
 def _without_times(table: RawTable, notes: list[Note]) -> TimedTable:
-    """With no time to miss, totals and repeated headers are known by their words."""
+    """Drops repeated headers, comments and totals, which here only their text can reveal."""
     keep = np.ones(len(table.lines), bool)
     for column in table.cells:
         if column.dtype == pl.String:
             keep &= (column.str.strip_chars() != column.name).fill_null(True).to_numpy()
             keep &= ~column.str.contains("^(#[^A-Z]|```)").fill_null(False).to_numpy()
-            for back, cell in enumerate(column.tail(5).reverse(), 1):
-                said = words(cell or "")
-                if said and set(said) <= _SUMMARIES and (column == cell).sum() == 1:
+            for back, cell in enumerate(column.tail(_TOTALS_ROWS).reverse(), 1):
+                name_words = words(cell or "")
+                if name_words and set(name_words) <= _SUMMARIES and (column == cell).sum() == 1:
                     keep[-back] = False
     if not keep.all():
         problem = f"{counted((~keep).sum(), 'row')} of names, remarks or totals"
@@ -183,7 +197,11 @@ def _without_times(table: RawTable, notes: list[Note]) -> TimedTable:
 
 
 def _apply_standard_time(tables: list[TimedTable], zone: str, notes: list[Note]) -> str:
-    """Many loggers keep standard time all year. Moving their summer would lose an hour's rows."""
+    """The zone to use: a fixed offset if the logger ignores daylight saving, and otherwise `zone`.
+
+    Many loggers keep standard time all year. Applying daylight saving to their times would lose an
+    hour of rows. The offset is also written into the tables' timestamps.
+    """
     stamps = [each.stamps for each in tables if each.stamps]
     wall = np.concatenate([s.wall[np.isnan(s.offset)] for s in stamps] or [[]])
     if not len(wall) or not ignores_daylight_saving(wall, zone):
@@ -197,15 +215,17 @@ def _apply_standard_time(tables: list[TimedTable], zone: str, notes: list[Note])
 
 
 def split_side_by_side(table: RawTable) -> list[RawTable]:
-    """A trend export may give each sensor a time column of its own: those are separate tables."""
+    """Splits a table in which each sensor, or group of sensors, has its own time column."""
     names = table.cells.columns
     if len(names) > 3 and all(map(looks_like_time, names[-3:])):
         raise InputError(
             f"{table.origin}: its times run along a row; transpose it, so that they run down"
         )
-    said = TIME_WORDS.intersection(words(names[0])) if names else None
-    starts = [at for at, name in enumerate(names) if said == TIME_WORDS.intersection(words(name))]
-    size = starts[1] if said and starts[1:] else 0
+    name_words = TIME_WORDS.intersection(words(names[0])) if names else None
+    starts = [
+        at for at, name in enumerate(names) if name_words == TIME_WORDS.intersection(words(name))
+    ]
+    size = starts[1] if name_words and starts[1:] else 0
     if size < 2 or starts != list(range(0, len(names), size)) or starts[-1] == len(names) - 1:
         return [table]
     if not all(holds_times(table.cells[names[at]]) for at in starts):

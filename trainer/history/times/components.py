@@ -1,4 +1,6 @@
-"""Times that are written as numbers."""
+"""Times that are not one written date: epochs, serial days, packed digits such as YYYYMMDD, a
+separate time of day, and a column each for the year, month, day and so on.
+"""
 
 import calendar
 from collections.abc import Mapping
@@ -14,7 +16,7 @@ from trainer.history.raw_table import sample
 
 _EPOCHS = (3e8, 4.2e9)  # 1979 to 2103: narrow enough to tell seconds from milliseconds
 _SERIAL_1970 = 25569  # a spreadsheet counts days from the end of 1899
-_DIGITS = (8, 10, 12, 14)  # from the day to the second
+_DIGITS = (8, 10, 12, 14)  # from YYYYMMDD to YYYYMMDDhhmmss
 _UNIT_WORDS = SECONDS_IN | {
     "seconds": 1,
     "secs": 1,
@@ -43,14 +45,20 @@ _PARTS = {
     "week": (0, 53, "week weekofyear"),
     "weekday": (0, 7, "weekday dayofweek dow"),
 }
-# Anywhere but after the next larger part, these are a minimum or millimetres.
+# Abbreviations that count only right after the next larger part. Elsewhere "min" is a minimum and
+# "mm" is millimetres.
 _FOLLOWERS = {"hour": ("minute", "min mins mn mm mi"), "minute": ("second", "sec secs ss s")}
 _SECONDS = {"hour": 3600, "minute": 60, "second": 1}
 _MONTHS = {name.lower(): str(number) for number, name in enumerate(calendar.month_abbr) if name}
 
+_MAX_INVALID_SHARE = 0.01  # of packed dates; with more, the column holds other numbers
+_SUBSECOND_STEP = 2  # seconds; with any shorter step, times keep their milliseconds
+
 
 def dates_from_numbers(values: np.ndarray, serial: bool) -> Timestamps | None:
-    """Packed digits, an epoch in any unit, or, if `serial`, a spreadsheet's count of days."""
+    """Reads numbers as packed digits, as a Unix epoch in s, ms, µs or ns, or, if `serial`, as a
+    spreadsheet's serial days. None if their size fits none of those.
+    """
     known = values[np.isfinite(values)]
     if not len(known):
         return None
@@ -59,7 +67,7 @@ def dates_from_numbers(values: np.ndarray, serial: bool) -> Timestamps | None:
         return Timestamps.local(packed)
     for scale in (1, 1e3, 1e6, 1e9):
         if _EPOCHS[0] < middle / scale < _EPOCHS[1]:
-            # A logger may have changed its unit along the way.
+            # The unit is found for each value, since a logger may change it within a file.
             with np.errstate(all="ignore"):
                 thousands = np.floor(np.log10(np.abs(values) / _EPOCHS[0]) / 3).clip(0, 3)
             return Timestamps.local(np.round(values / 1000**thousands, 6), 0.0)
@@ -69,14 +77,15 @@ def dates_from_numbers(values: np.ndarray, serial: bool) -> Timestamps | None:
 
 
 def round_seconds(seconds: np.ndarray) -> np.ndarray:
-    """Undoes the rounding of a fraction of a day, which is often cut to five decimals."""
+    """Rounds times that were stored as fractions of a day, often with only five decimals."""
     steps = np.abs(np.diff(seconds))
-    slow = not (steps[steps > 0] < 2).any()
+    slow = not (steps[steps > 0] < _SUBSECOND_STEP).any()
     return np.round(seconds, 0 if slow else 3)
 
 
 def seconds_per_unit(name: str, unit: str) -> float | None:
-    """
+    """The length of the unit of time in a column's unit or name, or None.
+
     >>> seconds_per_unit("Elapsed (min)", ""), seconds_per_unit("t", "ms")
     (60, 0.001)
     """
@@ -84,12 +93,17 @@ def seconds_per_unit(name: str, unit: str) -> float | None:
 
 
 def _from_packed_digits(values: np.ndarray, middle: float) -> np.ndarray | None:
+    """Reads YYYYMMDD, with or without hours, minutes and seconds after it."""
     digits = str(int(middle))
     if len(digits) not in _DIGITS or not "1980" <= digits < "2100":
         return None
     text = pl.Series(values, nan_to_null=True).cast(pl.Int64, strict=False).cast(pl.String)
     wall = _parse_seconds(text.str.pad_end(14, "0"), "%Y%m%d%H%M%S")
-    return wall if np.isnan(wall).sum() <= np.isnan(values).sum() + len(values) / 100 else None
+    return (
+        wall
+        if np.isnan(wall).sum() <= np.isnan(values).sum() + _MAX_INVALID_SHARE * len(values)
+        else None
+    )
 
 
 def _parse_seconds(text: pl.Series, pattern: str) -> np.ndarray:
@@ -137,7 +151,7 @@ def time_of_day(column: pl.Series, named: bool, zones: Mapping[str, float]) -> T
 
 
 def find_date_parts(cells: pl.DataFrame) -> dict[str, str]:
-    """The column of each part. Its name must say so, and its values must fit."""
+    """The name of the column for each part, such as "month". Both name and values must fit."""
     found: dict[str, str] = {}
     previous = ""
     for column in cells:

@@ -1,8 +1,14 @@
-"""Which columns of a table tell the time, and what they say."""
+"""Finds the columns of a table that hold the time, and parses them.
+
+Columns are tried in the order of how clearly their names say "time". A date is then completed from
+other columns: the time of day, AM or PM, milliseconds. If there is no date, a column of elapsed
+time is looked for.
+"""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 import polars as pl
@@ -34,6 +40,7 @@ from trainer.history.times.components import (
     time_of_day,
 )
 
+# Words that may stand beside "time" in a name without changing its meaning.
 _QUALIFIERS = word_set(
     "unix local gmt iso string str of day and excel serial elapsed relative rel s sec secs seconds "
     "ms millis milliseconds us ns min minutes h hr hours days yyyy yy mm dd hh ss"
@@ -41,17 +48,39 @@ _QUALIFIERS = word_set(
 _ALSO_TIME = re.compile(r"last (changed|updated)( ts)?|(created|received|recorded) at|elapsed.*")
 _MILLISECONDS = word_set("ms msec millis millitm millisecond milliseconds")
 
+# The share of a column's cells that must parse for it to be the date column. It is low, so that
+# a damaged column is reported and not passed over, unless the cells may be times of day.
+_MIN_PARSED = 0.01
+_MIN_PARSED_IF_AMBIGUOUS = 0.99
+# Times are evenly spaced if this share of the steps is within this fraction of the median step.
+_EVEN_SHARE = 0.8
+_EVEN_TOLERANCE = 0.02
+_MAX_BACKWARD_SHARE = 0.05  # of the steps of elapsed time, which restarts with each run
+_SPREADSHEET_ORIGIN = -2e9  # seconds; a spreadsheet dates a time of day in 1899 or 1904
+_QUICK_STRIDE = 997  # a prime, so that a sample of rows does not fall on one time of day
+
+
+class TimeName(IntEnum):
+    """How clearly a column's name says that it holds the time. Lower is clearer."""
+
+    EXACT = 0  # "timestamp", "Time (UTC)"
+    MENTIONS = 1  # "run time", "t"
+    UNRELATED = 2
+
 
 @dataclass(frozen=True)
 class TimeSource:
+    """The columns that hold a table's time, and the times parsed from them."""
+
     columns: list[str]
-    candidates: dict[str, Timestamps]  # by each order of day and month that is still possible
+    candidates: dict[str, Timestamps]  # by date order, such as "dmy"; "" if there is no doubt
     dated: bool = True  # false for time since an unknown start
 
 
 def find_time_source(
     table: RawTable, options: ReadOptions, zones: Mapping[str, float]
 ) -> TimeSource | None:
+    """None if the table has no time. `zones` gives the hours east of UTC for each abbreviation."""
     names = table.cells.columns
     if options.time_column is not None:
         if options.time_column not in names:
@@ -65,45 +94,49 @@ def find_time_source(
 
     best: TimeSource | None = None
     for name in ranked:
-        if best and (
-            time_name_rank(name) > time_name_rank(best.columns[0]) or not _has_only_dates(best)
-        ):
+        rank = time_name_rank(name)
+        # Once dates are found, only an equally well named column with times of day is better.
+        if best and (rank > time_name_rank(best.columns[0]) or not _has_only_dates(best)):
             break
-        column = table.cells[name]
-        candidates = _dates_in(
-            column, table, asked or time_name_rank(name) < 2, options.dates, zones
-        )
+        named = asked or rank != TimeName.UNRELATED
+        candidates = _dates_in(table.cells[name], table, named, options.dates, zones)
         if candidates and (best is None or not _has_only_dates(TimeSource([], candidates))):
             best = TimeSource([name], candidates)
-    if not asked and (best is None or time_name_rank(best.columns[0]) == 2):
+    if not asked and (best is None or time_name_rank(best.columns[0]) == TimeName.UNRELATED):
         days = days_from_parts(table.cells, find_date_parts(table.cells))
         best = TimeSource(days[0], {"": Timestamps.local(days[1])}) if days else best
     if best:
         best = _with_am_pm_or_milliseconds(_with_time_of_day(best, table, zones), table)
         return _with_stated_zone(best, table)
-    plain = [name for name in ranked if asked or time_name_rank(name) == 0 or name == "t"]
+    # There is no date, so look for elapsed time.
+    plain = [
+        name for name in ranked if asked or time_name_rank(name) == TimeName.EXACT or name == "t"
+    ]
     indices = [name for name in names if name.startswith((UNNAMED, *PANDAS_INDEX))]
     plain += [name for name in indices if is_duration(table.cells[name])]
     sources = filter(None, (_elapsed(table, name, zones) for name in plain))
     return next((source for source in sources if asked or _advances(source)), None)
 
 
-def time_name_rank(name: str) -> int:
-    """0 if a name says "the time" and no more, 1 if it mentions time, else 2."""
-    said = [word for word in words(name) if not word.isdecimal()]
-    if _ALSO_TIME.fullmatch(" ".join(said)) or name == "t":
-        return 0 if name != "t" else 1
-    if not TIME_WORDS.intersection(said):
-        return 2
-    return 0 if set(said) <= TIME_WORDS | _QUALIFIERS else 1
+def time_name_rank(name: str) -> TimeName:
+    name_words = [word for word in words(name) if not word.isdecimal()]
+    if _ALSO_TIME.fullmatch(" ".join(name_words)) or name == "t":
+        return TimeName.EXACT if name != "t" else TimeName.MENTIONS
+    if not TIME_WORDS.intersection(name_words):
+        return TimeName.UNRELATED
+    return TimeName.EXACT if set(name_words) <= TIME_WORDS | _QUALIFIERS else TimeName.MENTIONS
 
 
 def _dates_in(
     column: pl.Series, table: RawTable, named: bool, order: str | None, zones: Mapping[str, float]
 ) -> dict[str, Timestamps] | None:
+    """The column's dates under each possible date order, or None if it holds no dates.
+
+    Numbers count as dates only in the first column, or in one that is `named` as a time.
+    """
     if column.dtype in (pl.Datetime, pl.Date):
         wall = column.dt.epoch("us").to_numpy() / 1e6
-        if not (wall > -2e9).any():  # a spreadsheet's times of day fall in 1899
+        if not (wall > _SPREADSHEET_ORIGIN).any():
             return None
         return {
             "": Timestamps.local(wall, 0.0 if getattr(column.dtype, "time_zone", 0) else np.nan)
@@ -113,19 +146,17 @@ def _dates_in(
         if 2 * sum(bool(infer_format(cell, "dmy", zones)) for cell in cells) > len(cells):
             candidates = read_dates(column, order, zones)
             read = np.isfinite(next(iter(candidates.values())).wall).sum()
-            like_time_of_day = all(map(TIME_OF_DAY.fullmatch, cells))  # 18.05.10 may be either
-            return (
-                candidates
-                if read >= column.count() * (0.99 if like_time_of_day else 0.01)
-                else None
-            )
+            # 18.05.10 may be a date or a time of day.
+            like_time_of_day = all(map(TIME_OF_DAY.fullmatch, cells))
+            share = _MIN_PARSED_IF_AMBIGUOUS if like_time_of_day else _MIN_PARSED
+            return candidates if read >= share * column.count() else None
     if not named and column.name != table.cells.columns[0]:
         return None
     values = plain_numbers(column)
-    named_as_time = time_name_rank(column.name) == 0 or column.name.startswith(UNNAMED)
+    named_as_time = time_name_rank(column.name) == TimeName.EXACT or column.name.startswith(UNNAMED)
     in_days = seconds_per_unit(column.name, table.units.get(column.name, "")) in (None, DAY)
     stamps = dates_from_numbers(values, serial=named and named_as_time and in_days)
-    # A meter can read 1,700,000,000 too, but it does not rise in even steps.
+    # A meter's total can be as large as an epoch, but it does not rise in even steps.
     return (
         {"": stamps} if stamps and (named or _evenly_spaced(stamps.wall) or named_as_time) else None
     )
@@ -135,35 +166,43 @@ def _evenly_spaced(times: np.ndarray) -> bool:
     steps = np.diff(times[np.isfinite(times)])
     steps = steps[steps != 0]
     usual = np.median(steps) if len(steps) > 2 else 0
-    return usual > 0 and np.mean(np.abs(steps - usual) <= 0.02 * usual) > 0.8
+    return usual > 0 and np.mean(np.abs(steps - usual) <= _EVEN_TOLERANCE * usual) > _EVEN_SHARE
 
 
 def _advances(source: TimeSource) -> bool:
-    """A column called "time" may also be how long something took, and "t" a temperature."""
+    """Whether the values mostly rise. If not, "time" is a duration, or "t" a temperature."""
     seconds = source.candidates[""].wall
     steps = np.diff(seconds[np.isfinite(seconds)])
-    rising = (steps > 0).any() and (steps < 0).sum() <= len(steps) / 20
+    rising = (steps > 0).any() and (steps < 0).sum() <= _MAX_BACKWARD_SHARE * len(steps)
     return bool(rising and (source.columns != ["t"] or _evenly_spaced(seconds)))
 
 
 def _has_only_dates(source: TimeSource) -> bool:
+    """Whether every time is at midnight."""
     wall = next(iter(source.candidates.values())).wall
-    return not any((times % DAY > 0).any() for times in (wall[::997], wall))
+    return not any((times % DAY > 0).any() for times in (wall[::_QUICK_STRIDE], wall))
 
 
 def _with_time_of_day(
     source: TimeSource, table: RawTable, zones: Mapping[str, float]
 ) -> TimeSource:
+    """Adds the time of day from other columns to dates that have none."""
     if not _has_only_dates(source):
         return source
     names = table.cells.columns
-    named = [name for name in names if time_name_rank(name) == 0 and name not in source.columns]
+    named = [
+        name
+        for name in names
+        if time_name_rank(name) == TimeName.EXACT and name not in source.columns
+    ]
     parts = seconds_from_parts(table.cells, find_date_parts(table.cells))
     for name in named + _next_column(source, table):
-        of_extreme = time_name_rank(name) and re.search("(?i)max|min|tm[xn]", name)
+        exact = time_name_rank(name) == TimeName.EXACT
+        # A weather station's "time of max" column is not the time of the row.
+        of_extreme = not exact and re.search("(?i)max|min|tm[xn]", name)
         if of_extreme or (parts and name in parts[0]):
             continue
-        if day := time_of_day(table.cells[name], not time_name_rank(name), zones):
+        if day := time_of_day(table.cells[name], exact, zones):
             used = [name]
             break
     else:
@@ -204,6 +243,7 @@ def _with_am_pm_or_milliseconds(source: TimeSource, table: RawTable) -> TimeSour
 
 
 def _with_stated_zone(source: TimeSource, table: RawTable) -> TimeSource:
+    """Applies a UTC offset from the header, such as "GMT-04:00", to the times that have none."""
     offset = offset_in(" ".join(f"{name} {table.units.get(name, '')}" for name in source.columns))
     if not np.isnan(offset):
         for stamps in source.candidates.values():
@@ -212,6 +252,7 @@ def _with_stated_zone(source: TimeSource, table: RawTable) -> TimeSource:
 
 
 def _elapsed(table: RawTable, name: str, zones: Mapping[str, float]) -> TimeSource | None:
+    """Reads a column as time since an unknown start. Times of day continue past midnight."""
     column = table.cells[name]
     seconds = plain_numbers(column) * (seconds_per_unit(name, table.units.get(name, "")) or 1)
     if 2 * np.isfinite(seconds).sum() <= column.count():
@@ -229,7 +270,10 @@ def _elapsed(table: RawTable, name: str, zones: Mapping[str, float]) -> TimeSour
 
 
 def holds_times(column: pl.Series) -> bool:
+    """Whether most of the column's cells are dates or times of day."""
     if column.dtype != pl.String:
         return column.dtype.is_temporal()
     cells = sample(column, 10)
-    return 2 * sum(looks_like_time(c) and (":" in c or len(c) > 7) for c in cells) > len(cells)
+    return TimeName.UNRELATED * sum(
+        looks_like_time(c) and (":" in c or len(c) > 7) for c in cells
+    ) > len(cells)

@@ -1,4 +1,8 @@
-"""From what a local clock showed to seconds since 1970, across changes of daylight saving."""
+"""Converts local wall-clock times to UTC, across changes of daylight saving.
+
+A `wall` time is local time counted as seconds since 1970-01-01 00:00. Offsets are seconds east of
+UTC.
+"""
 
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -24,7 +28,9 @@ def local_zone() -> str:
 
 
 def abbreviations(zone: str) -> dict[str, float]:
-    """Hours east of Greenwich. The zone's own abbreviations settle those that several share."""
+    """Hours east of UTC for each zone abbreviation. An ambiguous one, such as CST, is known only if
+    `zone` uses it.
+    """
     own = {}
     for month in (1, 7):
         moment = datetime(2025, month, 1, tzinfo=ZoneInfo(zone))
@@ -33,9 +39,10 @@ def abbreviations(zone: str) -> dict[str, float]:
 
 
 def local_offsets(wall: np.ndarray, zone: str) -> tuple[np.ndarray, np.ndarray]:
-    """The offset of each time before and after a change of the clocks that it may lie in.
+    """Two UTC offsets for each time, which differ only during a change of daylight saving.
 
-    The first is larger in an hour that comes twice, and smaller in one that is skipped.
+    The first is the larger in the repeated hour of autumn, and the smaller in the skipped hour of
+    spring.
     """
     if zone in ("UTC", "Etc/UTC"):
         return np.zeros(len(wall)), np.zeros(len(wall))
@@ -53,7 +60,7 @@ def local_offsets(wall: np.ndarray, zone: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def ignores_daylight_saving(wall: np.ndarray, zone: str) -> bool:
-    """Whether the clock ran on through an hour that the zone skips."""
+    """Whether the skipped hour of spring has at least half as many rows as the hour before it."""
     before, after = local_offsets(wall, zone)
     skipped = wall[before < after]
     if not len(skipped):
@@ -64,12 +71,17 @@ def ignores_daylight_saving(wall: np.ndarray, zone: str) -> bool:
 
 
 def standard_offset(zone: str, wall: float) -> float:
+    """The zone's offset without daylight saving: the smallest of three seasons around `wall`."""
     info = ZoneInfo(zone)
     return min(_offset(wall + days * DAY, info, False) for days in (-120, 0, 120))
 
 
 def to_utc(stamps: Timestamps, zone: str) -> tuple[np.ndarray, np.ndarray | None]:
-    """Seconds since 1970 and, if any may be in an hour that comes twice, how much later that is."""
+    """Seconds since 1970, taking the repeated hour of autumn as its first occurrence.
+
+    The second result is what to add to each time if it belongs to the second occurrence, or None if
+    no time is in that hour.
+    """
     local = np.isnan(stamps.offset)
     if not local.any():
         return stamps.wall - stamps.offset, None
@@ -80,7 +92,10 @@ def to_utc(stamps: Timestamps, zone: str) -> tuple[np.ndarray, np.ndarray | None
 
 
 def resolve_repeated_hour(times: np.ndarray, later: np.ndarray) -> np.ndarray:
-    """One sensor's times, in the order of its file, which tells the two passes of an hour apart."""
+    """Moves one sensor's times in the second occurrence of the repeated hour by `later` seconds.
+
+    `times` must be in the order of the file, since only that tells the two occurrences apart.
+    """
     twice = np.flatnonzero(later)
     if len(twice) and np.sign(np.diff(times)).sum() < 0:
         twice = twice[::-1]  # the newest comes first
@@ -97,7 +112,8 @@ def _is_second_occurrence(wall: np.ndarray) -> np.ndarray:
     back = np.diff(wall, prepend=wall[0]) < 0
     if back.sum() == 1:
         return np.cumsum(back) > 0
-    # The rows were sorted by local time, or are an hour apart: the later half of equal stamps.
+    # The rows are sorted by local time, or hourly. Take the later half of each group of equal
+    # times.
     stamp = pl.col("wall")
     later = (2 * pl.int_range(pl.len()) >= pl.len()).over(stamp)
     return pl.DataFrame({"wall": wall}).select(later).to_series().to_numpy()
