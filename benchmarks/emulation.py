@@ -5,40 +5,28 @@ python -m benchmarks.emulation DATA_DIR [rivals] [promises] [ablation]
 
 import sys
 import tempfile
-from contextlib import ExitStack
-from functools import partialmethod
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 
 from benchmarks.protocol import SETS, Split, complete_rows, geometric_mean, print_table, rival_error
 from benchmarks.rivals.emulators import greedy_and_ridge, paper_on_scikit_learn, pysensors_qr
-from trainer.export.tflite import Graph
-from trainer.regression.timeline import Outlook
-from trainer.selection.search import Search
+from trainer.dataset.tuning import ModelSettings, Prior, SearchSettings
 from trainer.train import Options, train
 
 SEEDS = range(3)
 SPOT_EVERY = 30
-DENSE = Graph.dense
 
-# Each entry switches one part off.
+# Each entry's options switch one part off.
 ABLATIONS = {
-    "FAC2T's representatives, without the search": {
-        "selection.refine.Search": type(
-            "Unsearched", (Search,), {"best": lambda self, starts: starts[0]}
-        )
-    },
-    "no moving averages": {"methods.refined.SPANS": ()},
-    "no time of day": {"methods.refined.HARMONICS": ()},
-    "all rows weigh the same": {"regression.ridge.OUTLOOKS": (Outlook(0, 0), Outlook(0, 70))},
-    "no wandering offset": {"regression.ridge.OUTLOOKS": (Outlook(2, 0), Outlook(7, 0))},
-    "one ridge penalty": {"regression.ridge.PENALTIES": (1e-3,)},
-    "no networks": {"regression.hybrid.BLENDS": np.zeros((1, 2))},
-    "weights not quantised": {
-        "export.tflite.Graph.dense": partialmethod(lambda *a, **k: DENSE(*a, **k | {"terms": 4}))
-    },
+    "FAC2T's representatives, without the search": {"search": SearchSettings(stepwise=False)},
+    "no moving averages": {"model": ModelSettings(ewma_spans=())},
+    "no time of day": {"model": ModelSettings(harmonics=())},
+    "all rows weigh the same": {"model": ModelSettings(priors=(Prior(0, 0), Prior(0, 70)))},
+    "no drifting offset": {"model": ModelSettings(priors=(Prior(2, 0), Prior(7, 0)))},
+    "one ridge penalty": {"model": ModelSettings(penalties=(1e-3,))},
+    "no networks": {"model": ModelSettings(blends=((0, 0),))},
+    "weights not quantised": {"model": ModelSettings(ridge_int8_terms=4, network_int8_terms=4)},
 }
 
 
@@ -111,10 +99,7 @@ def promise_cells(ratios: np.ndarray, covered: np.ndarray) -> list:
 
 def ablation(splits: dict[str, Split]) -> None:
     def errors(changes: dict) -> np.ndarray:
-        with ExitStack() as stack:
-            for target, value in changes.items():
-                stack.enter_context(patch(f"trainer.{target}", value))
-            return np.array([error_of(split, bundle_of(split)) for split in splits.values()])
+        return np.array([error_of(s, bundle_of(s, **changes)) for s in splits.values()])
 
     whole, rows = errors({}), []
     for name, changes in ABLATIONS.items():

@@ -12,10 +12,8 @@ import polars as pl
 from benchmarks.protocol import complete_rows
 from edge.engine.runtime import Model
 from trainer.regression import ann, lbfr, svr
-from trainer.selection.blocks import block_grams, correlation
-from trainer.selection.fac2t import cluster_sensors
-from trainer.selection.pca import starting_count
-from trainer.selection.representatives import representatives
+from trainer.selection.fac2t import cluster_sensors, representatives
+from trainer.selection.pca import block_grams, component_count, correlation
 
 PUBLISHED = {  # LBFR, ANN and SVR, by the number of sensors kept
     7: (0.0095527, 0.0053111, 0.0098801),
@@ -44,7 +42,7 @@ def errors(readings: np.ndarray, kept: int, shuffled: bool, seed: int) -> list[f
 
 def main(folder: Path) -> None:
     readings = complete_rows(folder, "pump").select(pl.selectors.float()).to_numpy().astype(float)
-    start = starting_count(np.corrcoef(readings[: int(0.8 * len(readings))].T))
+    start = component_count(np.corrcoef(readings[: int(0.8 * len(readings))].T), 0.95)
     print(f"{len(readings):,} rows of {readings.shape[1]} sensors; PCA starts at {start}\n")
     print("| Kept | Split | LBFR | ANN | SVR | Training mean |\n|---|---|---|---|---|---|")
     for kept, published in PUBLISHED.items():

@@ -11,9 +11,10 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
 from testbed.planted import planted
-from trainer.selection.blocks import block_grams
-from trainer.selection.fac2t import Objective, Settings, cluster_sensors, search
+from trainer.dataset.tuning import Fac2tSettings
+from trainer.selection.fac2t import Objective, cluster_sensors, evolve
 from trainer.selection.kmeans import kmeans
+from trainer.selection.pca import block_grams
 
 SENSORS, ROWS = 100, 70_000
 BASELINES = {
@@ -78,7 +79,7 @@ def experiment_b(clusters: int = 30, shown: tuple[int, ...] = (0, 50, 100, 200, 
         for labels in seeds:
             mixed = rng.choice(SENSORS, round(share * SENSORS), replace=False)
             labels[mixed] = rng.permutation(labels[mixed])
-        colonies = search(seeds, objective, rng, Settings(iterations=shown[-1]))
+        colonies = evolve(seeds, objective, rng, Fac2tSettings(iterations=shown[-1]))
         climb = [colony.scores[0] / best for colony in colonies]
         print(f"| {share:.0%} |", " | ".join(f"{climb[n]:.3f}" for n in shown), "|")
 

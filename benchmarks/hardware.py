@@ -16,7 +16,7 @@ import polars as pl
 from benchmarks.protocol import Split, complete_rows, print_table
 from benchmarks.rivals.emulators import greedy_order, ridge
 from edge.engine.records import Quality
-from trainer.examples import prepare
+from trainer.dataset.prepare import prepare
 from trainer.train import Options, train
 
 # The house's nine nodes, and Beijing's twelve stations. Other sensors are kept.

@@ -11,7 +11,6 @@ from pathlib import Path
 from firmware_sim.plant import simulate
 from trainer.history.options import ReadOptions
 from trainer.history.read import read_history
-from trainer.report.page import render
 from trainer.train import Options, train
 
 
@@ -20,7 +19,7 @@ def measure(path: Path) -> None:
     rows, sensors = history.readings.shape
     training = train(history, Options(physical=round(sensors / 4), regressor="lbfr"))
     started = time.process_time()
-    size = len(render(training).encode())
+    size = len(training.render().encode())
     seconds = time.process_time() - started
     print(f"| {path.stem} | {rows:,} x {sensors} | {size / 1000:,.0f} kB | {seconds:.2f} s |")
 

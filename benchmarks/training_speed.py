@@ -1,14 +1,16 @@
 """Wall time and peak memory of `softgauge train`, as a process, on an otherwise idle machine.
 
-python -m benchmarks.training_speed DATA_DIR [small] [growth] [wide] [race]
+python -m benchmarks.training_speed DATA_DIR [small] [together] [growth] [wide] [race]
 """
 
-import os
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from statistics import median
 
 import polars as pl
 
@@ -26,26 +28,18 @@ def plant(rows: int, sensors: int) -> pl.DataFrame:
     return pl.DataFrame(recording.values, list(recording.names)).insert_column(0, stamps)
 
 
+def train_command(history: Path, bundle: Path, *flags: str) -> list:
+    return [sys.executable, "-m", "trainer.cli", "train", history, "-o", bundle, *flags]
+
+
 def timed(label: str, table: pl.DataFrame, scratch: Path, *flags: str) -> list:
     table.write_parquet(scratch / "timed.parquet")
-    command = [
-        sys.executable,
-        "-m",
-        "trainer.cli",
-        "train",
-        "timed.parquet",
-        "-o",
-        "bundle",
-        *flags,
-    ]
+    command = train_command(scratch / "timed.parquet", scratch / "bundle", *flags)
     # A small process in between keeps this process's own memory out of the child's peak.
     start = time.perf_counter()
     measure = "import subprocess as s, sys; s.run(sys.argv[1:], check=True, capture_output=True)"
     report = "; import resource; print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    environment = os.environ | {"PYTHONPATH": str(Path.cwd())}
-    peak = subprocess.check_output(
-        [sys.executable, "-c", measure + report, *command], cwd=scratch, env=environment
-    )
+    peak = subprocess.check_output([sys.executable, "-c", measure + report, *command])
     seconds = time.perf_counter() - start
     bundle = load_bundle(scratch / "bundle")
     size = len(bundle.estimators[0].model) // 1000
@@ -60,6 +54,21 @@ def small(folder: Path, scratch: Path) -> None:
         "plant, 400 x 24": plant(400, 24),
     }
     print_table(HEADER, [timed(label, table, scratch) for label, table in tables.items()])
+
+
+def together(folder: Path, scratch: Path) -> None:
+    """Two trainings of appliances, one after the other and at once: the median of three runs."""
+    commands = [train_command(folder / "appliances.parquet", scratch / name) for name in "ab"]
+
+    def seconds(at_once: int) -> float:
+        start = time.perf_counter()
+        with ThreadPoolExecutor(at_once) as pool:
+            list(pool.map(partial(subprocess.run, check=True, capture_output=True), commands))
+        return time.perf_counter() - start
+
+    cases = {"one after the other": 1, "at once": 2}
+    rows = [[case, f"{median(seconds(n) for _ in range(3)):.1f}"] for case, n in cases.items()]
+    print_table(["Two trainings of appliances", "Seconds for both"], rows)
 
 
 def growth(folder: Path, scratch: Path) -> None:
@@ -96,7 +105,7 @@ def race(folder: Path, scratch: Path) -> None:
 
 def main(folder: str, *parts: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        for part in (small, growth, wide, race):
+        for part in (small, together, growth, wide, race):
             if not parts or part.__name__ in parts:
                 part(Path(folder), Path(scratch))
 

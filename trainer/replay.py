@@ -9,7 +9,8 @@ from edge.bundle import Bundle
 from edge.engine.engine import Engine
 from edge.engine.records import Frames, Results
 from edge.sensor import Sensor
-from trainer.history.table import History
+from trainer.dataset.threads import one_blas_thread
+from trainer.history.table import History, Note
 
 # Enough rows to share the cost of a step, and few enough for its arrays to stay in the cache.
 BATCH_ROWS = 512
@@ -25,12 +26,23 @@ def replay_batches(bundle: Bundle, history: History) -> Iterator[Results]:
         yield engine.step(Frames(history.assets[rows], times, times, readings))
 
 
+@one_blas_thread()
 def replay(bundle: Bundle, history: History) -> Results:
     """One row per frame of the history, with the columns of `bundle.sensors`."""
     return join(list(replay_batches(bundle, history)))
 
 
+def replay_notes(bundle: Bundle, history: History) -> tuple[Note, ...]:
+    """The history's own notes, and one more if it lacks the dates that the bundle needs."""
+    if history.timed or not any(len(estimator.harmonics) for estimator in bundle.estimators):
+        return history.notes
+    problem = "the bundle uses the time of day, but these readings have no dates"
+    action = "taken to start at midnight UTC, so estimates may be off"
+    return (*history.notes, Note("", problem, action))
+
+
 def join(batches: list[Results]) -> Results:
+    """Consecutive batches as one."""
     arrays = {
         field.name: np.concatenate([getattr(batch, field.name) for batch in batches])
         for field in fields(Results)

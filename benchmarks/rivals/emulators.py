@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trainer.selection.blocks import block_grams, correlation
-from trainer.selection.fac2t import cluster_sensors
-from trainer.selection.representatives import representatives
+from trainer.selection.fac2t import cluster_sensors, representatives
+from trainer.selection.pca import block_grams, correlation
 
 PENALTIES = np.logspace(-5, 0, 11)  # per row
 

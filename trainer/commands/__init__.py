@@ -1,0 +1,1 @@
+"""The subcommands of `softgauge`: their options, and what they print."""

@@ -12,7 +12,7 @@ from trainer.commands.reading import print_notes, print_table, reads_history
 from trainer.history.options import ReadOptions
 
 if TYPE_CHECKING:
-    from trainer.export.results import Recorder
+    from trainer.export.results import ResultsWriter
 
 _BATCHES_PER_WRITE = 16  # writing has a cost per column, so it pays to write more rows at once
 
@@ -40,12 +40,12 @@ def replay(
     from rich.progress import Progress
 
     from edge.bundle import load_bundle
-    from trainer.export.results import Recorder
+    from trainer.dataset.threads import one_blas_thread
+    from trainer.export.results import ResultsWriter
     from trainer.history.files.load import find_files
     from trainer.history.read import read_history
-    from trainer.history.table import Note
     from trainer.history.writing import check_outputs, replacing
-    from trainer.replay import join, replay_batches
+    from trainer.replay import join, replay_batches, replay_notes
     from trainer.report.recording import Recording
 
     bundle = load_bundle(bundle_path)
@@ -54,15 +54,12 @@ def replay(
         [*find_files(readings), *(bundle_path / name for name in bundle.files())],
     )
     history = read_history(readings, reading.for_bundle(bundle))
-    print_notes(history.notes)
-    if not history.timed and any(len(estimator.harmonics) for estimator in bundle.estimators):
-        problem = "the bundle uses the time of day, but these readings have no dates"
-        print_notes([Note("", problem, "taken to start at midnight UTC, so estimates may be off")])
+    print_notes(replay_notes(bundle, history))
 
-    with ExitStack() as stack:
+    with one_blas_thread(), ExitStack() as stack:
         table = stack.enter_context(replacing(output))
         log = stack.enter_context(replacing(events)) if events else None
-        recorder = Recorder(bundle, history, table, log)
+        writer = ResultsWriter(bundle, history, table, log)
         recording = Recording(bundle, history) if report else None
         console = Console(stderr=True)
         progress = Progress(console=console, transient=True, disable=not console.is_terminal)
@@ -70,27 +67,27 @@ def replay(
         batches = replay_batches(bundle, history)
         while some := list(islice(batches, _BATCHES_PER_WRITE)):
             results = join(some)
-            recorder.add(results)
+            writer.add(results)
             if recording:
                 recording.add(results)
-            progress.update(task, completed=recorder.frames)
+            progress.update(task, completed=writer.frames)
         if report and recording:
-            stack.enter_context(replacing(report)).write(recording.render(recorder).encode())
-    _summarise(recorder, output)
+            stack.enter_context(replacing(report)).write(recording.render(writer).encode())
+    _summarise(writer, output)
 
 
-def _summarise(recorder: "Recorder", output: Path) -> None:
+def _summarise(writer: "ResultsWriter", output: Path) -> None:
     from edge.engine.records import Quality
 
-    shares = zip(Quality, recorder.qualities / recorder.frames, strict=True)
+    shares = zip(Quality, writer.qualities / writer.frames, strict=True)
     qualities = ", ".join(
         f"{share:.1%} {quality.name.lower()}" for quality, share in shares if share
     )
-    print(f"Wrote {recorder.frames:,} frames to {output}: {qualities}")
-    episodes = ", ".join(f"{count} {kind}" for kind, count in Counter(recorder.episodes).items())
+    print(f"Wrote {writer.frames:,} frames to {output}: {qualities}")
+    episodes = ", ".join(f"{count} {kind}" for kind, count in Counter(writer.episodes).items())
     print(f"Episodes: {episodes or 'none'}")
     rows = []
-    for shadow in recorder.shadow_errors():
+    for shadow in writer.shadow_errors():
         sensor, limit = shadow.sensor, shadow.sensor.tolerance
         verdict = ["", ""] if limit is None else [f"{limit:.3g}", "within"]
         if limit is not None and shadow.error > limit:

@@ -1,15 +1,18 @@
 """`softgauge train`."""
 
+import sys
+import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
-from edge.errors import InputError
 from trainer.commands.reading import Histories, print_notes, reads_history
-from trainer.dataset.options import Method, Options, Regressor
+from trainer.dataset.options import Options, Progress
 from trainer.history.options import ReadOptions
+
+_DEFAULTS = Options()
 
 
 def _option(text: str, metavar: str, *names: str) -> Any:
@@ -34,31 +37,36 @@ def train(
     keep: Annotated[list[str] | None, _option("Sensors that must stay.", "GLOB")] = None,
     emulate: Annotated[list[str] | None, _option("Sensors that must go.", "GLOB")] = None,
     ignore: Annotated[list[str] | None, _option("Columns to leave out.", "GLOB")] = None,
-    method: Annotated[Method, typer.Option(help="paper is FAC2T as published.")] = Options.method,
-    regressor: Annotated[Regressor, typer.Option(help="The kind of model.")] = Options.regressor,
+    method: Annotated[
+        str, typer.Option(metavar="refined|paper", help="paper is FAC2T as published.")
+    ] = _DEFAULTS.method,
+    regressor: Annotated[
+        str, typer.Option(metavar="ann|lbfr|svr", help="The kind of model.")
+    ] = _DEFAULTS.regressor,
     sheet: Annotated[Path | None, _option("What you know of each sensor.", "SHEET.csv")] = None,
     previous: Annotated[
         Path | None, _option("Retrain for this bundle's physical sensors.", "BUNDLE", "--from")
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, max=2**31, help="One seed, one bundle.")] = 0,
+    seed: Annotated[
+        int, typer.Option(metavar="N", help="The same seed gives the same bundle.")
+    ] = _DEFAULTS.seed,
     *,
     reading: ReadOptions,
 ) -> None:
     """Find the sensors that must stay, and write a bundle that estimates the rest."""
     from edge.bundle import load_bundle
-    from trainer import train as training
+    from trainer import train as pipeline
     from trainer.commands.summary import print_summary
-    from trainer.export.folder import REPORT, check_target, write_bundle
+    from trainer.export.folder import REPORT, check_target
     from trainer.history.read import read_history
-    from trainer.progress import on_terminal
 
     old = load_bundle(previous) if previous else None
     options = Options(
-        tolerance=tuple(tolerance or ()),
-        physical=_count(physical),
-        keep=tuple(keep or ()),
-        emulate=tuple(emulate or ()),
-        ignore=tuple(ignore or ()),
+        tolerance=tolerance,
+        physical=physical,
+        keep=keep,
+        emulate=emulate,
+        ignore=ignore,
         method=method,
         regressor=regressor,
         previous=old,
@@ -66,18 +74,14 @@ def train(
     )
     check_target(output)
     reading = replace(reading.for_bundle(old) if old else reading, sheet=sheet)
-    outcome = training.train(read_history(history, reading), options, on_terminal())
-    write_bundle(outcome, output)
-    print_notes(outcome.notes)
-    print_summary(outcome)
+    training = pipeline.train(read_history(history, reading), options, _timed_progress())
+    training.save(output)
+    print_notes(training.notes)
+    print_summary(training)
     print(f"\nWrote {output}. Open {output / REPORT} for the evidence.")
 
 
-def _count(text: str | None) -> int | Literal["all"] | None:
-    if text is None:
-        return None
-    if text.lower() == "all":
-        return "all"
-    if not text.isdecimal():
-        raise InputError(f'--physical "{text}": give a whole number of sensors, or "all"')
-    return int(text)
+def _timed_progress() -> Progress:
+    """Writes each step to standard error, with the seconds since the start."""
+    start = time.monotonic()
+    return lambda step: print(f"[{time.monotonic() - start:5.1f} s] {step}", file=sys.stderr)

@@ -1,1 +1,1 @@
-"""Writing what the gateway loads."""
+"""What the trainer writes for other programs: TFLite models, bundles and tables of results."""

@@ -5,18 +5,27 @@ import re
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Protocol
 
-from edge.bundle import SENSOR_MAP
+from edge.bundle import SENSOR_MAP, Bundle
 from edge.config.starter import starter_config
 from edge.errors import InputError
-from trainer.outcome import Training
-from trainer.report.page import render
 
 REPORT = "report.html"
 STARTER = "gateway.yaml"
-STAGING = ".writing-"  # how the name begins of a folder in which files wait for their place
+STAGING = ".writing-"  # prefix of the temporary folder in which files are written first
 # The only files of an old bundle that a new one may lack. Anything else is the user's.
 CARRIED = re.compile(r"carried-\d+\.(tflite|npz)")
+
+
+class Exportable(Protocol):
+    """A bundle with its report, such as `trainer.train.train` returns."""
+
+    @property
+    def bundle(self) -> Bundle: ...
+
+    def render(self) -> str:
+        """The content of `report.html`."""
 
 
 def check_target(folder: Path) -> None:
@@ -32,11 +41,11 @@ def check_target(folder: Path) -> None:
         raise InputError(f"{folder}: holds files and is not a bundle; name a new or empty folder")
 
 
-def write_bundle(training: Training, folder: Path | str) -> None:
-    """After an error or an interrupt, the folder's files are as they were."""
+def write_bundle(training: Exportable, folder: Path | str) -> None:
+    """Writes the bundle and its report. An error or an interrupt leaves the folder as it was."""
     folder = Path(folder)
     check_target(folder)
-    files = {REPORT: render(training).encode(), **training.bundle.files()}
+    files = {REPORT: training.render().encode(), **training.bundle.files()}
     if not os.path.lexists(folder / STARTER):
         files[STARTER] = starter_config(training.bundle).encode()
     try:

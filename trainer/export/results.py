@@ -1,5 +1,6 @@
-"""What `replay` writes: a row per frame, the events, and the totals that it tells at the end."""
+"""The results of a replay as a table with a row per frame, in a CSV file or a DataFrame."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -11,13 +12,33 @@ import polars as pl
 from edge.bundle import Bundle
 from edge.engine.channels import Channels
 from edge.engine.records import Quality, Results
+from edge.errors import InputError
 from edge.sensor import Sensor
 from trainer.history.export import key_columns, key_names
 from trainer.history.table import History
 from trainer.history.writing import guard, write_rows, write_text_row
-from trainer.replay import readings_of
+from trainer.replay import readings_of, replay
 
 _MONITOR = ("score", "anomaly", "drift", "fault", "quality")
+
+
+def replay_table(bundle: Bundle, history: History) -> tuple[pl.DataFrame, list[dict[str, object]]]:
+    """What `softgauge replay` writes: its table, and its events as the gateway publishes them.
+
+    Times are datetimes in UTC, an empty cell is null, and names are not escaped for spreadsheets.
+    """
+    names = key_names(history) + _column_names(bundle)
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f'two columns of the results would be "{repeated[0]}"; rename that sensor')
+    results = replay(bundle, history)
+    keys = []
+    if history.timed:
+        milliseconds = pl.Series(np.round(results.times * 1000).astype(np.int64))
+        keys.append(milliseconds.cast(pl.Datetime("ms", "UTC")))
+    if len(history.asset_names) > 1:
+        keys.append(pl.Series(history.asset_names).gather(results.assets))
+    columns = dict(zip(names, (*keys, *_columns(bundle, results)), strict=True))
+    return pl.DataFrame(columns, nan_to_null=True), _event_payloads(history, results)
 
 
 def band_edges(sensor: Sensor, values: np.ndarray, bands: np.ndarray) -> np.ndarray:
@@ -33,13 +54,15 @@ def band_edges(sensor: Sensor, values: np.ndarray, bands: np.ndarray) -> np.ndar
 
 @dataclass(frozen=True)
 class ShadowError:
+    """A virtual sensor's error against the true readings that it still sent."""
+
     sensor: Sensor
     readings: int
     error: float  # RMS of the model's own estimate, which the true readings have not corrected
 
 
-class Recorder:
-    """Writes results as they come, and keeps the totals that are told at the end."""
+class ResultsWriter:
+    """Writes the table as CSV and the events as JSON Lines, batch by batch, and keeps totals."""
 
     def __init__(
         self, bundle: Bundle, history: History, table: BinaryIO, events: BinaryIO | None
@@ -50,17 +73,19 @@ class Recorder:
         self.frames = 0
         self.qualities = np.zeros(len(Quality), int)  # frames of each
         self.episodes: list[str] = []  # the kind of each
-        names = [guard(sensor.name) for sensor in bundle.sensors]
-        header = [name + part for name in names for part in ("", ".low", ".high")]
-        header += [f"monitor.{part}" for part in _MONITOR] + [f"{name}.quality" for name in names]
-        write_text_row(table, key_names(history) + header)
+        write_text_row(table, map(guard, key_names(history) + _column_names(bundle)))
 
     def add(self, results: Results) -> None:
         rows = slice(self.frames, self.frames + len(results.times))
         self.frames = rows.stop
         self.qualities += np.bincount(results.quality, minlength=len(Quality))
-        write_rows(self._table, [*key_columns(self._history, rows), *self._columns(results)])
-        self._write_events(results)
+        write_rows(
+            self._table, [*key_columns(self._history, rows), *_columns(self._bundle, results)]
+        )
+        self.episodes += [event.kind for event in results.events if event.state == "start"]
+        if self._events:
+            for payload in _event_payloads(self._history, results):
+                self._events.write(orjson.dumps(payload) + b"\n")
         truth = readings_of(self._bundle.virtual, self._history, rows)
         truth[np.isinf(truth)] = np.nan
         errors = self._channels.difference(results.estimates, truth)
@@ -72,24 +97,33 @@ class Recorder:
         totals = zip(self._bundle.virtual, self._compared, self._squares, strict=True)
         return [ShadowError(s, int(n), float(np.sqrt(total / n))) for s, n, total in totals if n]
 
-    def _columns(self, results: Results) -> Iterator[np.ndarray | pl.Series]:
-        for column, sensor in enumerate(self._bundle.sensors):
-            yield results.values[:, column]
-            yield from band_edges(sensor, results.values[:, column], results.bands[:, column])
-        yield results.score
-        for open_episode in (results.anomaly, results.drift, results.fault):
-            yield open_episode.astype(np.int8)
-        words = pl.Series([quality.name.lower() for quality in Quality])
-        for qualities in (results.quality, *results.qualities.T):
-            yield words.gather(qualities.astype(np.uint32))
 
-    def _write_events(self, results: Results) -> None:
-        names = self._history.asset_names
-        for event in results.events:
-            if event.state == "start":
-                self.episodes.append(event.kind)
-            if self._events:
-                payload = event.payload(names[event.asset])
-                if len(names) > 1:  # on the broker, the topic says this
-                    payload["asset"] = names[event.asset]
-                self._events.write(orjson.dumps(payload) + b"\n")
+def _column_names(bundle: Bundle) -> list[str]:
+    names = [sensor.name for sensor in bundle.sensors]
+    return [
+        *(name + part for name in names for part in ("", ".low", ".high")),
+        *(f"monitor.{part}" for part in _MONITOR),
+        *(f"{name}.quality" for name in names),
+    ]
+
+
+def _columns(bundle: Bundle, results: Results) -> Iterator[np.ndarray | pl.Series]:
+    """In the order of `_column_names`."""
+    for column, sensor in enumerate(bundle.sensors):
+        yield results.values[:, column]
+        yield from band_edges(sensor, results.values[:, column], results.bands[:, column])
+    yield results.score
+    for open_episode in (results.anomaly, results.drift, results.fault):
+        yield open_episode.astype(np.int8)
+    words = pl.Series([quality.name.lower() for quality in Quality])
+    for qualities in (results.quality, *results.qualities.T):
+        yield words.gather(qualities.astype(np.uint32))
+
+
+def _event_payloads(history: History, results: Results) -> list[dict[str, object]]:
+    names = history.asset_names
+    payloads = [event.payload(names[event.asset]) for event in results.events]
+    if len(names) > 1:  # on the broker, the topic names the asset
+        for event, payload in zip(results.events, payloads, strict=True):
+            payload["asset"] = names[event.asset]
+    return payloads

@@ -1,1 +1,1 @@
-"""The two ways from a history to a choice of sensors and a model."""
+"""Selection and regression combined: one module for each value of `--method`."""

@@ -1,4 +1,8 @@
-"""The FAC2T paper's pipeline: PCA, clusters, representatives, a regressor, and a growing count."""
+"""`--method paper`: the FAC2T paper's pipeline, as published.
+
+PCA gives a number of clusters, FAC2T finds them, and one sensor of each stays physical. A regressor
+estimates the others from their present values. The number grows until the tolerances are met.
+"""
 
 from importlib import import_module
 
@@ -6,71 +10,75 @@ import numpy as np
 
 from edge.engine.runtime import Model
 from edge.errors import InputError
-from trainer.dataset.options import Options
-from trainer.examples import HELD_OUT, Examples
+from trainer.dataset.constraints import Constraints
+from trainer.dataset.features import FeatureSet
+from trainer.dataset.imputation import impute
+from trainer.dataset.options import Options, Progress
+from trainer.dataset.prepare import HELD_OUT_SHARE, Dataset
 from trainer.export.tflite import Graph
-from trainer.inputs import Layout, filled
-from trainer.methods.fit import Choice, Fit, errors_of, floor_of, rms, sample_of
-from trainer.progress import Progress
-from trainer.request import Request
-from trainer.selection.blocks import block_grams, correlation
-from trainer.selection.fac2t import cluster_sensors
-from trainer.selection.pca import starting_count
-from trainer.selection.representatives import representatives
+from trainer.regression.fit import Fit, error_floor, feature_sample, rms, scaled_errors
+from trainer.selection.choose import Selection
+from trainer.selection.fac2t import cluster_sensors, representatives
+from trainer.selection.pca import block_grams, component_count, correlation
 
 
-def choose(
-    examples: Examples, request: Request, options: Options, progress: Progress
-) -> tuple[Choice, Fit]:
-    if len(request.units) < len(examples.sensors):
+def select_and_fit(
+    dataset: Dataset, constraints: Constraints, options: Options, progress: Progress
+) -> tuple[Selection, Fit]:
+    if len(constraints.devices) < len(dataset.sensors):
         raise InputError(
             "--method paper chooses single sensors, and the sheet groups some as devices"
         )
     rng = np.random.default_rng(options.seed)
-    free = np.flatnonzero(~request.kept & ~request.emulated)
-    kept = np.flatnonzero(request.kept)
-    grams = block_grams(filled(examples.channels[~examples.later])[:, free]) if free.size else None
-    if request.count is not None:
-        count = request.count - len(kept)
+    free = np.flatnonzero(constraints.free)
+    kept = np.flatnonzero(constraints.kept)
+    grams = block_grams(impute(dataset.channels[~dataset.held_out])[:, free]) if free.size else None
+    if constraints.count is not None:
+        count = constraints.count - len(kept)
     elif grams is None:
         count = 0
     else:
-        count = max(min(starting_count(grams.sum(axis=0)), len(free) - 1), 1)
+        components = component_count(grams.sum(axis=0), options.fac2t.explained_variance)
+        count = max(min(components, len(free) - 1), 1)
 
     curve: dict[int, float] = {}
     while True:
         progress(f"Trying {count + len(kept)} physical sensors")
-        labels, physical = np.arange(len(examples.sensors)) + len(free), kept
+        labels, physical = np.arange(len(dataset.sensors)) + len(free), kept
         if grams is not None and count:
-            labels[free] = cluster_sensors(grams, count, rng)
+            labels[free] = cluster_sensors(grams, count, rng, settings=options.fac2t)
             chosen = representatives(correlation(grams.sum(axis=0)), labels[free])
             physical = np.union1d(kept, free[chosen])
-        virtual = examples.others(physical)
-        fitted = fit(examples, physical, virtual, options)
-        errors = rms(fitted.errors)
+        virtual = dataset.others(physical)
+        fit = fit_regressor(dataset, physical, virtual, options)
+        errors = rms(fit.errors)
         if np.isfinite(errors).any():
             curve[len(physical)] = float(np.nanmean(errors))
-        missed = int((~(errors <= request.allowed[virtual]) & ~request.emulated[virtual]).sum())
-        if request.count is not None or not missed:
-            return Choice(physical, labels, curve), fitted
+        within = errors <= constraints.scaled_tolerances[virtual]
+        missed = int((~within & ~constraints.emulated[virtual]).sum())
+        if constraints.count is not None or not missed:
+            return Selection(physical, labels, curve), fit
         # The paper adds one at a time, which trains a network for nearly every count.
         count += max(1, missed // 2)
 
 
-def fit(examples: Examples, physical: np.ndarray, virtual: np.ndarray, options: Options) -> Fit:
-    """Learns from the earlier rows, whose last part says when to stop."""
-    x = filled(examples.channels.take(examples.columns(physical), axis=1))
-    later = np.flatnonzero(examples.later)
+def fit_regressor(
+    dataset: Dataset, physical: np.ndarray, virtual: np.ndarray, options: Options
+) -> Fit:
+    """Fits on the rows before the held-out ones, whose last tenth serves for early stopping."""
+    x = impute(dataset.inputs(physical))
+    held_out = np.flatnonzero(dataset.held_out)
     if virtual.size:
-        y = examples.targets(virtual)
-        learning = examples.position < (1 - HELD_OUT) * 0.9
-        stopping = ~learning & ~examples.later
+        y = dataset.targets(virtual)
+        learning = dataset.position < (1 - HELD_OUT_SHARE) * 0.9
+        stopping = ~learning & ~dataset.held_out
+        # Imported by name, so that only SVR pays for loading scikit-learn.
         regressor = import_module(f"trainer.regression.{options.regressor}")
         model = regressor.fit(x[learning], y[learning], x[stopping], y[stopping], options.seed)
     else:
         # A bundle that only monitors still has a model, so that every bundle has the same files.
         graph = Graph(x.shape[1])
         model = graph.finish(graph.dense(graph.input, np.zeros((x.shape[1], 1)), 0))
-    errors = errors_of(examples, virtual, later, Model(model)(x[later]))
-    floor = floor_of(examples, virtual, np.arange(len(x)), model, x)
-    return Fit(virtual, Layout(), model, model, later, errors, sample_of(x), floor)
+    errors = scaled_errors(dataset, virtual, held_out, Model(model)(x[held_out]))
+    floor = error_floor(dataset, virtual, np.arange(len(x)), model, x)
+    return Fit(virtual, FeatureSet(), model, model, held_out, errors, feature_sample(x), floor)

@@ -1,8 +1,13 @@
-"""The default method: a choice made by error on later rows, and a model with a memory.
+"""`--method refined`, the default: a stepwise search, and a model of ridge regression and networks.
 
-The model is fitted three times. Rows up to 60% are judged on the next fifth, which sets the blend
-of the networks. Rows up to 80% are judged on the last fifth, which gives the reported errors. The
-model that ships has learnt from every row, since the latest say most about what comes next.
+The model is validated on an expanding window, so it is fitted three times:
+
+    fitted on    validated on    gives
+    first 60%    next 20%        the blend of the networks
+    first 80%    last 20%        the errors that are reported
+    all rows                     the bundle's model, as the latest rows say most about the future
+
+A device that misses its tolerance in validation stays physical, and the model is fitted again.
 """
 
 from collections.abc import Callable
@@ -11,117 +16,125 @@ from dataclasses import replace
 import numpy as np
 
 from edge.engine.runtime import Model
-from trainer.dataset.options import Options
-from trainer.examples import HELD_OUT, Examples
-from trainer.inputs import Layout, features, filled
-from trainer.methods import paper
-from trainer.methods.fit import Choice, Fit, errors_of, floor_of, rms, sample_of
-from trainer.progress import Progress
-from trainer.regression.hybrid import Hybrid, Rows
-from trainer.request import Request
-from trainer.selection import refine
+from trainer.dataset.constraints import Constraints
+from trainer.dataset.features import FeatureSet
+from trainer.dataset.imputation import impute
+from trainer.dataset.options import Options, Progress
+from trainer.dataset.prepare import HELD_OUT_SHARE, Dataset
+from trainer.dataset.tuning import ModelSettings
+from trainer.methods.paper import fit_regressor
+from trainer.regression.fit import Fit, error_floor, feature_sample, rms, scaled_errors
+from trainer.regression.hybrid import Hybrid, Samples
+from trainer.selection.choose import Selection, choose_sensors
 
-SPANS = (3, 12, 48, 200)  # periods
-HARMONICS = (1, 2, 3)
-MOST_FEATURES = 520  # beyond it there are fewer moving averages, which bounds time and size
-MOST_ROWS = 150_000
-# Of a tolerance. A sensor that only just meets it was probably lucky. Once a refit is needed the
-# margin narrows, or sensors near it would take turns at forcing another.
-MARGINS = (0.95, 0.99)
-# One sensor's miss costs a whole device, so devices are searched for at these shares of their
-# tolerances, and the cheapest choice that passes the check wins.
-HOPES = (1.0, 0.85, 1.15)
+FinalFit = Callable[[], Fit]  # the fit on all rows, put off until a selection is known to be final
 
 
-def choose(
-    examples: Examples, request: Request, options: Options, progress: Progress
-) -> tuple[Choice, Fit]:
+def select_and_fit(
+    dataset: Dataset, constraints: Constraints, options: Options, progress: Progress
+) -> tuple[Selection, Fit]:
     progress("Clustering the sensors and choosing those to keep")
-    grouped = request.count is None and len(request.units) < len(examples.sensors)
-    proposals: dict[bytes, Choice] = {}
-    for hope in HOPES if grouped else HOPES[:1]:
-        hoped = replace(request, allowed=hope * request.allowed)
-        rng = np.random.default_rng(options.seed)
-        choice = refine.choose(examples, hoped, options.regressor == "ann", rng)
-        proposals.setdefault(choice.physical.tobytes(), choice)
-    choice, finish = min(
-        (_checked(examples, request, choice, options, progress) for choice in proposals.values()),
-        key=lambda checked: request.costs[request.units_of(checked[0].physical)].sum(),
+    grouped = constraints.count is None and len(constraints.devices) < len(dataset.sensors)
+    proposals: dict[bytes, Selection] = {}
+    for factor in options.search.tolerance_factors if grouped else (1.0,):
+        scaled = replace(constraints, scaled_tolerances=factor * constraints.scaled_tolerances)
+        selection = choose_sensors(dataset, scaled, options)
+        proposals.setdefault(selection.physical.tobytes(), selection)
+    selection, final_fit = min(
+        (_validated(dataset, constraints, p, options, progress) for p in proposals.values()),
+        key=lambda pair: constraints.costs[constraints.devices_with(pair[0].physical)].sum(),
     )
-    return choice, finish()
+    return selection, final_fit()
 
 
-def _checked(
-    examples: Examples, request: Request, choice: Choice, options: Options, progress: Progress
-) -> tuple[Choice, Callable[[], Fit]]:
-    """The choice, with every unit added that misses its tolerance under the real model."""
-    physical, margin = choice.physical, MARGINS[0]
+def _validated(
+    dataset: Dataset,
+    constraints: Constraints,
+    selection: Selection,
+    options: Options,
+    progress: Progress,
+) -> tuple[Selection, FinalFit]:
+    """The selection, with every device added that misses its tolerance under the real model."""
+    physical, margin = selection.physical, options.search.validation_margin
     while True:
-        virtual = examples.others(physical)
+        virtual = dataset.others(physical)
         progress(f"Fitting {len(virtual)} virtual sensors to {len(physical)} physical ones")
-        trial, finish = _trial(examples, physical, virtual, options)
-        latest = rms(trial.errors[examples.later[trial.rows]])
-        errors = np.fmax.reduce((latest, rms(trial.errors), trial.floor))
-        missed = virtual[~(errors <= margin * request.allowed[virtual])]
-        staying = request.units_of(missed) & ~request.emulated
-        if request.count is not None or not staying.any():
-            return replace(choice, physical=physical), finish
-        physical, margin = np.union1d(physical, request.sensors(staying)), MARGINS[1]
+        fit, final_fit = _validation_fit(dataset, physical, virtual, options)
+        latest = rms(fit.errors[dataset.held_out[fit.rows]])
+        errors = np.fmax.reduce((latest, rms(fit.errors), fit.error_floor))
+        missed = virtual[~(errors <= margin * constraints.scaled_tolerances[virtual])]
+        staying = constraints.devices_with(missed) & ~constraints.emulated
+        if constraints.count is not None or not staying.any():
+            return replace(selection, physical=physical), final_fit
+        physical = np.union1d(physical, constraints.sensors_on(staying))
+        margin = options.search.refit_margin
 
 
-def _trial(
-    examples: Examples, physical: np.ndarray, virtual: np.ndarray, options: Options
-) -> tuple[Fit, Callable[[], Fit]]:
-    """A fit blind to the later rows, and the means to finish it on all rows."""
+def _validation_fit(
+    dataset: Dataset, physical: np.ndarray, virtual: np.ndarray, options: Options
+) -> tuple[Fit, FinalFit]:
+    """The first two of the three fits, and a function that makes the third."""
     if options.regressor != "ann" or not virtual.size:
-        static = paper.fit(examples, physical, virtual, options)
+        static = fit_regressor(dataset, physical, virtual, options)
         return static, lambda: static
-    rng = np.random.default_rng(options.seed)
-    layout = _layout(examples, len(examples.columns(physical)))
-    rows, index = _rows(examples, physical, virtual, layout)
-    first, second = _origins(examples.later[index])
-    early = Hybrid(rows[:first], rng)
-    losses = early.losses(rows[first:second])
-    middle = Hybrid(rows[:second], rng)
-    blind = middle.export(losses)
+    settings, rng = options.model, np.random.default_rng(options.seed)
+    features = _feature_set(dataset, len(dataset.columns(physical)), settings)
+    samples, rows = _samples(dataset, physical, virtual, features, settings.max_rows)
+    first, second = _origins(dataset.held_out[rows])
+    first_fit = Hybrid(samples[:first], settings, rng)
+    blend_errors = first_fit.blend_errors(samples[first:second])
+    second_fit = Hybrid(samples[:second], settings, rng)
+    model = second_fit.export(blend_errors)
     outputs = np.vstack(
-        (Model(early.export(losses))(rows.x[first:second]), Model(blind)(rows.x[second:]))
+        (
+            Model(first_fit.export(blend_errors))(samples.x[first:second]),
+            Model(model)(samples.x[second:]),
+        )
     )
-    order = index[first:].argsort()
-    judged = index[first:][order]
-    errors = errors_of(examples, virtual, judged, outputs[order])
-    floor = floor_of(examples, virtual, index, blind, rows.x)
-    trial = Fit(virtual, layout, blind, blind, judged, errors, sample_of(rows.x), floor)
+    order = rows[first:].argsort()
+    validation_rows = rows[first:][order]
+    fit = Fit(
+        virtual=virtual,
+        features=features,
+        model=model,
+        validation_model=model,
+        rows=validation_rows,
+        errors=scaled_errors(dataset, virtual, validation_rows, outputs[order]),
+        sample=feature_sample(samples.x),
+        error_floor=error_floor(dataset, virtual, rows, model, samples.x),
+    )
 
-    def finish() -> Fit:
-        evidence = np.concatenate((losses, middle.losses(rows[second:])), axis=1)
-        return replace(trial, model=Hybrid(rows, rng).export(evidence))
+    def final_fit() -> Fit:
+        both = np.concatenate((blend_errors, second_fit.blend_errors(samples[second:])), axis=1)
+        return replace(fit, model=Hybrid(samples, settings, rng).export(both))
 
-    return trial, finish
-
-
-def _layout(examples: Examples, channels: int) -> Layout:
-    spans = SPANS[1::2] if channels * (1 + len(SPANS)) > MOST_FEATURES else SPANS
-    return Layout.suited(examples, spans[: max(MOST_FEATURES // channels - 1, 0)], HARMONICS)
-
-
-def _rows(
-    examples: Examples, physical: np.ndarray, virtual: np.ndarray, layout: Layout
-) -> tuple[Rows, np.ndarray]:
-    """The rows to learn from, and the place of each among the examples."""
-    columns = examples.columns(physical)
-    stride = len(examples.channels) // MOST_ROWS + 1
-    x = features(examples, filled(examples.channels.take(columns, axis=1)), layout, stride)
-    usable = examples.learnable(columns, stride, virtual)
-    index = usable * stride
-    y = filled(examples.channels[index]).take(examples.columns(virtual), axis=1)
-    return Rows(x[usable], y, ~np.isnan(examples.targets(virtual, index)), len(columns)), index
+    return fit, final_fit
 
 
-def _origins(later: np.ndarray) -> tuple[int, int]:
-    """How many of the rows the first fit learns from, and how many the second."""
-    second = int((~later).sum())
+def _feature_set(dataset: Dataset, channels: int, settings: ModelSettings) -> FeatureSet:
+    """All the EWMAs if they fit within `max_features`; else as many of every second one as do."""
+    spans, room = settings.ewma_spans, max(settings.max_features // channels - 1, 0)
+    spans = spans if len(spans) <= room else spans[1::2][:room]
+    return FeatureSet.supported_by(dataset, spans, settings.harmonics)
+
+
+def _samples(
+    dataset: Dataset, physical: np.ndarray, virtual: np.ndarray, features: FeatureSet, max_rows: int
+) -> tuple[Samples, np.ndarray]:
+    """The samples to learn from, and the dataset's row of each."""
+    columns = dataset.columns(physical)
+    stride = len(dataset.channels) // max_rows + 1
+    x = features.compute(dataset, impute(dataset.inputs(physical)), stride)
+    usable = dataset.usable_rows(columns, stride, virtual)
+    rows = usable * stride
+    y = impute(dataset.channels[rows]).take(dataset.columns(virtual), axis=1)
+    return Samples(x[usable], y, ~np.isnan(dataset.targets(virtual, rows)), len(columns)), rows
+
+
+def _origins(held_out: np.ndarray) -> tuple[int, int]:
+    """How many of the samples the first fit learns from, and how many the second."""
+    second = int((~held_out).sum())
     # Where the virtual sensors were unplugged early, their own last fifth has to serve.
-    if not 0.6 * len(later) < second < 0.95 * len(later):
-        second = round(len(later) * (1 - HELD_OUT))
+    if not 0.6 * len(held_out) < second < 0.95 * len(held_out):
+        second = round(len(held_out) * (1 - HELD_OUT_SHARE))
     return second * 3 // 4, second

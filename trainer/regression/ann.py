@@ -1,18 +1,21 @@
-"""The paper's network: ten hidden layers of fifty rectified units, stopped early."""
+"""The FAC2T paper's network: ten hidden layers of fifty ReLU units, with early stopping."""
 
 import numpy as np
 
 from trainer.export.tflite import Graph
 from trainer.regression.network import Network
 
+# The paper's values
 HIDDEN_WIDTHS = (50,) * 10
 LEARNING_RATE = 1e-3
+
+# The paper gives none of these.
 BATCH_ROWS = 256
 # A round is about one pass over the rows. Its bounds keep the time in check on a long history.
 STEPS_PER_ROUND = (20, 200)
 ROUNDS = 100
 PATIENCE = 10  # rounds without a better validation error
-MOST_VALIDATION_ROWS = 10_000
+MAX_VALIDATION_ROWS = 10_000
 
 
 def fit(x: np.ndarray, y: np.ndarray, x_valid: np.ndarray, y_valid: np.ndarray, seed: int) -> bytes:
@@ -20,7 +23,7 @@ def fit(x: np.ndarray, y: np.ndarray, x_valid: np.ndarray, y_valid: np.ndarray, 
     rng = np.random.default_rng(seed)
     if not np.isfinite(y_valid).any():
         x_valid, y_valid = x, y
-    stride = len(x_valid) // MOST_VALIDATION_ROWS + 1
+    stride = len(x_valid) // MAX_VALIDATION_ROWS + 1
     x, y, x_valid, y_valid = (
         np.asarray(rows, np.float32) for rows in (x, y, x_valid[::stride], y_valid[::stride])
     )

@@ -1,124 +1,130 @@
-"""The refined method's model: a ridge path, and two small networks on what it leaves.
+"""The default model: ridge regression, plus small neural networks fitted to its residuals.
 
-One network is cautious, trained with noise and decay, and suits noisy plants that drift. The other
-is bold, and suits clean curves. Each output takes as much of each as earned its keep on later rows.
+    y = x W + b + sum over networks n of a[n] * f[n](x)
+
+Each network f has one hidden layer, and they differ in how strongly they are regularised. Each
+output has its own blend weights a, averaged over a few candidates by their error on later rows.
+Once a is known, W and b are fitted again to what the networks leave.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from trainer.dataset.roles import MIN_READINGS
+from trainer.dataset.tuning import Hyperparameters, ModelSettings
 from trainer.export.tflite import Graph
+from trainer.regression.cross_validation import without_offset
 from trainer.regression.network import Network
-from trainer.regression.ridge import credence, ridge
-from trainer.regression.timeline import Outlook, steadied
-
-BATCH_ROWS = 128
-LEARNING_RATE = 0.01
-WARM_UP_STEPS = 20
-PHASES = 4
-# The networks learn what is left once nearly all of the wandering offset is taken out.
-OUTLOOK = Outlook(forgetting=4, wander=500)
-LARGEST_ERROR = 8.0  # deviations of a residual; a spike is learnt as no larger
-# Shares of the cautious and the bold network that an output may take.
-BLENDS = np.array([(0, 0), (0.5, 0), (1, 0), (0.75, 0.25), (0.5, 0.5), (0, 1)])
-BLEND_FOLDS = 4
-# An output missing from more rows than this is fitted on its own rows, not on filled ones.
-SPARSE = 0.3
-MOST_SPARSE = 40  # each costs a fit of its own
+from trainer.regression.ridge import averaging_weights, ridge
 
 
 @dataclass(frozen=True)
-class Temper:
-    units: int
-    noise: float  # added to every feature
-    decay: float
-    steps: tuple[int, int]  # for a short history and a long one
-
-
-TEMPERS = (Temper(64, 0.25, 0.3, (300, 1500)), Temper(96, 0.01, 0.02, (1000, 4000)))
-ROWS_PER_STEP = 12
-
-
-@dataclass(frozen=True)
-class Rows:
-    """Rows to learn from, in time order."""
+class Samples:
+    """Features and targets to learn from, in time order."""
 
     x: np.ndarray  # [T, F]
-    y: np.ndarray  # [T, V] with gaps filled
-    known: np.ndarray  # [T, V]
-    present: int  # how many of the features are the channels themselves
+    y: np.ndarray  # [T, V] with gaps imputed
+    measured: np.ndarray  # [T, V] false where `y` is imputed
+    channels: int  # how many of the features, from the first, are present values
 
-    def __getitem__(self, rows: slice) -> "Rows":
-        return Rows(self.x[rows], self.y[rows], self.known[rows], self.present)
+    def __getitem__(self, rows: slice) -> "Samples":
+        return Samples(self.x[rows], self.y[rows], self.measured[rows], self.channels)
 
 
 class Hybrid:
-    def __init__(self, rows: Rows, rng: np.random.Generator) -> None:
-        self._rows = rows
-        self._line = weights, bias = _line(rows, rows.y)
-        errors = (rows.y - rows.x @ weights - bias).astype(np.float32)
-        self._scale = steadied(errors, OUTLOOK).std(axis=0) + 1e-9
-        self._networks = [_network(rows, errors / self._scale, temper, rng) for temper in TEMPERS]
+    """The ridge fit and the networks of some samples. The blend is set when it is exported."""
 
-    def losses(self, later: Rows) -> np.ndarray:
-        """Log errors [blends, folds, V] on rows that the model has not seen."""
-        weights, bias = self._line
-        errors, corrections = later.y - later.x @ weights - bias, self._corrections(later.x)
-        squares = ((errors - np.tensordot(blend, corrections, 1)) ** 2 for blend in BLENDS)
-        sums = [
-            [f.sum(axis=0) for f in np.array_split(s * later.known, BLEND_FOLDS)] for s in squares
+    def __init__(self, samples: Samples, settings: ModelSettings, rng: np.random.Generator) -> None:
+        self._samples, self._settings = samples, settings
+        self._blends = np.array(settings.blends, float)
+        self._linear = weights, bias = _fit_linear(samples, samples.y, settings)
+        residuals = (samples.y - samples.x @ weights - bias).astype(np.float32)
+        self._scale = without_offset(residuals, settings.network_prior).std(axis=0) + 1e-9
+        self._networks = [
+            _fit_network(samples, residuals / self._scale, hyperparameters, settings, rng)
+            for hyperparameters in settings.networks
         ]
+
+    def blend_errors(self, validation: Samples) -> np.ndarray:
+        """Log squared errors [blends, folds, V] on samples that the model was not fitted on."""
+        weights, bias = self._linear
+        residuals = validation.y - validation.x @ weights - bias
+        corrections = self._corrections(validation.x)
+        sums = []
+        for blend in self._blends:
+            squares = (residuals - np.tensordot(blend, corrections, 1)) ** 2 * validation.measured
+            folds = np.array_split(squares, self._settings.blend_folds)
+            sums.append([fold.sum(axis=0) for fold in folds])
         return np.log(np.array(sums) + 1e-12)
 
-    def export(self, losses: np.ndarray) -> bytes:
-        """A .tflite model, with the networks blended as these losses advise."""
-        shares = BLENDS.T @ credence(losses)
-        corrections = np.einsum("nv,ntv->tv", shares, self._corrections(self._rows.x))
-        graph = Graph(self._rows.x.shape[1])
-        output = graph.dense(graph.input, *_line(self._rows, self._rows.y - corrections), terms=2)
+    def export(self, blend_errors: np.ndarray) -> bytes:
+        """A .tflite model, whose blend is averaged by these results of `blend_errors`."""
+        samples, settings = self._samples, self._settings
+        shares = self._blends.T @ averaging_weights(blend_errors, settings.temperature)
+        corrections = np.einsum("nv,ntv->tv", shares, self._corrections(samples.x))
+        weights, bias = _fit_linear(samples, samples.y - corrections, settings)
+        graph = Graph(samples.x.shape[1])
+        output = graph.dense(graph.input, weights, bias, terms=settings.ridge_int8_terms)
         for network, share in zip(self._networks, shares, strict=True):
-            scaled = graph.mul(
-                network.write(graph, graph.input), graph.constant(share * self._scale)
-            )
-            output = graph.add(output, scaled)
+            correction = network.write(graph, graph.input, settings.network_int8_terms)
+            output = graph.add(output, graph.mul(correction, graph.constant(share * self._scale)))
         return graph.finish(output)
 
     def _corrections(self, x: np.ndarray) -> np.ndarray:
+        """[networks, T, V] each network's estimate of the ridge fit's residuals."""
         return np.array([network(x) for network in self._networks]) * self._scale.astype("f4")
 
 
-def _line(rows: Rows, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    weights, bias = ridge(rows.x, y, rows.present)
-    counts = rows.known.sum(axis=0)
-    sparse = np.flatnonzero((counts < (1 - SPARSE) * len(y)) & (counts >= 20))
-    for output in sparse[counts[sparse].argsort(kind="stable")][:MOST_SPARSE]:
-        own, column = rows.known[:, output], slice(output, output + 1)
-        weights[:, column], bias[column] = ridge(rows.x[own], y[own, column], rows.present)
+def _fit_linear(
+    samples: Samples, y: np.ndarray, settings: ModelSettings
+) -> tuple[np.ndarray, np.ndarray]:
+    """One ridge fit for all outputs, and one each for those that are mostly imputed."""
+    x, channels = samples.x, samples.channels
+    weights, bias = ridge(x, y, channels, settings)
+    counts = samples.measured.sum(axis=0)
+    sparse = np.flatnonzero(
+        (counts < (1 - settings.sparse_share) * len(y)) & (counts >= MIN_READINGS)
+    )
+    for output in sparse[counts[sparse].argsort(kind="stable")][: settings.max_sparse_fits]:
+        rows, column = samples.measured[:, output], slice(output, output + 1)
+        weights[:, column], bias[column] = ridge(x[rows], y[rows, column], channels, settings)
     return weights, bias
 
 
-def _network(rows: Rows, errors: np.ndarray, temper: Temper, rng: np.random.Generator) -> Network:
-    x = rows.x
-    network = Network((x.shape[1], temper.units, errors.shape[1]), rng)
-    # It starts silent, with its bends spread over the present values and deaf to the past.
-    (first, bends), (last, _) = network.layers
-    first[:], bends[:], last[:] = 0, rng.normal(0, 0.5, temper.units), 0
-    first[: rows.present] = rng.normal(0, 0.7 / rows.present**0.5, (rows.present, temper.units))
+def _fit_network(
+    samples: Samples,
+    residuals: np.ndarray,
+    hyperparameters: Hyperparameters,
+    settings: ModelSettings,
+    rng: np.random.Generator,
+) -> Network:
+    """Adam with linear warm-up and cosine decay, on batches that favour recent rows."""
+    x, channels, units = samples.x, samples.channels, hyperparameters.hidden_units
+    network = Network((x.shape[1], units, residuals.shape[1]), rng)
+    # Output weights, and those of EWMAs and harmonics, start at zero, so training begins from the
+    # ridge fit. Random biases spread the units' thresholds over the range of the inputs.
+    (input_weights, hidden_bias), (output_weights, _) = network.layers
+    input_weights[:], hidden_bias[:], output_weights[:] = 0, rng.normal(0, 0.5, units), 0
+    input_weights[:channels] = rng.normal(0, 0.7 / channels**0.5, (channels, units))
 
-    steps = int(np.clip(len(x) // ROWS_PER_STEP, *temper.steps))
-    chances = np.exp(np.linspace(-OUTLOOK.forgetting, 0, len(x)))
-    batches = rng.choice(len(x), (steps, BATCH_ROWS), p=chances / chances.sum())
-    noise = temper.noise * rng.standard_normal((16 * BATCH_ROWS, x.shape[1]), np.float32)
-    starts = rng.integers(len(noise) - BATCH_ROWS, size=steps)
-    rates = LEARNING_RATE * np.cos(np.pi / 2 * np.arange(steps) / steps) ** 2
-    rates *= np.minimum(np.arange(1, steps + 1) / WARM_UP_STEPS, 1)
-    for phase in np.array_split(np.arange(steps), PHASES):
-        # Until the curves are learnt, their swings from block to block pass for a wandering offset.
+    prior, batch_rows, limit = settings.network_prior, settings.batch_rows, settings.max_residual
+    steps = int(np.clip(len(x) // settings.rows_per_step, *hyperparameters.steps))
+    chances = np.exp(np.linspace(-prior.forgetting, 0, len(x)))
+    batches = rng.choice(len(x), (steps, batch_rows), p=chances / chances.sum())
+    # Slices of one table of noise are much quicker than fresh noise for each batch.
+    noise = rng.standard_normal((16 * batch_rows, x.shape[1]), np.float32)
+    noise *= hyperparameters.input_noise
+    starts = rng.integers(len(noise) - batch_rows, size=steps)
+    rates = settings.learning_rate * np.cos(np.pi / 2 * np.arange(steps) / steps) ** 2
+    rates *= np.minimum(np.arange(1, steps + 1) / settings.warm_up_steps, 1)
+    for phase in np.array_split(np.arange(steps), settings.offset_updates):
+        # Backfitting: a nonlinear effect that is not yet learnt looks like a drifting offset, so
+        # the offset is estimated again from what the network leaves.
         learnt = network(x)
-        y = learnt + steadied(errors - learnt, OUTLOOK).clip(-LARGEST_ERROR, LARGEST_ERROR)
-        y = np.where(rows.known, y, np.nan).astype(np.float32)
+        y = learnt + without_offset(residuals - learnt, prior).clip(-limit, limit)
+        y = np.where(samples.measured, y, np.nan).astype(np.float32)
         for step in phase:
-            noisy = x[batches[step]] + noise[starts[step] :][:BATCH_ROWS]
-            network.learn(noisy, y[batches[step]], float(rates[step]), temper.decay)
+            noisy = x[batches[step]] + noise[starts[step] :][:batch_rows]
+            network.learn(noisy, y[batches[step]], float(rates[step]), hyperparameters.weight_decay)
     return network

@@ -1,4 +1,9 @@
-"""Linear basis function regression: least squares on a constant, the inputs and one Gaussian."""
+"""Linear basis function regression (LBFR), one of the FAC2T paper's regressors.
+
+It is least squares on a constant, the inputs and one Gaussian radial basis function:
+
+    y = x W + w exp(-|x - centre|^2 / (2 variance)) + b
+"""
 
 import numpy as np
 

@@ -1,50 +1,58 @@
-"""Ridge regression whose settings each output chooses by how they fared on later rows."""
+"""Ridge regression, with model averaging in place of a choice of penalty.
+
+Each candidate c is one prior and one diagonal penalty L. From the covariances of inputs x and
+outputs y, its weights are
+
+    W[c] = (Sxx + L)^-1 Sxy
+
+Each output takes its own average of the candidates. With d[c] the amount by which c's log squared
+error exceeds the best candidate's in rolling-origin cross-validation, and se[c] its standard error
+over the folds,
+
+    averaging weight of c ~ exp(-d[c] / (temperature + se[c]))
+"""
 
 import numpy as np
 
-from trainer.regression.timeline import BLOCKS, Outlook, Timeline
-
-OUTLOOKS = (Outlook(forgetting=2, wander=0), Outlook(forgetting=7, wander=70))
-PENALTIES = (1e-6, 1e-4, 1e-3, 1e-2, 0.04, 0.15, 0.6, 3.0)
-PAST_FACTORS = (0.1, 10.0)  # the penalty on moving averages and waves, over that on the present
-ORIGINS = (8, 12, 16)
-# Settings are averaged, not picked. One whose log error is this much above the best, plus the
-# standard error of that difference, weighs 1/e.
-INDIFFERENCE = 0.03
+from trainer.dataset.tuning import ModelSettings
+from trainer.regression.cross_validation import BLOCKS, BlockMoments
 
 
-def ridge(x: np.ndarray, y: np.ndarray, present: int) -> tuple[np.ndarray, np.ndarray]:
+def ridge(
+    x: np.ndarray, y: np.ndarray, channels: int, settings: ModelSettings
+) -> tuple[np.ndarray, np.ndarray]:
     """Weights [F, V] and bias [V] from finite rows in time order.
 
-    The first `present` columns of `x` are the channels themselves.
+    The first `channels` columns of `x` are present values; the rest are EWMAs and harmonics.
     """
     width = x.shape[1]
-    timeline = Timeline(np.hstack((x, y)))
-    factors = PAST_FACTORS if width > present else (1.0,)
-    candidates, losses = [], []
-    for outlook in OUTLOOKS:
-        fitted, judged = timeline.folds(ORIGINS, outlook)
-        covariance, mean = timeline.past(BLOCKS, outlook)
-        fitted = np.concatenate((fitted[:, :width], covariance[None, :width]))
-        xx, xy = judged[:, :width, :width], judged[:, :width, width:]
-        yy = np.einsum("kii->ki", judged)[:, width:]
-        for penalty in PENALTIES:
+    moments = BlockMoments(np.hstack((x, y)))
+    factors = settings.dynamic_penalty_factors if width > channels else (1.0,)
+    candidates, log_errors = [], []
+    for prior in settings.priors:
+        training, validation = moments.folds(settings.origins, prior)
+        covariance, mean = moments.before(BLOCKS, prior)
+        # The fit on all blocks is solved in the same call as the folds.
+        training = np.concatenate((training[:, :width], covariance[None, :width]))
+        xx, xy = validation[:, :width, :width], validation[:, :width, width:]
+        yy = np.einsum("kii->ki", validation)[:, width:]
+        for penalty in settings.penalties:
             for factor in factors:
-                diagonal = np.diag(penalty * np.where(np.arange(width) < present, 1, factor))
-                solved = np.linalg.solve(fitted[..., :width] + diagonal, fitted[..., width:])
-                tried, weights = solved[:-1], solved[-1]
-                losses.append(
-                    np.log((yy + (tried * (xx @ tried - 2 * xy)).sum(axis=1)).clip(1e-12))
-                )
+                diagonal = np.diag(penalty * np.where(np.arange(width) < channels, 1, factor))
+                solved = np.linalg.solve(training[..., :width] + diagonal, training[..., width:])
+                by_fold, weights = solved[:-1], solved[-1]
+                squared_errors = yy + (by_fold * (xx @ by_fold - 2 * xy)).sum(axis=1)
+                log_errors.append(np.log(squared_errors.clip(1e-12)))
                 candidates.append(np.vstack((weights, mean[width:] - mean[:width] @ weights)))
-    average = np.einsum("cv,cfv->fv", credence(np.array(losses)), np.array(candidates))
+    shares = averaging_weights(np.array(log_errors), settings.temperature)
+    average = np.einsum("cv,cfv->fv", shares, np.array(candidates))
     return average[:-1], average[-1]
 
 
-def credence(losses: np.ndarray) -> np.ndarray:
+def averaging_weights(log_errors: np.ndarray, temperature: float) -> np.ndarray:
     """Weights [candidates, V] that sum to 1, from log errors [candidates, folds, V]."""
-    best = losses.mean(axis=1).argmin(axis=0)
-    excess = losses - np.take_along_axis(losses, best[None, None], axis=0)
-    doubt = excess.std(axis=1) / np.sqrt(losses.shape[1])
-    weights = np.exp(-excess.mean(axis=1) / (INDIFFERENCE + doubt))
+    best = log_errors.mean(axis=1).argmin(axis=0)
+    excess = log_errors - np.take_along_axis(log_errors, best[None, None], axis=0)
+    standard_error = excess.std(axis=1) / np.sqrt(log_errors.shape[1])
+    weights = np.exp(-excess.mean(axis=1) / (temperature + standard_error))
     return weights / weights.sum(axis=0)

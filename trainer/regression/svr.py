@@ -1,4 +1,9 @@
-"""Support vector regression with a linear kernel, one model for each output."""
+"""Support vector regression (SVR) with a linear kernel, one of the FAC2T paper's regressors.
+
+Each output has its own model, which minimises
+
+    |w|^2 / 2 + C sum(max(|y - x w - b| - epsilon, 0))
+"""
 
 import warnings
 
@@ -10,7 +15,7 @@ from trainer.export.tflite import Graph
 
 PENALTY = 1.0  # the paper's C
 MARGIN = 0.1  # the paper's epsilon, as a share of a sensor's range
-MOST_ROWS = 50_000  # bounds the time on a long history, which is thinned evenly
+MAX_ROWS = 50_000  # bounds the time on a long history, which is thinned evenly
 
 
 def fit(x: np.ndarray, y: np.ndarray, x_valid: np.ndarray, y_valid: np.ndarray, seed: int) -> bytes:
@@ -23,7 +28,7 @@ def fit(x: np.ndarray, y: np.ndarray, x_valid: np.ndarray, y_valid: np.ndarray, 
         if len(rows) == 0:
             continue
         target, level, scale = _unit_range(column[rows])
-        stride = -(-len(rows) // MOST_ROWS)
+        stride = -(-len(rows) // MAX_ROWS)
         machine = LinearSVR(C=PENALTY, epsilon=MARGIN, random_state=rng.integers(2**31))
         with warnings.catch_warnings():
             # Stopping at the iteration limit bounds the time, and the error is measured afterwards.

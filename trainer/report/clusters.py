@@ -1,19 +1,21 @@
 """The picture of which sensors explain which.
 
 Each of FAC2T's clusters is a stripe, with its physical sensors on the left and its virtual ones on
-the right. A link joins an estimate to a sensor that it leans on, in its own cluster or another.
+the right. A link joins an estimate to a sensor that it depends on, in its own cluster or another.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from trainer.outcome import Training
+from edge.bundle import Bundle
 from trainer.report.decision import sources
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """One stripe: the names of a cluster's sensors."""
+
     physical: list[str]
     virtual: list[str]
 
@@ -24,6 +26,8 @@ class Cluster:
 
 @dataclass(frozen=True)
 class Link:
+    """A line from a physical sensor to an estimate, as thick as its share in that estimate."""
+
     source: str
     target: str
     share: float
@@ -33,22 +37,25 @@ class Link:
 
 @dataclass(frozen=True)
 class Picture:
+    """The stripes from top to bottom, and the lines between them."""
+
     clusters: list[Cluster]
     links: list[Link]
     apart: list[str]  # physical sensors that are alone in their clusters and have no link
 
 
-def picture(training: Training) -> Picture:
-    leaning = sources(training)
-    leant_on = {name for found in leaning.values() for name, _ in found}
+def picture(bundle: Bundle, labels: dict[str, int], correlation: np.ndarray) -> Picture:
+    """`labels` gives each sensor's cluster, and `correlation` [N, N] is in the same order."""
+    inputs = sources(bundle)
+    linked = {name for found in inputs.values() for name, _ in found}
     heights: dict[str, float] = {}
     clusters, apart, top = [], [], 0
-    for members in _related_together(training):
+    for members in _related_together(bundle, labels, correlation):
         cluster = Cluster(
-            [name for name in members if name not in leaning],
-            [name for name in members if name in leaning],
+            [name for name in members if name not in inputs],
+            [name for name in members if name in inputs],
         )
-        if not cluster.virtual and len(members) == 1 and members[0] not in leant_on:
+        if not cluster.virtual and len(members) == 1 and members[0] not in linked:
             apart += members
             continue
         for side in (cluster.physical, cluster.virtual):
@@ -58,25 +65,27 @@ def picture(training: Training) -> Picture:
         top += cluster.rows
     links = [
         Link(source, target, share, heights[source], heights[target])
-        for target, found in leaning.items()
+        for target, found in inputs.items()
         for source, share in found
     ]
     return Picture(clusters, links, apart)
 
 
-def _related_together(training: Training) -> list[list[str]]:
+def _related_together(
+    bundle: Bundle, clusters: dict[str, int], correlation: np.ndarray
+) -> list[list[str]]:
     """The clusters' members. Each cluster follows the one most like it, to keep links short."""
-    names = np.array(list(training.clusters), object)
-    labels = np.array(list(training.clusters.values()))
+    names = np.array(list(clusters), object)
+    labels = np.array(list(clusters.values()))
     members = np.unique(labels)[:, None] == labels
     shares = members / members.sum(axis=1, keepdims=True)
-    likeness = shares @ np.abs(np.nan_to_num(training.correlation)) @ shares.T
+    likeness = shares @ np.abs(np.nan_to_num(correlation)) @ shares.T
     order = [int(members.sum(axis=1).argmax())]
     while len(order) < len(members):
         likeness[:, order[-1]] = -1
         order.append(int(likeness[order[-1]].argmax()))
     # A sensor that a retraining carried over has no readings, and so no cluster.
-    carried = [[s.name] for s in training.bundle.sensors if s.name not in training.clusters]
-    used = {sensor.name for sensor in training.bundle.sensors}
+    carried = [[s.name] for s in bundle.sensors if s.name not in clusters]
+    used = {sensor.name for sensor in bundle.sensors}
     groups = [[name for name in names[members[cluster]] if name in used] for cluster in order]
     return [group for group in groups if group] + carried

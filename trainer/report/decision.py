@@ -6,12 +6,15 @@ import numpy as np
 
 from edge.bundle import Bundle
 from edge.sensor import Sensor
+from trainer.calibration.validation import Outage
 from trainer.history.table import counted
-from trainer.outcome import Training
 
-LEAST_SHARE = 0.1  # an estimate leans on less than this only in passing
-MOST_SOURCES = 3
-NOTICEABLE = 1.2  # times an estimate's usual error
+# The report names at most this many inputs of an estimate, each with at least this share in it.
+MAX_SOURCES = 3
+MIN_SHARE = 0.1
+NOTICEABLE = 1.2  # an outage is listed if it multiplies an estimate's error by this much
+
+Sources = dict[str, list[tuple[str, float]]]  # for each virtual sensor: inputs and their shares
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Device:
     sensors: list[Sensor]
 
     @property
-    def proven(self) -> bool:
+    def can_go(self) -> bool:
         return all(map(within_tolerance, self.sensors))
 
 
@@ -32,12 +35,12 @@ class Failure:
 
     sensor: Sensor
     stand_in_error: float | None
-    unknown: list[str]
+    unknown: list[str]  # the virtual sensors that can then not be estimated
     worse: list[tuple[Sensor, float]]  # with the error then, the most harmed first
     measured: bool  # false if no virtual sensor had true readings to compare with
 
 
-def excess(sensor: Sensor) -> float:
+def tolerance_ratio(sensor: Sensor) -> float:
     """A virtual sensor's error over its tolerance; infinite if it was not measured."""
     if sensor.error is None or not sensor.tolerance:
         return np.inf
@@ -45,7 +48,7 @@ def excess(sensor: Sensor) -> float:
 
 
 def within_tolerance(sensor: Sensor) -> bool:
-    return excess(sensor) <= 1
+    return tolerance_ratio(sensor) <= 1
 
 
 def devices(sensors: tuple[Sensor, ...]) -> list[Device]:
@@ -57,49 +60,50 @@ def devices(sensors: tuple[Sensor, ...]) -> list[Device]:
 
 
 def noun(bundle: Bundle) -> str:
+    """What the advice counts."""
     return "device" if any(sensor.device for sensor in bundle.sensors) else "sensor"
 
 
-def headline(training: Training) -> str:
-    bundle = training.bundle
+def headline(bundle: Bundle, provisional: bool) -> str:
+    """The advice in one sentence."""
     kept, freed = len(devices(bundle.physical)), devices(bundle.virtual)
     whole = counted(kept + len(freed), noun(bundle))
     if not freed:
         everything = f"all {whole}" if kept > 1 else f"the {noun(bundle)}"
         return f"Keep {everything}: this bundle replaces none, and only monitors."
-    proven = sum(device.proven for device in freed)
+    can_go = sum(device.can_go for device in freed)
     opening = f"Keep {kept:,} of the {whole}"
     others = "the other" + f" {len(freed):,}" * (len(freed) > 1)
-    if not proven:
+    if not can_go:
         return f"Keeping {kept:,} of the {whole} is too few: {others} missed the tolerance."
-    verb = "may go after a shadow run" if training.provisional else "can go"
-    if proven == len(freed):
+    verb = "may go after a shadow run" if provisional else "can go"
+    if can_go == len(freed):
         return f"{opening}; {others} {verb}."
-    missed = len(freed) - proven
-    return f"{opening}; of {others}, {proven:,} {verb} and {missed:,} missed the tolerance."
+    missed = len(freed) - can_go
+    return f"{opening}; of {others}, {can_go:,} {verb} and {missed:,} missed the tolerance."
 
 
-def sources(training: Training) -> dict[str, list[tuple[str, float]]]:
-    """For each virtual sensor, the physical ones that it mostly leans on, with their shares."""
-    physical = training.bundle.physical
-    found = {}
-    for sensor, shares in zip(training.bundle.virtual, training.leaning.T, strict=True):
-        order = np.argsort(-shares, kind="stable")[:MOST_SOURCES]
-        least = min(LEAST_SHARE, shares.max() / 2)
+def sources(bundle: Bundle) -> Sources:
+    """The inputs that each estimate mostly depends on, by their share of squared sensitivity."""
+    squares = np.hstack([estimator.sensitivity for estimator in bundle.estimators]) ** 2
+    all_shares = squares / np.maximum(squares.sum(axis=0), 1e-30)
+    physical, found = bundle.physical, {}
+    for sensor, shares in zip(bundle.virtual, all_shares.T, strict=True):
+        order = np.argsort(-shares, kind="stable")[:MAX_SOURCES]
+        least = min(MIN_SHARE, shares.max() / 2)
         found[sensor.name] = [(physical[i].name, shares[i]) for i in order if shares[i] > least]
     return found
 
 
-def failures(training: Training) -> list[Failure]:
+def failures(bundle: Bundle, outages: tuple[Outage, ...]) -> list[Failure]:
     """The most harmful first."""
-    bundle = training.bundle
     usual = np.array([sensor.error or np.nan for sensor in bundle.virtual])
     found = []
-    for sensor, loss in zip(bundle.physical, training.losses, strict=True):
-        growth = loss.errors / usual
-        unknown = [bundle.virtual[i].name for i in np.flatnonzero(np.isinf(loss.errors))]
+    for sensor, outage in zip(bundle.physical, outages, strict=True):
+        growth = outage.errors / usual
+        unknown = [bundle.virtual[i].name for i in np.flatnonzero(np.isinf(outage.errors))]
         harmed = (i for i in np.argsort(-growth) if NOTICEABLE < growth[i] < np.inf)
-        worse = [(bundle.virtual[i], loss.errors[i]) for i in harmed]
-        measured = not np.isnan(loss.errors).all()
-        found.append(Failure(sensor, loss.stand_in_error, unknown, worse, measured))
+        worse = [(bundle.virtual[i], outage.errors[i]) for i in harmed]
+        measured = not np.isnan(outage.errors).all()
+        found.append(Failure(sensor, outage.stand_in_error, unknown, worse, measured))
     return sorted(found, key=lambda failure: (-len(failure.unknown), -len(failure.worse)))

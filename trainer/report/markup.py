@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from trainer.history.summary import duration
 from trainer.history.table import counted
-from trainer.report.timeline import COLUMNS
+from trainer.report.axes import COLUMNS
 from trainer.report.traces import HEIGHT
 
 

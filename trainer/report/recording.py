@@ -8,22 +8,23 @@ import numpy as np
 from edge.bundle import Bundle
 from edge.engine.records import Quality, Results
 from edge.events import Event
-from trainer.export.results import Recorder
+from trainer.export.results import ResultsWriter
 from trainer.history.summary import overview
 from trainer.history.table import History
 from trainer.replay import readings_of
+from trainer.report.axes import Scale, Timeline
 from trainer.report.markup import fill
-from trainer.report.scale import Scale
-from trainer.report.timeline import Timeline
-from trainer.report.traces import MOST_TRACES, Extents, Traces, line
+from trainer.report.traces import MAX_TRACES, Extents, Traces, line
 
-MOST_EPISODES = 300
+MAX_EPISODES = 300
 HIGHEST_SCORE = 4  # a score can reach thousands, which would flatten the alarm level
 LANES = ("anomaly", "drift", "sensor_fault", "not_good")
 
 
 @dataclass
 class Episode:
+    """An anomaly, a drift or a sensor fault, from its start event to its end if it has one."""
+
     start: Event
     first: int  # columns of the timeline
     last: int
@@ -58,12 +59,12 @@ class Recording:
             row = np.argmax((results.assets == event.asset) & (results.times >= event.time))
             self._note(event, int(self._timeline.columns[rows][row]))
 
-    def render(self, totals: Recorder) -> str:
+    def render(self, totals: ResultsWriter) -> str:
         timeline, bundle = self._timeline, self._bundle
         scores = self._monitor[len(LANES)]
         scale = Scale(0, float(np.clip(1.05 * np.nan_to_num(scores).max(), 1.25, HIGHEST_SCORE)))
         named: dict[str, list[Episode]] = {sensor.name: [] for sensor in bundle.sensors}
-        for episode in self._episodes[:MOST_EPISODES]:
+        for episode in self._episodes[:MAX_EPISODES]:
             for name in episode.start.sensors:
                 named[name].append(episode)
         errors = {shadow.sensor.name: shadow.error for shadow in totals.shadow_errors()}
@@ -81,11 +82,11 @@ class Recording:
             timeline=timeline,
             qualities={q.name.lower(): totals.qualities[q] / totals.frames for q in Quality},
             kinds=Counter(episode.start.kind for episode in self._episodes),
-            episodes=self._episodes[:MOST_EPISODES],
+            episodes=self._episodes[:MAX_EPISODES],
             score=line(timeline, scale, scores),
             scale=scale,
             lanes={lane: self._stretches(self._monitor[i][1] > 0) for i, lane in enumerate(LANES)},
-            traces=[self._traces[i] for i in order[:MOST_TRACES]],
+            traces=[self._traces[i] for i in order[:MAX_TRACES]],
             named=named,
             errors=errors,
             over=over,

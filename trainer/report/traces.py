@@ -11,21 +11,24 @@ import numpy as np
 
 from edge.sensor import Sensor
 from trainer.export.results import band_edges
-from trainer.report.scale import Scale, Tick
-from trainer.report.timeline import COLUMNS, Timeline
+from trainer.report.axes import COLUMNS, Scale, Tick, Timeline
 
 HEIGHT = 200  # of a chart, in path units, which are whole numbers to keep the file small
-MOST_TRACES = 120  # at up to 20 kB each, a report stays small enough to mail
+MAX_TRACES = 120  # at up to 20 kB each, a report stays small enough to mail
 
 
 @dataclass(frozen=True)
 class Line:
+    """One series as SVG path data."""
+
     path: str
     dots: str  # values with no neighbour to be joined to
 
 
 @dataclass(frozen=True)
 class Trace:
+    """One sensor's chart."""
+
     sensor: Sensor
     ticks: list[Tick]
     readings: Line
@@ -52,6 +55,8 @@ class Extents:
 
 
 class Traces:
+    """Gathers the charts of some sensors, batch by batch. Indexing gives a sensor's `Trace`."""
+
     def __init__(self, timeline: Timeline, sensors: Sequence[Sensor]) -> None:
         self._timeline, self._sensors = timeline, sensors
         self._extents = [Extents(timeline, len(sensors)) for _ in range(4)]

@@ -1,8 +1,18 @@
-"""FAC2T: an ant colony that fuses the clusterings of the sensors found in each block of time.
+"""FAC2T: ant colony optimisation that fuses the clusterings of sensors found in blocks of time.
 
-An ant is one clustering: a label for each sensor, with every label in use. The pheromone between
-two sensors is a moving average of the scores of the ants that put them together.
-docs/algorithms.md gives the paper's symbols and the departures from it.
+From Mani, Gopi, Kumaran, Shekhar and Chandra, "Ant Colony Inspired Machine Learning Algorithm for
+Identifying and Emulating Virtual Sensors". docs/algorithms.md lists the departures from that paper.
+
+An ant is one clustering: a label for each of N sensors, with every label in use. Over L blocks,
+
+    score       g = sum over blocks of 1 / (squared error within clusters)
+    pheromone   P[i, j] = alpha P[i, j] + (1 - alpha) * sum of g over the ants that join i and j
+
+In each iteration, every ant moves some sensors to the cluster of a partner drawn in proportion to
+P, and the best of the parents and mutants survive. In the end each cluster is represented by the
+member whose correlations r with the cluster give the highest
+
+    Q = (1 - variance(|r|)) / (1 - mean(|r|))
 """
 
 from collections.abc import Iterator
@@ -11,27 +21,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
+from trainer.dataset.tuning import Fac2tSettings
 from trainer.selection.kmeans import kmeans
 
-WHOLE_DATA_STARTS = 10
-PATIENCE = 50  # iterations without gain after which the extended search stops: five explorations
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The paper's values, with its symbols."""
-
-    ants: int = 15  # delta
-    iterations: int = 200
-    retention: float = 0.8  # alpha: the share of the pheromone that outlasts an iteration
-    retention_growth: float = 1.007  # theta
-    most_retention: float = 0.99  # the paper's alpha passes 1, which makes pheromone negative
-    moved_share: float = 0.2  # beta, as a share of the sensors: the paper moves 20 of 100
-    iterations_per_fewer_move: int = 20  # gamma
-    iterations_per_exploration: int = 10  # tau
-
-
-PAPER = Settings()
+PAPER = Fac2tSettings()
+TIE = 1e-9  # the two members of a pair always have the same Q, but for rounding
 
 
 @dataclass(frozen=True)
@@ -72,13 +66,13 @@ def cluster_sensors(
     rng: np.random.Generator,
     *,
     extended: bool = False,
-    settings: Settings = PAPER,
+    settings: Fac2tSettings = PAPER,
 ) -> np.ndarray:
     """Labels [N] in 0..count-1, all in use, from the Gram matrices [L, N, N] of the blocks.
 
     `extended` departs from the paper: mirrored sensors count as related, errors are pooled so that
-    a quiet block cannot outvote a busy one, K-Means of the whole history joins the first colony,
-    and the search stops once it has stalled.
+    a block with little variance cannot dominate g, K-Means of the whole history joins the first
+    colony, and the search stops once it has stalled.
     """
     sensors = grams.shape[1]
     if not 1 <= count <= sensors:
@@ -87,13 +81,15 @@ def cluster_sensors(
         return np.arange(sensors) % count
     if extended:
         whole = np.abs(grams.sum(axis=0, keepdims=True))
-        seeds = kmeans(np.concatenate([np.abs(grams), *[whole] * WHOLE_DATA_STARTS]), count, rng)
-        objective, patience = Objective(whole), PATIENCE
+        seeds = kmeans(
+            np.concatenate([np.abs(grams), *[whole] * settings.whole_history_starts]), count, rng
+        )
+        objective, patience = Objective(whole), settings.patience
     else:
         seeds = kmeans(grams, count, rng)
         objective, patience = Objective(grams), settings.iterations
     record, stalled = 0.0, 0
-    for colony in search(seeds, objective, rng, settings):
+    for colony in evolve(seeds, objective, rng, settings):
         stalled = 0 if colony.scores[0] > record else stalled + 1
         record = colony.scores[0]
         if stalled == patience:
@@ -101,8 +97,11 @@ def cluster_sensors(
     return colony.ants[0]
 
 
-def search(
-    seeds: np.ndarray, objective: Objective, rng: np.random.Generator, settings: Settings = PAPER
+def evolve(
+    seeds: np.ndarray,
+    objective: Objective,
+    rng: np.random.Generator,
+    settings: Fac2tSettings = PAPER,
 ) -> Iterator[Colony]:
     """The first colony, made from the clusterings `seeds` [L, N], and then each iteration's."""
     if len(seeds) < settings.ants:
@@ -125,7 +124,29 @@ def search(
         yield Colony(ants, scores, pheromone)
         if iteration % settings.iterations_per_fewer_move == 0:
             moves_per_ant -= 1
-        retention = min(retention * settings.retention_growth, settings.most_retention)
+        retention = min(retention * settings.retention_growth, settings.max_retention)
+
+
+def representatives(correlation: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The member of highest Q in each cluster, in order of label. Ties go to the first column."""
+    chosen = []
+    for label in np.unique(labels):
+        members = np.flatnonzero(labels == label)
+        scores = quality(correlation[np.ix_(members, members)])
+        chosen.append(members[np.argmax(scores >= scores.max() * (1 - TIE))])
+    return np.array(chosen)
+
+
+def quality(correlation: np.ndarray) -> np.ndarray:
+    """The paper's Q for each member of a cluster: high for a strong and even correlation with all.
+
+    Correlations count by their size, since a mirrored sensor predicts as well as a copy.
+
+    >>> quality(np.array([[1.0, -0.5], [-0.5, 1.0]]))
+    array([3.75, 3.75])
+    """
+    strength = np.abs(correlation)
+    return (1 - strength.var(axis=1)) / np.maximum(1 - strength.mean(axis=1), 1e-12)
 
 
 def move(ant: list[int], sensor: int, partner: int, pheromone: np.ndarray) -> None:

@@ -1,4 +1,8 @@
-"""K-Means of sensors in every block at once, from the blocks' Gram matrices.
+"""Kernel K-Means of the sensors in every block of time at once, with k-means++ seeding.
+
+From a block's Gram matrix G, the squared distance of sensor i from the centre of cluster c is
+
+    G[i, i] - 2 mean(G[i, j] for j in c) + mean(G[j, k] for j, k in c)
 
 A library would need the sensors' coordinates, which cost an eigendecomposition per block, and a
 call per block. Here the blocks share each array operation, and no cluster can become empty.
@@ -6,7 +10,7 @@ call per block. Here the blocks share each array operation, and no cluster can b
 
 import numpy as np
 
-MOST_STEPS = 30  # few points a cluster settle within a handful
+MAX_STEPS = 30  # clusters of a few sensors converge in far fewer
 
 
 def kmeans(grams: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -20,7 +24,7 @@ def kmeans(grams: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarra
     # Distances leave out a sensor's own squared length, which is the same for every centre.
     distances = lengths[block, anchors][:, :, None] - 2 * grams[block, anchors]
     labels = np.full(lengths.shape, -1)
-    for _ in range(MOST_STEPS):
+    for _ in range(MAX_STEPS):
         before, labels = labels, distances.argmin(axis=1)
         labels[block, anchors] = clusters
         if np.array_equal(before, labels):

@@ -1,9 +1,13 @@
-"""The error on later rows of every neighbouring choice of inputs, without refitting.
+"""The sweep operator: ridge regression's validation error as inputs are added and removed.
 
-Each fold has a matrix of moments to fit on and one to be judged on. Sweeping a unit's features in
-the first (Goodnight's sweep operator) regresses every other column on them, and the same change of
-basis is applied to the second. Sweeping back undoes it. One formula then gives the judged error of
-each target after adding, or after removing, any one unit.
+See Goodnight, "A Tutorial on the SWEEP Operator" (1979). Each fold of a cross-validation has a
+matrix A of training moments and a matrix B of validation moments. Sweeping a device's columns d in
+A regresses every other column on them, and the same change of basis is applied to B. Sweeping back
+undoes it. Adding or removing d then changes the validation error of a target t by
+
+    w' B[d, d] w - 2 w' B[d, t]        with w = A[d, d]^-1 A[d, t]
+
+so every neighbouring choice of devices is scored without a refit.
 """
 
 import numpy as np
@@ -11,76 +15,85 @@ from scipy.linalg.blas import dgemm
 
 
 class Sweep:
-    """A change costs O(folds * M^2) for M columns; all neighbours cost O(folds * M * targets)."""
+    """A regression of some target columns on the columns of the `chosen` devices.
+
+    A change costs O(folds * M^2) for M columns; scoring all neighbours, O(folds * M * targets).
+    """
 
     def __init__(
         self,
-        fitted: np.ndarray,
-        judged: np.ndarray,
-        units: list[np.ndarray],
+        training: np.ndarray,
+        validation: np.ndarray,
+        devices: list[np.ndarray],
         shared: np.ndarray,
         targets: np.ndarray,
         penalty: float,
     ) -> None:
-        """`units` hold each unit's columns; `shared` columns are inputs whatever is chosen."""
-        self._width = width = fitted.shape[1]
+        """`devices` hold each device's columns; `shared` columns are inputs whatever is chosen."""
+        self._width = width = training.shape[1]
         # Targets get columns of their own, which bear no penalty and are never swept.
         order = np.concatenate((np.arange(width), targets))
-        self._fitted, self._judged = (m.take(order, 1).take(order, 2) for m in (fitted, judged))
-        self._fitted[:, range(width), range(width)] += penalty
-        self._units = units
-        sizes = np.array([len(unit) for unit in units])
-        alike = [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
-        self._alike = [(group, np.array([units[u] for u in group])) for group in alike]
-        self.chosen = np.zeros(len(units), bool)
+        self._training, self._validation = (
+            m.take(order, 1).take(order, 2) for m in (training, validation)
+        )
+        self._training[:, range(width), range(width)] += penalty
+        self._devices = devices
+        sizes = np.array([len(device) for device in devices])
+        by_size = [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
+        self._by_size = [(group, np.array([devices[d] for d in group])) for group in by_size]
+        self.chosen = np.zeros(len(devices), bool)
         self.changes = 0
         if shared.size:
             self._sweep(shared, 1)
 
-    def toggle(self, unit: int) -> None:
-        self._sweep(self._units[unit], -1 if self.chosen[unit] else 1)
-        self.chosen[unit] ^= True
+    def toggle(self, device: int) -> None:
+        """Adds a device to the inputs, or removes it if it is among them."""
+        self._sweep(self._devices[device], -1 if self.chosen[device] else 1)
+        self.chosen[device] ^= True
         self.changes += 1
 
     def choose(self, chosen: np.ndarray) -> None:
-        for sign, units in ((-1, self.chosen & ~chosen), (1, chosen & ~self.chosen)):
-            if units.any():
-                self._sweep(np.concatenate([self._units[u] for u in np.flatnonzero(units)]), sign)
+        """Makes the inputs those of the devices in a mask."""
+        for sign, devices in ((-1, self.chosen & ~chosen), (1, chosen & ~self.chosen)):
+            if devices.any():
+                self._sweep(
+                    np.concatenate([self._devices[d] for d in np.flatnonzero(devices)]), sign
+                )
         self.chosen = chosen.copy()
 
     def errors(self) -> np.ndarray:
         """[folds, targets] mean squared errors."""
-        return np.einsum("kii->ki", self._judged)[:, self._width :].clip(0)
+        return np.einsum("kii->ki", self._validation)[:, self._width :].clip(0)
 
     def neighbours(self, wanted: np.ndarray) -> np.ndarray:
-        """[folds, wanted units, targets] the errors after toggling each wanted unit alone."""
+        """[folds, wanted devices, targets] the errors after toggling each wanted device alone."""
         errors = self.errors()[:, None].repeat(wanted.sum(), axis=1)
         place = wanted.cumsum() - 1
-        for group, columns in self._alike:
+        for group, columns in self._by_size:
             group, columns = group[wanted[group]], columns[wanted[group]]
             own = np.s_[:, columns[:, :, None], columns[:, None]]
             across = np.s_[:, columns, self._width :]
-            weights = np.linalg.inv(self._fitted[own]) @ self._fitted[across]
-            change = self._judged[own] @ weights - 2 * self._judged[across]
+            weights = np.linalg.inv(self._training[own]) @ self._training[across]
+            change = self._validation[own] @ weights - 2 * self._validation[across]
             errors[:, place[group]] += np.einsum("kuft,kuft->kut", weights, change)
         return errors.clip(0, out=errors)
 
     def _sweep(self, columns: np.ndarray, sign: int) -> None:
         own = np.ix_(columns, columns)
-        for fitted, judged in zip(self._fitted, self._judged, strict=True):
-            inverse = np.linalg.inv(fitted[own])
+        for training, validation in zip(self._training, self._validation, strict=True):
+            inverse = np.linalg.inv(training[own])
             inverse = (inverse + inverse.T) / 2
-            rows = fitted[columns]
+            rows = training[columns]
             weights = inverse @ rows
-            _subtract(fitted, rows, weights)
-            fitted[columns], fitted[:, columns], fitted[own] = (
+            _subtract(training, rows, weights)
+            training[columns], training[:, columns], training[own] = (
                 sign * weights,
                 sign * weights.T,
                 -inverse,
             )
             weights[:, columns] = np.eye(len(columns)) - sign * inverse
-            half = judged[columns] - judged[own] @ weights / 2
-            _subtract(judged, np.vstack((weights, half)), np.vstack((half, weights)))
+            half = validation[columns] - validation[own] @ weights / 2
+            _subtract(validation, np.vstack((weights, half)), np.vstack((half, weights)))
 
 
 def _subtract(matrix: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:

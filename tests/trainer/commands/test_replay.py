@@ -5,10 +5,8 @@ import polars as pl
 import pytest
 
 from edge.bundle import load_bundle
-from edge.sensor import Sensor
 from firmware_sim.plant import simulate
 from tests.command_line import softgauge
-from trainer.export.results import band_edges
 from trainer.history.read import ReadOptions, read_history
 from trainer.replay import replay
 
@@ -128,17 +126,3 @@ def test_a_file_of_another_plant_is_refused_and_the_old_output_stays(bundle_path
     ran = softgauge("replay", bundle_path, tmp_path / "in.csv", "-o", tmp_path / "out.csv")
     assert ran.status == 2 and "none of the bundle's physical sensors" in ran.err
     assert (tmp_path / "out.csv").read_text() == "earlier"
-
-
-def test_bands_stay_within_bounds_and_wrap_for_an_angle():
-    values, bands = np.array([1.0, 355.0, 90.0]), np.array([5.0, 10.0, 200.0])
-    bounded = band_edges(Sensor("s", min=0, max=360), values, bands)
-    assert bounded.tolist() == [[0, 345, 0], [6, 360, 290]]
-    turning = band_edges(Sensor("s", kind="angle", min=0, max=360), values, bands)
-    assert turning.tolist() == [[356, 345, 0], [6, 5, 360]]
-
-
-def test_a_states_band_stays_within_its_states():
-    switch = Sensor("s", kind="state", states=(0.0, 1.0))
-    edges = band_edges(switch, np.array([0.0, 1.0]), np.array([0.25, 0.25]))
-    assert edges.tolist() == [[0, 0.75], [0.25, 1]]

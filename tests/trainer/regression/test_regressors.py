@@ -1,4 +1,4 @@
-"""One battery for all three regressors. Shapes stay the same, so the network compiles once."""
+"""One battery for all three regressors."""
 
 import numpy as np
 import pytest

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from edge.sensor import Sensor
 from trainer.history.table import History
-from trainer.report.scale import Scale
-from trainer.report.timeline import COLUMNS, Timeline
+from trainer.report.axes import COLUMNS, Scale, Timeline
 from trainer.report.traces import Traces
 
 HOUR, DAY = 3600, 86400

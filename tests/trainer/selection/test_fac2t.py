@@ -6,9 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from testbed.planted import planted
-from trainer.selection.blocks import block_grams
-from trainer.selection.fac2t import Objective, Settings, cluster_sensors, search
+from trainer.dataset.tuning import Fac2tSettings
+from trainer.selection.fac2t import Objective, cluster_sensors, evolve, representatives
 from trainer.selection.kmeans import kmeans
+from trainer.selection.pca import block_grams
 
 
 def same_clustering(a, b):
@@ -40,8 +41,8 @@ def test_the_objective_sums_the_reciprocal_error_of_each_block():
 @given(awkward_problems())
 def test_the_search_keeps_its_invariants(problem):
     grams, count, rng = problem
-    short = Settings(ants=4, iterations=45)
-    colonies = list(search(kmeans(grams, count, rng), Objective(grams), rng, short))
+    short = Fac2tSettings(ants=4, iterations=45)
+    colonies = list(evolve(kmeans(grams, count, rng), Objective(grams), rng, short))
     for before, after in pairwise(colonies):
         assert after.scores[0] >= before.scores[0]
         assert all(set(ant) == set(range(count)) for ant in after.ants)
@@ -71,7 +72,7 @@ def test_the_colony_mends_seeds_that_are_all_wrong():
     for seed in seeds:
         mixed = rng.choice(30, 12, replace=False)
         seed[mixed] = seed[np.roll(mixed, 1)]
-    first, *_, last = search(seeds, Objective(block_grams(z)), rng)
+    first, *_, last = evolve(seeds, Objective(block_grams(z)), rng)
     assert not same_clustering(first.ants[0], ideal)
     assert same_clustering(last.ants[0], ideal)
 
@@ -89,3 +90,18 @@ def test_a_seed_repeats_the_clustering():
     grams = block_grams(np.random.default_rng(0).normal(size=(2000, 20)))
     first, second = (cluster_sensors(grams, 6, np.random.default_rng(1)) for _ in range(2))
     assert np.array_equal(first, second)
+
+
+def test_the_sensor_closest_to_all_the_others_represents_them_even_if_mirrored():
+    correlation = np.array([[1, -0.9, 0.7], [-0.9, 1, -0.9], [0.7, -0.9, 1]])
+    assert representatives(correlation, np.zeros(3, int)).tolist() == [1]
+
+
+def test_a_singleton_represents_itself_and_copies_yield_to_the_first():
+    labels = np.array([1, 0, 1, 1])
+    assert representatives((labels[:, None] == labels) * 1.0, labels).tolist() == [1, 0]
+
+
+def test_rounding_does_not_decide_a_pair():
+    correlation = np.array([[1, 0.8], [0.8 + 1e-15, 1]])
+    assert representatives(correlation, np.zeros(2, int)).tolist() == [0]

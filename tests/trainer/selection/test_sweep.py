@@ -4,24 +4,24 @@ from hypothesis import strategies as st
 
 from trainer.selection.sweep import Sweep
 
-UNITS = [np.array(columns) for columns in ([0], [1, 2], [3], [4, 5])]
+DEVICES = [np.array(columns) for columns in ([0], [1, 2], [3], [4, 5])]
 SHARED, TARGETS, PENALTY = np.array([6]), np.array([0, 1, 3]), 0.1
 
 
-def refitted(fit_rows, judged_rows, chosen):
-    columns = np.concatenate([SHARED, *(UNITS[unit] for unit in np.flatnonzero(chosen))])
+def refitted(fit_rows, validation_rows, chosen):
+    columns = np.concatenate([SHARED, *(DEVICES[device] for device in np.flatnonzero(chosen))])
     x = fit_rows[:, columns]
     weights = np.linalg.solve(x.T @ x + PENALTY * np.eye(len(columns)), x.T @ fit_rows[:, TARGETS])
-    return ((judged_rows[:, TARGETS] - judged_rows[:, columns] @ weights) ** 2).sum(axis=0)
+    return ((validation_rows[:, TARGETS] - validation_rows[:, columns] @ weights) ** 2).sum(axis=0)
 
 
 @given(st.lists(st.integers(0, 3), max_size=12), st.integers(0, 15), st.integers(0, 99))
 def test_every_neighbours_error_is_that_of_a_fresh_ridge_fit(toggles, start, seed):
     rows = np.random.default_rng(seed).normal(size=(2, 30, 7))
-    sweep = Sweep(*(rows.mT @ rows)[:, None], UNITS, SHARED, TARGETS, PENALTY)
+    sweep = Sweep(*(rows.mT @ rows)[:, None], DEVICES, SHARED, TARGETS, PENALTY)
     sweep.choose(start >> np.arange(4) & 1 == 1)
-    for unit in toggles:
-        sweep.toggle(unit)
+    for device in toggles:
+        sweep.toggle(device)
     np.testing.assert_allclose(sweep.errors()[0], refitted(*rows, sweep.chosen), atol=1e-8)
     expected = [refitted(*rows, sweep.chosen ^ flip) for flip in np.eye(4, dtype=bool)]
     np.testing.assert_allclose(sweep.neighbours(np.ones(4, bool))[0], expected, atol=1e-8)

@@ -1,0 +1,64 @@
+import io
+import json
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from edge.errors import InputError
+from edge.sensor import Sensor
+from tests.examples import history_of, pairs
+from trainer.export.results import ResultsWriter, band_edges, replay_table
+from trainer.replay import replay
+from trainer.train import Options, train
+
+
+def trained(name):
+    """A history in which the first sensor has this name, and its bundle."""
+    history = history_of(
+        dict(zip([name, "a2", "b", "b2", "lone"], pairs(400).values(), strict=True))
+    )
+    return train(history, Options(keep=[name, "b"], regressor="lbfr")).bundle, history
+
+
+def test_the_frame_and_events_are_those_of_the_files_but_for_escapes_and_types():
+    bundle, history = trained("=a")
+    history.readings[300:, 0] = np.nan
+    fleet = replace(history, assets=np.arange(2).repeat(200), asset_names=("-x", "y"))
+    csv, lines = io.BytesIO(), io.BytesIO()
+    ResultsWriter(bundle, fleet, csv, lines).add(replay(bundle, fleet))
+    table, events = replay_table(bundle, fleet)
+
+    assert table.columns[:3] == ["time", "asset", "=a"]
+    assert table.schema["time"] == pl.Datetime("ms", "UTC")
+    assert csv.getvalue().decode().split("\n")[0].replace("'=", "=").split(",") == table.columns
+    written = pl.read_csv(csv.getvalue(), has_header=False, skip_rows=1, schema=table.schema)
+    assert_frame_equal(table, written.with_columns(pl.col("asset").str.strip_prefix("'")))
+    assert events == [json.loads(line) for line in lines.getvalue().splitlines()]
+    assert ("y", "sensor_fault") in {(event["asset"], event["kind"]) for event in events}
+
+
+def test_a_history_without_dates_gives_no_time_column():
+    bundle, history = trained("a")
+    assert replay_table(bundle, replace(history, timed=False))[0].columns[0] == "a"
+
+
+def test_a_sensor_named_like_another_column_is_refused():
+    with pytest.raises(InputError, match=r'two columns of the results would be "b\.low"'):
+        replay_table(*trained("b.low"))
+
+
+def test_bands_stay_within_bounds_and_wrap_for_an_angle():
+    values, bands = np.array([1.0, 355.0, 90.0]), np.array([5.0, 10.0, 200.0])
+    bounded = band_edges(Sensor("s", min=0, max=360), values, bands)
+    assert bounded.tolist() == [[0, 345, 0], [6, 360, 290]]
+    turning = band_edges(Sensor("s", kind="angle", min=0, max=360), values, bands)
+    assert turning.tolist() == [[356, 345, 0], [6, 5, 360]]
+
+
+def test_a_states_band_stays_within_its_states():
+    switch = Sensor("s", kind="state", states=(0.0, 1.0))
+    edges = band_edges(switch, np.array([0.0, 1.0]), np.array([0.25, 0.25]))
+    assert edges.tolist() == [[0, 0.75], [0.25, 1]]

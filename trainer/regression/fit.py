@@ -1,0 +1,63 @@
+"""A fitted model with its validation errors, and how those errors are computed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge.engine.runtime import Model
+from trainer.dataset.features import FeatureSet
+from trainer.dataset.prepare import Dataset
+
+FEATURE_SAMPLE_ROWS = 500  # enough to average a model's sensitivities over
+FLOOR_ROWS = 20_000  # enough for an RMS
+FLOOR_BLOCKS = 10  # each loses its own mean, so that slow drift does not count towards the floor
+
+
+@dataclass(frozen=True)
+class Fit:
+    """TFLite models from the F features of the physical sensors to the V virtual ones."""
+
+    virtual: np.ndarray  # [V] indices of the dataset's sensors, in rising order
+    features: FeatureSet
+    model: bytes  # the one for the bundle
+    validation_model: bytes  # fitted in the same way, but without the held-out rows
+    rows: np.ndarray  # [R] the dataset's rows for which there are errors, in order
+    errors: np.ndarray  # [R, V] in standard deviations, each of a model not fitted on its row
+    sample: np.ndarray  # [n, F] features from all through the history
+    error_floor: np.ndarray  # [V] see `error_floor`
+
+
+def scaled_errors(
+    dataset: Dataset, virtual: np.ndarray, rows: np.ndarray, outputs: np.ndarray
+) -> np.ndarray:
+    """[R, V] reading less published estimate, in standard deviations; NaN where unmeasured."""
+    channels = dataset.encoding(virtual)
+    truth = channels.scores(dataset.targets(virtual, rows)) * channels.deviation + channels.mean
+    estimates = channels.values(channels.scores(outputs[:, : len(channels.owners)]))
+    return (channels.difference(truth, estimates) / channels.deviation).astype(np.float32)
+
+
+def error_floor(
+    dataset: Dataset, virtual: np.ndarray, rows: np.ndarray, model: bytes, features: np.ndarray
+) -> np.ndarray:
+    """[V] RMS error over all these rows, fitted or not, about the mean of each block of time.
+
+    Later rows cannot be expected to do better, even if the held-out ones did because the plant
+    stood idle in them.
+    """
+    every = slice(None, None, len(rows) // FLOOR_ROWS + 1)
+    errors = scaled_errors(dataset, virtual, rows[every], Model(model)(features[every]))
+    blocks = np.array_split(np.ma.masked_invalid(errors), FLOOR_BLOCKS)
+    return rms(np.ma.vstack([part - part.mean(axis=0) for part in blocks]).filled(np.nan))
+
+
+def feature_sample(features: np.ndarray) -> np.ndarray:
+    return features[:: len(features) // FEATURE_SAMPLE_ROWS + 1].copy()
+
+
+def rms(errors: np.ndarray) -> np.ndarray:
+    """The root mean square of each column, skipping NaN; NaN for a column of nothing else."""
+    counts = (~np.isnan(errors)).sum(axis=0)
+    return np.sqrt(
+        np.nansum(np.square(errors, dtype=float), axis=0) / np.where(counts, counts, np.nan)
+    )

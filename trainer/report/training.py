@@ -1,0 +1,186 @@
+"""The result of a training run: its bundle, its decisions as a table, and `report.html`."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from edge.bundle import Bundle
+from trainer.calibration.assemble import BundlePair
+from trainer.calibration.validation import HeldOut, Outage, simulate_outages
+from trainer.dataset.constraints import Constraints
+from trainer.dataset.imputation import moments
+from trainer.dataset.prepare import Dataset
+from trainer.export.folder import write_bundle
+from trainer.history.summary import overview
+from trainer.history.table import History, Note
+from trainer.report import decision
+from trainer.report.axes import Scale, Tick, Timeline
+from trainer.report.clusters import picture
+from trainer.report.markup import fill
+from trainer.report.traces import MAX_TRACES, Trace, Traces
+from trainer.retraining.carry_over import Retraining
+from trainer.selection.choose import Selection
+from trainer.selection.pca import correlation
+
+_DECISION_COLUMNS = {
+    **dict.fromkeys(("sensor", "device", "role", "decision", "unit", "remark"), pl.String),
+    **dict.fromkeys(("error", "tolerance", "old_error", "stand_in_error"), pl.Float64),
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Training:
+    """What `train` found: a bundle, and the evidence for it."""
+
+    bundle: Bundle
+    history: History  # less the sensors that were left out
+    held_out: HeldOut
+    # By number of sensors kept: the mean, over the others, of RMS error / standard deviation.
+    # It is the search's own estimate, so it need not pass through the measured errors.
+    curve: dict[int, float]
+    clusters: dict[str, int]  # FAC2T's label for each sensor
+    correlation: np.ndarray  # [N, N] in the order of `clusters`
+    outages: tuple[Outage, ...]  # for each physical sensor
+    ranges: dict[str, tuple[float, float]]  # of each physical sensor, within which the errors hold
+    reasons: dict[str, str] = field(default_factory=dict)  # why a sensor had to stay physical
+    provisional: tuple[str, ...] = ()  # if any, the reasons for "run in shadow first"
+    notes: tuple[Note, ...] = ()  # what was wrong with the data
+    retraining: Retraining | None = None
+
+    @classmethod
+    def of(
+        cls,
+        dataset: Dataset,
+        constraints: Constraints,
+        selection: Selection,
+        bundles: BundlePair,
+        held_out: HeldOut,
+        retraining: Retraining | None,
+    ) -> "Training":
+        """Gathers the evidence from the results of the pipeline's steps."""
+        history, count = dataset.history, len(dataset.sensors)
+        return cls(
+            bundle=bundles.final,
+            history=history,
+            held_out=held_out,
+            curve=selection.curve,
+            clusters=dict(zip(history.names, selection.clusters.tolist(), strict=True)),
+            correlation=correlation(moments(dataset.channels)[1][:count, :count]),
+            outages=simulate_outages(dataset, bundles.validation),
+            ranges=dataset.ranges(selection.physical),
+            reasons={} if retraining else constraints.reasons,
+            provisional=tuple(bundles.final.training.get("provisional", ())),
+            notes=history.notes + dataset.notes,
+            retraining=retraining,
+        )
+
+    def __repr__(self) -> str:
+        return f"<Training: {self.headline}>"
+
+    @property
+    def headline(self) -> str:
+        """The advice in one sentence."""
+        return decision.headline(self.bundle, bool(self.provisional))
+
+    def save(self, folder: Path | str) -> None:
+        """Writes the bundle and its report, as `softgauge train -o` does."""
+        write_bundle(self, folder)
+
+    def decisions(self) -> pl.DataFrame:
+        """A row for each sensor, physical ones first. Errors are RMS, in the sensor's unit.
+
+        `role` is "physical" or "virtual". `decision` is "keep", "can go", or "emulated" for a
+        virtual sensor on a device that is not wholly within tolerance. `old_error` is that of the
+        bundle that was retrained, and `stand_in_error` that of a failed physical sensor's estimate.
+        """
+        bundle, retraining = self.bundle, self.retraining
+        rows: list[dict[str, object]] = [
+            {
+                "role": "physical",
+                "decision": "keep",
+                "remark": self.reasons.get(sensor.name),
+                "stand_in_error": outage.stand_in_error,
+            }
+            for sensor, outage in zip(bundle.physical, self.outages, strict=True)
+        ]
+        can_go = {s.name for d in decision.devices(bundle.virtual) if d.can_go for s in d.sensors}
+        for sensor in bundle.virtual:
+            remark = None
+            if retraining and sensor.name in retraining.carried:
+                remark = "carried over" + ", unchecked" * sensor.unchecked
+            elif not decision.within_tolerance(sensor):
+                remark = "not measured" if sensor.error is None else "over its tolerance"
+            rows.append(
+                {
+                    "role": "virtual",
+                    "decision": "can go" if sensor.name in can_go else "emulated",
+                    "remark": remark,
+                    "error": sensor.error,
+                    "tolerance": sensor.tolerance,
+                    "old_error": retraining.old_errors.get(sensor.name) if retraining else None,
+                }
+            )
+        for sensor, row in zip(bundle.sensors, rows, strict=True):
+            row.update(sensor=sensor.name, device=sensor.device or None, unit=sensor.unit or None)
+        return pl.DataFrame(rows, schema=_DECISION_COLUMNS).fill_nan(None)
+
+    def render(self) -> str:
+        """`report.html`: the advice and the evidence for it, for someone who was not there."""
+        bundle, held_out, history = self.bundle, self.held_out, self.history
+        timeline = Timeline(history, held_out.times, held_out.assets)
+        ends = np.array([history.times.min(), history.times.max()])
+        return fill(
+            "training.html",
+            training=self,
+            bundle=bundle,
+            headline=self.headline,
+            noun=decision.noun(bundle),
+            kept=decision.devices(bundle.physical),
+            freed=decision.devices(bundle.virtual),
+            tolerance_ratio=decision.tolerance_ratio,
+            sources=decision.sources(bundle),
+            curve=_curve(self),
+            picture=picture(bundle, self.clusters, self.correlation),
+            timeline=timeline,
+            learnt=[timeline.moment(time) for time in ends],
+            traces=_worst_first(self, timeline),
+            failures=decision.failures(bundle, self.outages),
+            overview=overview(history),
+            notes=self.notes,
+        )
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Error against the number of sensors kept. Positions are percentages of the axes."""
+
+    points: list[tuple[float, float]]
+    choice: tuple[float, float]
+    measured: float  # the chosen sensors' mean error, in percent of their standard deviations
+    across: list[Tick]
+    up: list[Tick]
+
+
+def _curve(training: Training) -> Curve | None:
+    bundle = training.bundle
+    errors = [100 * s.error / s.deviation for s in bundle.virtual if s.error is not None]
+    searched = sorted((n, 100 * e) for n, e in training.curve.items() if np.isfinite(e))
+    if not errors and not searched:
+        return None
+    measured = float(np.mean(errors)) if errors else 0.0
+    points = np.array([(len(bundle.physical), measured), *searched])
+    across, up = Scale(0, len(bundle.sensors)), Scale(0, 1.15 * points[:, 1].max() or 1)
+    choice, *line = zip(across.percent(points[:, 0]), up.percent(points[:, 1]), strict=True)
+    percentages = [Tick(at, f"{label}%") for at, label in up.ticks(6)]
+    return Curve(line, choice, measured, across.ticks(12, finest=1), percentages)
+
+
+def _worst_first(training: Training, timeline: Timeline) -> list[Trace]:
+    held_out, sensors = training.held_out, training.bundle.virtual
+    traces = Traces(timeline, sensors)
+    traces.add(slice(None), held_out.truth, held_out.estimates, held_out.bands)
+    compared = np.flatnonzero(np.isfinite(held_out.truth).any(axis=0)).tolist()
+    order = sorted(compared, key=lambda i: -decision.tolerance_ratio(sensors[i]))
+    return [traces[i] for i in order[:MAX_TRACES]]

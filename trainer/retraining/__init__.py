@@ -1,0 +1,1 @@
+"""`train --from`: a new bundle for the hardware that is left."""

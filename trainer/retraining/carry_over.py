@@ -1,0 +1,182 @@
+"""Which virtual sensors a retraining relearns, and which keep their old models.
+
+A virtual sensor with enough true readings is relearnt. Any other is carried over: it keeps its old
+model, with the old limits on where that can be trusted. The new monitor takes a drifted plant as
+normal, so an old model that no true reading has checked since the drift is marked `unchecked`, and
+its estimates stay `extrapolating`.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edge.bundle import Bundle
+from edge.engine.channels import Channels
+from edge.errors import InputError
+from trainer.calibration.assemble import BundlePair
+from trainer.calibration.validation import replay_held_out
+from trainer.dataset.constraints import stated_limits, unlearnable
+from trainer.dataset.options import Options, limit_in_unit
+from trainer.dataset.prepare import HELD_OUT_SHARE, Dataset, prepare
+from trainer.dataset.roles import with_role
+from trainer.history.table import History
+from trainer.regression.fit import rms
+from trainer.replay import readings_of, replay_batches
+from trainer.retraining.false_readings import without_false_readings
+
+DRIFTED = "the plant has drifted, so old models stay extrapolating until true readings check them"
+
+
+@dataclass(frozen=True)
+class Retraining:
+    """How a bundle compares with the one that it was retrained from."""
+
+    old_errors: dict[str, float]  # of the old bundle on the same held-out rows, by relearnt sensor
+    carried: tuple[str, ...]  # virtual sensors that keep their old model
+    plug_in: tuple[str, ...]  # devices (or sensors that have none) worth plugging in for a while
+
+
+def retraining_dataset(history: History, old: Bundle, options: Options) -> tuple[Dataset, Options]:
+    """The physical sensors and those that can be relearnt, and options that fix their roles.
+
+    The history has the columns of `old.sensors`.
+    """
+    _check(history, old, options)
+    history = without_false_readings(history, old, options.retraining)
+    split = len(old.physical)
+    history = replace(history, sensors=tuple(replace(s, unchecked=False) for s in history.sensors))
+    counts = np.isfinite(history.readings[:, split:]).sum(axis=0)
+    enough = np.flatnonzero(counts >= options.retraining.min_readings)
+    dataset = _prepared(history, old, enough)
+    # One that was plugged in only for the held-out rows leaves nothing to learn from.
+    while (late := unlearnable(dataset)[split:]).any():
+        enough = enough[~late]
+        dataset = _prepared(history, old, enough)
+    names = tuple(dataset.history.names)
+    return dataset, replace(options, keep=names[:split], emulate=names[split:], ignore=())
+
+
+def _prepared(history: History, old: Bundle, relearnt: np.ndarray) -> Dataset:
+    """Only rows with a true reading of a relearnt sensor count towards the held-out fifth."""
+    split = len(old.physical)
+    history = history.only([*range(split), *(split + relearnt)])
+    dataset = prepare(history, {sensor.name: sensor for sensor in old.physical})
+    if not relearnt.size:
+        return dataset
+    return replace(dataset, labelled=np.isfinite(history.readings[:, split:]).any(axis=1))
+
+
+def carry_over(
+    dataset: Dataset, new: BundlePair, old: Bundle, options: Options
+) -> tuple[BundlePair, Retraining]:
+    """The new bundles, with the old models of the sensors that they lack or estimate worse."""
+    final, settings = new.final, options.retraining
+    old = _with_tolerances(old, final, stated_limits(dataset.history, options))
+    held_out = replay_held_out(dataset, old)
+    errors = rms(Channels(old.virtual).difference(held_out.truth, held_out.estimates))
+    old_errors = {s.name: float(error) for s, error in zip(old.virtual, errors, strict=True)}
+    better = [
+        index
+        for index, sensor in enumerate(final.virtual)
+        if sensor.error is not None
+        and not sensor.error > settings.max_error_ratio * old_errors[sensor.name]
+    ]
+    relearnt = [final.virtual[index].name for index in better]
+    carried = [index for index, sensor in enumerate(old.virtual) if sensor.name not in relearnt]
+    final, validation = _only(final, better), _only(new.validation, better)
+    rest = _only(old, carried)
+    # The old model may have learnt from these very rows, so they can only raise its error.
+    rechecked = (
+        replace(s, error=old_errors[s.name]) if old_errors[s.name] > (s.error or 0) else s
+        for s in rest.virtual
+    )
+    unchecked = _unchecked(dataset.history, old, settings.min_checks) if carried else set()
+    rest = replace(
+        rest, virtual=tuple(replace(s, unchecked=s.name in unchecked) for s in rechecked)
+    )
+    unconfirmed = [s for s in rest.virtual if s.unchecked or np.isnan(old_errors[s.name])]
+    comparison = Retraining(
+        old_errors={name: old_errors[name] for name in relearnt},
+        carried=tuple(sensor.name for sensor in rest.virtual),
+        plug_in=tuple(dict.fromkeys(sensor.device or sensor.name for sensor in unconfirmed)),
+    )
+    inherited = [r for r in old.training.get("provisional", ()) if unconfirmed and r != DRIFTED]
+    reasons = [*inherited, *final.training.get("provisional", ())]
+    reasons += [DRIFTED] * any(sensor.unchecked for sensor in rest.virtual)
+    if reasons:
+        distinct = {reason.partition(" (")[0]: reason for reason in reasons}
+        final = replace(final, training={**final.training, "provisional": list(distinct.values())})
+    return BundlePair(_joined(final, rest), _joined(validation, rest)), comparison
+
+
+def _unchecked(history: History, old: Bundle, min_checks: int) -> set[str]:
+    """The virtual sensors whose old models are not known to hold where the plant now is."""
+    batches = [(results.drift, results.estimates) for results in replay_batches(old, history)]
+    drift, estimates = map(np.concatenate, zip(*batches, strict=True))
+    last_rows = np.diff(history.assets, append=-1) != 0
+    drifted = drift[last_rows].mean() >= 0.5
+    since = drift if drifted else history.times >= np.quantile(history.times, 1 - HELD_OUT_SHARE)
+    truth = readings_of(old.virtual, history, slice(None))[since]
+    errors = Channels(old.virtual).difference(
+        np.where(np.isinf(truth), np.nan, truth), estimates[since]
+    )
+    return {
+        sensor.name
+        for sensor, error, count in zip(
+            old.virtual, rms(errors), np.isfinite(errors).sum(0), strict=True
+        )
+        if (drifted or sensor.unchecked)
+        and (count < min_checks or error > max(sensor.tolerance or 0, sensor.error or 0))
+    }
+
+
+def _with_tolerances(old: Bundle, new: Bundle, limits: dict[str, str]) -> Bundle:
+    """A tolerance that is asked for now also holds for a sensor that keeps its old model."""
+    tolerances = {sensor.name: sensor.tolerance for sensor in old.virtual}
+    # Without true readings there is no spread, so a limit in percent changes nothing.
+    tolerances |= {
+        name: limit_in_unit(text, 1.0) for name, text in limits.items() if "%" not in text
+    }
+    tolerances |= {sensor.name: sensor.tolerance for sensor in new.virtual}
+    virtual = tuple(replace(sensor, tolerance=tolerances[sensor.name]) for sensor in old.virtual)
+    return replace(old, virtual=virtual)
+
+
+def _only(bundle: Bundle, sensors: list[int]) -> Bundle:
+    """The bundle with only these of its virtual sensors."""
+    estimators, start = [], 0
+    for estimator in bundle.estimators:
+        own = range(start, start := start + estimator.count)
+        estimators.append(estimator.only([index - own.start for index in sensors if index in own]))
+    virtual = tuple(bundle.virtual[index] for index in sensors)
+    return replace(bundle, virtual=virtual, estimators=tuple(estimators))
+
+
+def _joined(new: Bundle, old: Bundle) -> Bundle:
+    used = tuple(estimator for estimator in new.estimators + old.estimators if estimator.count)
+    return replace(new, virtual=new.virtual + old.virtual, estimators=used or new.estimators)
+
+
+def _check(history: History, old: Bundle, options: Options) -> None:
+    if history.names != [sensor.name for sensor in old.sensors]:
+        raise InputError(
+            "previous: the history does not have that bundle's sensors in its order; "
+            "read it with ReadOptions().for_bundle(bundle)"
+        )
+    if options.physical is not None:
+        raise InputError("--from keeps the bundle's physical sensors, so --physical cannot be set")
+    for role, barred in (("keep", old.virtual), ("emulate", old.physical), ("ignore", old.sensors)):
+        if clash := with_role(history, options, role) & {sensor.name for sensor in barred}:
+            name = min(clash)
+            in_sheet = name in history.choices and history.choices[name].role == role
+            asked = f'"{role}" in the sheet' if in_sheet else f"--{role}"
+            raise InputError(
+                f'--from keeps the role of "{name}", which {asked} would change; '
+                "train afresh without --from"
+            )
+    present = np.isfinite(history.readings).any(axis=0)
+    if silent := [s.name for s, read in zip(old.physical, present, strict=False) if not read]:
+        raise InputError(
+            f"the history has no reading of {', '.join(silent)}, which the bundle has as physical; "
+            "add them, or train afresh without --from"
+        )
