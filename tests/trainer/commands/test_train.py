@@ -29,7 +29,7 @@ def test_training_writes_a_bundle_and_a_table_and_one_seed_gives_one_bundle(hist
     assert "can go" in runs[0].stdout
     assert "Preparing 600 rows" in runs[0].stderr
     sensor_map = yaml.safe_load((tmp_path / "a" / "sensor_map.yaml").read_text())
-    assert (sensor_map["format"], sensor_map["period"], len(sensor_map["physical"])) == (1, 60, 9)
+    assert (sensor_map["format"], sensor_map["period"], len(sensor_map["physical"])) == (2, 60, 9)
     assert load_bundle(tmp_path / "a").files() == load_bundle(tmp_path / "b").files()
 
 
