@@ -42,15 +42,14 @@ def without_false_readings(history: History, old: Bundle, settings: RetrainingSe
         error = min(sensor.error or np.inf, bands[column] * sensor.deviation / Z_90)
         step = error * step_shares[column]
         read, residual = finite[rows, column], residuals[rows, column]
-        for problem, false in (
-            (
-                "holds Softgauge's own estimates",
-                _logged_estimates(read, residual, error, step, settings),
-            ),
-            ("repeats one value while the plant moves", _frozen(read, residual, sensor, settings)),
+        estimated = _logged_estimates(read, residual, error, step, settings)
+        frozen = _frozen(read, residual, sensor, settings)
+        for problem, found in (
+            ("holds Softgauge's own estimates", estimated),
+            ("repeats one value while the plant moves", frozen),
         ):
-            if false.any():
-                readings[rows[false], split + column] = np.nan
+            if found.any():
+                readings[rows[found], split + column] = np.nan
                 notes.append(Note(sensor.name, problem, "read as missing"))
     return replace(history, readings=readings, notes=(*history.notes, *notes))
 
@@ -95,10 +94,8 @@ def _logged_estimates(
     distance[(level > 2 * strong * step) & (in_steps > strong) & (distance < strong)] = strong
     distance[(np.abs(residual) <= 1.01 * rounding).all(axis=1) & (rounding < error)] = 0
     constant = np.ptp(read, axis=1) == 0
-    seeds, run = (
-        (distance < strong) & ~constant,
-        np.ones(min(settings.min_strong_windows, windows), int),
-    )
+    seeds = (distance < strong) & ~constant
+    run = np.ones(min(settings.min_strong_windows, windows), int)
     if np.convolve(seeds, run).max() < len(run):
         return np.zeros(len(residuals), bool)
     found = binary_propagation(seeds, mask=(distance < settings.weak_distance) | constant)

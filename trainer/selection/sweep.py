@@ -86,11 +86,8 @@ class Sweep:
             rows = training[columns]
             weights = inverse @ rows
             _subtract(training, rows, weights)
-            training[columns], training[:, columns], training[own] = (
-                sign * weights,
-                sign * weights.T,
-                -inverse,
-            )
+            training[columns], training[:, columns] = sign * weights, sign * weights.T
+            training[own] = -inverse
             weights[:, columns] = np.eye(len(columns)) - sign * inverse
             half = validation[columns] - validation[own] @ weights / 2
             _subtract(validation, np.vstack((weights, half)), np.vstack((half, weights)))
