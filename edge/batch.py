@@ -8,22 +8,31 @@ and the result does not depend, beyond rounding, on how a stream was cut into ba
 import math
 import mmap
 from collections.abc import Mapping
+from copy import copy
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 
 class Memory:
-    """Named arrays with the asset as their first axis. All zeros is an asset never heard."""
+    """Named arrays with the asset as their first axis. A new asset's rows are all zero."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self._arrays: dict[str, np.ndarray] = {}
+        self._prefix = ""
+
+    def section(self, name: str) -> "Memory":
+        """The same memory, in which every name that is allocated begins with `name` and a dot."""
+        section = copy(self)
+        section._prefix += f"{name}."
+        return section
 
     def allocate(self, name: str, *shape: int, dtype: DTypeLike = np.float64) -> np.ndarray:
-        # A stage that is built twice asks for each name twice, always in the same order.
-        while name in self._arrays:
-            name += "+"
+        """Zeros [capacity, *shape]. The array is saved under its name, which must be unique."""
+        name = self._prefix + name
+        if name in self._arrays:
+            raise ValueError(f'"{name}" is already allocated')
         # Fresh pages cost nothing until an asset uses them; `np.zeros` may clear reused ones.
         size = self.capacity * math.prod(shape) * np.dtype(dtype).itemsize
         pages = mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY)
@@ -31,6 +40,7 @@ class Memory:
         return self._arrays[name]
 
     def forget(self, asset: int) -> None:
+        """Makes an asset new again."""
         for array in self._arrays.values():
             array[asset] = 0
 
@@ -44,7 +54,7 @@ class Memory:
 
 
 class Batch:
-    """The owners of B rows. An asset's rows are adjacent and in time order.
+    """The asset of each of B rows. An asset's rows are adjacent and in time order.
 
     Each method takes a `state` of shape [capacity, ...] from `Memory` and rows of shape [B, ...],
     and leaves in the state what the asset's last row makes of it.
@@ -68,7 +78,8 @@ class Batch:
         """`state = keep * state + add` for each row in turn; returns the state after each.
 
         Moving averages, run lengths and latches are all of this form. `keep` broadcasts against
-        `add`, and both must be finite. Costs log2(depth) passes over the rows.
+        `add`, and both must be finite. This is a parallel prefix scan (Hillis and Steele), which
+        costs log2(depth) passes over the rows, where depth is the most rows of one asset.
 
         >>> Batch(np.array([0, 0, 0, 1])).scan(np.array([8.0, 0.0]), 0.5, np.ones(4))
         array([5.  , 3.5 , 2.75, 1.  ])
@@ -115,10 +126,12 @@ class Batch:
         return state[self._rows]
 
     def clear(self, *states: np.ndarray) -> None:
+        """Zeroes the state of every asset in the batch."""
         for state in states:
             state[self._rows if self.depth == 1 else self._owners] = 0
 
     def keep_last(self, state: np.ndarray, rows: np.ndarray) -> None:
+        """Stores each asset's last row as its state."""
         if self.depth == 1:
             state[self._rows] = rows
         else:

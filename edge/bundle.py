@@ -8,25 +8,33 @@ import hashlib
 import io
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import MISSING, dataclass, field, fields
 from functools import cached_property
 from itertools import chain
+from math import isfinite, nan
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import yaml
 
 from edge import migration
-from edge.errors import InputError
+from edge.errors import InputError, suggestion
 from edge.estimator import Estimator
-from edge.sensor import Sensor
-from edge.sensor_map import EntryError, from_entry, to_entry
+from edge.sensor import NEVER, Kind, Sensor
 
 FORMAT = 2
 SENSOR_MAP = "sensor_map.yaml"
 REFERENCE = "monitor.npz"
+
+# The keys of a sensor's entry in the sensor map, which people read and may edit.
+_DEFAULTS = {key.name: key.default for key in fields(Sensor) if key.default is not MISSING}
+_REQUIRED = ("kind", "stale_after", "mean", "deviation")
+
+
+class _EntryError(Exception):
+    """An entry that no sensor could have. The message begins with the key."""
 
 
 @dataclass(frozen=True)
@@ -60,8 +68,8 @@ class Bundle:
             "period": float(self.period),
             "timezone": self.timezone,
             "training": dict(self.training),
-            "physical": {sensor.name: to_entry(sensor) for sensor in self.physical},
-            "virtual": {sensor.name: to_entry(sensor) for sensor in self.virtual},
+            "physical": {sensor.name: _to_entry(sensor) for sensor in self.physical},
+            "virtual": {sensor.name: _to_entry(sensor) for sensor in self.virtual},
             "checksums": {name: _checksum(content) for name, content in payload.items()},
             "sensors_checksum": _sensors_checksum(self.period, self.physical, self.virtual),
         }
@@ -88,7 +96,7 @@ def load_bundle(folder: Path | str) -> Bundle:
             raise InputError(f"{folder}: not a bundle: {cause}")
         loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
         return _from_map(folder, yaml.load(path.read_bytes(), loader))
-    except EntryError as error:
+    except _EntryError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}; copy the bundle again") from None
@@ -112,7 +120,7 @@ def _from_map(folder: Path, sensor_map: dict[str, Any]) -> Bundle:
             raise InputError(f"{folder / name}: its checksum is wrong; copy the bundle again")
     period = float(sensor_map["period"])
     physical, virtual = (
-        tuple(from_entry(*entry) for entry in sensor_map[role].items())
+        tuple(_from_entry(*entry) for entry in sensor_map[role].items())
         for role in ("physical", "virtual")
     )
     if _sensors_checksum(period, physical, virtual) != sensor_map["sensors_checksum"]:
@@ -174,3 +182,56 @@ def _pack(arrays: Mapping[str, np.ndarray]) -> bytes:
 
 def _unpack(content: bytes) -> dict[str, np.ndarray]:
     return dict(np.load(io.BytesIO(content), allow_pickle=False))
+
+
+def _to_entry(sensor: Sensor) -> dict[str, Any]:
+    values = {key: getattr(sensor, key) for key in _DEFAULTS}
+    return {
+        key: np.asarray(value).tolist()  # YAML takes neither tuples nor NumPy's scalars
+        for key, value in values.items()
+        if value != _DEFAULTS[key] or key in _REQUIRED
+    }
+
+
+def _from_entry(name: str, entry: dict[str, Any]) -> Sensor:
+    values = {key: _value(f"{name}.{key}", key, value) for key, value in entry.items()}
+    if missing := [key for key in _REQUIRED if key not in entry]:
+        raise _EntryError(f"{name}.{missing[0]}: is missing")
+    sensor = Sensor(name, **values)
+    if sensor.min is not None and sensor.max is not None and sensor.min >= sensor.max:
+        raise _EntryError(f"{name}.min: {sensor.min:g} is not below max {sensor.max:g}")
+    if not 0 <= sensor.stale_after < NEVER:
+        raise _EntryError(
+            f"{name}.stale_after: {sensor.stale_after:g} is not from 0 to {NEVER:g} s"
+        )
+    return sensor
+
+
+def _value(where: str, key: str, value: Any) -> Any:
+    if key not in _DEFAULTS:
+        raise _EntryError(f"{where}: unknown key{suggestion(str(key), _DEFAULTS)}")
+    if value is None and key not in _REQUIRED:
+        return _DEFAULTS[key]
+    if key in ("unit", "device"):
+        return str(value)
+    if key == "kind":
+        if value not in get_args(Kind):
+            raise _EntryError(f'{where}: "{value}" is not one of {", ".join(get_args(Kind))}')
+        return value
+    if isinstance(_DEFAULTS[key], bool):
+        if not isinstance(value, bool):
+            raise _EntryError(f'{where}: "{value}" is not true or false')
+        return value
+    if key == "states":
+        return tuple(_number(where, state) for state in value)
+    return _number(where, value)
+
+
+def _number(where: str, value: Any) -> float:
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = nan
+    if not isfinite(number):
+        raise _EntryError(f'{where}: "{value}" is not a plain number')
+    return number

@@ -20,7 +20,9 @@ def iso_time(seconds: float) -> str:
 
 @dataclass(frozen=True)
 class Event:
-    asset: int
+    """An episode is a lasting condition, such as a faulty sensor. It has two events."""
+
+    asset: int  # its row in the engine's memory
     time: float
     kind: EventKind
     state: Literal["start", "end"]

@@ -22,15 +22,15 @@ class Sensor:
 
     interval: float = 0.0  # usual seconds between readings
     stale_after: float = 0.0  # seconds for which a reading is held
-    awaited: bool = True  # false if slower than the period, or reporting only changes
+    awaited: bool = True  # whether a frame waits for it; not if it is slow, or sends only changes
 
     mean: float = 0.0
-    deviation: float = 1.0
+    deviation: float = 1.0  # standard deviation
     noise: float = 0.0  # RMS step between consecutive readings
 
     tolerance: float | None = None  # allowed RMS error of a virtual sensor
     error: float | None = None  # its RMS error on held-out rows
-    unchecked: bool = False  # its model is from before a drift, and no true reading vouches for it
+    unchecked: bool = False  # its model is from before a drift, and no true reading has verified it
 
     @property
     def turn(self) -> float:

@@ -1,7 +1,8 @@
 """Between a sensor's own unit and the channels that models work on.
 
-Every sensor has one channel, its offset from its mean in deviations. An angle's is the sine of
-that offset, and it has a second one, the cosine, after all the first channels.
+Every sensor has one channel, its z-score: its offset from its mean, in standard deviations. An
+angle's is the sine of that offset, and it has a second channel, the cosine, after all the first
+ones. Shapes are in B frames, N sensors and C channels.
 """
 
 from collections.abc import Sequence
@@ -15,12 +16,14 @@ FARTHEST = 1e9
 
 
 class Channels:
+    """The conversions for a list of sensors."""
+
     def __init__(self, sensors: Sequence[Sensor]) -> None:
         self.mean = np.array([sensor.mean for sensor in sensors])
         self.deviation = np.array([sensor.deviation for sensor in sensors])
         self.tolerance = np.array([sensor.tolerance or 0.0 for sensor in sensors]) / self.deviation
         self.angles = np.flatnonzero([sensor.kind == "angle" for sensor in sensors])
-        self.owners = np.concatenate((np.arange(len(sensors)), self.angles))  # channel's sensor
+        self.owners = np.concatenate((np.arange(len(sensors)), self.angles))  # of each channel
         self._low = np.array([-np.inf if s.min is None else s.min for s in sensors])
         self._high = np.array([np.inf if s.max is None else s.max for s in sensors])
         self._states = [(i, np.sort(s.states)) for i, s in enumerate(sensors) if s.states]
@@ -40,7 +43,7 @@ class Channels:
         return np.hstack((scores, (np.cos(offsets) - self._mean_cosine) / self._radians))
 
     def scores(self, channels: np.ndarray) -> np.ndarray:
-        """[B, C] channels to [B, N] offsets from the mean, in deviations."""
+        """[B, C] channels to [B, N] z-scores."""
         if not self.angles.size:
             return channels
         scores, cosines = np.hsplit(channels.copy(), [len(self.mean)])
@@ -49,7 +52,7 @@ class Channels:
         return scores
 
     def values(self, scores: np.ndarray) -> np.ndarray:
-        """[B, N] offsets to values that each sensor could have read."""
+        """[B, N] z-scores to values that each sensor could have read."""
         values = scores * self.deviation + self.mean
         if self.angles.size:
             turned = (values[:, self.angles] - self._origin) % self._turn
@@ -69,11 +72,11 @@ class Channels:
         return difference
 
     def movement(self, scores: np.ndarray, earlier: np.ndarray) -> np.ndarray:
-        """As `difference`, for [B, N] offsets in deviations."""
+        """As `difference`, for [B, N] z-scores."""
         if not self.angles.size:
             return scores - earlier
         return self.difference(scores * self.deviation, earlier * self.deviation) / self.deviation
 
     def offsets(self, values: np.ndarray) -> np.ndarray:
-        """[B, N] values to offsets from the mean, in deviations."""
+        """[B, N] values to z-scores, without the clipping and the sine of `encode`."""
         return self.difference(values, self.mean) / self.deviation

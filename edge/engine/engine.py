@@ -1,6 +1,6 @@
 """The engine: frames in, values and events out.
 
-    hold -> screen for faults -> emulate -> compare with true readings -> watch the plant
+    hold readings -> isolate faulty sensors -> estimate virtual ones -> watch the plant -> quality
 
 The daemon, `replay` and the trainer all drive this one class. A stage that a healthy plant does
 not need is skipped, because with one frame a step the cost is the number of NumPy calls.
@@ -10,27 +10,35 @@ import numpy as np
 
 from edge.batch import Batch, Memory
 from edge.bundle import Bundle
-from edge.engine.holding import Holding
-from edge.engine.physical import PhysicalSensors
-from edge.engine.records import Frames, Quality, Results
+from edge.engine import quality
+from edge.engine.channels import Channels
+from edge.engine.holding import Held, Holding
+from edge.engine.records import Z_90, Frames, Results, Values
+from edge.engine.settings import Settings
 from edge.engine.virtual import VirtualSensors
 from edge.monitor.monitor import Monitor
-from edge.monitor.records import Inputs, Verdict
+from edge.monitor.records import Inputs
 
 
 class Engine:
-    def __init__(self, bundle: Bundle, capacity: int = 1) -> None:
+    """Runs one bundle for up to `capacity` assets. All that it remembers is in `memory`."""
+
+    def __init__(self, bundle: Bundle, capacity: int = 1, settings: Settings | None = None) -> None:
+        settings = settings or Settings()
         self.memory = memory = Memory(capacity)
-        self._split = start = len(bundle.physical)
+        self._physical = start = len(bundle.physical)
         self._holding = Holding(bundle.physical, memory)
-        self._physical = PhysicalSensors(bundle.physical)
+        self._channels = Channels(bundle.physical)
+        # A total cannot be worked back from a rate, nor an angle from one of its two channels.
+        self._irreplaceable = np.array([s.kind in ("counter", "angle") for s in bundle.physical])
         names = [sensor.name for sensor in bundle.virtual]
         self._monitor = Monitor(bundle.reference, bundle.physical, names, bundle.period, memory)
-        self._virtual: list[tuple[VirtualSensors, slice]] = []
-        for estimator in bundle.estimators:
-            columns = slice(start, start := start + estimator.count)
-            if sensors := bundle.sensors[columns]:
-                self._virtual.append((VirtualSensors(bundle, estimator, sensors, memory), columns))
+        self._models: list[tuple[VirtualSensors, slice]] = []
+        for number, estimator in enumerate(each for each in bundle.estimators if each.count):
+            columns, own = slice(start, start := start + estimator.count), f"model{number}"
+            sensors = bundle.sensors[columns]
+            model = VirtualSensors(bundle, estimator, sensors, memory.section(own), settings)
+            self._models.append((model, columns))
 
     def restart(self) -> None:
         """Makes every input stale until it is heard again."""
@@ -42,45 +50,50 @@ class Engine:
 
     def shadow(self, asset: int) -> dict[str, dict[str, float | int | None]]:
         """The real error of each virtual sensor that has reported, beside its tolerance."""
-        reports = (sensors.shadow.report(asset) for sensors, _ in self._virtual)
+        reports = (model.shadow.report(asset) for model, _ in self._models)
         return {name: entry for report in reports for name, entry in report.items()}
 
     def step(self, frames: Frames) -> Results:
+        """The results of any number of frames of any mix of assets."""
         frames = frames.grouped()
-        batch, times, split = Batch(frames.assets), frames.times, self._split
-        held = self._holding.step(batch, frames.clocks, frames.readings[:, :split])
+        batch, times, physical = Batch(frames.assets), frames.times, self._physical
+        held = self._holding.step(batch, frames.clocks, frames.readings[:, :physical])
         elapsed = held.elapsed
-        channels = self._physical.channels.encode(held.levels)
-        inputs = self._monitor.screen(batch, times, elapsed, channels[:, :split], held.fresh)
-        standing_in = inputs if inputs.substituted.any() else None
-        if standing_in:
-            channels = np.where(inputs.substituted[:, self._physical.channels.owners], 0, channels)
-            channels[:, :split] = inputs.values
+        channels = self._channels.encode(held.levels)
+        inputs = self._monitor.screen(batch, times, elapsed, channels[:, :physical], held.fresh)
+        stand_ins = inputs if inputs.substituted.any() else None
+        if stand_ins:
+            channels = np.where(inputs.substituted[:, self._channels.owners], 0, channels)
+            channels[:, :physical] = inputs.values
 
         parts = [
-            sensors.step(batch, times, elapsed, channels, standing_in, frames.readings[:, columns])
-            for sensors, columns in self._virtual
+            model.step(batch, times, elapsed, channels, stand_ins, frames.readings[:, columns])
+            for model, columns in self._models
         ]
-        estimates = _beside([part.estimates for part in parts], batch.size, float)
-        strayed = _beside([part.strayed for part in parts], batch.size, bool)
-        verdict = self._monitor.watch(batch, times, elapsed, inputs, strayed)
-        for (sensors, _), part in zip(self._virtual, parts, strict=True):
-            sensors.judge(batch, part, verdict)
+        estimates = _side_by_side([part.uncorrected for part in parts], batch.size, float)
+        missed = _side_by_side([part.out_of_tolerance for part in parts], batch.size, bool)
+        verdict = self._monitor.watch(batch, times, elapsed, inputs, missed)
 
-        physical = self._physical.published(held, standing_in, verdict)
-        values, bands, qualities = (
-            np.concatenate(arrays, axis=1)
-            for arrays in zip(physical, *(part.published for part in parts), strict=True)
+        measured, substituted = self._physical_values(held, stand_ins)
+        columns = [(*measured, substituted, substituted & verdict.extrapolating[:, None])]
+        for (model, _), part in zip(self._models, parts, strict=True):
+            doubtful = model.doubtful(batch, part, verdict)
+            columns.append((*part.published, part.uncertainty.degraded, doubtful))
+        values, bands, degraded, doubtful = (
+            np.concatenate(arrays, axis=1) for arrays in zip(*columns, strict=True)
         )
+        qualities = quality.of_values(Values(values, bands), degraded, doubtful)
         return Results(
             assets=frames.assets,
             times=times,
             values=values,
             bands=bands,
             estimates=estimates,
-            substituted=physical.qualities.astype(bool),
+            substituted=substituted,
             qualities=qualities,
-            quality=_frame_quality(qualities, estimates, standing_in, verdict),
+            quality=quality.of_frames(
+                qualities, estimates, inputs.substituted, verdict.extrapolating
+            ),
             score=verdict.score,
             anomaly=verdict.anomaly,
             drift=verdict.drift,
@@ -88,20 +101,19 @@ class Engine:
             events=sorted(inputs.events + verdict.events, key=lambda e: (e.asset, e.time)),
         )
 
+    def _physical_values(self, held: Held, stand_ins: Inputs | None) -> tuple[Values, np.ndarray]:
+        """Each physical sensor's reading or else its stand-in, and which of them are replaced."""
+        shape = held.readings.shape
+        if not stand_ins:
+            return Values(held.readings, np.full(shape, np.nan)), np.zeros(shape, bool)
+        # A counter's total is sound even while its rate is not yet known.
+        replaced = stand_ins.substituted & (np.isnan(held.readings) == np.isnan(held.levels))
+        unknown = replaced & (stand_ins.unknown | self._irreplaceable)
+        values = np.where(replaced, self._channels.values(stand_ins.values), held.readings)
+        bands = Z_90 * stand_ins.uncertainty * self._channels.deviation
+        values[unknown] = bands[unknown | ~replaced] = np.nan
+        return Values(values, bands), replaced
 
-def _beside(arrays: list[np.ndarray], rows: int, dtype: type) -> np.ndarray:
+
+def _side_by_side(arrays: list[np.ndarray], rows: int, dtype: type) -> np.ndarray:
     return arrays[0] if len(arrays) == 1 else np.hstack([np.empty((rows, 0), dtype), *arrays])
-
-
-def _frame_quality(
-    qualities: np.ndarray, estimates: np.ndarray, standing_in: Inputs | None, verdict: Verdict
-) -> np.ndarray:
-    """Degraded if an input is stood in for, and unknown only if every estimate is."""
-    quality = (qualities == Quality.EXTRAPOLATING).any(axis=1) * np.int8(Quality.EXTRAPOLATING)
-    if not estimates.size:
-        quality[verdict.extrapolating] = Quality.EXTRAPOLATING
-    if standing_in:
-        quality = np.maximum(quality, standing_in.substituted.any(axis=1))
-        lost = np.isnan(estimates) if estimates.size else standing_in.substituted
-        quality[lost.all(axis=1)] = Quality.UNKNOWN
-    return quality

@@ -1,4 +1,12 @@
-"""The model's inputs: the channels, their recent past, and the time of day."""
+"""A model's inputs: the sensors' z-scores (channels), their recent past, and the time of day.
+
+The past is an exponentially weighted moving average (EWMA) for each time constant, normalised by
+its total weight so that it is unbiased from the first frame:
+
+    sum = exp(-elapsed / span) * sum + w * x,   weight likewise,   average = sum / weight
+
+The time of day is a Fourier series: a sine and a cosine for each harmonic.
+"""
 
 from datetime import datetime
 from functools import lru_cache
@@ -14,7 +22,7 @@ QUARTER = 900.0
 
 
 class Features:
-    """Columns: C channels; for each span, C moving averages less the channels; then the waves.
+    """Columns: C channels; for each span, C moving averages less the channels; then the sines.
 
     An average is over what has been seen, so on an asset's first frame, and after a long gap, it
     equals the channel and its feature is zero: the model then answers as for a steady plant.
@@ -42,7 +50,7 @@ class Features:
     def step(
         self, batch: Batch, times: np.ndarray, elapsed: np.ndarray, channels: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """[B, F] float32 features of [B, C] finite channels, and [B, K] how empty averages are."""
+        """A row of features for each row of finite channels, and each average's unfilled share."""
         count = channels.shape[1]
         features = np.empty((batch.size, self.width), np.float32)
         features[:, :count] = channels

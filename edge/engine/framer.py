@@ -1,7 +1,8 @@
 """Readings in, frames out. There is no clock or socket here: every call is told the time.
 
-A physical reading opens a frame, which closes once every awaited sensor has reported, or a period
-after it opened. Three refinements keep that to one frame per round of readings:
+A frame is one round of an asset's readings. A physical sensor's reading opens it. It closes once
+every awaited sensor (one that reports each period) has reported, or a period after it opened.
+Three rules keep that to one frame per round:
 
 - The period runs from the first awaited reading, so a slow sensor joins the next round.
 - A reading that follows most of a period of quiet starts a new round, so a lost message does not
@@ -15,12 +16,11 @@ must then find the engine as it was.
 
 from array import array
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import inf, isfinite, isnan, nan
 
 import numpy as np
 
-from edge.engine.framer_state import AssetState
 from edge.engine.records import UNAVAILABLE, Frames
 from edge.sensor import Sensor
 
@@ -30,11 +30,84 @@ OVERDUE = 1.5  # a round that has not begun this long after the last is not comi
 LARGE_JUMP = 10  # stamps that are less far behind are redeliveries, not a new clock
 SCAN = 0.05  # deadlines are looked over no more often, since that visits every asset
 
+STAMPS_TO_AGREE = 3  # successive stamps far in the past that show a clock to have been set back
+YEAR_1971 = 365 * 86_400  # an earlier stamp counts from a device's start, and is no date
+
+
+class AssetState:
+    """What the framer remembers of one asset.
+
+    Times are those in its payloads if `timed`, and otherwise those of arrival.
+    """
+
+    def __init__(self, index: int, blank: array, awaited: frozenset[int]) -> None:
+        self.index = index
+        self.timed = False
+        self.dated = False  # whether the timeline began with a date, and not a count from zero
+        self.ahead = 0.0  # how far the asset's time is ahead of arrival time
+        self.offset = 0.0  # from the timeline to the engine's clock, which never runs backwards
+        self.clock = -inf  # of the last frame
+
+        self.row = blank[:]
+        self.heard: list[float] = []  # by column; empty until there is a timeline
+        self.carried: set[int] = set()  # columns that were filled before the round began
+        self.not_awaited: set[int] = set()  # usually awaited, but silent for too long
+        self.awaiting = set(awaited)
+        self.steady: dict[int, float] = {}  # last values of the sensors that are never awaited
+        self.confirmed: dict[
+            int, float
+        ] = {}  # of those, the ones whose devices are known to be online
+
+        self.opened = self.latest = -inf  # first and last physical reading of the frame
+        self.begun = False  # whether the round's period is running
+        self.ends = inf  # a reading from here on is the next frame's; infinite if none is open
+        self.closed = -inf  # time of the last frame
+        self.floor = -inf  # stamps before this are late
+        self.behind: list[float] = []  # successive stamps far in the past
+
+        self.arrived = -inf  # arrival time of the last physical reading
+        self.deadline = inf  # arrival time at which to close the frame, or to notice silence
+        self.postponed = nan  # `closed`, as it was when the deadline was last put off
+
+    def start_timeline(self, time: float, period: float, columns: int) -> None:
+        self.offset = max(0.0, self.clock + period - time)
+        self.dated = self.timed and time >= YEAR_1971
+        self.heard = [time - period] * columns
+        self.opened = self.latest = self.closed = self.floor = -inf
+        self.behind.clear()
+
+    def jumped_back(self, stamp: float) -> bool:
+        """Whether enough stamps far in the past agree: they advance, by less than they lag."""
+        if self.dated and stamp < YEAR_1971:
+            return False  # the device has rebooted, and counts from zero until it finds the time
+        if self.behind and not 0 <= stamp - self.behind[-1] < self.floor - stamp:
+            self.behind.clear()
+        if stamp not in self.behind:
+            self.behind.append(stamp)
+        return len(self.behind) == STAMPS_TO_AGREE
+
+    def move(self, columns: Mapping[int, int], blank: array, width: int) -> None:
+        """Renumber the sensors from old to new `columns`, forgetting those that have none."""
+        # A new engine has yet to hear the slow sensors, and may not for hours.
+        for column, value in self.steady.items():
+            if isnan(self.row[column]):
+                self.row[column] = value
+                self.carried.add(column)
+        row, heard = blank[:], [self.latest] * width if self.heard else []
+        for old, new in columns.items():
+            row[new] = self.row[old]
+            if heard:
+                heard[new] = self.heard[old]
+        self.row, self.heard = row, heard
+        self.carried = {columns[old] for old in self.carried if old in columns}
+        self.not_awaited = {columns[old] for old in self.not_awaited if old in columns}
+        self.steady, self.confirmed = {}, {}
+
 
 class Framer:
     """Columns are positions in `sensors`, of which the first `physical` are physical.
 
-    At most `backlog` closed frames wait to be taken; beyond that the oldest are shed.
+    At most `backlog` closed frames wait to be taken; beyond that the oldest are dropped.
 
     >>> framer = Framer([Sensor("a"), Sensor("b")], physical=2, period=60)
     >>> framer.add(0, [0], [1.5], now=0), framer.add(0, [1], [2.5], now=1)
@@ -90,10 +163,10 @@ class Framer:
         if time >= state.ends:
             self._close(state)
         row, heard = state.row, state.heard
-        straggler = stamp is not None and (
+        missed_its_frame = stamp is not None and (
             time <= state.closed or time < state.opened - QUIET * self._period
         )
-        if straggler and all(time <= heard[column] for column in columns):
+        if missed_its_frame and all(time <= heard[column] for column in columns):
             self.drops["repeated"] += 1
             return
         for column, value in zip(columns, values, strict=True):
@@ -101,12 +174,12 @@ class Framer:
                 row[column] = value
                 heard[column] = time
 
-        if state.lapsed and not state.lapsed.isdisjoint(columns):
-            state.awaiting.update(state.lapsed.intersection(columns))
-            state.lapsed.difference_update(columns)
-            # On the heels of a frame, it is the tail of that round and not the head of the next.
-            straggler |= not state.begun and time < state.closed + self._period / 2
-        if straggler or min(columns) >= self._physical:
+        if state.not_awaited and not state.not_awaited.isdisjoint(columns):
+            state.awaiting.update(state.not_awaited.intersection(columns))
+            state.not_awaited.difference_update(columns)
+            # So soon after a frame, it is the end of that round and not the start of the next.
+            missed_its_frame |= not state.begun and time < state.closed + self._period / 2
+        if missed_its_frame or min(columns) >= self._physical:
             state.carried.update(columns)
             return
 
@@ -157,24 +230,24 @@ class Framer:
     ) -> None:
         """What an availability topic says of some sensors.
 
-        A number: the sensor lives, and this is its last value. UNAVAILABLE: its device has gone.
-        NaN: there is no telling any more.
+        A number: the sensor is online, and this is its last value. UNAVAILABLE: its device has gone.
+        NaN: its state is no longer known.
         """
         state = self._asset(asset)
         gone = [c for c, value in zip(columns, values, strict=True) if value == UNAVAILABLE]
         for column, value in zip(columns, values, strict=True):
             if isfinite(value) and column in self._steady:
-                state.vouched[column] = value
+                state.confirmed[column] = value
             else:
-                state.vouched.pop(column, None)
-        if state.vouched and not state.heard:
+                state.confirmed.pop(column, None)
+        if state.confirmed and not state.heard:
             self._start_timeline(state, now)
-        if state.vouched and state.ends == inf:
-            state.deadline = min(state.deadline, now + self._patience(state))
+        if state.confirmed and state.ends == inf:
+            state.deadline = min(state.deadline, now + self._timeout(state))
             self.deadline = min(self.deadline, state.deadline)
         if gone and state.heard:
             self.add(asset, gone, [UNAVAILABLE] * len(gone), now)
-            state.lapsed.update(self._awaited.intersection(gone))
+            state.not_awaited.update(self._awaited.intersection(gone))
             state.awaiting.difference_update(gone)
 
     def forget(self, asset: int) -> None:
@@ -188,9 +261,9 @@ class Framer:
         self.wall_ahead, self._silent, self._emitted = old.wall_ahead, old._silent, old._emitted
         for state in self._assets.values():
             state.move(columns, self._blank, len(self._holds))
-            state.lapsed &= self._awaited
-            owing = self._awaited - state.lapsed
-            state.awaiting = {c for c in owing if isnan(state.row[c]) or c in state.carried}
+            state.not_awaited &= self._awaited
+            expected = self._awaited - state.not_awaited
+            state.awaiting = {c for c in expected if isnan(state.row[c]) or c in state.carried}
 
     def flush(self) -> None:
         """Close every open frame, as at the end of a file."""
@@ -254,7 +327,7 @@ class Framer:
         row, heard, time = state.row, state.heard, state.latest
         for column in state.awaiting:
             if time - heard[column] > self._holds[column]:
-                state.lapsed.add(column)
+                state.not_awaited.add(column)
         for column in self._steady:
             if not isnan(row[column]):
                 state.steady[column] = row[column]
@@ -264,28 +337,30 @@ class Framer:
         state.carried.clear()
         self._emit(state, row, time)
         state.row = self._blank[:]
-        state.awaiting = set(self._awaited - state.lapsed if state.lapsed else self._awaited)
+        state.awaiting = set(
+            self._awaited - state.not_awaited if state.not_awaited else self._awaited
+        )
         state.begun, state.ends = False, inf
         state.closed, state.floor = time, state.opened
-        state.deadline = state.arrived + self._patience(state)
+        state.deadline = state.arrived + self._timeout(state)
         if row[0] == UNAVAILABLE and row[: self._physical].count(UNAVAILABLE) == self._physical:
-            state.deadline = inf  # this frame has already said all that silence would
+            state.deadline = inf  # this frame already shows that every sensor is out
 
-    def _patience(self, state: AssetState) -> float:
-        """With every sensor vouched for, a period without a reading is a frame like any other."""
-        return self._period if len(state.vouched) == self._physical else self.silence
+    def _timeout(self, state: AssetState) -> float:
+        """If every sensor's device is known to be online, a period without a reading is a frame."""
+        return self._period if len(state.confirmed) == self._physical else self.silence
 
     def _fall_silent(self, state: AssetState, now: float) -> None:
         time = now + state.ahead
-        if state.vouched:
+        if state.confirmed:
             self._emit(state, self._blank[:], time)
-            state.deadline = now + self._patience(state)
+            state.deadline = now + self._timeout(state)
         else:
             self._silent[state.index] = (time + self.wall_ahead * (not state.timed), self._emitted)
             state.deadline = inf
 
     def _emit(self, state: AssetState, row: array, time: float) -> None:
-        for column, value in state.vouched.items():
+        for column, value in state.confirmed.items():
             if isnan(row[column]):
                 row[column] = value
         state.clock = max(time + state.offset, state.clock)

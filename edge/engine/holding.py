@@ -1,6 +1,6 @@
-"""What each sensor stands at in each frame: its last reading until that is stale.
+"""Sample and hold: a sensor's value in a frame is its last reading, until that is stale.
 
-A counter stands at its rate. The trainer prepares a history with this same code.
+A counter's total is turned into its rate. The trainer prepares a history with this same code.
 """
 
 from collections.abc import Sequence
@@ -11,13 +11,15 @@ import numpy as np
 from edge.batch import Batch, Memory
 from edge.sensor import NEVER, Sensor
 
-# Added to every clock, so that the zero in fresh memory lies more than NEVER in the past.
+# Added to every clock, so that a new asset's zeroed memory reads as centuries ago.
 CLOCK_OFFSET = 2.0**33
 HOUR = 3600.0
 
 
 @dataclass(frozen=True)
 class Held:
+    """The values of N sensors in B frames."""
+
     elapsed: np.ndarray  # [B] seconds since the asset's previous frame
     readings: np.ndarray  # [B, N] the last reading, NaN if stale
     levels: np.ndarray  # [B, N] the same, but a counter's rate per hour
@@ -25,10 +27,12 @@ class Held:
 
 
 class Holding:
+    """Remembers the last reading of each sensor, and its age."""
+
     def __init__(self, sensors: Sequence[Sensor], memory: Memory) -> None:
         self._stale_after = np.array([sensor.stale_after for sensor in sensors])
         self._counters = np.flatnonzero([sensor.kind == "counter" for sensor in sensors])
-        self._resting = np.array([sensor.reports_changes for sensor in sensors])[self._counters]
+        self._on_change = np.array([sensor.reports_changes for sensor in sensors])[self._counters]
         self._clock = memory.allocate("clock")
         self._last = memory.allocate("last_reading", len(sensors))
         self._age = memory.allocate("reading_age", len(sensors))
@@ -36,6 +40,7 @@ class Holding:
         self._rate = memory.allocate("counter_rate", 2, len(self._counters))
 
     def restart(self) -> None:
+        """Makes every reading stale."""
         # Untouched rows are left alone, so that their pages stay unallocated.
         self._age[self._clock != 0] = NEVER
 
@@ -75,6 +80,6 @@ class Holding:
         update = np.stack((HOUR * rise / np.where(measured, span, 1.0), span), axis=1)
         rate, span = batch.hold(self._rate, update, (measured | outage)[:, None]).swapaxes(0, 1)
         # Where silence means "no change", a counter has since risen by less than its last step.
-        overdue = self._resting & (ages > span)
+        overdue = self._on_change & (ages > span)
         slowed = np.divide(rate * span, ages, out=rate.copy(), where=overdue)
         return np.where(span > 0, slowed, np.nan), measured

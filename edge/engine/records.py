@@ -11,7 +11,8 @@ import numpy as np
 
 from edge.events import Event
 
-# A reading that says "I have no value": unlike NaN, no reading at all, it ends the hold at once.
+# The code for a sensor that says it has no value. NaN only means that nothing was reported, so the
+# last reading is held; after this code it is not.
 UNAVAILABLE = np.inf
 # Half-width of a 90% band, in standard deviations.
 Z_90 = 1.645
@@ -32,7 +33,7 @@ class Frames:
 
     assets: np.ndarray  # [B] index below the engine's capacity
     times: np.ndarray  # [B] seconds since 1970, for results and the time of day
-    clocks: np.ndarray  # [B] seconds on the asset's own clock, for ages and fading
+    clocks: np.ndarray  # [B] seconds on a clock of the asset that never runs backwards
     readings: np.ndarray  # [B, N] as reported in this frame: a number, NaN or UNAVAILABLE
 
     def grouped(self) -> "Frames":
@@ -44,11 +45,10 @@ class Frames:
 
 
 class Values(NamedTuple):
-    """Some columns of the `Results` fields of the same names."""
+    """What is published for some sensors, in their units."""
 
-    values: np.ndarray
-    bands: np.ndarray
-    qualities: np.ndarray
+    values: np.ndarray  # NaN if unknown
+    bands: np.ndarray  # half-widths for the values that are estimates, and NaN for the others
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,11 @@
 """The real error of each virtual sensor, from whatever true readings still arrive.
 
-Errors here are always the uncorrected estimate's, so spot corrections cannot flatter them.
+Running with the virtual sensors still plugged in is called a shadow run. Their recent error is an
+exponentially weighted moving average (EWMA) of squared errors, with hysteresis on its limit:
+
+    recent = (1 - w) * recent + w * (error / promised error)^2
+
+Errors here are always the uncorrected estimate's, so corrections cannot flatter them.
 """
 
 from collections.abc import Sequence
@@ -9,31 +14,26 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge.batch import Batch, Memory
+from edge.engine.settings import ShadowSettings
 from edge.sensor import Sensor
-
-# Recent error is a mean over this many periods or, for rarer readings, this many readings.
-RECENT_PERIODS = 300
-RECENT_READINGS = 15
-# In units of the promised error: where a sensor has strayed, and where it is back.
-STRAYED = 1.75
-BACK = 1.25
-# No reading counts for more than this many promised errors, so one spike proves nothing.
-WORST = 5.0
-# Evidence, from 0 to 1, that clears an estimate in a mode that the model was not trained on.
-ENOUGH = 0.5
 
 
 @dataclass(frozen=True)
-class Findings:
-    strayed: np.ndarray  # [B, V] true readings show the estimate to be out of tolerance
-    weights: np.ndarray  # [B, V] the share of the recent past that each reading speaks for
-    ratios: np.ndarray  # [B, V] its squared error over the promised one
+class Comparison:
+    """Estimates against true readings. Arrays are [frames, virtual sensors]."""
+
+    out_of_tolerance: np.ndarray  # the recent error is over its limit
+    weights: np.ndarray  # w above; 0 where there is no reading
+    ratios: np.ndarray  # the squared error over the promised one
 
 
 class Shadow:
-    def __init__(self, virtual: Sequence[Sensor], period: float, memory: Memory) -> None:
-        self._virtual = virtual
-        self._period = period
+    """Keeps each virtual sensor's total and recent error."""
+
+    def __init__(
+        self, virtual: Sequence[Sensor], period: float, memory: Memory, settings: ShadowSettings
+    ) -> None:
+        self._virtual, self._period, self._settings = virtual, period, settings
         # With a fixed count of physical sensors the trainer may promise less than the tolerance.
         self._promised = np.array(
             [
@@ -45,11 +45,12 @@ class Shadow:
         self._since = memory.allocate("shadow_since", len(virtual))
         self._since_before = memory.allocate("shadow_since_before", len(virtual))
         self._recent = memory.allocate("shadow_recent", len(virtual))
-        self._strayed = memory.allocate("shadow_strayed", len(virtual))
-        self._proof = memory.allocate("shadow_proof", 2, len(virtual))
+        self._latched = memory.allocate("shadow_latched", len(virtual))
+        self._since_doubt = memory.allocate("shadow_since_doubt", 2, len(virtual))
 
-    def step(self, batch: Batch, elapsed: np.ndarray, errors: np.ndarray) -> Findings:
-        """`errors` [B, V] are in deviations, and NaN where there is nothing to compare."""
+    def step(self, batch: Batch, elapsed: np.ndarray, errors: np.ndarray) -> Comparison:
+        """`errors` are in standard deviations, and NaN where there is nothing to compare."""
+        settings = self._settings
         read = ~np.isnan(errors)
         squares = np.where(read, errors, 0.0) ** 2
         batch.scan(self._totals, 1.0, np.stack((squares, read), axis=1))
@@ -57,23 +58,23 @@ class Shadow:
         since = batch.scan(self._since, ~read, elapsed[:, None] * ~read)
         waited = batch.previous(self._since_before, since) + elapsed[:, None]
         periods = np.maximum(waited / self._period, 1)
-        weights = read * np.minimum(periods / RECENT_PERIODS, 1 / RECENT_READINGS)
-        ratios = np.minimum(squares / self._promised**2, WORST**2)
+        weights = read * np.minimum(periods / settings.recent_periods, 1 / settings.recent_readings)
+        ratios = np.minimum(squares / self._promised**2, settings.largest_error**2)
         recent = batch.scan(self._recent, 1 - weights, weights * ratios)
-        strayed = batch.hold(self._strayed, recent, (recent > STRAYED**2) | (recent < BACK**2))
-        return Findings(strayed > STRAYED**2, weights, ratios)
+        decisive = (recent > settings.raise_above**2) | (recent < settings.clear_below**2)
+        latched = batch.hold(self._latched, recent, decisive)
+        return Comparison(latched > settings.raise_above**2, weights, ratios)
 
-    def proven(self, batch: Batch, findings: Findings, doubted: np.ndarray) -> np.ndarray:
-        """[B, V] whether readings taken since the doubt began show the promise to hold."""
-        weights = findings.weights * doubted
-        keep = ((1 - weights) * doubted)[:, None]
-        proof = batch.scan(
-            self._proof, keep, np.stack((weights * findings.ratios, weights), axis=1)
-        )
-        return (proof[:, 1] > ENOUGH) & (proof[:, 0] <= proof[:, 1])
+    def verified(self, batch: Batch, comparison: Comparison, doubtful: np.ndarray) -> np.ndarray:
+        """Whether the readings since an estimate became `doubtful` show it to be right."""
+        weights = comparison.weights * doubtful
+        keep = ((1 - weights) * doubtful)[:, None]
+        terms = np.stack((weights * comparison.ratios, weights), axis=1)
+        ratio, weight = batch.scan(self._since_doubt, keep, terms).swapaxes(0, 1)
+        return (weight > self._settings.verifying_weight) & (ratio <= weight)
 
     def report(self, asset: int) -> dict[str, dict[str, float | int | None]]:
-        """RMS error so far, in each sensor's unit, of the sensors that have been heard."""
+        """RMS error so far, in each sensor's unit, of the sensors that have had a true reading."""
         return {
             sensor.name: {
                 "readings": int(count),

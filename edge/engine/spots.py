@@ -1,7 +1,11 @@
 """Spot readings: a virtual sensor that still reports now and then corrects its own estimate.
 
-The correction is a weighted sum of three pieces of evidence. The trainer fits the weights for
-each sensor and each age of the last reading, so a correction fades as fast as it stops helping.
+This is a soft sensor's bias update, as a linear regression of the present error:
+
+    correction = a * last error + b * EWMA of errors + c * change in the estimate since
+
+The trainer fits a, b and c for each sensor and each age of the last reading, so a correction fades
+as fast as it stops helping.
 """
 
 import numpy as np
@@ -10,19 +14,21 @@ from edge.batch import Batch, Memory
 from edge.engine.channels import Channels
 from edge.estimator import Estimator
 
-# Share of the running mean of errors that each spot reading replaces.
+# The share of the EWMA of errors that each spot reading replaces. Stored weights depend on it.
 ERROR_EWMA_WEIGHT = 0.2
 
 
 def evidence(error: np.ndarray, mean_error: np.ndarray, movement: np.ndarray) -> np.ndarray:
-    """[..., 3]: the last error, the mean of recent ones, and how far the estimate has moved since.
+    """The three regressors of the correction, along a new last axis.
 
     Weights of (1, 0, 0) carry the last error forward; (1, 0, -1) holds the last reading.
     """
     return np.stack((error, mean_error, movement), axis=-1)
 
 
-class Spots:
+class SpotCorrection:
+    """Remembers the last true reading of each virtual sensor, and corrects its estimate."""
+
     def __init__(self, estimator: Estimator, channels: Channels, memory: Memory) -> None:
         self._channels = channels
         ages, count = estimator.spot_ages, estimator.count
@@ -37,7 +43,10 @@ class Spots:
     def step(
         self, batch: Batch, elapsed: np.ndarray, scores: np.ndarray, errors: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Corrections to the [B, V] scores and factors for their bands. `errors` is NaN unread."""
+        """Corrections to the estimates' z-`scores`, and factors for their bands.
+
+        Arrays are [frames, virtual sensors]. `errors` is NaN where there is no true reading.
+        """
         read = ~np.isnan(errors)
         errors = np.where(read, errors, 0.0)
         ages = batch.scan(self._age, ~read, elapsed[:, None] * ~read)
@@ -48,5 +57,5 @@ class Spots:
         ages = np.where(sums[:, 1] > 0, ages, np.inf)
         weights = self._weights[self._age_limits.searchsorted(ages), self._sensors]
         movement = self._channels.movement(scores, last[:, 1])
-        known = evidence(last[:, 0], sums[:, 0] / np.maximum(sums[:, 1], 1), movement)
-        return np.einsum("bvk,bvk->bv", weights[..., :3], known), weights[..., 3]
+        regressors = evidence(last[:, 0], sums[:, 0] / np.maximum(sums[:, 1], 1), movement)
+        return np.einsum("bvk,bvk->bv", weights[..., :3], regressors), weights[..., 3]

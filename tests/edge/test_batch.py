@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -37,9 +38,16 @@ def test_every_recurrence_equals_its_row_by_row_definition(assets, seed):
 def test_memory_restores_a_snapshot_and_forgets_one_asset():
     before, after = Memory(3), Memory(5)
     for memory, values in ((before, (1, 2)), (after, (0, 0))):
-        arrays = [memory.allocate("twice", 2) for _ in values]
+        arrays = [memory.section(name).allocate("sums", 2) for name in "ab"]
         for array, value in zip(arrays, values, strict=True):
             array[:] = value
     after.restore(before.snapshot(2))
     after.forget(0)
     assert [array[:3, 0].tolist() for array in arrays] == [[0, 1, 0], [0, 2, 0]]
+
+
+def test_a_name_of_saved_state_cannot_be_used_twice():
+    memory = Memory(1)
+    memory.section("model").allocate("sums")
+    with pytest.raises(ValueError, match=r"model\.sums"):
+        memory.allocate("model.sums")

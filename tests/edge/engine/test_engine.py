@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edge.batch import Batch, Memory
-from edge.engine.channels import Channels
-from edge.engine.emulator import Emulator
 from edge.engine.engine import Engine
 from edge.engine.records import UNAVAILABLE, Frames, Quality
+from edge.engine.settings import Settings
+from edge.engine.virtual import VirtualSensors
 from tests.examples import history_of, names, pairs, part
 from trainer.replay import join, replay
 from trainer.train import Options, train
@@ -42,7 +42,7 @@ def test_estimates_are_good_and_right_from_the_first_frame(bundle, live):
     assert (results.bands[:, 3:] > 0).all()
 
 
-def test_a_silent_sensor_is_held_until_stale_and_spoils_only_what_leans_on_it(bundle, live):
+def test_a_silent_sensor_is_held_until_stale_and_spoils_only_what_depends_on_it(bundle, live):
     live.readings[10:, A] = np.nan
     results = replay(bundle, live)
     assert (results.values[10:13, A] == live.readings[9, A]).all()
@@ -84,10 +84,11 @@ def test_no_input_however_far_out_gives_a_wild_estimate_marked_good(bundle, valu
 
 
 def test_the_model_follows_an_input_no_further_than_its_limits(bundle):
-    emulator = Emulator(bundle, bundle.estimators[0], Channels(bundle.virtual), Memory(1))
+    model = VirtualSensors(bundle, bundle.estimators[0], bundle.virtual, Memory(1), Settings())
     channels, times = np.array([[50.0, 0, 0], [500.0, 0, 0]]), np.ones(2)
-    scores, _ = emulator.step(Batch(np.zeros(2, int)), times, times, channels, None)
-    np.testing.assert_allclose(scores[0], scores[1], atol=1e-5)
+    unread = np.full((2, 2), np.nan)
+    estimates = model.step(Batch(np.zeros(2, int)), times, times, channels, None, unread)
+    np.testing.assert_allclose(*estimates.uncorrected, atol=1e-4)
 
 
 @settings(max_examples=15)

@@ -1,4 +1,4 @@
-"""Hand-worked cases: one estimate with a band of 0.1 that leans equally on two inputs."""
+"""Hand-worked cases: one estimate with a band of 0.1 that depends equally on two inputs."""
 
 from types import SimpleNamespace
 
@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 
 from edge.batch import Batch, Memory
+from edge.engine.bands import Bands
 from edge.engine.channels import Channels
-from edge.engine.records import Z_90, Quality
-from edge.engine.trust import Trust
+from edge.engine.quality import of_values
+from edge.engine.records import Z_90, Quality, Values
+from edge.engine.settings import BandSettings
 from edge.sensor import Sensor
 
-KNOWN = SimpleNamespace(
+ESTIMATOR = SimpleNamespace(
     band=np.array([0.1]),
     sensitivity=np.full((2, 1), 1 / Z_90),
     ewma_spans=np.empty(0),
@@ -25,13 +27,13 @@ KNOWN = SimpleNamespace(
 )
 
 
-def judged(channels=(0, 0), overshoot=(0, 0), uncertainty=None, time=0.0):
+def band_and_quality(channels=(0, 0), overshoot=(0, 0), uncertainty=None, time=0.0):
     inputs, output = Channels([Sensor("a"), Sensor("b")]), Channels([Sensor("c")])
     standing_in = None
     if uncertainty:
         doubt = np.array([uncertainty], float)
         standing_in = SimpleNamespace(uncertainty=doubt, substituted=doubt > 0)
-    bands, qualities, _ = Trust(KNOWN, inputs, output, Memory(1)).step(
+    bands, degraded, outside = Bands(ESTIMATOR, inputs, output, Memory(1), BandSettings()).step(
         Batch(np.zeros(1, int)),
         np.array([time]),
         np.ones(1),
@@ -40,7 +42,7 @@ def judged(channels=(0, 0), overshoot=(0, 0), uncertainty=None, time=0.0):
         np.empty((1, 0)),
         standing_in,
     )
-    return bands.item(), qualities.item()
+    return bands.item(), of_values(Values(0 * bands, bands), degraded, outside).item()
 
 
 @pytest.mark.parametrize(
@@ -59,4 +61,4 @@ def judged(channels=(0, 0), overshoot=(0, 0), uncertainty=None, time=0.0):
     ],
 )
 def test_the_band_and_the_quality_follow_what_is_in_doubt(situation, band, quality):
-    assert judged(**situation) == (pytest.approx(band, rel=1e-3, nan_ok=True), quality)
+    assert band_and_quality(**situation) == (pytest.approx(band, rel=1e-3, nan_ok=True), quality)

@@ -1,0 +1,102 @@
+"""The 90% band of each estimate, by first-order propagation of its inputs' uncertainty.
+
+    band^2 = trained^2 * max(1, d^2 / limit)      d: Mahalanobis distance of the inputs
+           + warm-up variance of the moving averages that are empty or filled from stand-ins
+           + ageing * (seconds since the history ended)
+           + sum over inputs of (1.645 * sensitivity * uncertainty)^2
+
+An input is uncertain if it is a stand-in, or if it was clipped to the model's limits.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from edge.batch import Batch, Memory
+from edge.engine.channels import Channels
+from edge.engine.records import Z_90
+from edge.engine.settings import BandSettings
+from edge.estimator import Estimator
+from edge.monitor.records import Inputs
+
+NEGLIGIBLE = 1e-4  # the share of a moving average below which old stand-ins are forgotten
+
+
+class Uncertainty(NamedTuple):
+    """Arrays are [frames, virtual sensors]."""
+
+    bands: np.ndarray  # half-widths in standard deviations; NaN if the estimate is unknown
+    degraded: np.ndarray  # stand-ins, or moving averages that are still filling, widen it markedly
+    outside_training: np.ndarray  # the inputs are beyond those that the model learnt from
+
+
+class Bands:
+    """Computes the bands of one model's estimates."""
+
+    def __init__(
+        self,
+        estimator: Estimator,
+        inputs: Channels,
+        outputs: Channels,
+        memory: Memory,
+        settings: BandSettings,
+    ) -> None:
+        self._estimator, self._settings = estimator, settings
+        self._gains = (Z_90 * estimator.sensitivity) ** 2  # from input variance to squared band
+        self._channel_gains = self._gains[inputs.owners]
+        self._total_gain = self._gains.sum(axis=0)
+        self._ages = bool(estimator.ageing.any())
+        self._history_end, self._longest_ageing = estimator.ageing_period.tolist()
+        self._warm_up = Z_90**2 * estimator.warm_up_variance
+        self._trained = estimator.band**2
+        self._warm_up_limit = (
+            np.maximum(settings.warm_up_factor * estimator.band, Z_90 * outputs.tolerance) ** 2
+        )
+        self._stand_in_shares = memory.allocate("stand_in_shares", *self._warm_up.shape)
+
+    def step(
+        self,
+        batch: Batch,
+        times: np.ndarray,
+        elapsed: np.ndarray,
+        channels: np.ndarray,
+        clipped: np.ndarray,
+        empty: np.ndarray,
+        stand_ins: Inputs | None,
+    ) -> Uncertainty:
+        """`clipped` is what the model's limits cut off the input `channels`, and `empty` is the
+        unfilled share of each moving average. `stand_ins` is None if every input is measured."""
+        estimator, settings = self._estimator, self._settings
+        whitened = (channels - estimator.input_mean) @ estimator.whitening
+        distance = np.einsum("bc,bc->b", whitened, whitened)[:, None] / estimator.distance_limit
+        added = None if stand_ins is None else stand_ins.uncertainty**2 @ self._gains
+        warm_up = (empty * empty) @ self._warm_up + self._earlier_stand_ins(batch, elapsed, added)
+        squares = self._trained * np.maximum(distance, 1.0) + warm_up
+        if self._ages:
+            age = (times - self._history_end).clip(0, self._longest_ageing)
+            squares += np.multiply.outer(age, estimator.ageing)
+        degraded, outside = warm_up > self._warm_up_limit, distance > 1
+
+        if clipped.any():
+            ignored = clipped**2 @ self._channel_gains
+            squares += ignored
+            outside |= ignored > self._trained
+        if stand_ins is not None and added is not None:
+            squares += added
+            degraded |= added > settings.degraded_share * self._trained
+            unknown = degraded & (added > settings.unknown_share * self._total_gain)
+            squares[unknown | stand_ins.substituted.all(axis=1, keepdims=True)] = np.nan
+        return Uncertainty(np.sqrt(squares), degraded, outside)
+
+    def _earlier_stand_ins(
+        self, batch: Batch, elapsed: np.ndarray, added: np.ndarray | None
+    ) -> np.ndarray | float:
+        """What stand-ins that are still in the moving averages add to the squared band."""
+        if added is None and not (batch.read(self._stand_in_shares) > NEGLIGIBLE).any():
+            return 0.0
+        keep = np.exp(-elapsed[:, None, None] / self._estimator.ewma_spans[:, None])
+        present = np.zeros((batch.size, 1, self._estimator.count))
+        if added is not None:
+            present[:, 0] = np.sqrt(added / (self._total_gain + 1e-12))
+        shares = batch.scan(self._stand_in_shares, keep, (1 - keep) * present)
+        return (shares**2 * self._warm_up).sum(axis=1)
