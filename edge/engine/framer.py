@@ -230,7 +230,7 @@ class Framer:
     ) -> None:
         """What an availability topic says of some sensors.
 
-        A number: the sensor is online, and this is its last value. UNAVAILABLE: its device has gone.
+        A number: the sensor is online, with this last value. UNAVAILABLE: its device has gone.
         NaN: its state is no longer known.
         """
         state = self._asset(asset)
