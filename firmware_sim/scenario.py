@@ -9,7 +9,7 @@ from firmware_sim.incidents import FAULT_KINDS, PLANT_KINDS, Incident, Sensors
 
 MAX_DEVICES = 1000  # each needs a socket
 MAX_FRAMES = 10_000_000  # of all assets together; the scorecard stores a time for each
-MOST_SPEED = 1_000_000  # times real time
+MAX_SPEED = 1_000_000  # times real time
 DEFAULT_RUN_SECONDS = 60.0
 # In periods. Their sum stays under half a period, so that a timestamp falls in the right frame.
 MAX_JITTER = MAX_SKEW = MAX_ROUNDING = 0.15
@@ -80,7 +80,7 @@ class Scenario:
         return ""
 
 
-def usual(outline: Scenario, sensors: Sensors, period: float) -> Scenario:
+def default_scenario(outline: Scenario, sensors: Sensors, period: float) -> Scenario:
     """The default scenario, with the size, speed and seed of `outline`.
 
     It uses every payload format that suits the speed, slightly imperfect firmware, and one incident

@@ -14,7 +14,7 @@ from firmware_sim.commands.sources import sensors_of
 from firmware_sim.device import Firmware
 from firmware_sim.incidents import Incident
 from firmware_sim.network import Message
-from firmware_sim.scenario import MOST_SPEED, Scenario, usual
+from firmware_sim.scenario import MAX_SPEED, Scenario, default_scenario
 from testbed.site import Site
 
 ROUND = 100  # frames from one disturbance to the next
@@ -55,7 +55,7 @@ def scenario_with_incidents(assets, rounds, speed=12_000):
 def unruly_firmware(folder, bundle_path, length):
     bundle = load_bundle(bundle_path)
     outline = Scenario(max(length.assets, 11), ROUND * (length.rounds + 4), speed=12_000)
-    scenario = usual(outline, sensors_of(bundle), bundle.period)
+    scenario = default_scenario(outline, sensors_of(bundle), bundle.period)
     firmware = (*map(scenario.firmware_of, range(outline.assets - 1)), Firmware())
     with Site(folder, bundle_path, replace(scenario, firmware=firmware)) as site:
         facts = site.check()
@@ -181,7 +181,7 @@ def reloads_under_load(folder, bundle_path, length):
 def tenfold_traffic(folder, bundle_path, length):
     """The gateway is made a slow machine, by being stopped for most of every quarter second."""
     rounds = length.flood // length.assets // ROUND
-    scenario = scenario_with_incidents(length.assets, rounds, MOST_SPEED)
+    scenario = scenario_with_incidents(length.assets, rounds, MAX_SPEED)
     with Site(folder, bundle_path, scenario, [{"limits": {"backlog": 10_000}}]) as site:
         done = threading.Event()
 

@@ -11,7 +11,7 @@ from trainer.history.table import History
 PERIOD = 60.0
 
 
-def wander(rows, seed, memory=0.95):
+def ar1(rows, seed, memory=0.95):
     """An autocorrelated signal of unit variance."""
     noise = np.random.default_rng(seed).standard_normal(rows + 200)
     return lfilter([np.sqrt(1 - memory**2)], [1, -memory], noise)[200:]
@@ -31,7 +31,7 @@ def history_of(columns, **described):
 
 def pairs(rows=2000):
     """a2 follows a, b2 mirrors b, and nothing follows lone."""
-    a, b, lone = (wander(rows, seed) for seed in range(3))
+    a, b, lone = (ar1(rows, seed) for seed in range(3))
     noise = np.random.default_rng(9).normal(0, 0.05, (2, rows))
     return {
         "a": 20 + a,

@@ -106,8 +106,8 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_the_python_example_trains_a_bundle(folder):
-    (code,) = [text for text in blocks("python") if ">>>" not in text]
+@pytest.mark.parametrize("code", [text for text in blocks("python") if ">>>" not in text], ids=len)
+def test_the_python_examples_train_a_bundle(code, folder):
     exec(code, {})
     assert (folder / "bundle/model.tflite").exists()
 

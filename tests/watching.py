@@ -9,7 +9,7 @@ import numpy as np
 from edge.batch import Batch, Memory
 from edge.monitor.monitor import Monitor
 from edge.sensor import Sensor
-from tests.examples import wander
+from tests.examples import ar1
 from trainer.calibration.monitor.reference import build_reference
 
 # Four sensors follow cause a, four follow cause b, and nothing tells of the last.
@@ -18,7 +18,7 @@ A, B, LONE = slice(0, 4), slice(4, 8), 8
 
 
 def plant(rows, seed=1):
-    a, b, lone = (wander(rows, 10 * seed + cause, 0.9) for cause in range(3))
+    a, b, lone = (ar1(rows, 10 * seed + cause, 0.9) for cause in range(3))
     noise = np.random.default_rng(seed).normal(0, 0.1, (rows, len(NAMES)))
     return np.column_stack([a] * 4 + [b] * 4 + [lone]) + noise
 

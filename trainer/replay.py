@@ -1,13 +1,14 @@
 """The gateway's own engine, run over a history."""
 
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import numpy as np
 
 from edge.bundle import Bundle
 from edge.engine.engine import Engine
 from edge.engine.records import Frames, Results
+from edge.errors import InputError
 from edge.sensor import Sensor
 from trainer.dataset.threads import one_blas_thread
 from trainer.history.table import History, Note
@@ -39,6 +40,24 @@ def replay_notes(bundle: Bundle, history: History) -> tuple[Note, ...]:
     problem = "the bundle uses the time of day, but these readings have no dates"
     action = "taken to start at midnight UTC, so estimates may be off"
     return (*history.notes, Note("", problem, action))
+
+
+def with_sensors_of(bundle: Bundle, history: History) -> History:
+    """A history that was read without the bundle, with exactly the bundle's columns."""
+    if not 0.8 < history.period / bundle.period < 1.25:
+        raise InputError(
+            f"the history's period is {history.period:g} s and the bundle's is "
+            f"{bundle.period:g} s; give the files or the data frame themselves"
+        )
+    absent = [sensor.name for sensor in bundle.physical if sensor.name not in history.names]
+    notes = (Note(name, "is in the bundle but not here", "taken as silent") for name in absent)
+    return replace(
+        history,
+        sensors=bundle.sensors,
+        readings=readings_of(bundle.sensors, history, slice(None)),
+        period=bundle.period,
+        notes=(*history.notes, *notes),
+    )
 
 
 def join(batches: list[Results]) -> Results:

@@ -225,7 +225,7 @@ class Framer:
         """Whether the asset runs on its payloads' time."""
         return asset in self._assets and self._assets[asset].timed
 
-    def vouch(
+    def set_availability(
         self, asset: int, columns: Sequence[int], values: Sequence[float], now: float
     ) -> None:
         """What an availability topic says of some sensors.

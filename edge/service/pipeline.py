@@ -107,7 +107,7 @@ class Pipeline:
         if asset not in self.assets.index and any(map(isfinite, values)):
             self.assets.admit(asset, self.now)
         if asset in self.assets.index:
-            self.framer.vouch(self.assets.index[asset], columns, values, self.now)
+            self.framer.set_availability(self.assets.index[asset], columns, values, self.now)
 
     def step(self) -> Results:
         """Run the engine on one batch of the waiting frames."""

@@ -6,12 +6,13 @@ from threading import Thread
 
 import numpy as np
 
+from edge import migration
 from edge.files import replacing, set_aside
 from edge.mqtt.stats import Stats, log
 from edge.service.pipeline import Pipeline
 from edge.service.tuning import DEFAULT_SETTINGS, ServiceSettings
 
-FORMAT = 1
+FORMAT = 2
 
 
 class State:
@@ -95,14 +96,15 @@ class State:
 
 
 def _memory(saved: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {key[7:]: array for key, array in saved.items() if key.startswith("memory.")}
+    memory = {key[7:]: array for key, array in saved.items() if key.startswith("memory.")}
+    return migration.memory_arrays(memory) if saved["format"] == 1 else memory
 
 
 def _misfit(saved: dict[str, np.ndarray], pipeline: Pipeline) -> str | None:
     def layout(memory: dict[str, np.ndarray]) -> dict[str, tuple]:
         return {name: (array.shape[1:], array.dtype) for name, array in memory.items()}
 
-    if saved["format"] != FORMAT:
+    if saved["format"] not in (1, FORMAT):
         return f"its format, {saved['format']}, is not this release's"
     if saved["bundle"] != pipeline.bundle.fingerprint:
         return "it was learnt with another bundle"

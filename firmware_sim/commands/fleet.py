@@ -27,9 +27,8 @@ from firmware_sim.scenario import (
     MAX_FRAMES,
     MAX_JITTER,
     MAX_SKEW,
-    MOST_SPEED,
+    MAX_SPEED,
     Scenario,
-    usual,
 )
 from firmware_sim.terminal import plain_console, print_scorecard
 
@@ -110,7 +109,7 @@ def load_scenario(file: Path) -> Scenario:
         Scenario,
         assets=number(1, MAX_DEVICES, whole=True),
         frames=frames,
-        speed=number(1, MOST_SPEED),
+        speed=number(1, MAX_SPEED),
         seed=number(0, 2**32, whole=True),
         firmware=list_of(firmware),
         incidents=list_of(incident),
@@ -138,7 +137,7 @@ def _checked_scenario(file: Path | None, overrides: Mapping[str, Any], bundle: B
     sensors = sources.sensors_of(bundle)
     scenario = replace(load_scenario(file) if file else Scenario(), **overrides)
     if not file:
-        scenario = usual(scenario, sensors, bundle.period)
+        scenario = default_scenario(scenario, sensors, bundle.period)
     if problems := scenario.problems(sensors, bundle.period):
         raise InputError("\n".join(f"{file}: {each}" if file else each for each in problems))
     return scenario

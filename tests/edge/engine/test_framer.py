@@ -164,7 +164,7 @@ def test_beyond_the_backlog_the_oldest_frames_are_shed_and_counted():
 def test_a_steady_sensor_is_repeated_only_while_it_is_vouched_for():
     framer = make()
     for now, said in enumerate([4.0, 4.0, np.nan]):
-        framer.vouch(0, [A, SLOW], [said, said], 10 * now)
+        framer.set_availability(0, [A, SLOW], [said, said], 10 * now)
         columns = [A, B, C] if now else [B, C]
         framer.add(0, columns, [1] * len(columns), 10 * now)
     np.testing.assert_equal(
@@ -174,8 +174,8 @@ def test_a_steady_sensor_is_repeated_only_while_it_is_vouched_for():
 
 def test_steady_sensors_that_are_all_vouched_for_give_a_frame_a_period():
     framer = Framer([Sensor(n, stale_after=900, awaited=False) for n in "ab"], 2, period=10)
-    framer.vouch(0, [0], [1], 0)
-    framer.vouch(0, [1], [2], 0)
+    framer.set_availability(0, [0], [1], 0)
+    framer.set_availability(0, [1], [2], 0)
     for now in range(35):
         framer.expire(now)
     assert framer.take().readings.tolist() == [[1, 2]] * 3
@@ -184,7 +184,7 @@ def test_steady_sensors_that_are_all_vouched_for_give_a_frame_a_period():
 def test_a_device_that_goes_offline_is_said_to_be_so_once_and_at_once():
     framer = make()
     framer.add(0, [A, B, C, SLOW], [1, 2, 3, 4], 0)
-    framer.vouch(0, [A, B, C, SLOW], [UNAVAILABLE] * 4, 1)
+    framer.set_availability(0, [A, B, C, SLOW], [UNAVAILABLE] * 4, 1)
     for now in range(1, 200):
         framer.expire(now)
     frames = framer.take()

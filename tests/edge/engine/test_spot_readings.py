@@ -5,7 +5,7 @@ import pytest
 
 from edge.engine.engine import Engine
 from edge.engine.records import Frames, Quality
-from tests.examples import history_of, part, wander
+from tests.examples import ar1, history_of, part
 from trainer.replay import readings_of, replay
 from trainer.train import Options, train
 
@@ -15,8 +15,8 @@ ROWS, EVERY = 4200, 30
 @pytest.fixture(scope="module")
 def plant():
     """b follows a, but for a slow error of its own."""
-    a = wander(ROWS, 0, memory=0.8)
-    return history_of({"a": a, "b": a + 0.3 * wander(ROWS, 1, memory=0.995)})
+    a = ar1(ROWS, 0, memory=0.8)
+    return history_of({"a": a, "b": a + 0.3 * ar1(ROWS, 1, memory=0.995)})
 
 
 @pytest.fixture(scope="module")
@@ -88,8 +88,8 @@ def test_in_an_accepted_mode_only_evidence_makes_estimates_good_again(
 
 
 def test_an_angles_correction_is_sound_all_round_the_circle():
-    vane = 150 * wander(ROWS, 0, memory=0.99)
-    other = vane + 8 * wander(ROWS, 1, memory=0.8)
+    vane = 150 * ar1(ROWS, 0, memory=0.99)
+    other = vane + 8 * ar1(ROWS, 1, memory=0.8)
     angle = {"kind": "angle", "min": 0.0, "max": 360.0}
     plant = history_of({"a": other % 360, "b": vane % 360}, a=angle, b=angle)
     bundle = train(part(plant, slice(3000)), Options(emulate=("b",), regressor="lbfr")).bundle

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.examples import wander
+from tests.examples import ar1
 from tests.watching import LONE, NAMES, A, Watched, plant, reference_of, sensors_of
 
 ANOMALY = [("anomaly", "start"), ("anomaly", "end")]
@@ -82,7 +82,7 @@ def test_a_backlog_on_the_arrival_clock_is_judged_frame_by_frame():
 @pytest.mark.parametrize(("frames", "fade"), [(500, 1), (1, 1), (1, 10)])
 def test_estimates_are_doubted_while_a_leap_that_nothing_can_check_stands(frames, fade):
     history, values = plant(4000, seed=0), plant(1000)
-    history[:, LONE], values[:, LONE] = wander(4000, 3, 0.98), 0.3 * wander(1000, 4, 0.98) - 1
+    history[:, LONE], values[:, LONE] = ar1(4000, 3, 0.98), 0.3 * ar1(1000, 4, 0.98) - 1
     values[200 : 200 + frames, LONE] += 2
     values[200 + frames :, LONE][:fade] += np.linspace(2, 0, fade + 1)[1:]
     seen = Watched.trained_on(history)(values)

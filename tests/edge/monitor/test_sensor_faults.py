@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.examples import wander
+from tests.examples import ar1
 from tests.watching import LONE, NAMES, A, Watched, plant, sensors_of
 
 FAULTS = {
@@ -213,7 +213,7 @@ def test_a_sensor_that_idles_at_an_end_of_its_range_may_idle_for_any_time():
 
 def test_a_sensor_that_rests_for_hours_in_the_history_is_not_stuck():
     history, values = plant(3000, seed=0), plant(3000)
-    history[:, LONE] = wander(30, 5, 0).repeat(100)
+    history[:, LONE] = ar1(30, 5, 0).repeat(100)
     values[:, LONE] = 0.5
     assert not Watched.trained_on(history)(values).fault.any()
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.examples import history_of, names, pairs, part, wander
+from tests.examples import ar1, history_of, names, pairs, part
 from trainer.replay import replay
 from trainer.train import Options, train
 
@@ -19,8 +19,8 @@ def test_the_papers_errors_are_those_of_the_exported_model_on_the_last_fifth(reg
 
 
 def test_the_papers_count_grows_until_the_tolerance_is_met():
-    shared = [wander(2000, seed) for seed in range(3)]
-    columns = {f"s{i}": shared[i % 3] + 0.02 * (1 + i) * wander(2000, 10 + i) for i in range(9)}
+    shared = [ar1(2000, seed) for seed in range(3)]
+    columns = {f"s{i}": shared[i % 3] + 0.02 * (1 + i) * ar1(2000, 10 + i) for i in range(9)}
     counts = []
     for tolerance in ("50%", "12%"):
         options = Options(method="paper", regressor="lbfr", tolerance=(tolerance,))

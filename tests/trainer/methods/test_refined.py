@@ -6,7 +6,7 @@ from scipy.signal import lfilter
 
 from edge.engine.records import Quality
 from edge.errors import InputError
-from tests.examples import history_of, names, pairs, part, wander
+from tests.examples import ar1, history_of, names, pairs, part
 from trainer.dataset.tuning import ModelSettings, SearchSettings
 from trainer.history.table import Choice
 from trainer.replay import replay
@@ -45,7 +45,7 @@ def test_copies_and_mirrors_go_and_an_unrelated_sensor_stays():
 
 
 def test_where_nothing_can_be_emulated_the_bundle_only_monitors():
-    training, results = trained({f"s{seed}": wander(ROWS, seed) for seed in range(3)})
+    training, results = trained({f"s{seed}": ar1(ROWS, seed) for seed in range(3)})
     assert not training.bundle.virtual
     assert results.values.shape == (500, 3)
 
@@ -56,7 +56,7 @@ def test_a_tight_tolerance_keeps_a_pair_physical():
 
 
 def test_a_count_keeps_the_sources_and_frees_their_mixtures():
-    sources = np.array([wander(ROWS, seed) for seed in range(3)])
+    sources = np.array([ar1(ROWS, seed) for seed in range(3)])
     mixtures = np.random.default_rng(0).normal(size=(6, 3)) @ sources
     columns = {f"m{i}": mixture + noise(i, 0.5) for i, mixture in enumerate(mixtures)}
     columns |= {f"s{i}": source for i, source in enumerate(sources)}
@@ -66,7 +66,7 @@ def test_a_count_keeps_the_sources_and_frees_their_mixtures():
 
 
 def test_a_lagging_sensor_is_followed_and_its_band_is_wide_until_the_memory_fills():
-    a = wander(ROWS, 0, memory=0.8)
+    a = ar1(ROWS, 0, memory=0.8)
     columns = {"a": a, "lagging": lfilter([0.08], [1, -0.92], a) + noise(1, 0.01)}
     training, results = trained(columns, Options(emulate=("lagging",)))
     assert error(columns, "lagging", results) < 0.2 * columns["lagging"].std()
@@ -80,14 +80,14 @@ def test_a_lagging_sensor_is_followed_and_its_band_is_wide_until_the_memory_fill
 
 
 def test_a_product_of_two_sensors_is_learnt():
-    a, b = wander(ROWS, 0, memory=0.5), wander(ROWS, 1, memory=0.5)
+    a, b = ar1(ROWS, 0, memory=0.5), ar1(ROWS, 1, memory=0.5)
     columns = {"a": a, "b": b, "product": a * b + noise(2)}
     _, results = trained(columns, Options(emulate=("product",)))
     assert error(columns, "product", results) < 0.25
 
 
 def test_sensors_that_follow_only_along_a_curve_are_freed():
-    a, b = wander(ROWS, 0, memory=0.5), wander(ROWS, 1, memory=0.5)
+    a, b = ar1(ROWS, 0, memory=0.5), ar1(ROWS, 1, memory=0.5)
     columns = {"square": a**2 + noise(1), "product": a * b + noise(2), "a": a, "b": b}
     assert names(trained(columns)[0].bundle.physical) == ["a", "b"]
 
@@ -111,7 +111,7 @@ def test_a_sensor_that_was_hardly_ever_read_is_left_out():
 
 def test_a_sensor_is_not_freed_because_it_stood_idle_in_the_held_out_rows():
     busy = np.arange(ROWS) < 700
-    columns = {"a": wander(ROWS, 0), "busy": busy + noise(1), "motion": busy * noise(2, 1)}
+    columns = {"a": ar1(ROWS, 0), "busy": busy + noise(1), "motion": busy * noise(2, 1)}
     assert "motion" in names(trained(columns)[0].bundle.physical)
 
 
@@ -150,7 +150,7 @@ def test_the_sheet_decides_which_of_two_equals_goes(choices, virtual):
 
 
 def test_a_counter_is_used_by_its_rate_across_a_reset_and_its_total_is_never_invented():
-    rate = 5 + wander(ROWS, 0)
+    rate = 5 + ar1(ROWS, 0)
     total = 1e9 + rate.cumsum()
     total[2200:] -= total[2200]
     columns = {"meter": total, "power": rate + noise(1)}
@@ -167,7 +167,7 @@ def test_a_counter_is_used_by_its_rate_across_a_reset_and_its_total_is_never_inv
 
 @pytest.mark.parametrize("swing", [15, 150])
 def test_an_angle_wraps(swing):
-    heading = swing * wander(ROWS, 0)
+    heading = swing * ar1(ROWS, 0)
     columns = {"vane": heading % 360, "other": (heading + 5 + noise(1, 1)) % 360}
     angle = {"kind": "angle", "min": 0.0, "max": 360.0}
     training, results = trained(columns, Options(keep=("vane",)), vane=angle, other=angle)
@@ -177,7 +177,7 @@ def test_an_angle_wraps(swing):
 
 
 def test_a_state_stays_discrete_and_a_level_within_its_bounds():
-    a = wander(ROWS, 0)
+    a = ar1(ROWS, 0)
     columns = {"a": a, "dust": np.maximum(a + noise(1, 0.2), 0), "running": a > 0}
     _, results = trained(
         columns,
@@ -192,7 +192,7 @@ def test_a_state_stays_discrete_and_a_level_within_its_bounds():
 
 def test_a_history_too_short_for_its_slow_sensors_is_provisional_and_its_bands_age():
     assert not trained(pairs(ROWS))[0].provisional
-    slow = wander(ROWS, 0, memory=0.999)
+    slow = ar1(ROWS, 0, memory=0.999)
     columns = {"a": slow, "b": slow + noise(1, 0.01)}
     training, soon = trained(columns, Options(emulate=("b",)))
     assert "too short" in training.provisional[0]
@@ -231,7 +231,7 @@ def test_a_sensor_that_the_search_frees_but_the_model_misses_stays():
 
 
 def test_a_counter_that_another_follows_still_gets_no_stand_in():
-    rate = 5 + wander(600, 0)
+    rate = 5 + ar1(600, 0)
     history = history_of({"meter": rate.cumsum(), "power": rate}, meter={"kind": "counter"})
     bundle = train(history, Options(physical="all")).bundle
     history.readings[500:, 0] = np.nan
