@@ -1,4 +1,4 @@
-"""Frames in bulk, and the recurrence from which every stage builds its memory.
+"""Batches of frames, per-asset state, and the linear recurrence that updates that state.
 
 A batch holds any number of frames of any number of assets: one frame each of a hundred machines
 in the daemon, or a thousand frames of one machine in a replay. Stages work on all rows at once,
@@ -33,14 +33,14 @@ class Memory:
         name = self._prefix + name
         if name in self._arrays:
             raise ValueError(f'"{name}" is already allocated')
-        # Fresh pages cost nothing until an asset uses them; `np.zeros` may clear reused ones.
+        # Anonymous mmap pages take no RAM until written; `np.zeros` may write to all of them.
         size = self.capacity * math.prod(shape) * np.dtype(dtype).itemsize
         pages = mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY)
         self._arrays[name] = np.ndarray((self.capacity, *shape), dtype, pages)
         return self._arrays[name]
 
     def forget(self, asset: int) -> None:
-        """Makes an asset new again."""
+        """Resets an asset's state to zeros."""
         for array in self._arrays.values():
             array[asset] = 0
 
@@ -57,7 +57,7 @@ class Batch:
     """The asset of each of B rows. An asset's rows are adjacent and in time order.
 
     Each method takes a `state` of shape [capacity, ...] from `Memory` and rows of shape [B, ...],
-    and leaves in the state what the asset's last row makes of it.
+    and updates the state in place to its value after each asset's last row.
     """
 
     def __init__(self, assets: np.ndarray) -> None:
@@ -69,7 +69,7 @@ class Batch:
         if len(starts) + 1 < self.size:
             self._first = np.concatenate(([0], starts))
             self._last = np.concatenate((starts, [self.size])) - 1
-            self._owners = assets[self._first]
+            self._distinct_assets = assets[self._first]
             self.depth = int((self._last - self._first).max()) + 1
         # A slice is several times quicker than an index array.
         self._rows = slice(int(assets[0]), int(assets[0]) + 1) if self.size == 1 else assets
@@ -91,14 +91,14 @@ class Batch:
         after = add.astype(state.dtype)
         shape = np.broadcast_shapes(np.shape(keep), (self.size,) + (1,) * (add.ndim - 1))
         carry = np.broadcast_to(keep, shape).astype(state.dtype)
-        after[self._first] += carry[self._first] * state[self._owners]
+        after[self._first] += carry[self._first] * state[self._distinct_assets]
         carry[self._first] = 0
         stride = 1
         while stride < self.depth and carry.any():
             after[stride:] += carry[stride:] * after[:-stride]
             carry[stride:] = carry[stride:] * carry[:-stride]
             stride *= 2
-        state[self._owners] = after[self._last]
+        state[self._distinct_assets] = after[self._last]
         return after
 
     def hold(self, state: np.ndarray, rows: np.ndarray, when: np.ndarray) -> np.ndarray:
@@ -117,25 +117,25 @@ class Batch:
             return before
         before = np.empty(rows.shape, state.dtype)
         before[1:] = rows[:-1]
-        before[self._first] = state[self._owners]
-        state[self._owners] = rows[self._last]
+        before[self._first] = state[self._distinct_assets]
+        state[self._distinct_assets] = rows[self._last]
         return before
 
     def read(self, state: np.ndarray) -> np.ndarray:
-        """Each row's asset's state as it stands. Not to be written to."""
+        """The current state of each row's asset. It may be a view, so do not write to it."""
         return state[self._rows]
 
     def clear(self, *states: np.ndarray) -> None:
         """Zeroes the state of every asset in the batch."""
         for state in states:
-            state[self._rows if self.depth == 1 else self._owners] = 0
+            state[self._rows if self.depth == 1 else self._distinct_assets] = 0
 
     def keep_last(self, state: np.ndarray, rows: np.ndarray) -> None:
         """Stores each asset's last row as its state."""
         if self.depth == 1:
             state[self._rows] = rows
         else:
-            state[self._owners] = rows[self._last]
+            state[self._distinct_assets] = rows[self._last]
 
     def count(self, state: np.ndarray) -> np.ndarray:
         """Each row's number among all the rows that its asset has had, from 1."""

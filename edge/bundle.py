@@ -45,11 +45,11 @@ class Bundle:
     timezone: str
     physical: tuple[Sensor, ...]
     virtual: tuple[Sensor, ...]
-    # Each serves the next few of `virtual`. All but the first were carried over by a retraining.
+    # Each estimates a consecutive run of `virtual`. All but the first come from an earlier bundle.
     estimators: tuple[Estimator, ...]
-    reference: Mapping[str, np.ndarray]  # the monitor's
+    reference: Mapping[str, np.ndarray]  # the arrays of the monitor's model
     training: Mapping[str, Any] = field(default_factory=dict)  # how it was made, for people
-    format_1_fingerprint: str = ""  # if loaded from that format: what its saved state refers to
+    format_1_fingerprint: str = ""  # set for a format 1 bundle, so that its saved state still loads
 
     @property
     def sensors(self) -> tuple[Sensor, ...]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Kind = Literal["level", "counter", "angle", "state"]
-# Seconds that stand for "never": the age of a reading that was never heard.
+# Seconds that stand for "never": the age of a reading that has never arrived.
 NEVER = 1e9
 
 
@@ -21,7 +21,7 @@ class Sensor:
     states: tuple[float, ...] = ()  # the values that a state takes
 
     interval: float = 0.0  # usual seconds between readings
-    stale_after: float = 0.0  # seconds for which a reading is held
+    stale_after: float = 0.0  # seconds for which the last reading stays valid
     awaited: bool = True  # whether a frame waits for it; not if it is slow, or sends only changes
 
     mean: float = 0.0

@@ -99,6 +99,7 @@ class SensorSettings:
     max: float = setting(number(), default=inf)
     words: dict[str, float] = setting(mapping_of(number()), default_factory=dict)
     stale_after: float | None = setting(number(0.001, 31_536_000), default=None)
+    # True if it reports only changes, or less often than the period; None leaves it as trained.
     steady: bool | None = setting(flag, default=None)
 
     def __post_init__(self) -> None:

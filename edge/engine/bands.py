@@ -5,7 +5,8 @@
            + ageing * (seconds since the history ended)
            + sum over inputs of (1.645 * sensitivity * uncertainty)^2
 
-An input is uncertain if it is a stand-in, or if it was clipped to the model's limits.
+`trained` is the band measured in training. An input is uncertain if it is a stand-in (an estimate
+of a missing or faulty reading), or if it was clipped to the model's limits.
 """
 
 from typing import NamedTuple
@@ -45,7 +46,7 @@ class Bands:
         self._gains = (Z_90 * estimator.sensitivity) ** 2  # from input variance to squared band
         self._channel_gains = self._gains[inputs.owners]
         self._total_gain = self._gains.sum(axis=0)
-        self._ages = bool(estimator.ageing.any())
+        self._has_ageing = bool(estimator.ageing.any())
         self._history_end, self._longest_ageing = estimator.ageing_period.tolist()
         self._warm_up = Z_90**2 * estimator.warm_up_variance
         self._trained = estimator.band**2
@@ -72,15 +73,15 @@ class Bands:
         added = None if stand_ins is None else stand_ins.uncertainty**2 @ self._gains
         warm_up = (empty * empty) @ self._warm_up + self._earlier_stand_ins(batch, elapsed, added)
         squares = self._trained * np.maximum(distance, 1.0) + warm_up
-        if self._ages:
+        if self._has_ageing:
             age = (times - self._history_end).clip(0, self._longest_ageing)
             squares += np.multiply.outer(age, estimator.ageing)
         degraded, outside = warm_up > self._warm_up_limit, distance > 1
 
         if clipped.any():
-            ignored = clipped**2 @ self._channel_gains
-            squares += ignored
-            outside |= ignored > self._trained
+            from_clipping = clipped**2 @ self._channel_gains
+            squares += from_clipping
+            outside |= from_clipping > self._trained
         if stand_ins is not None and added is not None:
             squares += added
             degraded |= added > settings.degraded_share * self._trained

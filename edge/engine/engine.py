@@ -1,9 +1,11 @@
 """The engine: frames in, values and events out.
 
-    hold readings -> isolate faulty sensors -> estimate virtual ones -> watch the plant -> quality
+    hold readings -> isolate faulty sensors -> estimate virtual ones -> detect anomalies -> quality
 
-The daemon, `replay` and the trainer all drive this one class. A stage that a healthy plant does
-not need is skipped, because with one frame a step the cost is the number of NumPy calls.
+A stand-in is an estimate that replaces a missing or faulty physical reading.
+
+The daemon, `replay` and the trainer all drive this one class. Stages that a healthy plant does
+not need are skipped, because at one frame per step the overhead of NumPy calls dominates.
 """
 
 import numpy as np
@@ -29,8 +31,8 @@ class Engine:
         self._physical = start = len(bundle.physical)
         self._holding = Holding(bundle.physical, memory)
         self._channels = Channels(bundle.physical)
-        # A total cannot be worked back from a rate, nor an angle from one of its two channels.
-        self._irreplaceable = np.array([s.kind in ("counter", "angle") for s in bundle.physical])
+        # A counter's total cannot be recovered from its rate, nor an angle from its sine or cosine.
+        self._has_no_stand_in = np.array([s.kind in ("counter", "angle") for s in bundle.physical])
         names = [sensor.name for sensor in bundle.virtual]
         self._monitor = Monitor(bundle.reference, bundle.physical, names, bundle.period, memory)
         self._models: list[tuple[VirtualSensors, slice]] = []
@@ -41,15 +43,15 @@ class Engine:
             self._models.append((model, columns))
 
     def restart(self) -> None:
-        """Makes every input stale until it is heard again."""
+        """Marks every input as stale until its next reading."""
         self._holding.restart()
 
     def accept(self, asset: int) -> None:
-        """Takes the asset's present mode as normal."""
+        """Ends the asset's alarms and takes its present behaviour as normal."""
         self._monitor.accept(asset)
 
     def shadow(self, asset: int) -> dict[str, dict[str, float | int | None]]:
-        """The real error of each virtual sensor that has reported, beside its tolerance."""
+        """The measured error and the tolerance of each virtual sensor that has true readings."""
         reports = (model.shadow.report(asset) for model, _ in self._models)
         return {name: entry for report in reports for name, entry in report.items()}
 
@@ -106,9 +108,9 @@ class Engine:
         shape = held.readings.shape
         if not stand_ins:
             return Values(held.readings, np.full(shape, np.nan)), np.zeros(shape, bool)
-        # A counter's total is sound even while its rate is not yet known.
+        # A counter's total is valid even while its rate is not yet known.
         replaced = stand_ins.substituted & (np.isnan(held.readings) == np.isnan(held.levels))
-        unknown = replaced & (stand_ins.unknown | self._irreplaceable)
+        unknown = replaced & (stand_ins.unknown | self._has_no_stand_in)
         values = np.where(replaced, self._channels.values(stand_ins.values), held.readings)
         bands = Z_90 * stand_ins.uncertainty * self._channels.deviation
         values[unknown] = bands[unknown | ~replaced] = np.nan

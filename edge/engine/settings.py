@@ -5,9 +5,12 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class BandSettings:
-    """When a widened band also lowers the quality of its estimate."""
+    """When a widened error band also lowers its estimate's quality to degraded or unknown.
 
-    # Degraded once stand-ins for its inputs add this share to the square of its band.
+    A stand-in is an estimate that replaces a missing or faulty physical reading.
+    """
+
+    # Degraded once stand-ins among the inputs add this share to the squared band.
     degraded_share: float = 0.1
     # Unknown once they add this share of what they would add if no input were known at all.
     unknown_share: float = 0.6
@@ -24,16 +27,16 @@ class ShadowSettings:
     the error measured in training.
     """
 
-    # The recent error is an EWMA over this many periods or, if they are rarer, this many readings.
+    # The recent error is an EWMA over this many periods or this many readings, whichever is longer.
     recent_periods: int = 300
     recent_readings: int = 15
     # Hysteresis: out of tolerance above the first recent error, and back below the second.
     raise_above: float = 1.75
     clear_below: float = 1.25
-    # One reading's error is clipped to this, so that a spike proves nothing.
+    # One reading's error is clipped to this, to limit the effect of a single spike.
     largest_error: float = 5.0
-    # The share of the EWMA that must come from readings taken since an estimate became doubtful,
-    # before they can make it good again.
+    # The share of the EWMA that must come from readings taken since an estimate's quality was
+    # lowered, before they can restore it to good.
     verifying_weight: float = 0.5
 
 

@@ -20,7 +20,7 @@ LONGEST_CACHED_TOPIC = 200  # bytes
 
 
 class Sink(Protocol):
-    """Where readings go. `add` may raise `Rejected`."""
+    """Where readings go. `columns` are sensor indices. `add` may raise `Rejected`."""
 
     def add(
         self, asset: str, timestamp: float | None, columns: list[int], values: list[float]
@@ -33,8 +33,8 @@ class Sink(Protocol):
     def set_availability(self, asset: str, columns: list[int], values: list[float]) -> None:
         """Take what an availability topic implies for some sensors.
 
-        Each value is a number to hold as fresh, UNAVAILABLE if the device is offline, or NaN if
-        its state is no longer known.
+        Each value is a reading that is still current, UNAVAILABLE if the device is offline, or NaN
+        if its state is no longer known.
         """
 
 

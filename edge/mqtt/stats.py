@@ -44,7 +44,7 @@ class Stats:
     def warn(self, kind: str, text: str, level: int = logging.WARNING) -> None:
         """Log `text`, unless a line of this `kind` was logged recently.
 
-        Every kind is remembered, so it must come from the code and never from a message.
+        Kinds are stored for ever, so `kind` must be a constant and never text from a message.
         """
         now = time.monotonic()
         limit = self._limits.get(kind)

@@ -28,7 +28,7 @@ class Rejected(Exception):
 
 
 def to_number(value: object) -> float:
-    """A finite number, NaN for a missing reading, or UNAVAILABLE for a sensor that is out.
+    """A finite number, NaN for a missing reading, or UNAVAILABLE (infinity) if out of service.
 
     >>> to_number("12.50"), to_number(None), to_number("unavailable")
     (12.5, nan, inf)

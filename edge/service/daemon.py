@@ -17,7 +17,7 @@ class Daemon:
     """Runs the gateway that `file` configures until a signal stops it. SIGHUP reloads it."""
 
     def __init__(self, file: Path, settings: ServiceSettings = DEFAULT_SETTINGS) -> None:
-        gc.freeze()  # or each full collection walks the libraries too, and delays a frame
+        gc.freeze()  # keeps library objects out of full collections, which delay frames
         self._file = file
         self._settings = settings
         # Arrival time starts at the wall clock, so that downtime counts, and is then monotonic.
@@ -50,15 +50,15 @@ class Daemon:
     def _now(self) -> float:
         return time.monotonic() + self._epoch
 
-    def _advance_clock(self, listened: float = 0.0) -> float:
+    def _advance_clock(self, waited: float = 0.0) -> float:
         """Bring the pipeline's arrival time up to now, and return it.
 
-        `listened` is how many of the seconds since the last call were spent waiting on the socket.
+        `waited` is how many of the seconds since the last call were spent waiting on the socket.
         If the rest is long, the loop has stalled, and open frames get that much more time.
         """
         pipeline, now = self._gateway.pipeline, self._now()
-        away = now - pipeline.now - listened
-        if away > self._settings.stall_time and away > pipeline.bundle.period / 4:
+        busy = now - pipeline.now - waited
+        if busy > self._settings.stall_time and busy > pipeline.bundle.period / 4:
             pipeline.framer.postpone(now - pipeline.now)
         pipeline.now = now
         return now
@@ -66,15 +66,16 @@ class Daemon:
     def _run_once(self) -> None:
         gateway, settings = self._gateway, self._settings
         client, framer = gateway.client, gateway.pipeline.framer
-        listened = 0.0
+        waited = 0.0
+        # The framer is true while it has closed frames for the engine.
         if not framer or gateway.congested:
             if (pause := self._stepped_at + self._batch_delay - self._now()) > 0:
                 time.sleep(pause)
             began = self._now()
             timeout = max(0.0, min(1.0, framer.deadline - began, self._stats_at - began))
             client.wait(timeout)
-            listened = min(timeout, self._now() - began)
-        framer.wall_ahead = time.time() - self._advance_clock(listened)
+            waited = min(timeout, self._now() - began)
+        framer.wall_ahead = time.time() - self._advance_clock(waited)
         for messages in client.receive(settings.read_time):
             self._advance_clock()
             gateway.router.feed(messages)
@@ -83,7 +84,7 @@ class Daemon:
         if framer and not gateway.congested:
             frames, since = gateway.step(), max(now - self._stepped_at, 1e-6)
             self._rate = self._rate * exp(-since) + frames
-            # The rate since the last step ends the delay as soon as a burst is over.
+            # Taking the lower rate drops the batching delay as soon as a burst is over.
             delay = settings.batch_delay_per_rate * min(self._rate, frames / since)
             self._batch_delay = min(delay, settings.longest_batch_delay)
             self._stepped_at = now

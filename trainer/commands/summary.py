@@ -10,7 +10,7 @@ HEADER = (*TEXT_COLUMNS, "RMS error", "tolerance", "old error", "stand-in's erro
 
 
 def print_summary(training: Training) -> None:
-    """Columns that would be empty are left out."""
+    """Prints a row per sensor, without empty columns, and then the verdict."""
     only_monitors = not training.bundle.virtual
     rows = []
     for row in training.decisions().iter_rows(named=True):
@@ -55,7 +55,7 @@ def _verdict(training: Training) -> list[str]:
 
 
 def _sheet_advice(bundle: Bundle) -> list[str]:
-    """Only the sheet can say what is a device, but names can show that it is needed."""
+    """Suggests a sensor sheet if names hint at shared devices or device diagnostics."""
     guessed = guess_devices([sensor.name for sensor in bundle.sensors])
     kept = {guessed[s.name]: s.name for s in bundle.physical if s.name in guessed}
     signs = [

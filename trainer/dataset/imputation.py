@@ -22,7 +22,7 @@ def moments(channels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     known = (~np.isnan(sample)).astype(np.float32)
     mean = np.nansum(sample, axis=0, dtype=float) / np.maximum(known.sum(axis=0), 1)
     centred = np.nan_to_num(sample - mean.astype(np.float32))
-    # A pair's product is scaled by its variances on the same rows, which keeps it within -1 and 1.
+    # Each correlation uses variances from the rows where both are known, so it is within -1 and 1.
     squares = (centred**2).T @ known
     products = (centred.T @ centred).astype(float)
     correlation = products / np.sqrt(squares.astype(float) * squares.T + 1e-20)

@@ -2,8 +2,8 @@
 
 Training must see the frames that the gateway will see, so this follows the rule of
 `edge.engine.framer.Framer`. A physical reading opens a frame. The frame closes when every awaited
-sensor has reported, after a pause of `QUIET` periods, or one period after it opened. A sensor is
-not awaited while it has been silent for longer than its reading is held.
+sensor has reported, after a pause of `QUIET` (0.8) periods, or one period after it opened. Slow and
+change-only sensors are never awaited, nor is one whose last reading has gone stale.
 
 Where a wide table's rows are about a period apart, each row is a frame and is copied as it is.
 Otherwise `_frame_boundaries` applies the rule. It loops over frames, since the `Framer`'s loop over
@@ -46,7 +46,7 @@ def build_frames(
         if close.any() or not _rows_with_readings(columns, places, rows, physical).all():
             return _frames_by_gateway_rule(columns, places, rows, sensors, physical, period)
     elif close.any():
-        # A row with no reading that is close to another row is an event, not a frame.
+        # A row with no reading that is close to another row is a logged event, not a frame.
         crowded = np.append(close, False) | np.append(False, close)
         keep = ~crowded | _rows_with_readings(columns, places, rows, len(sensors))
         steps = np.append(np.diff(rows[keep]), period)
@@ -167,7 +167,9 @@ def _frame_boundaries(
     held. `start` is the time of the first reading of any sensor.
     """
     count, quiet = len(stamps), QUIET * period
-    is_awaited, is_complete, upcoming = _round_ends(stamps, reports, holds, start - period)
+    is_awaited, is_complete, upcoming = _completion_positions(
+        stamps, reports, holds, start - period
+    )
     pauses = np.append(np.flatnonzero(stamps[1:] >= stamps[:-1] + quiet), count - 1)
     before_pause = pauses.repeat(np.diff(pauses, prepend=-1))
     # Indexing a memoryview is several times as fast as indexing an array.
@@ -206,7 +208,7 @@ def _frame_boundaries(
     return times, cuts
 
 
-def _round_ends(
+def _completion_positions(
     stamps: np.ndarray, reports: Sequence[np.ndarray], holds: dict[int, float], start: float
 ) -> tuple[np.ndarray, np.ndarray, deque[_Absence]]:
     """What `_frame_boundaries` needs to know about each position in `stamps`.

@@ -1,7 +1,8 @@
 """`--method paper`: the FAC2T paper's pipeline, as published.
 
-PCA gives a number of clusters, FAC2T finds them, and one sensor of each stays physical. A regressor
-estimates the others from their present values. The number grows until the tolerances are met.
+PCA gives a number of clusters, FAC2T (ant colony clustering of the sensors) finds them, and one
+sensor of each stays physical. A regressor estimates the others from the physical sensors' present
+values. The number of clusters grows until the tolerances are met.
 """
 
 from importlib import import_module
@@ -65,7 +66,7 @@ def select_and_fit(
 def fit_regressor(
     dataset: Dataset, physical: np.ndarray, virtual: np.ndarray, options: Options
 ) -> Fit:
-    """Fits on the rows before the held-out ones, whose last tenth serves for early stopping."""
+    """Fits on the rows that are not held out, keeping their last tenth for early stopping."""
     x = impute(dataset.inputs(physical))
     held_out = np.flatnonzero(dataset.held_out)
     if virtual.size:

@@ -1,7 +1,7 @@
 """Ridge regression, with model averaging in place of a choice of penalty.
 
-Each candidate c is one prior and one diagonal penalty L. From the covariances of inputs x and
-outputs y, its weights are
+Each candidate c is one prior (a forgetting rate for old rows, and the variance of a slowly drifting
+offset) and one diagonal penalty L. From the covariances of inputs x and outputs y, its weights are
 
     W[c] = (Sxx + L)^-1 Sxy
 
@@ -21,7 +21,7 @@ from trainer.regression.cross_validation import BLOCKS, BlockMoments
 def ridge(
     x: np.ndarray, y: np.ndarray, channels: int, settings: ModelSettings
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Weights [F, V] and bias [V] from finite rows in time order.
+    """Weights [F, V] and bias [V] for F features and V outputs, from finite rows in time order.
 
     The first `channels` columns of `x` are present values; the rest are EWMAs and harmonics.
     """

@@ -1,4 +1,4 @@
-"""The templates, and how figures are written in them. Every value is escaped on its way in."""
+"""Fills the report's HTML templates and formats their numbers. Every value is HTML-escaped."""
 
 import math
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ def figure(value: float | None, unit: str = "", digits: int = 3) -> str:
 
 
 def interval(ends: tuple[float, float]) -> str:
-    """Both ends to the same place, so that rounding noise near zero does not show.
+    """Both ends to the same decimal place, so that rounding noise near zero does not show.
 
     >>> interval((-4.5e-8, 70.0)), interval((101_325.12, 101_327.5))
     ('0 to 70', '101,325.12 to 101,327.5')

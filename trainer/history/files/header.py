@@ -138,7 +138,7 @@ def _data_start(rows: dict[int, list[str]], body: list[list[str]]) -> int:
 
 
 def _is_numbering(row: list[str], body: list[list[str]]) -> bool:
-    """Whether these are channel numbers, or the names that pandas gives to bare columns."""
+    """Whether these are channel numbers, or pandas' default column names 0, 1, 2 and so on."""
     cells = [cell for cell in row if cell]
     if len(set(cells)) < max(len(cells), 2) or not all(map(str.isdecimal, cells)):
         return False

@@ -49,8 +49,8 @@ _SAMPLE_SIZE = 64  # readings that are compared first, to avoid scanning whole c
 _FLOAT32_PRECISION = 1e-7
 # With a bundle: standard deviations from the trained mean within which a code is a reading, and
 # beyond which it is a sentinel even in a very short recording.
-_PLAUSIBLE_DEVIATIONS = 2
-_IMPLAUSIBLE_DEVIATIONS = 10
+_PLAUSIBLE_Z_SCORE = 2
+_IMPLAUSIBLE_Z_SCORE = 10
 _MIN_LEVELS = 3  # distinct values that are needed to show a sensor's range
 _SETPOINT_LEVELS = 5  # a sensor with no more distinct values may be a setpoint, which can jump
 # A code this many times the largest reading is a sentinel.
@@ -62,8 +62,8 @@ _NEGATIVE_RATIO = 10  # so is a negative code this many times the lowest reading
 _GAP_SHARE = 0.25
 _GAP_RATIO = 4
 _RECURRING_COUNT = 3
-# Among the readings, a code must occur this often, and this many times as often as any value
-# within this share of it.
+# A code inside the readings' range is a sentinel if it occurs _SPIKE_COUNT times, and _SPIKE_RATIO
+# times as often as any value within a relative distance of _SPIKE_WINDOW.
 _SPIKE_COUNT = 5
 _SPIKE_RATIO = 10
 _SPIKE_WINDOW = 0.2
@@ -150,9 +150,9 @@ def _is_sentinel(code: float, count: int, rest: np.ndarray, trained: Sensor | No
         if trained.min is not None and code < trained.min:
             return True
         distance = abs(code - trained.mean)
-        if distance < _PLAUSIBLE_DEVIATIONS * trained.deviation or code in trained.states:
+        if distance < _PLAUSIBLE_Z_SCORE * trained.deviation or code in trained.states:
             return False
-        if distance > _IMPLAUSIBLE_DEVIATIONS * trained.deviation and len(rest) < _MIN_LEVELS:
+        if distance > _IMPLAUSIBLE_Z_SCORE * trained.deviation and len(rest) < _MIN_LEVELS:
             return True
     return _is_outlier(code, count, rest)
 
