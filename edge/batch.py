@@ -7,7 +7,7 @@ and the result does not depend, beyond rounding, on how a stream was cut into ba
 
 import math
 import mmap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import copy
 
 import numpy as np
@@ -54,7 +54,7 @@ class Memory:
 
 
 class Batch:
-    """The asset of each of B rows. An asset's rows are adjacent and in time order.
+    """The asset of each of B rows. Assets are in rising order, and an asset's rows in time order.
 
     Each method takes a `state` of shape [capacity, ...] from `Memory` and rows of shape [B, ...],
     and updates the state in place to its value after each asset's last row.
@@ -144,3 +144,59 @@ class Batch:
             numbers += np.arange(self.size) - np.repeat(self._first, self._last - self._first + 1)
         self.keep_last(state, numbers)
         return numbers
+
+
+class _RewindableBatch(Batch):
+    """A batch that remembers the state after each row, so that an asset can be taken back to it."""
+
+    def __init__(self, assets: np.ndarray) -> None:
+        super().__init__(assets)
+        self._history: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def scan(self, state: np.ndarray, keep: np.ndarray | float, add: np.ndarray) -> np.ndarray:
+        after = super().scan(state, keep, add)
+        self._history.append((state, after))
+        return after
+
+    def previous(self, state: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        self._history.append((state, rows))
+        return super().previous(state, rows)
+
+    def keep_last(self, state: np.ndarray, rows: np.ndarray) -> None:
+        self._history.append((state, rows))
+        super().keep_last(state, rows)
+
+    def rewind(self, row: int) -> None:
+        for state, after in self._history:
+            state[self.assets[row]] = after[row]
+
+
+def run_with_feedback(
+    batch: Batch, attempt: Callable[[Batch, np.ndarray], tuple[np.ndarray, Callable[[int], bool]]]
+) -> None:
+    """Runs a stage in which a rare decision at one row changes how the later rows are computed.
+
+    `attempt(part, rows)` computes some `rows` of the batch as if no decision fell among them. It
+    returns a mask of those that need one, and `decide(i)`, which takes the decision at the i-th of
+    them and says whether anything changed. While it decides, the asset's state is that just after
+    the row. After a change, the asset's later rows are attempted again. `attempt` must not modify
+    arrays that it has passed to, or received from, the methods of `part`.
+    """
+    rows = np.arange(batch.size)
+    if batch.depth == 1:
+        needed, decide = attempt(batch, rows)
+        for row in needed.nonzero()[0].tolist():
+            decide(row)
+        return
+    while rows.size:
+        part = _RewindableBatch(batch.assets[rows])
+        needed, decide = attempt(part, rows)
+        ends, again = part.assets.searchsorted(part.assets, "right"), np.zeros(part.size, bool)
+        for row in needed.nonzero()[0].tolist():
+            if not again[row]:
+                part.rewind(row)
+                if decide(row):
+                    again[row + 1 : ends[row]] = True
+                else:
+                    part.rewind(ends[row] - 1)
+        rows = rows[again]

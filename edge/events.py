@@ -1,11 +1,30 @@
 """The start or end of an episode, as the gateway publishes it and `replay` writes it."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import IntEnum
 from time import gmtime, strftime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 EventKind = Literal["anomaly", "drift", "sensor_fault"]
+
+
+class Severity(IntEnum):
+    """How urgent an episode is. The lower-case name is what is published."""
+
+    LOW = 1  # a notice
+    MEDIUM = 2  # an alarm: someone should act
+    HIGH = 3
+
+
+class Detail(NamedTuple):
+    """What a sensor read and what was expected of it, in its unit. None if there is no value."""
+
+    sensor: str
+    value: float | None
+    expected: float | None
+    unit: str
 
 
 def iso_time(seconds: float) -> str:
@@ -18,6 +37,11 @@ def iso_time(seconds: float) -> str:
     return f"{stamp}.{milliseconds:03}Z" if milliseconds else stamp + "Z"
 
 
+def episode_id(asset_name: str, started: str, kind: str, sensors: Iterable[str]) -> str:
+    """The id that an episode's two events share. `started` is the `iso_time` of the first."""
+    return _digest(asset_name, started, kind, *sensors)
+
+
 @dataclass(frozen=True)
 class Event:
     """An episode is a lasting condition, such as a faulty sensor. It has two events."""
@@ -26,18 +50,28 @@ class Event:
     time: float
     kind: EventKind
     state: Literal["start", "end"]
-    sensors: tuple[str, ...]  # most responsible first
+    sensors: tuple[str, ...]  # most responsible first; the same in both events
     message: str
+    severity: Severity = Severity.MEDIUM  # the same in both events
+    details: tuple[Detail, ...] = ()  # most responsible first
+    started: float | None = None  # in an end event, the time of its start event
 
     def payload(self, asset_name: str) -> dict[str, object]:
         """The published object. Its id depends only on what happened, so a repeat has the same."""
         time = iso_time(self.time)
-        identity = "\0".join((asset_name, time, self.kind, self.state, *self.sensors))
+        started = time if self.started is None else iso_time(self.started)
         return {
-            "id": hashlib.sha256(identity.encode()).hexdigest()[:16],
+            "id": _digest(asset_name, time, self.kind, self.state, *self.sensors),
+            "episode": episode_id(asset_name, started, self.kind, self.sensors),
             "time": time,
             "kind": self.kind,
             "state": self.state,
+            "severity": self.severity.name.lower(),
             "sensors": list(self.sensors),
             "message": self.message,
+            "details": [detail._asdict() for detail in self.details],
         }
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]

@@ -18,6 +18,7 @@ from edge.engine.holding import Held, Holding
 from edge.engine.records import Z_90, Frames, Results, Values
 from edge.engine.settings import Settings
 from edge.engine.virtual import VirtualSensors
+from edge.events import EventKind
 from edge.monitor.monitor import Monitor
 from edge.monitor.records import Inputs
 
@@ -49,6 +50,10 @@ class Engine:
     def accept(self, asset: int) -> None:
         """Ends the asset's alarms and takes its present behaviour as normal."""
         self._monitor.accept(asset)
+
+    def open_episodes(self, asset: int) -> list[tuple[EventKind, tuple[str, ...]]]:
+        """The kind and the sensors of each of the asset's episodes that has not ended."""
+        return self._monitor.open_episodes(asset)
 
     def shadow(self, asset: int) -> dict[str, dict[str, float | int | None]]:
         """The measured error and the tolerance of each virtual sensor that has true readings."""
@@ -97,6 +102,8 @@ class Engine:
                 qualities, estimates, inputs.substituted, verdict.extrapolating
             ),
             score=verdict.score,
+            drift_score=verdict.drift * 1.0,
+            severity=(verdict.anomaly | verdict.drift | inputs.fault) * np.int8(2),
             anomaly=verdict.anomaly,
             drift=verdict.drift,
             fault=inputs.fault,

@@ -35,13 +35,16 @@ class Frames:
     times: np.ndarray  # [B] seconds since 1970, for results and the time of day
     clocks: np.ndarray  # [B] seconds on a clock of the asset that never runs backwards
     readings: np.ndarray  # [B, N] as reported in this frame: a number, NaN or UNAVAILABLE
+    # The next two are None if they would be all false.
+    doubtful_clock: np.ndarray | None = None  # [B] the time of day may be wrong
+    unconfirmed: np.ndarray | None = None  # [B, P] a held reading may have changed unseen
 
     def grouped(self) -> "Frames":
         """The same frames with each asset's adjacent."""
         if len(self.assets) == 1 or (self.assets[1:] >= self.assets[:-1]).all():
             return self
         order = self.assets.argsort(kind="stable")
-        return Frames(*(array[order] for array in vars(self).values()))
+        return Frames(*(a if a is None else a[order] for a in vars(self).values()))  # type: ignore[arg-type]
 
 
 class Values(NamedTuple):
@@ -64,6 +67,8 @@ class Results:
     qualities: np.ndarray  # [B, N] the Quality of each value
     quality: np.ndarray  # [B] the Quality of the frame
     score: np.ndarray  # [B] 1 is the alarm level
+    drift_score: np.ndarray  # [B] 1 is where drift starts
+    severity: np.ndarray  # [B] the highest Severity of the open episodes, or 0
     anomaly: np.ndarray  # [B] whether an episode of that kind is open
     drift: np.ndarray
     fault: np.ndarray

@@ -72,6 +72,18 @@ class Monitor:
         self._alarms.settle(batch, seen, verdict)
         return verdict
 
+    def open_episodes(self, asset: int) -> list:
+        alarms, screen = self._alarms, self._screen
+        found = [
+            (a._kind, a._sensors(asset))
+            for a in (alarms._anomaly, alarms._drift)
+            if a.is_open(asset)
+        ]
+        return found + [
+            ("sensor_fault", (screen._names[c],))
+            for c in np.flatnonzero(screen._faults_before[asset])
+        ]
+
     def accept(self, asset: int) -> None:
         """Ends the asset's alarms and takes its present behaviour as normal, though untrained."""
         if self._alarms.accept(asset):

@@ -29,6 +29,7 @@ from firmware_sim.scenario import (
     MAX_SKEW,
     MAX_SPEED,
     Scenario,
+    default_scenario,
 )
 from firmware_sim.terminal import plain_console, print_scorecard
 
