@@ -1,4 +1,8 @@
-"""What a training run advises, and what that advice rests on."""
+"""What a training run advises: which devices can be unplugged, and what their estimates depend on.
+
+A bundle is the run's output. Its physical sensors stay plugged in, and its virtual ones are
+estimated from them. A tolerance is the RMS error allowed in an estimate.
+"""
 
 from dataclasses import dataclass
 
@@ -8,25 +12,31 @@ from edge.bundle import Bundle
 from edge.sensor import Sensor
 from trainer.calibration.validation import Outage
 from trainer.history.table import counted
+from trainer.report.markup import listed
 
 # The report names at most this many inputs of an estimate, each with at least this share in it.
 MAX_SOURCES = 3
 MIN_SHARE = 0.1
-NOTICEABLE = 1.2  # an outage is listed if it multiplies an estimate's error by this much
+NOTICEABLE = 1.2  # a sensor's failure is said to harm an estimate if its error grows by this factor
 
 Sources = dict[str, list[tuple[str, float]]]  # for each virtual sensor: inputs and their shares
 
 
 @dataclass(frozen=True)
 class Device:
-    """Sensors that are unplugged together. One with no device stands alone."""
+    """Sensors that are unplugged together. An ungrouped sensor counts as one device."""
 
     name: str
     sensors: list[Sensor]
 
     @property
-    def can_go(self) -> bool:
+    def within_tolerance(self) -> bool:
         return all(map(within_tolerance, self.sensors))
+
+    @property
+    def can_go(self) -> bool:
+        """An `unchecked` sensor's error dates from before the plant drifted, so is no evidence."""
+        return self.within_tolerance and not any(sensor.unchecked for sensor in self.sensors)
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,7 @@ class Failure:
     """What becomes of the values when one physical sensor is lost."""
 
     sensor: Sensor
-    stand_in_error: float | None
+    stand_in_error: float | None  # RMS error of the estimate that replaces the lost sensor
     unknown: list[str]  # the virtual sensors that can then not be estimated
     worse: list[tuple[Sensor, float]]  # with the error then, the most harmed first
     measured: bool  # false if no virtual sensor had true readings to compare with
@@ -52,7 +62,7 @@ def within_tolerance(sensor: Sensor) -> bool:
 
 
 def devices(sensors: tuple[Sensor, ...]) -> list[Device]:
-    """In the order of their first sensors."""
+    """The sensors grouped by device, in the order of each device's first sensor."""
     groups: dict[tuple[bool, str], list[Sensor]] = {}
     for sensor in sensors:
         groups.setdefault((bool(sensor.device), sensor.device or sensor.name), []).append(sensor)
@@ -60,27 +70,36 @@ def devices(sensors: tuple[Sensor, ...]) -> list[Device]:
 
 
 def noun(bundle: Bundle) -> str:
-    """What the advice counts."""
+    """The word that the advice uses for what is kept or unplugged."""
     return "device" if any(sensor.device for sensor in bundle.sensors) else "sensor"
 
 
 def headline(bundle: Bundle, provisional: bool) -> str:
-    """The advice in one sentence."""
+    """The advice in one sentence.
+
+    If `provisional`, it asks for a shadow run: comparing estimates with the real sensors first.
+    """
     kept, freed = len(devices(bundle.physical)), devices(bundle.virtual)
     whole = counted(kept + len(freed), noun(bundle))
     if not freed:
         everything = f"all {whole}" if kept > 1 else f"the {noun(bundle)}"
         return f"Keep {everything}: this bundle replaces none, and only monitors."
     can_go = sum(device.can_go for device in freed)
-    opening = f"Keep {kept:,} of the {whole}"
+    missed = sum(not device.within_tolerance for device in freed)
     others = "the other" + f" {len(freed):,}" * (len(freed) > 1)
-    if not can_go:
+    if missed == len(freed):
         return f"Keeping {kept:,} of the {whole} is too few: {others} missed the tolerance."
-    verb = "may go after a shadow run" if provisional else "can go"
-    if can_go == len(freed):
-        return f"{opening}; {others} {verb}."
-    missed = len(freed) - can_go
-    return f"{opening}; of {others}, {can_go:,} {verb} and {missed:,} missed the tolerance."
+    counts = {
+        "may go after a shadow run" if provisional else "can go": can_go,
+        "must be checked against true readings": len(freed) - can_go - missed,
+        "missed the tolerance": missed,
+    }
+    opening = f"Keep {kept:,} of the {whole}"
+    for verdict, count in counts.items():
+        if count == len(freed):
+            return f"{opening}; {others} {verdict}."
+    parts = [f"{count:,} {verdict}" for verdict, count in counts.items() if count]
+    return f"{opening}; of {others}, {listed(parts)}."
 
 
 def sources(bundle: Bundle) -> Sources:
@@ -96,7 +115,7 @@ def sources(bundle: Bundle) -> Sources:
 
 
 def failures(bundle: Bundle, outages: tuple[Outage, ...]) -> list[Failure]:
-    """The most harmful first."""
+    """The effect of losing each physical sensor, from simulated `outages`; most harmful first."""
     usual = np.array([sensor.error or np.nan for sensor in bundle.virtual])
     found = []
     for sensor, outage in zip(bundle.physical, outages, strict=True):

@@ -63,6 +63,28 @@ def test_one_bad_sensor_holds_back_its_whole_device(plant_training):
     assert "not within tolerance: 1 device (south)" in text
 
 
+@pytest.mark.parametrize(
+    ("errors", "count", "ending"),
+    [
+        ([0.5] * 14, 14, "the other 14 must be checked against true readings."),
+        (
+            [0.5] * 13 + [3],
+            2,
+            "11 can go, 2 must be checked against true readings and 1 missed the tolerance.",
+        ),
+    ],
+)
+def test_an_unchecked_sensor_is_not_said_to_go(plant_training, errors, count, ending):
+    training = with_errors(plant_training, errors)
+    virtual = [replace(s, unchecked=i < count) for i, s in enumerate(training.bundle.virtual)]
+    training = replace(training, bundle=replace(training.bundle, virtual=tuple(virtual)))
+    assert training.headline.endswith(ending)
+    assert training.decisions()["decision"].to_list()[10 : 10 + count] == ["emulated"] * count
+    before, after = section(render(training), "decision").split("unchecked since the plant drifted")
+    assert after.startswith(f": {count} sensors")
+    assert virtual[0].name in after.split() and virtual[0].name not in before.split()
+
+
 def test_a_provisional_promise_never_says_that_a_sensor_can_go(plant_training):
     training = with_errors(plant_training, [0.5] * 14, provisional=("only ten days",))
     text = section(render(training), "decision")

@@ -121,6 +121,10 @@ def test_retraining_after_a_drift_does_not_make_unchecked_estimates_good(old, tm
     before.readings[:, B2] = np.nan
     training = train(before, Options(previous=old))
     assert training.retraining.plug_in == ("b2",) and "drifted" in training.provisional[-1]
+    assert training.decisions().select("sensor", "decision", "remark").rows()[A2:] == [
+        ("a2", "can go", None),
+        ("b2", "emulated", "carried over, unchecked"),
+    ]
     write_bundle(training, tmp_path)
     bundle = load_bundle(tmp_path)
 
