@@ -1,4 +1,4 @@
-"""The one error that a user can mend."""
+"""The error for mistakes in a user's input, and spelling suggestions for its messages."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches

@@ -1,1 +1,1 @@
-"""The workstation side: from a sensor history to a bundle."""
+"""Training, on a workstation: from recorded sensor readings to the models that a gateway runs."""

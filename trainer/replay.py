@@ -1,4 +1,7 @@
-"""The gateway's own engine, run over a history."""
+"""Replay: runs the gateway's engine over recorded readings (a history), as if they were live.
+
+The engine applies a bundle, the models that training wrote, and gives estimates and alarms.
+"""
 
 from collections.abc import Iterator
 from dataclasses import fields, replace
@@ -13,7 +16,7 @@ from edge.sensor import Sensor
 from trainer.dataset.threads import one_blas_thread
 from trainer.history.table import History, Note
 
-# Enough rows to share the cost of a step, and few enough for its arrays to stay in the cache.
+# Enough rows to spread the overhead of a call, and few enough for its arrays to stay in the cache.
 BATCH_ROWS = 512
 
 
@@ -29,12 +32,12 @@ def replay_batches(bundle: Bundle, history: History) -> Iterator[Results]:
 
 @one_blas_thread()
 def replay(bundle: Bundle, history: History) -> Results:
-    """One row per frame of the history, with the columns of `bundle.sensors`."""
+    """One row per row of the history, with the columns of `bundle.sensors`."""
     return join(list(replay_batches(bundle, history)))
 
 
 def replay_notes(bundle: Bundle, history: History) -> tuple[Note, ...]:
-    """The history's own notes, and one more if it lacks the dates that the bundle needs."""
+    """The history's data warnings, and one more if it lacks the dates that the bundle needs."""
     if history.timed or not any(len(estimator.harmonics) for estimator in bundle.estimators):
         return history.notes
     problem = "the bundle uses the time of day, but these readings have no dates"
@@ -43,7 +46,7 @@ def replay_notes(bundle: Bundle, history: History) -> tuple[Note, ...]:
 
 
 def with_sensors_of(bundle: Bundle, history: History) -> History:
-    """A history that was read without the bundle, with exactly the bundle's columns."""
+    """The history with exactly the bundle's sensors as columns; a missing one is all NaN."""
     if not 0.8 < history.period / bundle.period < 1.25:
         raise InputError(
             f"the history's period is {history.period:g} s and the bundle's is "

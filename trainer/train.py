@@ -1,4 +1,4 @@
-"""The training pipeline: from a history to a bundle, and the evidence for it."""
+"""The training pipeline: from recorded readings (a history) to a gateway's models (a bundle)."""
 
 from edge.errors import InputError
 from trainer.calibration import validation
@@ -21,9 +21,9 @@ MIN_ROWS = 50  # leaves ten to measure errors on
 def train(
     history: History, options: Options | None = None, progress: Progress = lambda step: None
 ) -> Training:
-    """Chooses the sensors that stay physical, and fits a model of the others.
+    """Chooses the sensors that must stay plugged in, and fits a model that estimates the others.
 
-    With `options.previous`, the history must have been read for that bundle's sensors.
+    To retrain `options.previous`, read the history with `ReadOptions().for_bundle(previous)`.
     """
     options, rows = options or Options(), len(history.times)
     if rows < MIN_ROWS:

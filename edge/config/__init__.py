@@ -1,1 +1,1 @@
-"""`gateway.yaml`: read once, checked whole, and frozen."""
+"""Reads and checks `gateway.yaml`, the gateway's configuration, into frozen dataclasses."""

@@ -1,4 +1,4 @@
-"""The broker's address, the login, and TLS."""
+"""The MQTT broker's address, the login, and TLS."""
 
 import os
 import ssl
@@ -48,8 +48,8 @@ class Address:
 class Login:
     """All that is needed to connect.
 
-    A reload reconnects if the login differs. `tls` is not compared, so that a renewed certificate
-    does not break a working connection.
+    Reloading the configuration reconnects if the login differs. `tls` is not compared, so that a
+    renewed certificate does not break a working connection.
     """
 
     address: Address
@@ -57,7 +57,7 @@ class Login:
     username: str | None = None
     password: bytes | None = field(default=None, repr=False)
     tls: ssl.SSLContext | None = field(default=None, compare=False)
-    will: str | None = None  # the topic that says "offline" if the connection is lost
+    will: str | None = None  # MQTT's last will: the topic set to "offline" on a lost connection
 
 
 def credential(name: str) -> Path | None:

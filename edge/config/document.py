@@ -17,13 +17,15 @@ from edge.errors import InputError, suggestion
 
 T = TypeVar("T")
 
-MAX_BYTES = 256 * 1024  # thousands of sensors; the parser needs seconds for a megabyte
-MAX_ENTRIES = 50_000  # aliases can make a short file stand for a vast one
+MAX_BYTES = 256 * 1024  # enough for thousands of sensors; a megabyte takes seconds to parse
+MAX_ENTRIES = 50_000  # YAML aliases can expand a short file into a huge one
 MAX_PROBLEMS = 20
 
 
 @dataclass
 class _Progress:
+    """The problems found and the number of entries read so far in one file."""
+
     file: Path
     problems: list[str] = field(default_factory=list)
     entries: int = 0
@@ -149,7 +151,7 @@ def setting(reader: Callable[[Entry], Any], **options: Any) -> Any:
 def section(kind: type[Any]) -> Callable[[Entry], Any]:
     """Reads a dataclass of settings, whose `__post_init__` may raise `ValueError`.
 
-    An optional key with no value, as when all under it is commented out, keeps its default.
+    An optional key with no value (say, its lines are commented out) keeps its default.
     """
 
     def read(entry: Entry) -> Any:
@@ -160,7 +162,7 @@ def section(kind: type[Any]) -> Callable[[Entry], Any]:
         for name, child in () if entry.empty else entry.pairs().items():
             if name not in known:
                 hint = suggestion(name, known) or f"; the keys here are {', '.join(known)}"
-                # A missing space or colon makes a password part of its key.
+                # A missing space or colon makes a password part of its key, so that part is hidden.
                 key = child.key.removesuffix(name) + re.sub(r"(?i)^(pass\w*)\W.*", r"\1...", name)
                 replace(child, key=key).complain("unknown key" + hint)
             elif name in required or not child.empty:

@@ -1,11 +1,12 @@
-"""Paths into JSON.
+"""Paths that say where in a JSON message a value is.
 
 ENERGY.Current[1]            keys, and a position in an array
 tags."room.name"             a key with punctuation in it
 values[id=Oven.Zone1].v      the items whose `id` is that text
 Messages[*].Payload.*        every item, and every key
-values[id={sensor}]          every item, with its `id` as the sensor's name; also {asset}
-$.timestamp                  from the top of the message, wherever the reading is
+values[id={sensor}]          every item, with its `id` as the sensor's name
+rooms.{asset}                every key, as the name of an asset (a monitored machine or room)
+$.timestamp                  from the top of the message, not from the current record
 """
 
 import re
@@ -29,9 +30,9 @@ Names = dict[str, str]  # the text that each placeholder has matched
 
 class _Step(NamedTuple):
     key: str | int | None = None  # None is every key, or with `items` every item
-    items: bool = False
-    field: "JsonPath | None" = None  # of an item, which gives its name
-    wanted: str | None = None
+    items: bool = False  # whether the step goes through the items of an array
+    field: "JsonPath | None" = None  # in `[field=...]`, the path within each item
+    wanted: str | None = None  # the text that `field` must have
     placeholder: str | None = None
 
 
@@ -81,7 +82,7 @@ class JsonPath:
         return next(self.each(top if self._from_top else record, {}), (ABSENT,))[0]
 
     def each(self, node: Any, names: Names, depth: int = 0) -> Iterator[tuple[Any, Names]]:
-        """Every value that the path leads to, with the names picked up on the way."""
+        """Every value that the path leads to, with what its placeholders matched."""
         if depth == len(self._steps):
             yield node, names
             return

@@ -1,4 +1,7 @@
-"""The top level of `gateway.yaml`: each key, its default, and how it is read."""
+"""The top level of `gateway.yaml`: each key, its default, and how it is read.
+
+An asset is one monitored machine or room. A frame is the readings of its sensors at one time.
+"""
 
 import hashlib
 import os
@@ -24,6 +27,7 @@ from edge.config.topics import ROOT, level
 
 
 def _share(text: str) -> tuple[int, int]:
+    """Parses "2/3": this gateway is the second of three that divide the assets between them."""
     found = re.fullmatch(r"([0-9]{1,3}) *(?:/|of) *([0-9]{1,3})", text)
     if not found or not 1 <= int(found[1]) <= int(found[2]):
         raise ValueError(f'"{text}" is not a share such as 1/2 or 2/2')
@@ -65,8 +69,8 @@ class Config:
         mapping_of(section(SensorSettings)), default_factory=dict
     )
     name: str = setting(parsed(level), default="gateway")
-    bundle: Path | None = setting(path, default=None)
-    state: Path | None = setting(path, default=None)
+    bundle: Path | None = setting(path, default=None)  # the folder of trained models
+    state: Path | None = setting(path, default=None)  # the folder for what must survive a restart
 
     broker: Address = setting(parsed(Address.parse), default=Address())
     client_id: str | None = setting(parsed(level), default=None)
@@ -104,7 +108,7 @@ class Config:
         return self.state or (Path(from_systemd) if from_systemd else None)
 
     def serves(self, asset: str) -> bool:
-        """Whether the asset is this gateway's. Shares go by a hash, so need no coordination."""
+        """Whether this gateway handles the asset. Gateways divide assets by a hash of the name."""
         if self.assets and not any(asset == a or fnmatchcase(asset, a) for a in self.assets):
             return False
         part, parts = self.share

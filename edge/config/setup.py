@@ -1,4 +1,4 @@
-"""A configuration and its bundle, checked against each other."""
+"""Loads a gateway's configuration and its bundle (the trained models), and checks they agree."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +12,11 @@ from edge.sensor import Sensor
 
 
 def load_setup(file: Path) -> tuple[Config, Bundle]:
-    """Load both, and apply the configuration's `steady` and `stale_after` to the sensors."""
+    """Load both, and apply the configuration's timing settings to the bundle's sensors.
+
+    A `steady` sensor reports only changes, so it is not `awaited`: the gateway does not wait for
+    its next reading. `stale_after` is the number of seconds for which a reading stays valid.
+    """
     config = load_config(file)
     if config.bundle is None:
         raise InputError(f'{file}: "bundle" is missing: the folder that "softgauge train" wrote')

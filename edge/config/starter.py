@@ -1,4 +1,7 @@
-"""The `gateway.yaml` that `train` leaves for the user to edit."""
+"""The first `gateway.yaml`, which training writes into the bundle (its output folder) to be edited.
+
+It lists the physical sensors, which stay plugged in, and the virtual ones, which are estimated.
+"""
 
 import json
 import re
@@ -17,11 +20,11 @@ broker: mqtt://localhost:1883
 # password_file: password
 bundle: {folder}  # paths are relative to this file
 
-# The gateway must hear these sensors:
+# The gateway needs the readings of these sensors:
 {physical}
 """
 SHADOW = """\
-# For a shadow run it must hear these too, until you unplug them:
+# To check the estimates (a shadow run), it needs these too, until you unplug them:
 {virtual}
 """
 ANY_PLANT = """\
@@ -49,7 +52,8 @@ sensors:
 {sensors}
 """
 STATISTICS_INTERVAL = 3600  # seconds between the rows of Home Assistant's long-term statistics
-# Seconds for which a room's reading may not change. Home Assistant reports dead devices itself.
+# Seconds for which an unchanged reading stays valid. It can be long, because Home Assistant
+# reports dead devices itself.
 LONGEST_UNCHANGED = 12 * 3600
 _ENTITY = re.compile(r"(?:sensor|binary_sensor|switch|number|input_[a-z]+)\.([a-z0-9_]+)")
 
@@ -71,7 +75,7 @@ def starter_config(bundle: Bundle, folder: str = ".") -> str:
 
 
 def _statestream_names(sensors: tuple[Sensor, ...]) -> dict[str, str]:
-    """What each sensor is called in a topic, if most have Home Assistant's entity ids for names."""
+    """Each sensor's name in Home Assistant's topics; empty unless most names are entity ids."""
     names = {s.name: found[1] for s in sensors if (found := _ENTITY.fullmatch(s.name))}
     if 2 * len(names) <= len(sensors):
         return {}
@@ -80,7 +84,11 @@ def _statestream_names(sensors: tuple[Sensor, ...]) -> dict[str, str]:
 
 
 def _settings(sensor: Sensor, alias: str) -> str:
-    """Hourly statistics look regular, but live there is a message only when the value changes."""
+    """The sensor's line under `sensors:`.
+
+    A sensor trained on hourly statistics looks periodic (`awaited`), but live it sends a message
+    only when its value changes, which is what `steady` declares.
+    """
     settings = f"alias: {_quoted(alias)}"
     if sensor.awaited and sensor.interval >= STATISTICS_INTERVAL:
         settings += f", steady: true, stale_after: {max(LONGEST_UNCHANGED, sensor.stale_after):.0f}"

@@ -1,4 +1,4 @@
-"""Topic templates, and the subscriptions that cover them."""
+"""MQTT topic templates, and the subscriptions that cover them."""
 
 import re
 from collections.abc import Iterable
@@ -21,7 +21,7 @@ def level(name: str) -> str:
 
 
 class Template:
-    """A topic with `{asset}`, `{sensor}` or MQTT's wildcards in it.
+    """A topic with MQTT wildcards, or with `{sensor}` or `{asset}` (a machine's name) in it.
 
     >>> template = Template("plug-{asset}/+/{sensor}")
     >>> template.filter, template.match("plug-7/relay/power")
@@ -66,7 +66,7 @@ class Template:
 
 
 def disjoint(filters: Iterable[str]) -> list[str]:
-    """Filters that cover the given ones and never overlap, for a broker may deliver once for each.
+    """Non-overlapping filters that cover the given ones, so that no message arrives twice.
 
     >>> disjoint(["a/+/c", "a/b/+", "a/+", "x/1", "x/#"])
     ['a/+', 'a/+/+', 'x/#']

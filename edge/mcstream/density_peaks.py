@@ -52,7 +52,7 @@ def density_peaks(
     radius: float,
     settings: DensityPeaksSettings = DEFAULT_SETTINGS,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Cluster labels [n] and halo flags [n] for `centres` [n, D], in O(n² D).
+    """Cluster labels [n] and halo flags [n] for n `centres` of D dimensions, in O(n² D).
 
     Labels count from 0 in order of falling peak density. Of two centres with equal density, the
     earlier one counts as denser.

@@ -1,5 +1,7 @@
 """Euclidean distances, a radius chosen from them, and the input checks that keep them finite.
 
+Shapes: B or T rows and m centres, each a vector of D numbers.
+
 Distances are computed from the differences a - b. The faster expansion |a|² - 2 a·b + |b|² suffers
 catastrophic cancellation far from the origin, and its rounding depends on the size of the batch.
 """
@@ -44,12 +46,12 @@ def pairwise(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
 def choose_radius(
     rows: ArrayLike, min_points: int = 5, quantile: float = 0.95, *, memory: int = 1000
 ) -> float:
-    """A micro-cluster radius: a quantile of the rows' distances to their k-th nearest neighbour.
+    """A clustering radius: a quantile of the rows' distances to their k-th nearest neighbour.
 
     This is the k-distance heuristic used with DBSCAN, with k = `min_points`. `rows` [T, D] is a
     sample of the stream. Duplicate rows count once, since they would pull the radius towards 0.
-    The rest are subsampled evenly to `memory` rows, the number that a stream remembers, which also
-    removes neighbours that are close only because they are consecutive in time.
+    The rest are subsampled evenly to `memory` rows, the number that the clustering remembers, which
+    also removes neighbours that are close only because they are consecutive in time.
     """
     sample = as_rows(rows)
     if min_points < 1 or not 0 <= quantile <= 1 or memory <= min_points:

@@ -1,4 +1,6 @@
-"""MCStream's online phase: the micro-clusters, and how one row updates them.
+"""The online phase of MCStream, a stream clustering method: how one row updates the micro-clusters.
+
+The offline phase groups micro-clusters into macro-clusters, whose labels are only stored here.
 
 The micro-clusters are those of CEDAS (Hyde, Angelov and MacKenzie), and the buffer is that of
 BOCEDS (Islam, Ahmed and Zamli, 2019). A micro-cluster is a ball of fixed radius r, with a centre C,
@@ -9,7 +11,7 @@ It is in one of three pools:
     buffer     a former core. One row makes it core again, with W = 1. At W = 0 it is deleted.
     potential  has fewer rows. At `min_points` it becomes core, with W = 1. At W = 0 it is deleted.
 
-The core and buffered micro-clusters together are called trusted: scores are measured from them.
+Core and buffered micro-clusters are called trusted: a row's outlier score is its distance to them.
 
 A row x goes to the nearest micro-cluster with d = |x - C| <= r, trying the pools in that order. If
 there is none, it starts a potential one with C = x and N = SN = W = 1. Otherwise, with theta the

@@ -1,4 +1,4 @@
-"""Whether a history is stationary enough for the errors measured on it to hold later.
+"""Whether recorded readings are stationary enough for errors measured on them to hold later.
 
 The measure is that of a one-way analysis of variance over blocks of time:
 
@@ -12,12 +12,12 @@ from trainer.dataset.prepare import Dataset
 from trainer.dataset.tuning import CalibrationSettings
 from trainer.regression.fit import Fit, rms
 
-BLOCKS = 10  # "tenths of the history", as the manual says
+BLOCKS = 10  # equal stretches of time
 SAMPLE_ROWS = 20_000  # enough for ten means
 
 
 def slow_shares(dataset: Dataset) -> np.ndarray:
-    """[N] the share of each sensor's variance that lies between blocks of time."""
+    """For each sensor, the share of its variance that lies between blocks of time."""
     stride = len(dataset.channels) // SAMPLE_ROWS + 1
     order = dataset.history.times[::stride].argsort(kind="stable")
     values = np.ma.masked_invalid(dataset.channels[::stride, : len(dataset.sensors)][order])
@@ -28,7 +28,7 @@ def slow_shares(dataset: Dataset) -> np.ndarray:
 def provisional_reasons(
     dataset: Dataset, constraints: Constraints, fit: Fit, settings: CalibrationSettings
 ) -> list[str]:
-    """The reasons, if any, for the verdict "provisional: run in shadow first"."""
+    """The reasons, if any, to advise comparing estimates with real sensors before unplugging."""
     names, reasons = np.array(dataset.history.names, object), []
     slow = slow_shares(dataset) > settings.slow_variance_share
     if slow.mean() >= settings.slow_sensor_share or slow[fit.virtual].any():

@@ -1,4 +1,4 @@
-"""`softgauge replay`: run the gateway's engine over a file."""
+"""`softgauge replay`: run a bundle (the trained models) over recorded readings, as if live."""
 
 from collections import Counter
 from contextlib import ExitStack

@@ -1,4 +1,9 @@
-"""The verdict and the table with which a training run ends."""
+"""Prints the table and the advice with which `softgauge train` ends.
+
+A physical sensor stays plugged in, and a virtual one is estimated. A stand-in is the estimate that
+replaces a physical sensor if it fails. A shadow run compares estimates with the real sensors before
+they are unplugged.
+"""
 
 from edge.bundle import Bundle
 from trainer.commands.reading import print_table, printable
@@ -55,7 +60,10 @@ def _verdict(training: Training) -> list[str]:
 
 
 def _sheet_advice(bundle: Bundle) -> list[str]:
-    """Suggests a sensor sheet if names hint at shared devices or device diagnostics."""
+    """Suggests a sheet (a CSV file that describes the sensors) if their names show a need for one.
+
+    That is when sensors seem to share a device, or to report on the device, as a battery does.
+    """
     guessed = guess_devices([sensor.name for sensor in bundle.sensors])
     kept = {guessed[s.name]: s.name for s in bundle.physical if s.name in guessed}
     signs = [

@@ -1,4 +1,4 @@
-"""`softgauge train`."""
+"""`softgauge train`: from files of recorded readings to a bundle, the folder of trained models."""
 
 import sys
 import time

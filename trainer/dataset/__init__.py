@@ -1,1 +1,1 @@
-"""From a history and the options to the arrays that models learn from."""
+"""Turns recorded readings and the user's options into the arrays that models learn from."""

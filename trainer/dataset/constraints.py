@@ -1,4 +1,8 @@
-"""What a choice of physical sensors must satisfy: devices, roles, costs, tolerances and a count."""
+"""Constraints on the choice of physical (plugged-in) and virtual (estimated) sensors.
+
+They come from the options and from the sheet, a CSV file in which the user may give each sensor a
+device, a cost, a tolerance (its allowed RMS error) and a role: "keep" or "emulate" (estimate).
+"""
 
 from dataclasses import dataclass
 
@@ -17,16 +21,16 @@ DEFAULT_TOLERANCE = "30%"
 class Constraints:
     """The options and the sheet, resolved to a dataset's N sensors on D devices.
 
-    A device is what is unplugged as a whole. A sensor that the sheet puts on none is its own.
+    A device is a group of sensors that are unplugged together; an ungrouped sensor counts as one.
     """
 
-    devices: list[np.ndarray]  # [D] the sensors of each
-    costs: np.ndarray  # [D] of keeping each
+    devices: list[np.ndarray]  # [D] each device's sensor indices
+    costs: np.ndarray  # [D] the cost of keeping each device
     kept: np.ndarray  # [D] must stay physical
     emulated: np.ndarray  # [D] must become virtual
     tolerances: np.ndarray  # [N] in each sensor's unit
     scaled_tolerances: np.ndarray  # [N] the same in standard deviations
-    count: int | None  # of physical sensors; None to meet the tolerances
+    count: int | None  # how many sensors to keep; None for as many as the tolerances need
     reasons: dict[str, str]  # why a sensor must stay
 
     @property
@@ -59,7 +63,7 @@ def resolve(dataset: Dataset, options: Options) -> Constraints:
     history, names = dataset.history, dataset.history.names
     emulate = with_role(history, options, "emulate")
     reasons = _reasons_to_stay(dataset, with_role(history, options, "keep"))
-    # A retraining has fixed each sensor's role, whatever its device.
+    # Retraining fixes each sensor's role separately, so sensors are then not grouped by device.
     devices = _devices(dataset, grouped=not options.previous)
     members = [[names[index] for index in device] for device in devices]
     costs = []
@@ -85,7 +89,7 @@ def resolve(dataset: Dataset, options: Options) -> Constraints:
 def stated_limits(history: History, options: Options) -> dict[str, str]:
     """The tolerances that the user stated, as text, by sensor.
 
-    One for a glob overrides the sheet's, which overrides one for all sensors.
+    A tolerance given for a glob overrides the sheet's, which overrides one given for all sensors.
     """
     old = options.previous.virtual if options.previous else ()
     names = [*history.names, *(sensor.name for sensor in old)]
@@ -99,7 +103,7 @@ def stated_limits(history: History, options: Options) -> dict[str, str]:
 
 
 def unlearnable(dataset: Dataset) -> np.ndarray:
-    """[N] whether a sensor has too few readings before the held-out rows."""
+    """[N] whether a sensor has too few readings outside the rows held out for validation."""
     return dataset.measured[~dataset.held_out].sum(axis=0) < MIN_READINGS
 
 
@@ -127,7 +131,8 @@ def _tolerances(dataset: Dataset, options: Options) -> np.ndarray:
 
 
 def _reasons_to_stay(dataset: Dataset, keep: set[str]) -> dict[str, str]:
-    # A sensor to keep may have been left out, as an alarm that never sounded is. Its device stays.
+    # A sensor marked "keep" keeps its device even if it was left out of training, as constant
+    # sensors are.
     devices = dataset.history.devices
     holders = {
         devices[name]: name for name in sorted(keep - {*dataset.history.names}) if name in devices
@@ -153,7 +158,7 @@ def _devices(dataset: Dataset, grouped: bool) -> list[np.ndarray]:
 
 
 def _cost(sensors: list[str], device: str, history: History) -> float:
-    """A device's cost may stand on any of its rows in the sheet, even one that was left out."""
+    """The highest cost that the sheet gives any of the device's sensors, used or not; else 1."""
     rows = [*sensors, *(name for name, own in history.devices.items() if own == device)]
     costs = [history.choices[name].cost for name in rows if name in history.choices]
     return max((cost for cost in costs if cost is not None), default=1.0)

@@ -1,7 +1,8 @@
-"""A model's features over a whole history, made by the gateway's own code.
+"""Computes a model's input features for all T rows of a history, with the gateway's own code.
 
-The columns are the C channels; for each span, the C exponentially weighted moving averages (EWMAs)
-less the channels; and a sine and a cosine for each harmonic of the time of day.
+The inputs are C channels: each is a sensor's z-score, or the sine or cosine of an angle sensor.
+The F features are the channels; for each time span, each channel's exponentially weighted moving
+average (EWMA) minus its present value; and a sine and a cosine per harmonic of the time of day.
 """
 
 from dataclasses import dataclass, field
@@ -13,14 +14,14 @@ from edge.engine.features import DAY, Features
 from edge.sensor import NEVER
 from trainer.dataset.prepare import Dataset, chunks
 
-# A shorter history has too few independent values of an EWMA, or of the time of day, to learn from.
+# The history must last this many EWMA spans, or days, for those features to be learnt from it.
 MIN_SPANS = 10
 MIN_DAYS = 2
 
 
 @dataclass(frozen=True)
 class FeatureSet:
-    """The features that a model takes besides the present channels. By default, none."""
+    """Which features a model takes besides the channels themselves. By default, none."""
 
     ewma_spans: np.ndarray = field(default_factory=lambda: np.empty(0))  # seconds
     harmonics: np.ndarray = field(default_factory=lambda: np.empty(0))  # cycles a day
@@ -29,7 +30,7 @@ class FeatureSet:
     def supported_by(
         cls, dataset: Dataset, spans: tuple[int, ...], harmonics: tuple[int, ...]
     ) -> "FeatureSet":
-        """Those of the spans (in periods) and harmonics that the history has enough rows for."""
+        """The spans (in sampling periods) and harmonics that the history has enough rows for."""
         history = dataset.history
         periods = np.bincount(history.assets).max()
         daily = history.timed and periods * history.period >= MIN_DAYS * DAY
@@ -49,7 +50,7 @@ class FeatureSet:
             history.timezone,
             Memory(len(history.asset_names)),
         )
-        # The EWMAs restart at the held-out rows, as they will in the engine that measures errors.
+        # The EWMAs restart at the validation rows, as they do when errors are measured there.
         elapsed = np.where(np.diff(dataset.held_out, prepend=False), NEVER, dataset.elapsed)
         table = np.empty((-(-len(channels) // stride), stage.width), np.float32)
         for rows in chunks(len(channels), stage.width):

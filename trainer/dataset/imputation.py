@@ -1,4 +1,6 @@
-"""Conditional-mean imputation: filling gaps under a multivariate Gaussian model of the channels.
+"""Conditional-mean imputation: filling gaps under a multivariate Gaussian model.
+
+The data are T rows of C channels (standardised sensor values), with NaN for a gap.
 
 With precision matrix P, the centred missing values m of a row whose observed values are o solve
 

@@ -25,7 +25,7 @@ Method = Literal["refined", "paper"]
 Regressor = Literal["ann", "lbfr", "svr"]
 Globs = str | int | Iterable[str | int] | None
 Tolerances = str | float | Iterable[str | float] | Mapping[str, str | float] | None
-Progress = Callable[[str], None]  # is told of each long step as it begins
+Progress = Callable[[str], None]  # called with a description of each long step as it begins
 _T = TypeVar("_T")
 
 MAX_SEED = 2**31  # every library that is given the seed accepts this much
@@ -45,15 +45,16 @@ class Options:
     edge.errors.InputError: --method "papr": give "refined" or "paper"; did you mean "paper"?
     """
 
-    # Each is "[GLOB=]LIMIT": an RMS error in the sensor's unit, or in percent of its spread
+    # Each is "[GLOB=]LIMIT": the allowed RMS error, in the sensor's unit or in percent of its
+    # spread (the smaller of its standard deviation and its interquartile range).
     tolerance: tuple[str, ...]
     physical: int | Literal["all"] | None  # keep this many sensors, instead of meeting a tolerance
-    keep: tuple[str, ...]  # globs of sensors that must stay physical
-    emulate: tuple[str, ...]  # globs of sensors that must become virtual
+    keep: tuple[str, ...]  # globs of sensors that must stay plugged in
+    emulate: tuple[str, ...]  # globs of sensors that must be replaced by estimates
     ignore: tuple[str, ...]  # globs of columns to leave out
-    method: Method
-    regressor: Regressor
-    previous: "Bundle | None"  # the bundle to retrain
+    method: Method  # "paper" is the published FAC2T method; "refined" is this project's extension
+    regressor: Regressor  # neural network, linear basis functions or support vector regression
+    previous: "Bundle | None"  # the output of an earlier training, to retrain
     seed: int
 
     # Tuning values, which only Python can set
@@ -117,7 +118,7 @@ def _tolerances(value: Any) -> tuple[str, ...]:
     def text(item: object) -> str:
         return _text("--tolerance", item, accepted)
 
-    # Not only a Mapping: a pandas Series of limits by sensor must not lose its names.
+    # A pandas Series of limits by sensor has `items` too, but is not a Mapping.
     if hasattr(value, "items"):
         pairs = [(text(glob), text(limit)) for glob, limit in value.items()]
     else:

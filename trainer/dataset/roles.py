@@ -1,4 +1,7 @@
-"""Which sensors the user's globs and sheet give each role, and which are left out of training."""
+"""Finds the sensors that the user wants kept, emulated (replaced by estimates) or ignored.
+
+These roles are given by globs in the options, or in the sheet: the user's CSV file of sensors.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -9,7 +12,7 @@ from trainer.dataset.options import Options
 from trainer.dataset.prepare import Dataset, prepare
 from trainer.history.table import History, Note
 
-MIN_READINGS = 20  # of a sensor, for a model of it to be fitted and validated
+MIN_READINGS = 20  # the fewest with which a sensor's model can be fitted and validated
 
 
 def training_dataset(history: History, options: Options) -> Dataset:
@@ -20,9 +23,9 @@ def training_dataset(history: History, options: Options) -> Dataset:
 def matching(
     history: History, globs: Iterable[str], option: str, also: Iterable[str] = ()
 ) -> set[str]:
-    """The columns that match, counting those already left out: to name one is no mistake.
+    """The column names that match the globs. Raises `InputError` for a glob that matches none.
 
-    An exact name stands for itself, even if it holds brackets or stars.
+    Columns that were dropped on reading still match. An exact name is not treated as a pattern.
     """
     names = [*history.names, *also, *(note.subject for note in history.notes if note.subject)]
     found = set()
@@ -35,7 +38,7 @@ def matching(
 
 
 def with_role(history: History, options: Options, role: str) -> set[str]:
-    """The columns that the option of that name, or the sheet, gives a role."""
+    """The columns given `role` (such as "keep") by the option of that name or by the sheet."""
     in_sheet = {name for name, choice in history.choices.items() if choice.role == role}
     return in_sheet | matching(history, getattr(options, role), f"--{role}")
 

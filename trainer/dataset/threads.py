@@ -2,7 +2,7 @@
 
 Its default is a thread for each core. Those threads spin while they wait for one another, so two
 trainings on one workstation become several times slower, while one alone gains little. Threads also
-change the order of sums, and with it the rounding, so one seed would give a different bundle on a
+change the order of sums, and with it the rounding, so one seed would give a different model on a
 machine with more cores. docs/benchmarks/training-speed.md has the measurements.
 """
 
@@ -12,8 +12,8 @@ from contextlib import ExitStack, contextmanager
 
 from threadpoolctl import threadpool_limits
 
-# The setting belongs to the process. So of the Python threads that overlap, the first changes it
-# and the last restores it.
+# The limit applies to the whole process. When several Python threads need it at once, the first to
+# enter sets it and the last to leave restores it.
 _lock = threading.Lock()
 _limit = ExitStack()
 _users = 0

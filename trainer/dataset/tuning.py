@@ -4,9 +4,14 @@ They are fields of `Options`, so an experiment passes another value:
 
     Options(model=ModelSettings(ewma_spans=()))
 
-Spans are in periods of the history. "Blocks" are the 20 equal stretches of time into which
-`trainer.regression.cross_validation` cuts it, and an "origin" is the number of blocks that a fold
-is fitted on.
+Training chooses which sensors to keep, and fits a model that estimates the others from the history
+(the recorded readings). Terms used below:
+
+    tolerance   the RMS error allowed in a sensor's estimate
+    channel     a model's input or output column: a z-score, or the sine or cosine of an angle
+    EWMA span   the time constant of an exponentially weighted moving average, in sampling periods
+    harmonic    a sine and cosine of the time of day, used as inputs
+    origin      how many of the history's 20 equal blocks a cross-validation fold is fitted on
 """
 
 from dataclasses import dataclass
@@ -14,7 +19,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Fac2tSettings:
-    """The ant colony that clusters the sensors. Greek names are the FAC2T paper's symbols."""
+    """FAC2T, the ant colony method that clusters sensors. Greek names are its paper's symbols."""
 
     ants: int = 15  # delta
     iterations: int = 200
@@ -22,14 +27,14 @@ class Fac2tSettings:
     retention_growth: float = 1.007  # theta
     max_retention: float = 0.99  # the paper's alpha passes 1, which makes pheromone negative
     moved_share: float = 0.2  # beta, as a share of the sensors: the paper moves 20 of 100
-    iterations_per_fewer_move: int = 20  # gamma
-    iterations_per_exploration: int = 10  # tau
+    iterations_per_fewer_move: int = 20  # gamma: this often, each ant moves one sensor fewer
+    iterations_per_exploration: int = 10  # tau: this often, moves ignore the pheromone
     # The first number of clusters is that of the principal components which explain this share of
     # the variance. The paper names no threshold; this is the customary one.
     explained_variance: float = 0.95
 
-    # Only for the extended colony, which the default method uses
-    whole_history_starts: int = 10  # K-Means runs on all rows that join the first colony
+    # Additions to the paper, used only by `--method refined`
+    whole_history_starts: int = 10  # extra starting clusterings, from K-Means on all rows
     patience: int = 50  # iterations without gain after which it stops
 
 
@@ -38,7 +43,8 @@ class Prior:
     """How the relation between sensors is assumed to change over time."""
 
     forgetting: float  # the weight of a row falls by exp(-forgetting) over the whole history
-    # Variance of the slowly drifting offset, over that of a fit's mean error; 0 for a fixed offset.
+    # The variance of a slowly drifting offset in that relation, as a multiple of the variance of a
+    # fit's mean error. 0 means that the offset is constant.
     offset_variance: float
 
 
@@ -46,7 +52,7 @@ class Prior:
 class SearchSettings:
     """The stepwise search for the sensors to keep, which scores each choice by a ridge model."""
 
-    stepwise: bool = True  # false keeps FAC2T's representatives as they are
+    stepwise: bool = True  # false skips the search, and keeps one sensor of each FAC2T cluster
 
     # The ridge model
     prior: Prior = Prior(forgetting=6, offset_variance=50)
@@ -55,7 +61,7 @@ class SearchSettings:
     harmonics: tuple[int, ...] = (1, 2)  # cycles a day
     penalty: float = 0.01
     # Each channel's absolute value is a feature, as a cheap proxy for the final model's networks.
-    # It is scaled down so that the penalty falls harder on it, because it extrapolates badly.
+    # It is scaled down, which penalises its weight more, because it extrapolates badly.
     absolute_value_scale: float = 0.3
     # A sensor that is unmeasured in more than this share of the rows is discounted as an input.
     max_missing_share: float = 0.05
@@ -64,31 +70,32 @@ class SearchSettings:
     # The final model does better than the search's and is validated, so the search may exceed a
     # tolerance by this factor.
     tolerance_slack: float = 1.1
-    # One sensor's miss costs a whole device. So where the sheet groups sensors, the search runs at
-    # each of these multiples of the tolerances, and the cheapest choice that validates is taken.
+    # One sensor over its tolerance keeps its whole device plugged in. So if devices have several
+    # sensors, the search runs at each of these multiples of the tolerances, and the cheapest
+    # validated result is taken.
     tolerance_factors: tuple[float, ...] = (1.0, 0.85, 1.15)
-    # The share of its tolerance that a sensor may use in validation, since one that only just
-    # passes was probably lucky. It is relaxed after a refit, or sensors near the limit would take
-    # turns at forcing another.
+    # A sensor passes validation if its error is within this share of its tolerance, since a narrow
+    # pass is probably luck. Refits use the looser margin, or each would fail another borderline
+    # sensor and cause one more refit.
     validation_margin: float = 0.95
     refit_margin: float = 0.99
-    # A sensor that must be emulated but cannot meet its tolerance may have this multiple of the
-    # least error that it can reach.
+    # If the user demands an estimate that cannot meet its tolerance, the search allows it this
+    # multiple of the least error that it can reach.
     forced_error_factor: float = 1.1
     # In the search's loss, a missed tolerance costs `miss_loss` and up to 1 more with its size.
     # One that is met costs `met_loss` times error / tolerance, which only breaks ties.
     miss_loss: float = 0.3
     met_loss: float = 0.01
 
-    # The last step, which frees sensors that depend on the others only nonlinearly
+    # The last step, which drops sensors that only a nonlinear model can estimate
     nonlinear_prior: Prior = Prior(forgetting=2, offset_variance=0)
     nonlinear_origins: tuple[int, ...] = (12, 16)
     nonlinear_penalty: float = 1e-3
     hinge_knots: tuple[float, ...] = (-1.5, -0.75, 0, 0.75, 1.5)  # standard deviations
 
     # Bounds on time. They count work and not seconds, so every machine makes the same choice.
-    swap_passes: int = 6  # two or three usually settle it
-    removals_tried: int = 3  # before a choice is taken to be the cheapest
+    swap_passes: int = 6  # two or three are usually enough
+    removals_tried: int = 3  # failed attempts to drop a device, after which the search stops
     max_updates: float = 1.5e10  # matrix entries that swaps may update in all
     max_rows: int = 100_000
     max_dynamic_channels: int = 160  # with more, only present values are used, on half the folds
@@ -98,12 +105,12 @@ class SearchSettings:
 
 @dataclass(frozen=True)
 class Hyperparameters:
-    """Of one network with a single hidden layer."""
+    """The size and training settings of one network with a single hidden layer."""
 
     hidden_units: int
     input_noise: float  # standard deviation of the noise added to each feature in training
     weight_decay: float
-    steps: tuple[int, int]  # of Adam: the fewest, for a short history, and the most
+    steps: tuple[int, int]  # the fewest and the most optimiser steps
 
 
 @dataclass(frozen=True)
@@ -119,7 +126,7 @@ class ModelSettings:
     # Ridge regression: one fit for each prior, penalty and factor, and then their weighted average
     priors: tuple[Prior, ...] = (Prior(2, 0), Prior(7, 70))
     penalties: tuple[float, ...] = (1e-6, 1e-4, 1e-3, 1e-2, 0.04, 0.15, 0.6, 3.0)
-    # The penalty on EWMAs and harmonics, over that on present values.
+    # The penalty on EWMAs and harmonics, as a multiple of that on present values.
     dynamic_penalty_factors: tuple[float, ...] = (0.1, 10.0)
     origins: tuple[int, ...] = (8, 12, 16)
     temperature: float = 0.03  # of the softmax that turns log errors into averaging weights
@@ -134,7 +141,7 @@ class ModelSettings:
         Hyperparameters(hidden_units=64, input_noise=0.25, weight_decay=0.3, steps=(300, 1500)),
         Hyperparameters(hidden_units=96, input_noise=0.01, weight_decay=0.02, steps=(1000, 4000)),
     )
-    # The candidate weights of those networks in an output, which are averaged as the ridge fits are
+    # Candidate weights for the two networks. Each output averages them by validation error.
     blends: tuple[tuple[float, ...], ...] = (
         (0, 0),
         (0.5, 0),
@@ -161,51 +168,54 @@ class ModelSettings:
 
 @dataclass(frozen=True)
 class CalibrationSettings:
-    """The limits within which an estimate is trusted, and when a training is provisional."""
+    """When an estimate is trusted, and when the user is advised to test before unplugging."""
 
-    # The model follows an input up to this many of its ranges beyond the values seen.
+    # Inputs are clipped to the range seen in training, widened at each end by this share of it.
     input_headroom: float = 0.5
     # The control limit on the inputs' squared Mahalanobis distance: this factor times this quantile
     # of the history's.
     distance_factor: float = 2.0
     distance_quantile: float = 0.999
-    # The slow part of a sensor goes on drifting after the history ends. Were all of it slow, its
-    # squared band would grow by `ageing_rate` in each length of the history, for `ageing_lengths`.
+    # An estimate's band (its error interval) widens with time, because slow sensors go on drifting.
+    # For each history length that passes, up to `ageing_lengths`, the squared band grows by
+    # `ageing_rate` times the share of the sensor's variance that is slow (defined below).
     ageing_rate: float = 3.0
     ageing_lengths: int = 4
 
-    # Spot readings: true readings of a virtual sensor that arrive now and then
-    implausible_ranges: float = 5.0  # one this many ranges outside the values seen is a fault
-    # Weights fitted to one sensor's errors transfer badly to later ones. So they are shrunk towards
-    # those of all sensors together, of a lasting offset, and of a sensor that does not move.
+    # Spot readings: occasional true readings of an estimated sensor, which correct the estimate
+    implausible_ranges: float = 5.0  # a reading this many ranges beyond those seen is rejected
+    # Correction weights fitted to one sensor alone overfit. These three values shrink them towards
+    # the weights for all sensors pooled, for an error that persists, and for a constant sensor.
     spot_pooling: float = 1.0
     spot_offset_prior: float = 0.5
     spot_hold_prior: float = 0.2
     spot_penalty: float = 1e-3
 
-    # A sensor is slow if this share of its variance lies between tenths of the history. It has then
-    # gone through only some thirty independent swings.
+    # A sensor is slow if the means of the history's ten equal parts hold this share of its
+    # variance. The history then has only about thirty independent values of it.
     slow_variance_share: float = 0.3
-    slow_sensor_share: float = 0.25  # so many slow sensors make a training provisional
-    # So does an error that grows by this factor from the ninth tenth of the history to the last,
-    # and reaches this share of its tolerance.
+    # A test before unplugging is advised if an estimated sensor, or this share of all, is slow,
+    slow_sensor_share: float = 0.25
+    # or if an error grows by this factor from the ninth part to the last and reaches this share of
+    # its tolerance.
     error_growth: float = 1.5
     near_tolerance: float = 0.75
 
 
 @dataclass(frozen=True)
 class RetrainingSettings:
-    """Which old models a retraining replaces, and which logged values it does not believe."""
+    """Which old models a retraining replaces, and which logged values it rejects as false."""
 
-    min_readings: int = 100  # true ones, for a virtual sensor to be relearnt
-    max_error_ratio: float = 1.25  # the old model stays if the new one's error is this many times
-    min_checks: int = 20  # true readings since a drift, to confirm an old model
-    min_repeats: int = 96  # of one value, for it to count as frozen
+    min_readings: int = 100  # true readings that a sensor needs to get a new model
+    max_error_ratio: float = 1.25  # the old model stays if new error / old error is above this
+    min_checks: int = 20  # true readings needed to confirm an old model after the plant has drifted
+    min_repeats: int = 96  # a value repeated this many times counts as frozen
 
-    # Logged estimates are found by hysteresis on windows of readings. A window's distance from the
-    # old bundle's replay is in multiples of the real sensor's known error.
+    # A history may hold the old model's estimates, logged as if they were readings. They are found
+    # by hysteresis thresholding of each window's distance from that model's output, measured in
+    # multiples of the model's known error.
     window: int = 24  # readings
-    strong_distance: float = 0.1  # below it, a window holds estimates
-    weak_distance: float = 0.4  # below it, so does a window next to such a one
+    strong_distance: float = 0.1  # a window closer than this holds estimates
+    weak_distance: float = 0.4  # so does one closer than this, if it adjoins such windows
     min_strong_windows: int = 4  # in a row; fewer can be chance
-    min_true_windows: int = 8  # between stretches of estimates; fewer are taken as estimates too
+    min_true_windows: int = 8  # a shorter stretch between estimates is taken as estimates too

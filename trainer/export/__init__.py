@@ -1,1 +1,1 @@
-"""What the trainer writes for other programs: TFLite models, bundles and tables of results."""
+"""What the trainer writes for other programs: TFLite models, their folder, and result tables."""

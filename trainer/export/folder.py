@@ -1,4 +1,4 @@
-"""Putting a bundle on disk without ever damaging what is there."""
+"""Writes a bundle, the folder of trained models that a gateway loads, without risk to old files."""
 
 import os
 import re
@@ -14,7 +14,8 @@ from edge.errors import InputError
 REPORT = "report.html"
 STARTER = "gateway.yaml"
 STAGING = ".writing-"  # prefix of the temporary folder in which files are written first
-# The only files of an old bundle that a new one may lack. Anything else is the user's.
+# Models kept from earlier trainings. They are the only files that are deleted when a new bundle
+# lacks them; any other file may be the user's.
 CARRIED = re.compile(r"carried-\d+\.(tflite|npz)")
 
 
@@ -81,7 +82,7 @@ def _replace_together(files: dict[str, bytes], folder: Path, staging: Path) -> N
 
 
 def _is_empty(folder: Path) -> bool:
-    """What a killed run left behind does not count."""
+    """Temporary folders left by a killed run do not count."""
     return all(path.name.startswith(STAGING) for path in folder.iterdir())
 
 

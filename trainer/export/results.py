@@ -1,4 +1,9 @@
-"""The results of a replay as a table with a row per frame, in a CSV file or a DataFrame."""
+"""The results of a replay, as a CSV file or a DataFrame.
+
+A replay runs a bundle (the trained models) over a history (recorded readings). The table has a row
+per frame: all sensors of one asset, such as a machine, at one time. A virtual sensor's value is an
+estimate, and its band is the half-width of the error interval around it.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -42,7 +47,7 @@ def replay_table(bundle: Bundle, history: History) -> tuple[pl.DataFrame, list[d
 
 
 def band_edges(sensor: Sensor, values: np.ndarray, bands: np.ndarray) -> np.ndarray:
-    """[2, B] the low and high ends. An angle's wrap, so its low may be above its high."""
+    """[2, rows] values -/+ bands, within the sensor's bounds. Angles wrap: low may exceed high."""
     edges = np.stack((values - bands, values + bands))
     if sensor.kind != "angle":
         low, high = min(sensor.states, default=sensor.min), max(sensor.states, default=sensor.max)
@@ -54,11 +59,11 @@ def band_edges(sensor: Sensor, values: np.ndarray, bands: np.ndarray) -> np.ndar
 
 @dataclass(frozen=True)
 class ShadowError:
-    """A virtual sensor's error against the true readings that it still sent."""
+    """A virtual sensor's error, measured while the real sensor was still plugged in."""
 
     sensor: Sensor
     readings: int
-    error: float  # RMS of the model's own estimate, which the true readings have not corrected
+    error: float  # RMS, before the estimate is corrected by any true reading
 
 
 class ResultsWriter:
@@ -71,8 +76,8 @@ class ResultsWriter:
         self._channels = Channels(bundle.virtual)
         self._squares, self._compared = np.zeros((2, len(bundle.virtual)))
         self.frames = 0
-        self.qualities = np.zeros(len(Quality), int)  # frames of each
-        self.episodes: list[str] = []  # the kind of each
+        self.qualities = np.zeros(len(Quality), int)  # the number of frames of each quality
+        self.episodes: list[str] = []  # the kind of each alarm that started
         write_text_row(table, map(guard, key_names(history) + _column_names(bundle)))
 
     def add(self, results: Results) -> None:

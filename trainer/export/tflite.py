@@ -1,6 +1,6 @@
 """Writes a .tflite file with LiteRT's schema classes, so that TensorFlow is not needed.
 
-Weights are stored as int8 with a scale per output and widened by DEQUANTIZE; arithmetic is in
+Weights are stored as int8 with a scale per output and converted by DEQUANTIZE; arithmetic is in
 float32. Quantised activations would clip an input far outside the training range, and
 tflite-runtime 2.14 silently miscomputes dense layers that take per-channel int8 weights directly.
 """
@@ -41,7 +41,7 @@ def quantise(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Graph:
-    """A function from float32 [B, inputs] to float32 [B, outputs], for any B.
+    """A function from float32 [rows, inputs] to float32 [rows, outputs], for any number of rows.
 
     >>> from edge.engine.runtime import Model
     >>> graph = Graph(inputs=2)
@@ -67,7 +67,7 @@ class Graph:
     ) -> Tensor:
         """`x @ weights + bias`, with weights [in, out] stored as a sum of `terms` int8 matrices.
 
-        One term is right to 1/254 of an output's largest weight. That is too coarse where large
+        One term is exact to 1/254 of an output's largest weight. That is too coarse where large
         weights cancel, as on collinear inputs; each further term is 254 times finer.
         """
         remainder = _finite(weights)
@@ -158,7 +158,7 @@ class Graph:
 
 
 class _Buffer:
-    """Stands in for `schema.BufferT`, which does not align its data."""
+    """Replaces `schema.BufferT`, which does not align its data."""
 
     def __init__(self, content: bytes) -> None:
         self._content = content

@@ -1,1 +1,1 @@
-"""Selection and regression combined: one module for each value of `--method`."""
+"""The ways to choose sensors and fit their model: one module for each value of `--method`."""

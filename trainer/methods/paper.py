@@ -1,8 +1,8 @@
 """`--method paper`: the FAC2T paper's pipeline, as published.
 
 PCA gives a number of clusters, FAC2T (ant colony clustering of the sensors) finds them, and one
-sensor of each stays physical. A regressor estimates the others from the physical sensors' present
-values. The number of clusters grows until the tolerances are met.
+sensor of each stays physical (plugged in). A regressor estimates the others, the virtual sensors,
+from the physical ones' present values. Clusters are added until every error is within tolerance.
 """
 
 from importlib import import_module
@@ -59,25 +59,25 @@ def select_and_fit(
         missed = int((~within & ~constraints.emulated[virtual]).sum())
         if constraints.count is not None or not missed:
             return Selection(physical, labels, curve), fit
-        # The paper adds one at a time, which trains a network for nearly every count.
+        # The paper adds one cluster at a time, which would train a network for nearly every count.
         count += max(1, missed // 2)
 
 
 def fit_regressor(
     dataset: Dataset, physical: np.ndarray, virtual: np.ndarray, options: Options
 ) -> Fit:
-    """Fits on the rows that are not held out, keeping their last tenth for early stopping."""
+    """Fits on the rows not held out for validation, using their last tenth for early stopping."""
     x = impute(dataset.inputs(physical))
     held_out = np.flatnonzero(dataset.held_out)
     if virtual.size:
         y = dataset.targets(virtual)
         learning = dataset.position < (1 - HELD_OUT_SHARE) * 0.9
         stopping = ~learning & ~dataset.held_out
-        # Imported by name, so that only SVR pays for loading scikit-learn.
+        # Imported by name, so that scikit-learn, which is slow to load, is loaded only for SVR.
         regressor = import_module(f"trainer.regression.{options.regressor}")
         model = regressor.fit(x[learning], y[learning], x[stopping], y[stopping], options.seed)
     else:
-        # A bundle that only monitors still has a model, so that every bundle has the same files.
+        # With nothing to estimate, a dummy model is written, so the output has the same files.
         graph = Graph(x.shape[1])
         model = graph.finish(graph.dense(graph.input, np.zeros((x.shape[1], 1)), 0))
     errors = scaled_errors(dataset, virtual, held_out, Model(model)(x[held_out]))

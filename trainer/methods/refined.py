@@ -1,13 +1,15 @@
 """`--method refined`, the default: a stepwise search, and a model of ridge regression and networks.
 
-The model is validated on an expanding window, so it is fitted three times:
+The search chooses the physical sensors, which stay plugged in. The model estimates the others, the
+virtual sensors. It is validated on an expanding window, so it is fitted three times:
 
     fitted on    validated on    gives
-    first 60%    next 20%        the blend of the networks
+    first 60%    next 20%        the weight of each network in each output
     first 80%    last 20%        the errors that are reported
-    all rows                     the bundle's model, as the latest rows say most about the future
+    all rows                     the exported model, as the latest rows say most about the future
 
-A device that misses its tolerance in validation stays physical, and the model is fitted again.
+If a sensor's error exceeds its tolerance, its device (the sensors that are unplugged together with
+it) stays physical, and the model is fitted again.
 """
 
 from collections.abc import Callable
@@ -54,7 +56,7 @@ def _validated(
     options: Options,
     progress: Progress,
 ) -> tuple[Selection, FinalFit]:
-    """The selection, with every device added that misses its tolerance under the real model."""
+    """The selection, plus every device that misses its tolerance with the full model."""
     physical, margin = selection.physical, options.search.validation_margin
     while True:
         virtual = dataset.others(physical)
@@ -112,7 +114,7 @@ def _validation_fit(
 
 
 def _feature_set(dataset: Dataset, channels: int, settings: ModelSettings) -> FeatureSet:
-    """All the EWMAs if they fit within `max_features`; else as many of every second one as do."""
+    """Uses all moving-average spans if `max_features` allows; else every second, as many as fit."""
     spans, room = settings.ewma_spans, max(settings.max_features // channels - 1, 0)
     spans = spans if len(spans) <= room else spans[1::2][:room]
     return FeatureSet.supported_by(dataset, spans, settings.harmonics)
@@ -134,7 +136,8 @@ def _samples(
 def _origins(held_out: np.ndarray) -> tuple[int, int]:
     """How many of the samples the first fit learns from, and how many the second."""
     second = int((~held_out).sum())
-    # Where the virtual sensors were unplugged early, their own last fifth has to serve.
+    # If the held-out rows have too few or too many of the samples, as when the virtual sensors
+    # were unplugged early, the last fifth of the samples is used instead.
     if not 0.6 * len(held_out) < second < 0.95 * len(held_out):
         second = round(len(held_out) * (1 - HELD_OUT_SHARE))
     return second * 3 // 4, second

@@ -1,1 +1,1 @@
-"""Estimating virtual sensors from physical ones."""
+"""Regression models that estimate unplugged sensors from those that stay plugged in."""

@@ -1,4 +1,7 @@
-"""The FAC2T paper's network: ten hidden layers of fifty ReLU units, with early stopping."""
+"""The neural network of the paper on FAC2T, the sensor selection method that this project follows.
+
+It has ten hidden layers of fifty ReLU units, and is trained with early stopping.
+"""
 
 import numpy as np
 
@@ -11,7 +14,7 @@ LEARNING_RATE = 1e-3
 
 # The paper gives none of these.
 BATCH_ROWS = 256
-# A round is about one pass over the rows. Its bounds keep the time in check on a long history.
+# A round is about one pass over the rows, but within these bounds, which limit the time.
 STEPS_PER_ROUND = (20, 200)
 ROUNDS = 100
 PATIENCE = 10  # rounds without a better validation error
@@ -19,7 +22,7 @@ MAX_VALIDATION_ROWS = 10_000
 
 
 def fit(x: np.ndarray, y: np.ndarray, x_valid: np.ndarray, y_valid: np.ndarray, seed: int) -> bytes:
-    """A .tflite model from `x` [T, in] to `y` [T, out]. The validation rows say when to stop."""
+    """A .tflite model from `x` [rows, in] to `y` [rows, out], stopped early on validation rows."""
     rng = np.random.default_rng(seed)
     if not np.isfinite(y_valid).any():
         x_valid, y_valid = x, y

@@ -16,14 +16,14 @@ Fits are by generalised least squares, under two assumptions (a `Prior`):
       covariance to fit on = sum(w[b] S[b]) + D' P D        with rows D[b] = m[b] - sum(w m)
       offset in each block = K P D
 
-  So the weights come mostly from movement within blocks.
+  So the coefficients are learnt mostly from variation within blocks.
 """
 
 import numpy as np
 
 from trainer.dataset.tuning import Prior
 
-# Origins in the settings are counted in these blocks, as are the next two values.
+# A fold's origin is counted in these blocks, as are the next two values.
 BLOCKS = 20
 HORIZON = 8  # blocks after its origin on which a fold is validated
 OFFSET_TIME_CONSTANT = 6.0
@@ -31,7 +31,7 @@ MIN_WEIGHT = 0.01  # added to each block's weight, as a share of the newest, so 
 
 
 class BlockMoments:
-    """The mean and covariance of each block of a table [T, M] whose rows are in time order."""
+    """The mean and covariance of each block of a table [rows, M columns] in time order."""
 
     def __init__(self, rows: np.ndarray) -> None:
         blocks = np.array_split(rows, BLOCKS)
@@ -42,7 +42,7 @@ class BlockMoments:
             covariance[:] = centred.T @ centred / len(block)
 
     def before(self, origin: int, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
-        """The covariance to fit on from the blocks before `origin`, and the mean row there."""
+        """The covariance to fit on from the blocks before `origin`, and the mean at `origin`."""
         weights, kernel, precision = _prior_matrices(origin, prior)
         mean = weights @ self._means[:origin]
         offsets = self._means[:origin] - mean
@@ -63,7 +63,7 @@ class BlockMoments:
 
 
 def without_offset(errors: np.ndarray, prior: Prior) -> np.ndarray:
-    """[T, V] errors less the estimate of their drifting offset."""
+    """Errors [rows, outputs] minus the estimate of their drifting offset."""
     blocks = np.array_split(errors, BLOCKS)
     means = np.array([block.mean(axis=0) for block in blocks])
     weights, kernel, precision = _prior_matrices(BLOCKS, prior)

@@ -1,4 +1,8 @@
-"""A fitted model with its validation errors, and how those errors are computed."""
+"""A fitted model with its validation errors, and how those errors are computed.
+
+The model estimates V virtual (unplugged) sensors from F features of the physical (plugged-in) ones.
+Errors are measured on R rows, in standard deviations of each sensor.
+"""
 
 from dataclasses import dataclass
 
@@ -10,20 +14,20 @@ from trainer.dataset.prepare import Dataset
 
 FEATURE_SAMPLE_ROWS = 500  # enough to average a model's sensitivities over
 FLOOR_ROWS = 20_000  # enough for an RMS
-FLOOR_BLOCKS = 10  # each loses its own mean, so that slow drift does not count towards the floor
+FLOOR_BLOCKS = 10  # each block's mean is subtracted, so that `error_floor` leaves out slow drift
 
 
 @dataclass(frozen=True)
 class Fit:
-    """TFLite models from the F features of the physical sensors to the V virtual ones."""
+    """The model as TFLite files, with what was measured of it."""
 
     virtual: np.ndarray  # [V] indices of the dataset's sensors, in rising order
     features: FeatureSet
-    model: bytes  # the one for the bundle
-    validation_model: bytes  # fitted in the same way, but without the held-out rows
+    model: bytes  # the one that is deployed
+    validation_model: bytes  # fitted in the same way, but without the rows held out for validation
     rows: np.ndarray  # [R] the dataset's rows for which there are errors, in order
-    errors: np.ndarray  # [R, V] in standard deviations, each of a model not fitted on its row
-    sample: np.ndarray  # [n, F] features from all through the history
+    errors: np.ndarray  # [R, V] each from a model that was not fitted on that row
+    sample: np.ndarray  # [rows, F] features of evenly spaced rows
     error_floor: np.ndarray  # [V] see `error_floor`
 
 
@@ -42,8 +46,8 @@ def error_floor(
 ) -> np.ndarray:
     """[V] RMS error over all these rows, fitted or not, about the mean of each block of time.
 
-    Later rows cannot be expected to do better, even if the held-out ones did because the plant
-    stood idle in them.
+    It is a lower bound on the error to expect in use. The validation error alone can be too low,
+    as when the plant stood idle in the validation rows.
     """
     every = slice(None, None, len(rows) // FLOOR_ROWS + 1)
     errors = scaled_errors(dataset, virtual, rows[every], Model(model)(features[every]))

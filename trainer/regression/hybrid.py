@@ -4,7 +4,9 @@
 
 Each network f has one hidden layer, and they differ in how strongly they are regularised. Each
 output has its own blend weights a, averaged over a few candidates by their error on later rows.
-Once a is known, W and b are fitted again to what the networks leave.
+Once a is known, W and b are fitted again to y minus the networks' part.
+
+Shapes: T rows, F features and V outputs.
 """
 
 from dataclasses import dataclass
@@ -26,14 +28,16 @@ class Samples:
     x: np.ndarray  # [T, F]
     y: np.ndarray  # [T, V] with gaps imputed
     measured: np.ndarray  # [T, V] false where `y` is imputed
-    channels: int  # how many of the features, from the first, are present values
+    # The first `channels` features are present sensor values. The rest are moving averages (EWMAs)
+    # and harmonics of the time of day.
+    channels: int
 
     def __getitem__(self, rows: slice) -> "Samples":
         return Samples(self.x[rows], self.y[rows], self.measured[rows], self.channels)
 
 
 class Hybrid:
-    """The ridge fit and the networks of some samples. The blend is set when it is exported."""
+    """Fits the ridge model and the networks. The blend weights a are set by `export`."""
 
     def __init__(self, samples: Samples, settings: ModelSettings, rng: np.random.Generator) -> None:
         self._samples, self._settings = samples, settings
@@ -59,7 +63,7 @@ class Hybrid:
         return np.log(np.array(sums) + 1e-12)
 
     def export(self, blend_errors: np.ndarray) -> bytes:
-        """A .tflite model, whose blend is averaged by these results of `blend_errors`."""
+        """A .tflite model. Candidate blends are weighted by their `blend_errors`."""
         samples, settings = self._samples, self._settings
         shares = self._blends.T @ averaging_weights(blend_errors, settings.temperature)
         corrections = np.einsum("nv,ntv->tv", shares, self._corrections(samples.x))
@@ -79,7 +83,7 @@ class Hybrid:
 def _fit_linear(
     samples: Samples, y: np.ndarray, settings: ModelSettings
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One ridge fit for all outputs, and one each for those that are mostly imputed."""
+    """One ridge fit for all outputs, and a separate one for each output with many gaps."""
     x, channels = samples.x, samples.channels
     weights, bias = ridge(x, y, channels, settings)
     counts = samples.measured.sum(axis=0)
@@ -120,7 +124,7 @@ def _fit_network(
     rates *= np.minimum(np.arange(1, steps + 1) / settings.warm_up_steps, 1)
     for phase in np.array_split(np.arange(steps), settings.offset_updates):
         # Backfitting: a nonlinear effect that is not yet learnt looks like a drifting offset, so
-        # the offset is estimated again from what the network leaves.
+        # the offset is estimated again from the network's residuals.
         learnt = network(x)
         y = learnt + without_offset(residuals - learnt, prior).clip(-limit, limit)
         y = np.where(samples.measured, y, np.nan).astype(np.float32)

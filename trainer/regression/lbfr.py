@@ -1,4 +1,4 @@
-"""Linear basis function regression (LBFR), one of the FAC2T paper's regressors.
+"""Linear basis function regression (LBFR), as in the paper on the FAC2T sensor selection method.
 
 It is least squares on a constant, the inputs and one Gaussian radial basis function:
 
@@ -13,7 +13,7 @@ RIDGE = 1e-6  # per row: bounds the weights of collinear inputs, and changes not
 
 
 def fit(x: np.ndarray, y: np.ndarray, x_valid: np.ndarray, y_valid: np.ndarray, seed: int) -> bytes:
-    """A .tflite model from `x` [T, in] to `y` [T, out]. It needs no validation rows and no seed.
+    """A .tflite model from `x` [rows, in] to `y` [rows, out]. Other arguments are unused.
 
     The Gaussian is centred on the inputs' mean, and its variance is their mean squared distance
     from there.

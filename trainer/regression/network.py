@@ -6,7 +6,7 @@ With gradient g, step t updates the parameters p by
     v += (1 - beta2) (g^2 - v)
     p = (1 - rate * decay) p - rate * sqrt(1 - beta2^t) / (1 - beta1^t) * m / (sqrt(v) + epsilon)
 
-Networks of this size train in NumPy in less time than a compiler takes to start on them.
+It is plain NumPy, because networks this small train in less time than a JIT compiler needs.
 """
 
 from itertools import pairwise
@@ -38,7 +38,7 @@ class Network:
         return self._activations(x)[-1]
 
     def learn(self, x: np.ndarray, y: np.ndarray, rate: float, decay: float = 0.0) -> None:
-        """One step down the squared error of a batch. NaN in `y` is a missing reading."""
+        """One Adam step on the squared error of a batch. NaN in `y` is a missing reading."""
         *activations, output = self._activations(x)
         error = (output - y) / len(x)
         error[np.isnan(error)] = 0
@@ -59,7 +59,7 @@ class Network:
         self.parameters -= rate * bias_correction * self._momentum / (np.sqrt(self._square) + 1e-8)
 
     def write(self, graph: Graph, signal: Tensor, terms: int = 1) -> Tensor:
-        """Adds the layers to a TFLite graph, each weight matrix as `terms` int8 matrices."""
+        """Adds the layers to a TFLite graph, each weight matrix as a sum of `terms` int8 ones."""
         for depth, (weights, bias) in enumerate(self.layers, 1):
             signal = graph.dense(signal, weights, bias, relu=depth < len(self.layers), terms=terms)
         return signal

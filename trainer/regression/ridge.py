@@ -23,7 +23,8 @@ def ridge(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Weights [F, V] and bias [V] for F features and V outputs, from finite rows in time order.
 
-    The first `channels` columns of `x` are present values; the rest are EWMAs and harmonics.
+    The first `channels` columns of `x` are present sensor values. The rest, moving averages and
+    time-of-day terms, have their penalty scaled by `settings.dynamic_penalty_factors`.
     """
     width = x.shape[1]
     moments = BlockMoments(np.hstack((x, y)))
@@ -50,7 +51,7 @@ def ridge(
 
 
 def averaging_weights(log_errors: np.ndarray, temperature: float) -> np.ndarray:
-    """Weights [candidates, V] that sum to 1, from log errors [candidates, folds, V]."""
+    """Weights [candidates, outputs] that sum to 1, from log errors [candidates, folds, outputs]."""
     best = log_errors.mean(axis=1).argmin(axis=0)
     excess = log_errors - np.take_along_axis(log_errors, best[None, None], axis=0)
     standard_error = excess.std(axis=1) / np.sqrt(log_errors.shape[1])

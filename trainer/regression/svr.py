@@ -1,4 +1,4 @@
-"""Support vector regression (SVR) with a linear kernel, one of the FAC2T paper's regressors.
+"""Linear support vector regression (SVR), as in the paper on the FAC2T sensor selection method.
 
 Each output has its own model, which minimises
 
@@ -19,7 +19,7 @@ MAX_ROWS = 50_000  # bounds the time on a long history, which is thinned evenly
 
 
 def fit(x: np.ndarray, y: np.ndarray, x_valid: np.ndarray, y_valid: np.ndarray, seed: int) -> bytes:
-    """A .tflite model from `x` [T, in] to `y` [T, out]. It needs no validation rows."""
+    """A .tflite model from `x` [rows, in] to `y` [rows, out]. It needs no validation rows."""
     rng = np.random.default_rng(seed)
     weights, bias = np.zeros((x.shape[1], y.shape[1])), np.zeros(y.shape[1])
     inputs, centre, span = _unit_range(x)

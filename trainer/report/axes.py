@@ -10,10 +10,12 @@ from numpy.typing import ArrayLike
 
 from trainer.history.table import History
 
-COLUMNS = 480  # about two pixels each on a page
+COLUMNS = 480  # horizontal positions in a chart, about two pixels each on a page
 MAX_TICKS = 8
+# A pause in the readings is a gap if it exceeds both this many sampling periods and this share of
+# the time recorded.
 GAP_PERIODS = 5
-GAP_SHARE = 0.01  # a pause is a gap if it is also this share of the time recorded
+GAP_SHARE = 0.01
 MINUTE, HOUR, DAY = 60, 3600, 86400
 TICK_STEPS = (
     *(unit * n for unit in (1, MINUTE) for n in (1, 2, 5, 10, 15, 30)),
@@ -48,7 +50,7 @@ class Scale:
 
     @classmethod
     def around(cls, values: np.ndarray) -> "Scale":
-        """Fits the finite values, but for rare ones so far out that they would flatten the rest."""
+        """A scale that covers the finite values, except outliers that would flatten the rest."""
         values = values[np.isfinite(values)]
         if not values.size:
             return cls(0, 1)
@@ -59,7 +61,7 @@ class Scale:
         return cls(least - margin, most + margin)
 
     def percent(self, values: ArrayLike) -> np.ndarray:
-        """How far along each value is. Those beyond an end are put at it."""
+        """Each value's position along the axis, clipped to 0 to 100."""
         return np.clip((np.asarray(values) - self.low) / (self.high - self.low) * 100, 0, 100)
 
     def ticks(self, most: int = 5, finest: float = 0) -> list[Tick]:
@@ -75,10 +77,10 @@ class Scale:
 
 
 class Timeline:
-    """Places rows of a history, given by their `times` and `assets`, in columns.
+    """Assigns each recorded row to a column of the chart, by its time and asset (its machine).
 
     The number of columns is fixed, so a chart's size does not grow with the rows. Long gaps are
-    shortened to a mark, and the assets of a fleet follow one another.
+    shortened, and several assets are drawn one after another.
     """
 
     def __init__(self, history: History, times: np.ndarray, assets: np.ndarray) -> None:
@@ -89,7 +91,7 @@ class Timeline:
         steps[gaps] = min(GAP_SHARE * recorded, 0.2 * recorded / max(gaps.sum(), 1))
         along = np.concatenate([[0], steps.cumsum()])
         length = along[-1] or history.period
-        self.columns = np.rint(along / length * (COLUMNS - 1)).astype(int)  # [T]
+        self.columns = np.rint(along / length * (COLUMNS - 1)).astype(int)  # one for each row
         self.occupied, first = np.unique(self.columns, return_index=True)
         # For each occupied column: whether a gap comes before it.
         self.breaks = np.diff(np.concatenate([[0], gaps.cumsum()])[first], prepend=0) > 0

@@ -1,7 +1,8 @@
-"""The picture of which sensors explain which.
+"""The layout of the report's diagram of which sensors are estimated from which.
 
-Each of FAC2T's clusters is a stripe, with its physical sensors on the left and its virtual ones on
-the right. A link joins an estimate to a sensor that it depends on, in its own cluster or another.
+Each cluster of related sensors is a horizontal stripe, with its physical (kept) sensors on the left
+and its virtual (estimated) ones on the right. A link joins an estimate to a sensor that it depends
+on, in any cluster.
 """
 
 from dataclasses import dataclass
@@ -45,7 +46,7 @@ class Picture:
 
 
 def picture(bundle: Bundle, labels: dict[str, int], correlation: np.ndarray) -> Picture:
-    """`labels` gives each sensor's cluster, and `correlation` [N, N] is in the same order."""
+    """`labels` gives each sensor's cluster; the `correlation` matrix is in the same order."""
     inputs = sources(bundle)
     linked = {name for found in inputs.values() for name, _ in found}
     heights: dict[str, float] = {}
@@ -84,7 +85,7 @@ def _related_together(
     while len(order) < len(members):
         likeness[:, order[-1]] = -1
         order.append(int(likeness[order[-1]].argmax()))
-    # A sensor that a retraining carried over has no readings, and so no cluster.
+    # A sensor that kept its old model in a retraining may have had no readings, and so no cluster.
     carried = [[s.name] for s in bundle.sensors if s.name not in clusters]
     used = {sensor.name for sensor in bundle.sensors}
     groups = [[name for name in names[members[cluster]] if name in used] for cluster in order]

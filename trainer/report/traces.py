@@ -1,7 +1,7 @@
-"""Readings, estimates and bands over time, as SVG paths.
+"""Readings, estimates and their bands (error intervals) over time, as SVG paths.
 
-A column of the timeline is drawn from its lowest to its highest value. That looks like a plot of
-every row, where a mean or a sample would hide the peaks and flatter the estimate.
+Many rows share one column of a chart, which is drawn from their lowest to their highest value.
+That looks like a plot of every row, whereas a mean or a sample would hide the peaks.
 """
 
 from collections.abc import Sequence
@@ -50,7 +50,7 @@ class Extents:
             end[columns] = extreme(end[columns], extreme.reduceat(values, starts))
 
     def __getitem__(self, series: int) -> np.ndarray:
-        """[2, occupied columns]"""
+        """One series' lowest and highest values, as [2, columns that have rows]."""
         return self._ends[:, self._timeline.occupied, series]
 
 

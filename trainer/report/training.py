@@ -1,4 +1,7 @@
-"""The result of a training run: its bundle, its decisions as a table, and `report.html`."""
+"""The result of a training run: its bundle (the models), a table of decisions, and `report.html`.
+
+Physical sensors stay plugged in; virtual ones are estimated from them.
+"""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,17 +38,17 @@ class Training:
     """What `train` found: a bundle, and the evidence for it."""
 
     bundle: Bundle
-    history: History  # less the sensors that were left out
-    held_out: HeldOut
+    history: History  # the recorded readings, without the sensors that were left out
+    held_out: HeldOut  # readings and estimates on the validation rows
     # By number of sensors kept: the mean, over the others, of RMS error / standard deviation.
-    # It is the search's own estimate, so it need not pass through the measured errors.
+    # It comes from the simpler model that chose the sensors, so may differ from measured errors.
     curve: dict[int, float]
-    clusters: dict[str, int]  # FAC2T's label for each sensor
-    correlation: np.ndarray  # [N, N] in the order of `clusters`
-    outages: tuple[Outage, ...]  # for each physical sensor
+    clusters: dict[str, int]  # each sensor's cluster of related sensors
+    correlation: np.ndarray  # [sensors, sensors] in the order of `clusters`
+    outages: tuple[Outage, ...]  # the errors when each physical sensor's failure is simulated
     ranges: dict[str, tuple[float, float]]  # of each physical sensor, within which the errors hold
     reasons: dict[str, str] = field(default_factory=dict)  # why a sensor had to stay physical
-    provisional: tuple[str, ...] = ()  # if any, the reasons for "run in shadow first"
+    provisional: tuple[str, ...] = ()  # reasons to test the estimates live before unplugging
     notes: tuple[Note, ...] = ()  # what was wrong with the data
     retraining: Retraining | None = None
 
@@ -91,9 +94,11 @@ class Training:
     def decisions(self) -> pl.DataFrame:
         """A row for each sensor, physical ones first. Errors are RMS, in the sensor's unit.
 
-        `role` is "physical" or "virtual". `decision` is "keep", "can go", or "emulated" for a
-        virtual sensor on a device that is not wholly within tolerance. `old_error` is that of the
-        bundle that was retrained, and `stand_in_error` that of a failed physical sensor's estimate.
+        `role` is "physical" or "virtual". `decision` is "keep", "can go", or "emulated": estimated,
+        but on a device with a sensor that is over its tolerance or unchecked. After a retraining,
+        "carried over" means that a sensor keeps its old model, and "unchecked" that no true reading
+        has confirmed that model since the plant drifted. `old_error` is the old model's error, and
+        `stand_in_error` that of the estimate which replaces a physical sensor if it fails.
         """
         bundle, retraining = self.bundle, self.retraining
         rows: list[dict[str, object]] = [
@@ -127,7 +132,7 @@ class Training:
         return pl.DataFrame(rows, schema=_DECISION_COLUMNS).fill_nan(None)
 
     def render(self) -> str:
-        """`report.html`: the advice and the evidence for it, for someone who was not there."""
+        """`report.html`: the advice and the evidence for it."""
         bundle, held_out, history = self.bundle, self.held_out, self.history
         timeline = Timeline(history, held_out.times, held_out.assets)
         ends = np.array([history.times.min(), history.times.max()])
@@ -157,10 +162,10 @@ class Curve:
     """Error against the number of sensors kept. Positions are percentages of the axes."""
 
     points: list[tuple[float, float]]
-    choice: tuple[float, float]
-    measured: float  # the chosen sensors' mean error, in percent of their standard deviations
-    across: list[Tick]
-    up: list[Tick]
+    choice: tuple[float, float]  # the point of the chosen set of sensors
+    measured: float  # the virtual sensors' mean error, in percent of their standard deviations
+    across: list[Tick]  # the x axis
+    up: list[Tick]  # the y axis
 
 
 def _curve(training: Training) -> Curve | None:

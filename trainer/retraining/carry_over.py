@@ -1,9 +1,11 @@
-"""Which virtual sensors a retraining relearns, and which keep their old models.
+"""Retraining: which virtual (estimated) sensors get a new model, and which keep their old one.
 
-A virtual sensor with enough true readings is relearnt. Any other is carried over: it keeps its old
-model, with the old limits on where that can be trusted. The new monitor takes a drifted plant as
-normal, so an old model that no true reading has checked since the drift is marked `unchecked`, and
-its estimates stay `extrapolating`.
+A bundle holds the models of one training. A virtual sensor with enough true readings is relearnt.
+Any other is carried over: its model is copied from the old bundle, with its limits of validity.
+
+After retraining, a plant that has drifted counts as normal and raises no alarm, yet an old model
+may be wrong there. Unless true readings since the drift confirm it, its sensor is marked
+`unchecked`, and the gateway publishes its estimates with the quality `extrapolating`.
 """
 
 from dataclasses import dataclass, replace
@@ -31,13 +33,13 @@ DRIFTED = "the plant has drifted, so old models stay extrapolating until true re
 class Retraining:
     """How a bundle compares with the one that it was retrained from."""
 
-    old_errors: dict[str, float]  # of the old bundle on the same held-out rows, by relearnt sensor
+    old_errors: dict[str, float]  # by relearnt sensor: the old model's, on the validation rows
     carried: tuple[str, ...]  # virtual sensors that keep their old model
     plug_in: tuple[str, ...]  # devices (or sensors that have none) worth plugging in for a while
 
 
 def retraining_dataset(history: History, old: Bundle, options: Options) -> tuple[Dataset, Options]:
-    """The physical sensors and those that can be relearnt, and options that fix their roles.
+    """A dataset of the plugged-in and the relearnable sensors, and options that fix their roles.
 
     The history has the columns of `old.sensors`.
     """
@@ -48,7 +50,7 @@ def retraining_dataset(history: History, old: Bundle, options: Options) -> tuple
     counts = np.isfinite(history.readings[:, split:]).sum(axis=0)
     enough = np.flatnonzero(counts >= options.retraining.min_readings)
     dataset = _prepared(history, old, enough)
-    # One that was plugged in only for the held-out rows leaves nothing to learn from.
+    # A sensor that was plugged in only during the validation rows leaves nothing to learn from.
     while (late := unlearnable(dataset)[split:]).any():
         enough = enough[~late]
         dataset = _prepared(history, old, enough)
@@ -57,7 +59,7 @@ def retraining_dataset(history: History, old: Bundle, options: Options) -> tuple
 
 
 def _prepared(history: History, old: Bundle, relearnt: np.ndarray) -> Dataset:
-    """Only rows with a true reading of a relearnt sensor count towards the held-out fifth."""
+    """Validation uses the last fifth of the rows that have a true reading of a relearnt sensor."""
     split = len(old.physical)
     history = history.only([*range(split), *(split + relearnt)])
     dataset = prepare(history, {sensor.name: sensor for sensor in old.physical})
@@ -85,7 +87,7 @@ def carry_over(
     carried = [index for index, sensor in enumerate(old.virtual) if sensor.name not in relearnt]
     final, validation = _only(final, better), _only(new.validation, better)
     rest = _only(old, carried)
-    # The old model may have learnt from these very rows, so they can only raise its error.
+    # The old model may have been trained on these rows, so a lower error here is not believed.
     rechecked = (
         replace(s, error=old_errors[s.name]) if old_errors[s.name] > (s.error or 0) else s
         for s in rest.virtual
@@ -110,7 +112,7 @@ def carry_over(
 
 
 def _unchecked(history: History, old: Bundle, min_checks: int) -> set[str]:
-    """The virtual sensors whose old models are not known to hold where the plant now is."""
+    """The virtual sensors whose old models have not been confirmed since the plant drifted."""
     batches = [(results.drift, results.estimates) for results in replay_batches(old, history)]
     drift, estimates = map(np.concatenate, zip(*batches, strict=True))
     last_rows = np.diff(history.assets, append=-1) != 0
@@ -133,7 +135,7 @@ def _unchecked(history: History, old: Bundle, min_checks: int) -> set[str]:
 def _with_tolerances(old: Bundle, new: Bundle, limits: dict[str, str]) -> Bundle:
     """A tolerance that is asked for now also holds for a sensor that keeps its old model."""
     tolerances = {sensor.name: sensor.tolerance for sensor in old.virtual}
-    # Without true readings there is no spread, so a limit in percent changes nothing.
+    # A percentage is of the spread of true readings, which may be absent, so it is skipped here.
     tolerances |= {
         name: limit_in_unit(text, 1.0) for name, text in limits.items() if "%" not in text
     }

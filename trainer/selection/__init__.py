@@ -1,1 +1,1 @@
-"""Choosing the sensors that stay physical."""
+"""Choosing the sensors that stay plugged in, from which the others are estimated."""

@@ -1,10 +1,13 @@
-"""Choosing the physical sensors by cross-validated error, starting from FAC2T's clusters.
+"""Chooses the physical sensors, which stay plugged in, by the error of estimating the others.
 
-1. PCA gives a number of clusters, and FAC2T a representative of each.
-2. A stepwise search improves on those, scoring each choice by a ridge model.
-3. Backward elimination frees sensors that depend on the others only nonlinearly, such as a square
+1. PCA gives a number of clusters, and FAC2T (ant colony clustering) a representative of each.
+2. A stepwise search improves on those, scoring each choice by a cross-validated ridge model.
+3. Backward elimination drops sensors that depend on the others only nonlinearly, such as a square
    or a product. Neural networks are too slow to try on every candidate, so this step uses ridge
    regression on hinge functions max(z - knot, 0) and pairwise products.
+
+Shapes: T rows, N sensors, D devices (groups of sensors that are unplugged together) and C channels
+(a z-score for each sensor, or a sine and a cosine for an angle).
 """
 
 from dataclasses import dataclass
@@ -52,7 +55,7 @@ def choose_sensors(dataset: Dataset, constraints: Constraints, options: Options)
         chosen = start & constraints.free | constraints.kept
         return Selection(constraints.sensors_on(chosen), clusters, {})
 
-    # Only the default regressor has EWMAs, harmonics and nonlinear terms for the search to mirror.
+    # The search imitates the final model, and only "ann" has moving averages and nonlinear terms.
     hybrid, narrow = options.regressor == "ann", width <= settings.max_dynamic_channels
     table, owners, targets = _design(dataset, channels, hybrid and narrow, stride, settings, rng)
     origins = settings.origins if narrow else settings.origins[::2]
@@ -88,7 +91,7 @@ def _design(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The design matrix, each input column's sensor, and each channel's target column.
 
-    Rows are in time order. A harmonic belongs to no sensor, which is given as -1.
+    Rows are in time order. Time-of-day columns belong to no sensor, which is given as -1.
     """
     width = len(dataset.owners)
     missing_share = 1 - dataset.measured.mean(axis=0)[dataset.owners]
@@ -123,7 +126,7 @@ def _eliminate_nonlinear(
     owners: np.ndarray,
     settings: SearchSettings,
 ) -> np.ndarray:
-    """The sweep's choice [D], less the devices that a nonlinear model can replace.
+    """The mask [D] `sweep.chosen`, without the devices that a nonlinear model can replace.
 
     `rows` [T, 2, C] are the channels as inputs and as targets, and `owners` [C] their sensors.
     """
@@ -145,7 +148,7 @@ def _eliminate_nonlinear(
     limits = (settings.tolerance_slack * constraints.scaled_tolerances)[owners] ** 2
 
     def worst_ratio(device: int, linear_errors: np.ndarray) -> float:
-        """The largest squared error over its limit without this device, by the better model."""
+        """The worst squared error / limit without this device, using the better of both models."""
         chosen = sweep.chosen & (np.arange(len(sweep.chosen)) != device)
         used = np.flatnonzero(chosen[needs].all(axis=0))
         xx, xy = np.s_[:, used[:, None], used], np.s_[:, used[:, None], outputs]

@@ -3,7 +3,8 @@
 From Mani, Gopi, Kumaran, Shekhar and Chandra, "Ant Colony Inspired Machine Learning Algorithm for
 Identifying and Emulating Virtual Sensors". docs/algorithms.md lists the departures from that paper.
 
-An ant is one clustering: a label for each of N sensors, with every label in use. Over L blocks,
+An ant is one clustering: a label for each of N sensors, with every label in use. A colony has A
+ants. Over L blocks,
 
     score       g = sum over blocks of 1 / (squared error within clusters)
     pheromone   P[i, j] = alpha P[i, j] + (1 - alpha) * sum of g over the ants that join i and j
@@ -25,7 +26,7 @@ from trainer.dataset.tuning import Fac2tSettings
 from trainer.selection.kmeans import kmeans
 
 PAPER = Fac2tSettings()
-TIE = 1e-9  # the two members of a pair always have the same Q, but for rounding
+TIE = 1e-9  # Qs this close are equal: in a cluster of two they differ only by rounding
 
 
 @dataclass(frozen=True)
@@ -70,9 +71,9 @@ def cluster_sensors(
 ) -> np.ndarray:
     """Labels [N] in 0..count-1, all in use, from the Gram matrices [L, N, N] of the blocks.
 
-    `extended` departs from the paper: mirrored sensors count as related, errors are pooled so that
-    a block with little variance cannot dominate g, K-Means of the whole history joins the first
-    colony, and the search stops once it has stalled.
+    `extended` departs from the paper: negative correlations count as positive, errors are pooled
+    so that a block with little variance cannot dominate g, K-Means clusterings of all rows join
+    the first colony, and the search stops once it has stalled.
     """
     sensors = grams.shape[1]
     if not 1 <= count <= sensors:
@@ -140,7 +141,7 @@ def representatives(correlation: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def quality(correlation: np.ndarray) -> np.ndarray:
     """The paper's Q for each member of a cluster: high for a strong and even correlation with all.
 
-    Correlations count by their size, since a mirrored sensor predicts as well as a copy.
+    Correlations count by their size, since a negative one predicts as well as a positive one.
 
     >>> quality(np.array([[1.0, -0.5], [-0.5, 1.0]]))
     array([3.75, 3.75])
@@ -150,8 +151,8 @@ def quality(correlation: np.ndarray) -> np.ndarray:
 
 
 def move(ant: list[int], sensor: int, partner: int, pheromone: np.ndarray) -> None:
-    """Put a sensor in its partner's cluster. If that empties its own, the least attached member
-    of the partner's cluster takes its place.
+    """Put a sensor in its partner's cluster. If that would empty its own, it swaps with the member
+    of the partner's cluster that has the least pheromone to that cluster.
 
     >>> ant = [0, 1, 1, 1]
     >>> move(ant, 0, 1, np.array([[9, 0, 0, 0], [0, 9, 1, 5], [0, 1, 9, 2], [0, 5, 2, 9]]))

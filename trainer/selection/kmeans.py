@@ -1,6 +1,7 @@
 """Kernel K-Means of the sensors in every block of time at once, with k-means++ seeding.
 
-From a block's Gram matrix G, the squared distance of sensor i from the centre of cluster c is
+There are L blocks and N sensors. From a block's Gram matrix G (the dot products of the sensors'
+readings), the squared distance of sensor i from the centre of cluster c is
 
     G[i, i] - 2 mean(G[i, j] for j in c) + mean(G[j, k] for j, k in c)
 
@@ -33,7 +34,7 @@ def kmeans(grams: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarra
         shares = members / members.sum(axis=2, keepdims=True)
         products = shares @ grams
         distances = (shares * products).sum(axis=2, keepdims=True) - 2 * products
-        # The member nearest to each centre stays with it, so that the cluster survives.
+        # The member nearest to each centre is pinned to it, so that no cluster becomes empty.
         anchors = np.where(members, distances + lengths[:, None, :], np.inf).argmin(axis=2)
     return labels
 

@@ -7,13 +7,13 @@ So the rows are read once, and clustering costs the same for any length of histo
 
 import numpy as np
 
-BLOCK_ROWS = 1000  # the FAC2T paper's
-MAX_BLOCKS = 100  # FAC2T starts from only the best few, and scoring costs time per block
+BLOCK_ROWS = 1000  # as in the paper on FAC2T, the clustering method that uses these blocks
+MAX_BLOCKS = 100  # clustering starts from only the best few blocks, and each block costs time
 MAX_ENTRIES = 16_000_000  # 128 MB: 16 blocks of 1,000 sensors
 
 
 def block_grams(z: np.ndarray) -> np.ndarray:
-    """`block.T @ block` [L, N, N] for consecutive blocks of finite z-scores [T, N].
+    """Gram matrices [blocks, sensors, sensors] from finite z-scores [rows, sensors].
 
     Blocks are of equal length: about 1,000 rows, or more where the bounds above demand it.
     """
@@ -27,7 +27,7 @@ def block_grams(z: np.ndarray) -> np.ndarray:
 
 
 def correlation(gram: np.ndarray) -> np.ndarray:
-    """Pearson correlations from the Gram matrix of centred rows. A constant sensor has none.
+    """Pearson correlations from the Gram matrix of centred rows; 0 for a constant sensor.
 
     >>> correlation(np.array([[4.0, -1, 0], [-1, 1, 0], [0, 0, 0]]))
     array([[ 1. , -0.5,  0. ],

@@ -1,7 +1,10 @@
-"""Stepwise subset selection: the best so many devices, or the cheapest that meet the tolerances.
+"""Stepwise subset selection of the devices to keep, from which the other sensors are estimated.
+
+A device is a group of sensors that are unplugged together. The goal is either the least error for
+a fixed count of sensors, or the least cost at which every error is within its tolerance.
 
 It is a local search by forward selection, backward elimination and swaps. A choice is scored by the
-cross-validated errors e of the sensors that it leaves virtual:
+cross-validated errors e of the estimated sensors:
 
     for a fixed count   loss = sum(e)
     for tolerances t    loss = sum(miss_loss + min(e / t - 1, 1) if e > t else met_loss * e / t)
@@ -21,7 +24,7 @@ Addable = Callable[[np.ndarray], np.ndarray]  # from the chosen devices to those
 
 
 class StepwiseSearch:
-    """Moves a `Sweep` between choices of devices. A choice is a mask [D] of those that are kept."""
+    """A choice is a mask of the devices kept. `Sweep` gives the regression errors of each."""
 
     def __init__(
         self,
@@ -31,11 +34,11 @@ class StepwiseSearch:
         max_changes: int,
         settings: SearchSettings,
     ) -> None:
-        """`owners` gives the sensor of each target. Swaps end after `max_changes` of the sweep."""
+        """`owners` gives each regression target's sensor. Swaps end after `max_changes` toggles."""
         self._sweep, self._constraints, self._settings = sweep, constraints, settings
         self._max_changes = max_changes
         self._free, self._device_of = constraints.free, constraints.device_of
-        self._angles = owners[len(self._device_of) :]  # the sensors that have a second channel
+        self._angles = owners[len(self._device_of) :]  # an angle has two targets: sine and cosine
         self._tolerances = None
         if constraints.count is None:
             sweep.choose(~constraints.emulated)
@@ -46,7 +49,7 @@ class StepwiseSearch:
             self._tolerances = np.where(forced, attainable, tolerances)
 
     def best(self, starts: list[np.ndarray]) -> np.ndarray:
-        """The best choice [D] reached from any of the starts."""
+        """The best choice reached from any of the starts."""
         found: list[tuple[float, float, np.ndarray]] = []
         for start in starts:
             if found and self._sweep.changes > self._max_changes:
@@ -75,7 +78,7 @@ class StepwiseSearch:
         return dict(sorted(curve.items()))
 
     def _reach_count(self) -> None:
-        """Adds or removes whole devices until they have the wanted count, and then swaps."""
+        """Adds or removes devices until the wanted number of sensors is kept, and then swaps."""
         sizes, sweep = self._constraints.sizes, self._sweep
 
         def missing(chosen: np.ndarray) -> int:
@@ -120,7 +123,7 @@ class StepwiseSearch:
             self._sweep.toggle(self._ranked(devices)[0])
 
     def _swap(self, addable: Addable) -> None:
-        """Takes each device out in turn and refills its place, for as long as that helps."""
+        """Tries replacing each kept device with others, for as long as that lowers the loss."""
         sweep = self._sweep
         for _ in range(self._settings.swap_passes):
             start = loss = self._loss()
@@ -146,7 +149,7 @@ class StepwiseSearch:
         weight = (
             self._constraints.sizes if self._tolerances is None else self._constraints.costs + 1e-9
         )
-        # Rounding leaves a tie between copies to the first column, on any machine.
+        # Rounding makes identical sensors tie exactly, so the first wins on every machine.
         return devices[(change / weight[devices]).round(7).argsort(kind="stable")]
 
     def _loss(self) -> float:
@@ -163,14 +166,14 @@ class StepwiseSearch:
     def _sensor_losses(self, squares: np.ndarray) -> np.ndarray:
         squares = self._by_sensor(squares)
         if self._tolerances is None:
-            # The mean of roots keeps one bad fold, or one hopeless sensor, from deciding all.
+            # Averaging RMS errors, not squares, keeps one bad fold or sensor from dominating.
             return np.sqrt(squares).mean(axis=0)
         ratios = np.sqrt(squares.mean(axis=0)) / self._tolerances
         missed = self._settings.miss_loss + np.minimum(ratios - 1, 1)
         return np.where(ratios > 1, missed, self._settings.met_loss * ratios)
 
     def _by_sensor(self, squares: np.ndarray) -> np.ndarray:
-        """Squared errors by channel, summed by sensor."""
+        """Squared errors by regression target, summed by sensor."""
         if not self._angles.size:
             return squares
         first = squares[..., : len(self._device_of)].copy()

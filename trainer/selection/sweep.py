@@ -1,13 +1,14 @@
 """The sweep operator: ridge regression's validation error as inputs are added and removed.
 
 See Goodnight, "A Tutorial on the SWEEP Operator" (1979). Each fold of a cross-validation has a
-matrix A of training moments and a matrix B of validation moments. Sweeping a device's columns d in
-A regresses every other column on them, and the same change of basis is applied to B. Sweeping back
-undoes it. Adding or removing d then changes the validation error of a target t by
+matrix A of training moments and a matrix B of validation moments. Inputs come in groups of columns,
+one group per measuring device. Sweeping a device's columns d in A regresses every other column on
+them, and the same change of basis is applied to B. Sweeping back undoes it. Adding or removing d
+then changes the validation error of a target t by
 
     w' B[d, d] w - 2 w' B[d, t]        with w = A[d, d]^-1 A[d, t]
 
-so every neighbouring choice of devices is scored without a refit.
+so every neighbour (a choice that differs by one device) is scored without a refit.
 """
 
 import numpy as np
@@ -31,7 +32,7 @@ class Sweep:
     ) -> None:
         """`devices` hold each device's columns; `shared` columns are inputs whatever is chosen."""
         self._width = width = training.shape[1]
-        # Targets get columns of their own, which bear no penalty and are never swept.
+        # Targets are copied to extra columns, which have no ridge penalty and are never swept.
         order = np.concatenate((np.arange(width), targets))
         self._training, self._validation = (
             m.take(order, 1).take(order, 2) for m in (training, validation)
