@@ -156,7 +156,7 @@ def _estimator_files(index: int) -> tuple[str, str]:
 
 
 def _sensors_checksum(period: float, physical: Sequence[Sensor], virtual: Sequence[Sensor]) -> str:
-    """Covers what the model depends on, so units, bounds and `stale_after` may be edited."""
+    """Covers what the model depends on, so units, bounds, codes and `stale_after` are free."""
     facts: list[tuple[object, ...]] = [
         (role, sensor.name, sensor.kind, float(sensor.mean), float(sensor.deviation))
         for role, sensors in (("physical", physical), ("virtual", virtual))
@@ -200,6 +200,8 @@ def _from_entry(name: str, entry: dict[str, Any]) -> Sensor:
     sensor = Sensor(name, **values)
     if sensor.min is not None and sensor.max is not None and sensor.min >= sensor.max:
         raise _EntryError(f"{name}.min: {sensor.min:g} is not below max {sensor.max:g}")
+    if len(sensor.seen) not in (0, 2):
+        raise _EntryError(f"{name}.seen: is not a pair of numbers, the lowest and the highest")
     if not 0 <= sensor.stale_after < NEVER:
         raise _EntryError(
             f"{name}.stale_after: {sensor.stale_after:g} is not from 0 to {NEVER:g} s"
@@ -222,8 +224,9 @@ def _value(where: str, key: str, value: Any) -> Any:
         if not isinstance(value, bool):
             raise _EntryError(f'{where}: "{value}" is not true or false')
         return value
-    if key == "states":
-        return tuple(_number(where, state) for state in value)
+    if isinstance(_DEFAULTS[key], tuple):
+        items = value if isinstance(value, list) else [value]
+        return tuple(_number(where, item) for item in items)
     return _number(where, value)
 
 

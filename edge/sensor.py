@@ -20,6 +20,10 @@ class Sensor:
     max: float | None = None
     states: tuple[float, ...] = ()  # the values that a state takes
 
+    missing: tuple[float, ...] = ()  # numbers that stand for "no reading"
+    infer_missing: bool = True  # whether well-known codes far outside `seen` do too
+    seen: tuple[float, ...] = ()  # the lowest and highest reading in the history, if known
+
     interval: float = 0.0  # usual seconds between readings
     stale_after: float = 0.0  # seconds for which the last reading stays valid
     awaited: bool = True  # whether a frame waits for it; not if it is slow, or sends only changes

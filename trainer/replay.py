@@ -22,12 +22,22 @@ BATCH_ROWS = 512
 
 def replay_batches(bundle: Bundle, history: History) -> Iterator[Results]:
     """The results in the history's row order. Sensors are matched by name."""
-    engine = Engine(bundle, len(history.asset_names))
+    engine = Engine(_with_options_of(history, bundle), len(history.asset_names))
     for start in range(0, len(history.times), BATCH_ROWS):
         rows = slice(start, start + BATCH_ROWS)
         times = history.times[rows]
         readings = readings_of(bundle.sensors, history, rows)
         yield engine.step(Frames(history.assets[rows], times, times, readings))
+
+
+def _with_options_of(history: History, bundle: Bundle) -> Bundle:
+    """A history that was read with `--missing none` keeps its well-known codes as readings."""
+    literal = {sensor.name for sensor in history.sensors if not sensor.infer_missing}
+    physical, virtual = (
+        tuple(replace(s, infer_missing=False) if s.name in literal else s for s in sensors)
+        for sensors in (bundle.physical, bundle.virtual)
+    )
+    return replace(bundle, physical=physical, virtual=virtual)
 
 
 @one_blas_thread()

@@ -17,6 +17,7 @@ from edge.engine.channels import Channels
 from edge.engine.holding import Held, Holding
 from edge.engine.records import Z_90, Frames, Results, Values
 from edge.engine.settings import Settings
+from edge.engine.validity import Validity
 from edge.engine.virtual import VirtualSensors
 from edge.events import EventKind
 from edge.monitor.monitor import Monitor
@@ -30,6 +31,7 @@ class Engine:
         settings = settings or Settings()
         self.memory = memory = Memory(capacity)
         self._physical = start = len(bundle.physical)
+        self._validity = Validity(bundle.sensors)
         self._holding = Holding(bundle.physical, memory)
         self._channels = Channels(bundle.physical)
         # A counter's total cannot be recovered from its rate, nor an angle from its sine or cosine.
@@ -64,7 +66,8 @@ class Engine:
         """The results of any number of frames of any mix of assets."""
         frames = frames.grouped()
         batch, times, physical = Batch(frames.assets), frames.times, self._physical
-        held = self._holding.step(batch, frames.clocks, frames.readings[:, :physical])
+        readings = self._validity.clean(frames.readings)
+        held = self._holding.step(batch, frames.clocks, readings[:, :physical])
         elapsed = held.elapsed
         channels = self._channels.encode(held.levels)
         inputs = self._monitor.screen(batch, times, elapsed, channels[:, :physical], held.fresh)
@@ -74,7 +77,7 @@ class Engine:
             channels[:, :physical] = inputs.values
 
         parts = [
-            model.step(batch, times, elapsed, channels, stand_ins, frames.readings[:, columns])
+            model.step(batch, times, elapsed, channels, stand_ins, readings[:, columns])
             for model, columns in self._models
         ]
         estimates = _side_by_side([part.uncorrected for part in parts], batch.size, float)

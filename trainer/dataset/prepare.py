@@ -206,7 +206,8 @@ def _with_statistics(sensor: Sensor, values: np.ndarray) -> tuple[Sensor, float]
     deviation = _rms(offsets) or 1.0
     quartiles = np.percentile(_sample(offsets), [25, 75])
     spread = min(deviation, float(quartiles[1] - quartiles[0]) or deviation)
-    return replace(sensor, mean=float(mean), deviation=deviation, noise=_rms(steps)), spread
+    sensor = replace(sensor, mean=float(mean), deviation=deviation, noise=_rms(steps))
+    return replace(sensor, seen=(float(values.min()), float(values.max()))), spread
 
 
 def _sample(values: np.ndarray) -> np.ndarray:

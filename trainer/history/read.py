@@ -14,7 +14,9 @@ from trainer.history.files.load import Source, load_tables, named_sources, summa
 from trainer.history.frames import build_frames, downsampled
 from trainer.history.options import ReadOptions
 from trainer.history.sensors.clean import (
+    as_the_gateway_reads,
     duplicate_notes,
+    with_codes,
     with_sheet_applied,
     without_sentinels,
     without_span,
@@ -73,9 +75,15 @@ def read_history(
         check_limit(origin, len(by_sensor), MAX_SENSORS, "sensors")
         by_sensor = without_unusable(with_sheet_applied(by_sensor, sheet, notes), origin, notes)
         sensors, period = describe_sensors(by_sensor, sheet, options.period)
+        sensors = tuple(with_codes(s, by_sensor[s.name], options) for s in sensors)
     else:
-        sensors = options.sensors
+        sensors = tuple(with_codes(s, [], options) for s in options.sensors)
         by_sensor = _bundle_sensors_only(by_sensor, sensors, options.physical, origin, notes)
+        by_sensor = {
+            s.name: as_the_gateway_reads(by_sensor[s.name], s, notes)
+            for s in sensors
+            if s.name in by_sensor
+        }
         notes += _sheet_conflicts(sheet, sensors)
         period = options.period or describe_sensors(by_sensor, {}, None)[1]
 
@@ -116,7 +124,10 @@ def _read_series(
     known_sensors: set[str],
     notes: list[Note],
 ) -> BySensor:
-    """Each sensor's merged series, without sentinels or excluded spans. Empties `tables`."""
+    """Each sensor's merged series, without excluded spans. Empties `tables`.
+
+    Sentinels are removed too, unless there is a bundle to say which they are.
+    """
     timed = all(table.dated for table in tables)
     pieces: list[Series] = []
     while tables:  # each table's memory is freed before the next is converted
@@ -128,9 +139,9 @@ def _read_series(
         if not timed:
             raise InputError(f'--exclude: "{text}" cannot apply, as the history has no dates')
         series = without_span(series, text, *parse_span(text, options, zone), notes)
-    series = without_sentinels(series, options, notes)
-    if options.period and options.sensors is None:
-        series = downsampled(series, options.period)
+    if options.sensors is None:
+        series = without_sentinels(series, options, notes)
+        series = downsampled(series, options.period) if options.period else series
     by_sensor: BySensor = {}
     for each in series:
         by_sensor.setdefault(each.name, []).append(each)

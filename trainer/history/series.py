@@ -30,6 +30,7 @@ class Series:
     source: str = ""  # the label of its file
     wide: bool = True  # whether it was a column of its own, as opposed to rows with a tag
     changes_only: bool = False  # whether its file is known to omit repeated values
+    missing: tuple[float, ...] = ()  # the missing-value codes that were found in it
 
 
 BySensor = dict[str, list[Series]]  # each sensor's series, one per asset

@@ -12,6 +12,7 @@ from math import isinf
 import numpy as np
 
 from edge.engine.records import UNAVAILABLE
+from edge.engine.validity import GAP_SHARE, NEGATIVE_RATIO, Validity, is_code, valid_range
 from edge.errors import InputError
 from edge.mqtt.values import LARGEST
 from edge.sensor import Sensor
@@ -20,46 +21,17 @@ from trainer.history.series import BySensor, Series, in_parallel, map_times, min
 from trainer.history.sheet import Entry
 from trainer.history.table import Note, counted
 
-_NINES = [10.0**digits - gap for digits in range(3, 10) for gap in (1, 0.1, 0.01)]
-# The ends of 16-bit and 32-bit registers, some scaled, and loggers' overrange codes.
-_REGISTER_LIMITS = [
-    32767,
-    32768,
-    3276.7,
-    3276.8,
-    327.67,
-    327.68,
-    2**31 - 1,
-    2**31,
-    6999,
-    7999,
-    8888,
-]
-_CODES = np.array(
-    [
-        *(sign * code for code in (*_NINES, *_REGISTER_LIMITS) for sign in (-1, 1)),
-        *(-99, -99.9, -99.99, -127, -200, 65535, 6553.5, 655.35, 2**32 - 1),
-    ]
-)
 _CERTAIN_BELOW = -999  # a code this low is a sentinel even in a column of 0 and 1
-_BOUNDS_MARGIN = 0.05  # of the range; a working humidity sensor may read 101%
 
 _SAMPLE_SIZE = 64  # readings that are compared first, to avoid scanning whole columns
 
-_FLOAT32_PRECISION = 1e-7
-# With a bundle: standard deviations from the trained mean within which a code is a reading, and
-# beyond which it is a sentinel even in a very short recording.
-_PLAUSIBLE_Z_SCORE = 2
-_IMPLAUSIBLE_Z_SCORE = 10
 _MIN_LEVELS = 3  # distinct values that are needed to show a sensor's range
 _SETPOINT_LEVELS = 5  # a sensor with no more distinct values may be a setpoint, which can jump
 # A code this many times the largest reading is a sentinel.
 _MAGNITUDE_RATIO = 2.5
 _SETPOINT_MAGNITUDE_RATIO = 100
-_NEGATIVE_RATIO = 10  # so is a negative code this many times the lowest reading
-# Otherwise the gap between code and readings must reach this share of the code, and this multiple
-# of the widest gap among the readings. It must also exceed their range, unless the code recurs.
-_GAP_SHARE = 0.25
+# Otherwise the gap between code and readings must reach this multiple of the widest gap among the
+# readings. It must also exceed their range, unless the code recurs.
 _GAP_RATIO = 4
 _RECURRING_COUNT = 3
 # A code inside the readings' range is a sentinel if it occurs _SPIKE_COUNT times, and _SPIKE_RATIO
@@ -91,8 +63,7 @@ def without_sentinels(
     series: list[Series], options: ReadOptions, notes: list[Note]
 ) -> list[Series]:
     """Marks sentinels as unavailable. A code found in one sensor is looked for in the others."""
-    trained = {s.name: s for s in options.sensors or () if s.kind != "counter"}
-    found = in_parallel(lambda s: _codes_of(s.values, options, trained.get(s.name)), series)
+    found = in_parallel(lambda s: _codes_of(s.values, options), series)
     confirmed = {code for codes in found for code in codes if abs(code) <= LARGEST}
 
     def cleaned(pair: tuple[Series, list[float]]) -> tuple[Series, Note | None]:
@@ -104,26 +75,48 @@ def without_sentinels(
         if not codes:
             return each, None
         marked = np.isin(each.values, codes)
-        listed = " and ".join(f"{code:g}" for code in sorted(codes)[:3])
-        problem = f"{listed} stands for no reading in {counted(marked.sum(), 'cell')}"
         values = np.where(marked, UNAVAILABLE, each.values)
-        return replace(each, values=values), Note(each.name, problem, "read as missing")
+        each = replace(each, values=values, missing=tuple(c for c in codes if abs(c) <= LARGEST))
+        return each, _sentinel_note(each.name, codes, int(marked.sum()))
 
     results = in_parallel(cleaned, zip(series, found, strict=True))
     notes += [note for _, note in results if note]
     return [each for each, _ in results]
 
 
-def _is_code(values: np.ndarray) -> np.ndarray:
-    """Which values are well-known codes, allowing for rounding to float32."""
-    return (np.abs(values[:, None] - _CODES) <= _FLOAT32_PRECISION * np.abs(_CODES)).any(axis=1)
+def with_codes(sensor: Sensor, parts: list[Series], options: ReadOptions) -> Sensor:
+    """The sensor with the user's sentinels and those found in `parts`, for a bundle to carry."""
+    codes = {*sensor.missing, *options.missing, *(code for part in parts for code in part.missing)}
+    return replace(
+        sensor,
+        missing=tuple(sorted(code for code in codes if abs(code) <= LARGEST)),
+        infer_missing=sensor.infer_missing and options.infer_missing,
+    )
 
 
-def _codes_of(values: np.ndarray, options: ReadOptions, trained: Sensor | None) -> list[float]:
+def as_the_gateway_reads(parts: list[Series], sensor: Sensor, notes: list[Note]) -> list[Series]:
+    """Marks as unavailable exactly the numbers that a gateway would, for a bundle's `sensor`."""
+    validity, kept = Validity([sensor]), []
+    for part in parts:
+        values = validity.clean(part.values[:, None])[:, 0]
+        values = np.where(np.abs(values) > LARGEST, UNAVAILABLE, values)
+        if (rejected := part.values[np.isinf(values) & np.isfinite(part.values)]).size:
+            notes.append(_sentinel_note(part.name, np.unique(rejected).tolist(), rejected.size))
+        kept.append(replace(part, values=values) if rejected.size else part)
+    return kept
+
+
+def _sentinel_note(name: str, codes: list[float], count: int) -> Note:
+    listed = " and ".join(f"{code:g}" for code in sorted(codes)[:3])
+    problem = f"{listed} stands for no reading in {counted(count, 'cell')}"
+    return Note(name, problem, "read as missing")
+
+
+def _codes_of(values: np.ndarray, options: ReadOptions) -> list[float]:
     """The sentinels in one series: the user's, absurdly large values, and codes at its extremes."""
     codes = [code for code in options.missing if (values == code).any()]
     ends = min_max(values)
-    if not codes and not (np.abs(ends) > LARGEST).any() and not _is_code(ends).any():
+    if not codes and not (np.abs(ends) > LARGEST).any() and not is_code(ends).any():
         return []
     levels, counts = np.unique(values[values < UNAVAILABLE], return_counts=True)
     huge = np.abs(levels) > LARGEST
@@ -131,30 +124,15 @@ def _codes_of(values: np.ndarray, options: ReadOptions, trained: Sensor | None) 
     real = ~np.isin(levels, codes)
     levels, counts = levels[real], counts[real]
     low, high = 0, len(levels)
-    while low < high and _is_code(levels[low : low + 1])[0]:
+    while low < high and is_code(levels[low : low + 1])[0]:
         low += 1
-    while low < high and _is_code(levels[high - 1 : high])[0]:
+    while low < high and is_code(levels[high - 1 : high])[0]:
         high -= 1
     if not options.infer_missing:
         return codes
     rest = levels[low:high]
     suspects = (*range(low), *range(high, len(levels)))
-    return codes + [
-        float(levels[i]) for i in suspects if _is_sentinel(levels[i], counts[i], rest, trained)
-    ]
-
-
-def _is_sentinel(code: float, count: int, rest: np.ndarray, trained: Sensor | None) -> bool:
-    """Prefers the `trained` sensor's range, since a recording may be too short to show it."""
-    if trained is not None:
-        if trained.min is not None and code < trained.min:
-            return True
-        distance = abs(code - trained.mean)
-        if distance < _PLAUSIBLE_Z_SCORE * trained.deviation or code in trained.states:
-            return False
-        if distance > _IMPLAUSIBLE_Z_SCORE * trained.deviation and len(rest) < _MIN_LEVELS:
-            return True
-    return _is_outlier(code, count, rest)
+    return codes + [float(levels[i]) for i in suspects if _is_outlier(levels[i], counts[i], rest)]
 
 
 def _is_outlier(code: float, count: int, rest: np.ndarray) -> bool:
@@ -166,10 +144,10 @@ def _is_outlier(code: float, count: int, rest: np.ndarray) -> bool:
     if len(rest) < _MIN_LEVELS:
         return code <= _CERTAIN_BELOW and not (np.abs(rest) > -code / 2).any()
     gap = rest[0] - code if code < rest[0] else code - rest[-1]
-    if code < 0 and rest[0] > code / _NEGATIVE_RATIO:
+    if code < 0 and rest[0] > code / NEGATIVE_RATIO:
         return continuous or code <= _CERTAIN_BELOW
     # A sensor that saturates at a code also has readings on the way there.
-    far = gap >= _GAP_SHARE * abs(code) and (gap >= rest[-1] - rest[0] or count >= _RECURRING_COUNT)
+    far = gap >= GAP_SHARE * abs(code) and (gap >= rest[-1] - rest[0] or count >= _RECURRING_COUNT)
     return far and gap > _GAP_RATIO * np.diff(rest).max()
 
 
@@ -211,11 +189,10 @@ def within_bounds(parts: list[Series], entry: Entry, notes: list[Note]) -> list[
             f'{entry.where}: most readings of "{entry.name}" lie outside its min and max; '
             f"they run from {values.min():g} to {values.max():g}"
         )
-    margin = _BOUNDS_MARGIN * (
-        high - low if high - low < np.inf else np.ptp(inside) if len(inside) else 0
-    )
-    beyond = [(part.values < low - margin) | (part.values > high + margin) for part in parts]
-    count = np.count_nonzero((values < low - margin) | (values > high + margin))
+    stated = Sensor(entry.name, min=low, max=high, deviation=inside.std() if len(inside) else 0.0)
+    low, high = valid_range(stated)
+    beyond = [(part.values < low) | (part.values > high) for part in parts]
+    count = np.count_nonzero((values < low) | (values > high))
     if not count:
         return parts
     problem = f"{counted(count, 'reading')} beyond the sheet's bounds"
