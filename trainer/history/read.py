@@ -73,10 +73,13 @@ def read_history(
 
     if options.sensors is None:
         check_limit(origin, len(by_sensor), MAX_SENSORS, "sensors")
-        by_sensor = without_unusable(with_sheet_applied(by_sensor, sheet, notes), origin, notes)
+        wanted = with_sheet_applied(by_sensor, sheet, notes)
+        by_sensor, constant = without_unusable(wanted, sheet, origin, notes)
+        constant = tuple(with_codes(s, wanted[s.name], options) for s in constant)
         sensors, period = describe_sensors(by_sensor, sheet, options.period)
         sensors = tuple(with_codes(s, by_sensor[s.name], options) for s in sensors)
     else:
+        constant = ()
         sensors = tuple(with_codes(s, [], options) for s in options.sensors)
         by_sensor = _bundle_sensors_only(by_sensor, sensors, options.physical, origin, notes)
         by_sensor = {
@@ -114,6 +117,7 @@ def read_history(
         notes=tuple(dict.fromkeys(notes)),
         choices={name: entry.choice for name, entry in sheet.items()},
         devices={name: entry.device for name, entry in sheet.items() if entry.device},
+        constant=constant,
     )
 
 

@@ -68,6 +68,8 @@ class History:
     notes: tuple[Note, ...] = ()
     choices: dict[str, Choice] = field(default_factory=dict)  # by name, for each row of the sheet
     devices: dict[str, str] = field(default_factory=dict)  # by name, left-out sensors included
+    # Columns that hold one number throughout, which is their `mean`. They are not among `sensors`.
+    constant: tuple[Sensor, ...] = ()
 
     @property
     def names(self) -> list[str]:

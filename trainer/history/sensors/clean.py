@@ -201,27 +201,41 @@ def within_bounds(parts: list[Series], entry: Entry, notes: list[Note]) -> list[
     return [replace(part, values=np.where(out, UNAVAILABLE, part.values)) for part, out in pairs]
 
 
-def without_unusable(by_sensor: BySensor, origin: str, notes: list[Note]) -> BySensor:
-    """Drops constant and empty sensors, and refuses a history that has no others."""
-    unusable = {name: why for name, parts in by_sensor.items() if (why := _why_unusable(parts))}
-    notes += [Note(name, why, "left out") for name, why in unusable.items()]
+def without_unusable(
+    by_sensor: BySensor, sheet: dict[str, Entry], origin: str, notes: list[Note]
+) -> tuple[BySensor, tuple[Sensor, ...]]:
+    """The sensors that vary, and the constant ones. Refuses a history in which none varies."""
+    varying, constant = {}, []
+    for name, parts in by_sensor.items():
+        low, high = _some_range(parts)
+        if low < high:
+            varying[name] = parts
+        elif low == high:
+            entry = sheet.get(name, Entry("", name))
+            unit = entry.unit or next((part.unit for part in parts if part.unit), "")
+            constant.append(Sensor(name, unit, entry.device, awaited=False, mean=low))
+            problem = f"is constant at {low:g}, so possibly dead"
+            notes.append(Note(name, problem, "left out, and only watched for a change"))
+        else:
+            notes.append(Note(name, "is empty", "left out"))
     if by_sensor and all(len(part.times) == 1 for parts in by_sensor.values() for part in parts):
         raise InputError(f"{origin}: has only one row of readings")
-    if len(unusable) == len(by_sensor):
-        left_out = [note for note in notes if note.action == "left out"][:4]
-        causes = "".join(f"; {note.subject} {note.problem}" for note in left_out)
+    if not varying:
+        left_out = [note for note in notes if note.problem and note.action.startswith("left out")]
+        causes = "".join(f"; {note.subject} {note.problem}" for note in left_out[:4])
         raise InputError(f"{origin}: has no column of readings that vary{causes}")
-    return {name: parts for name, parts in by_sensor.items() if name not in unusable}
+    return varying, tuple(constant)
 
 
-def _why_unusable(parts: list[Series]) -> str | None:
-    """The reason for a note, or None if the sensor varies. `parts` are its series in each asset."""
+def _some_range(parts: list[Series]) -> tuple[float, float]:
+    """The lowest and highest of a sample of the readings, or of all if the sample's are equal."""
     for stride in (max(1, len(parts[0].values) // _SAMPLE_SIZE), 1):
         values = np.concatenate([part.values[::stride] for part in parts])
         values = values[np.isfinite(values)]
-        if len(values) and values.min() < values.max():
-            return None
-    return f"is constant at {values[0]:g}, so possibly dead" if len(values) else "is empty"
+        low, high = values.min(initial=np.inf), values.max(initial=-np.inf)
+        if low < high:
+            break
+    return float(low), float(high)
 
 
 def duplicate_notes(names: list[str], readings: np.ndarray) -> list[Note]:

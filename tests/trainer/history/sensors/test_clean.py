@@ -68,3 +68,14 @@ def test_the_user_may_name_a_sentinel_or_deny_them_all(read):
     text = timed_table(a=[85, -9999, *wave(20)])
     assert column(read(text, missing=(85,)), "a")[:2] == [None, None]
     assert column(read(text, infer_missing=False), "a")[:2] == [85, -9999]
+
+
+def test_a_constant_column_is_no_sensor_but_is_kept_to_be_watched(read, tmp_path):
+    (tmp_path / "sheet.csv").write_text("name,device,role\nspare,,ignore\nset [bar],pump,\n")
+    columns = {"a": wave(9), "set [bar]": [2.5, -9999, *[2.5] * 7], "spare": [0] * 9}
+    history = read(timed_table(**columns, blank=[""] * 9), sheet=tmp_path / "sheet.csv")
+    assert history.names == ["a"]
+    assert history.constant == (
+        Sensor("set [bar]", "bar", "pump", awaited=False, mean=2.5, missing=(-9999,)),
+    )
+    assert any("only watched for a change" in note.action for note in history.notes)
