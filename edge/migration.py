@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from edge.events import episode_id
+
 Arrays = dict[str, np.ndarray]
 
 _ESTIMATOR_NAMES = {
@@ -39,3 +41,33 @@ def memory_arrays(old: Arrays) -> Arrays:
             name = f"model{name.count('+')}.{_MODEL_STATE_NAMES.get(stem, stem)}"
         memory[name] = array
     return memory
+
+
+def journal_lines(header: dict, entries: list) -> tuple[dict, list[dict]]:
+    """The first line and the later lines of a format-1 event journal, as those of format 2.
+
+    Each event gains `episode`, `severity` and `details`. An end whose start was delivered, and so
+    is no longer in the file, gets an episode id of its own.
+    """
+    episodes: dict[tuple[str, ...], str] = {}  # the open ones, by asset, kind and sensors
+
+    def translated(asset: str, event: dict) -> dict:
+        key = (asset, event["kind"], *event["sensors"])
+        episode = episode_id(asset, event["time"], event["kind"], event["sensors"])
+        if event["state"] == "start":
+            episodes[key] = episode
+        else:
+            episode = episodes.pop(key, episode)
+        return event | {"episode": episode, "severity": "medium", "details": []}
+
+    starts = [[asset, translated(asset, start)] for asset, start in header["open"]]
+    # A start that still waits is open only from its own line on: an earlier end is not its end.
+    waiting = {event["id"] for _, event in entries}
+    for asset, start in header["open"]:
+        if start["id"] in waiting:
+            episodes.pop((asset, start["kind"], *start["sensors"]), None)
+    lines = [
+        {"number": number, "asset": asset, "event": translated(asset, event)}
+        for number, (asset, event) in enumerate(entries, 1)
+    ]
+    return {"format": 2, "open": starts}, lines

@@ -72,7 +72,7 @@ class Daemon:
             if (pause := self._stepped_at + self._batch_delay - self._now()) > 0:
                 time.sleep(pause)
             began = self._now()
-            timeout = max(0.0, min(1.0, framer.deadline - began, self._stats_at - began))
+            timeout = max(0.0, min(1.0, gateway.deadline - began, self._stats_at - began))
             client.wait(timeout)
             waited = min(timeout, self._now() - began)
         framer.wall_ahead = time.time() - self._advance_clock(waited)

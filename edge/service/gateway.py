@@ -12,6 +12,7 @@ import orjson
 from edge.bundle import Bundle
 from edge.config.settings import Config
 from edge.errors import InputError
+from edge.events import EventKind
 from edge.mqtt.client import Client, Session
 from edge.mqtt.lookup import SensorLookup
 from edge.mqtt.outputs.publisher import Publisher
@@ -46,6 +47,7 @@ class Gateway:
         self._state.restore(self.pipeline)
         self._journal = Journal(_state_file(config, "events.jsonl"), stats, settings)
         self._episodes = EpisodeReconciler(self._journal)
+        self._compare_episodes()
         self._session: Session | None = None
         self._next_shadow = 0
 
@@ -55,12 +57,18 @@ class Gateway:
         session = self.client.session
         return session is not None and session.congested
 
+    @property
+    def deadline(self) -> float:
+        """The arrival time until which the loop may sleep."""
+        return min(self.pipeline.framer.deadline, self._journal.deadline)
+
     def step(self) -> int:
         """Process and publish one batch of waiting frames. Returns how many it held."""
         results, names = self.pipeline.step(), self.pipeline.assets.names
         count = len(results.times)
         self.stats.counts["frames"] += count
-        self._episodes.reconcile(results, names)
+        assets = [names[row] for row in results.assets.tolist()]
+        self._episodes.before_frames(zip(assets, results.times.tolist(), strict=True))
         if results.events:
             self._journal.add((names[e.asset], e.payload(names[e.asset])) for e in results.events)
         for event in results.events:
@@ -68,7 +76,7 @@ class Gateway:
             self.stats.warn(f"{event.kind} {event.state}", line, logging.INFO)
         self._state.changed(self.pipeline.now, urgent=bool(results.events))
         if session := self.client.session:
-            self._publisher.publish(session, results, names)
+            self._publisher.publish(session, results, assets)
         else:
             self.stats.drop("offline", "readings do not wait for the broker", count)
         return count
@@ -81,7 +89,8 @@ class Gateway:
         if session and not self.congested:
             for row, when in pipeline.framer.take_silent().items():
                 name = pipeline.assets.names[row]
-                self._publisher.publish_silence(session, name, when, self._episodes.kinds(name))
+                starts = self._journal.open.get(name, {}).values()
+                self._publisher.publish_silence(session, name, when, starts)
                 self.stats.counts["frames"] += 1
         if session:
             self._publisher.home_assistant.announce_pending(session)
@@ -92,6 +101,7 @@ class Gateway:
         # Gateways that share the assets each receive the topics of all of them.
         topics = len(pipeline.assets.index) * self.config.share[1] * len(pipeline.bundle.sensors)
         self.router.route_limit = CACHED_ROUTES + min(topics, MAX_ASSET_ROUTES)
+        self._episodes.end_overdue(pipeline.now, time.time())
         self._journal.deliver(session, self.config.prefix, pipeline.now)
         self._state.save_if_due(pipeline)
 
@@ -134,7 +144,7 @@ class Gateway:
         )
         if config.outputs.home_assistant:
             self._publisher.home_assistant.pending += announced
-        self._episodes.recheck_all()
+        self._compare_episodes()
         self._state.changed(new.now, urgent=bundle.fingerprint != old.bundle.fingerprint)
         self.client.reconfigure(login, self.router.filters, config.limits.payload)
 
@@ -144,12 +154,23 @@ class Gateway:
             self.step()
         if self.pipeline.framer:
             self.stats.drop("shed", "the gateway is stopping", len(self.pipeline.framer))
+        self._journal.save()
         self._journal.deliver(self.client.session, self.config.prefix, self.pipeline.now)
         self.publish_stats()
         self.client.close()
         self._journal.remove_acknowledged()
         self._journal.save()
         self._state.close(self.pipeline)
+
+    def _compare_episodes(self) -> None:
+        """Compare the journal's open episodes with those of a pipeline that is new."""
+        pipeline = self.pipeline
+
+        def episodes_of(asset: str) -> list[tuple[EventKind, tuple[str, ...]]]:
+            served = asset in pipeline.assets.index and self.config.serves(asset)
+            return pipeline.open_episodes(pipeline.assets.index[asset]) if served else []
+
+        self._episodes.compare(episodes_of, pipeline.now + pipeline.framer.silence)
 
     def _build_router_and_publisher(self, former_sensors: list[str] | None = None) -> None:
         config, bundle = self.config, self.pipeline.bundle

@@ -1,35 +1,45 @@
 """The event journal: events wait here, in order, until the broker has acknowledged them.
 
-Each is appended to a file before it is sent, so that even a killed gateway delivers it later.
-The file also lists the open episodes: those whose start event has had no end event yet. Its first
-line is `{"format": 1, "open": [entry, ...]}`, and each other line an entry, `[asset, event]`, to
-deliver.
+The journal makes sure that every start event that may have been delivered gets exactly one end:
+
+- An event is synced to disk before it is sent (write-ahead logging).
+- An end is matched to the open start of the same kind and sensors, and takes its `episode` and
+  `severity`. An end with no start is dropped, and so is a second start.
+- A full queue drops only whole episodes, of which nothing has been sent.
+- `EpisodeReconciler` ends the episodes that the engine has forgotten.
+
+The file is a log in JSON Lines, which is compacted now and then. Its lines are:
+
+    {"format": 2, "open": [[asset, start], ...]}    first: the episodes that have not ended
+    {"number": 7, "asset": ..., "event": ...}       an event to deliver
+    {"done": [7, ...]}                              those events were delivered or dropped
 """
 
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from itertools import islice
+from itertools import count, islice
 from math import inf
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import orjson
 
-from edge.engine.records import Results
+from edge import migration
 from edge.events import Event
 from edge.files import replacing, set_aside
 from edge.mqtt.client import Receipt, Session
 from edge.mqtt.stats import Stats, log
 from edge.service.tuning import DEFAULT_SETTINGS, ServiceSettings
 
-FORMAT = 1
+FORMAT = 2
 CAPACITY = 10_000  # waiting events, as the manual states
 IN_FLIGHT = 16  # unacknowledged events; under paho's limit of 20, so that it queues none itself
 FORGOTTEN = "Closed because the gateway has started afresh; it will be raised again if it lasts."
 
-Entry = tuple[str, dict[str, Any]]
+Payload = dict[str, Any]  # an event, as it is published
+EpisodesOf = Callable[[str], Iterable[tuple[str, tuple[str, ...]]]]
 
 
 class Journal:
@@ -39,109 +49,174 @@ class Journal:
         self, file: Path | None, stats: Stats, settings: ServiceSettings = DEFAULT_SETTINGS
     ) -> None:
         self.file = file
-        # The start events of open episodes: by asset, then by kind and sensors.
-        self.open: dict[str, dict[tuple[str, ...], dict[str, Any]]] = {}
+        # The start events of the open episodes: by asset, and then by the id of the episode.
+        self.open: dict[str, dict[str, Payload]] = {}
         self._stats = stats
         self._settings = settings
-        self._waiting: deque[bytes] = deque()  # entries, encoded
+        self._waiting: OrderedDict[int, bytes] = OrderedDict()  # lines of the file, by number
+        self._unsent_starts: dict[str, int] = {}  # the number of each, by its open episode
+        self._droppable: OrderedDict[int, int] = OrderedDict()  # an unsent start, and its end
         self._session: Session | None = None
-        self._in_flight: deque[Receipt] = deque()  # for the first few entries that wait
-        self._dirty = False  # whether the file needs rewriting
-        self._compacted_at = -inf
+        self._in_flight: deque[Receipt] = deque()  # for the first few events that wait
+        self._first_unsynced = inf  # the number of the first event that may not be sent yet
+        self._appendable = False  # whether the file holds all that has happened, in this format
+        self._changed = False  # since the file was compacted
+        self._synced_at = self._compacted_at = -inf
         if file:
             self._load(file)
+        self._numbers = count(max(self._waiting, default=0) + 1)
 
     def __len__(self) -> int:
         return len(self._waiting)
 
-    def add(self, entries: Iterable[Entry]) -> None:
-        """Queue events for delivery, and append them to the file."""
-        lines = [self._queue(entry) for entry in entries]
+    @property
+    def deadline(self) -> float:
+        """The time by which `deliver` should be called again."""
+        return self._synced_at + self._settings.sync_interval if self._first_unsynced < inf else inf
+
+    def add(self, events: Iterable[tuple[str, Payload]]) -> None:
+        """Queue events, each with its asset's name, and append them to the file."""
+        lines: list[bytes] = []
+        dropped: list[int] = []
+        for asset, raised in events:
+            if event := self._paired(asset, raised):
+                lines.append(self._queue(asset, event))
+            while len(self._waiting) > CAPACITY and self._droppable:
+                dropped += self._drop_oldest_episode()
         self._stats.counts["events"] += len(lines)
-        if not (lines and self.file):
-            return
-        self._dirty = True
-        try:
-            with self.file.open("ab") as stream:
-                # The leading line break ends any partial line that a full disk has left.
-                header = b"" if stream.tell() else self._header()
-                stream.write(b"\n".join([header, *lines]))
-        except OSError:
-            self.save()
+        self._append([*lines, orjson.dumps({"done": dropped})] if dropped else lines)
 
     def deliver(self, session: Session | None, prefix: str, now: float) -> None:
-        """Send the next events, and rewrite the file if that is due. A new session resends."""
+        """Sync or compact the file if that is due, and send events. A new session resends."""
+        self.remove_acknowledged()
         if session is not self._session:
             self._session = session
             self._in_flight.clear()
-        if session and self._waiting:
-            self.remove_acknowledged()
-            for line in islice(self._waiting, len(self._in_flight), IN_FLIGHT):
-                asset, event = orjson.loads(line)
-                topic = f"{prefix}/{asset}/events"
-                self._in_flight.append(session.publish_with_receipt(topic, orjson.dumps(event)))
-        if self._dirty and now >= self._compacted_at + self._settings.compact_interval:
+        if self._changed and now >= self._compacted_at + self._settings.compact_interval:
             self._compacted_at = now
             self.save()
+        elif now >= self.deadline:
+            self._synced_at = now
+            self._sync()
+        if session and self._waiting:
+            self._send(session, prefix)
 
     def remove_acknowledged(self) -> None:
         """Remove the events that the broker has acknowledged."""
+        done = []
         while self._in_flight and self._in_flight[0].acknowledged:
             self._in_flight.popleft()
-            self._waiting.popleft()
-            self._dirty = True
+            done.append(self._waiting.popitem(last=False)[0])
+        if done:
+            self._append([orjson.dumps({"done": done})])
 
     def save(self) -> None:
-        """Rewrite the file without the events that have been delivered."""
-        if not (self.file and self._dirty):
+        """Rewrite the file without the events that are done, and sync it."""
+        self._first_unsynced = inf  # even if this fails: a bad disk must not hold events back
+        if not (self.file and self._changed):
             return
+        starts = [(asset, start) for asset, held in self.open.items() for start in held.values()]
+        header = orjson.dumps({"format": FORMAT, "open": starts})
         try:
             with replacing(self.file) as stream:
-                stream.write(b"\n".join([self._header(), *self._waiting]))
-            self._dirty = False
+                stream.write(b"\n".join([header, *self._waiting.values()]))
+            self._appendable, self._changed = True, False
         except OSError as error:
             self._stats.warn("journal", f"{self.file}: cannot keep events: {error.strerror}")
 
-    def _header(self) -> bytes:
-        starts = [(asset, start) for asset, held in self.open.items() for start in held.values()]
-        return orjson.dumps({"format": FORMAT, "open": starts})
+    def _paired(self, asset: str, event: Payload) -> Payload | None:
+        """The event to publish, or None if it does not fit the asset's open episodes."""
+        condition, starts = _condition(event), self.open.get(asset, {}).values()
+        start = next((each for each in starts if _condition(each) == condition), None)
+        if event["state"] == "start":
+            return None if start else event
+        return start and event | {key: start[key] for key in ("episode", "severity", "sensors")}
 
-    def _queue(self, entry: Entry) -> bytes:
-        self._track_episode(*entry)
-        if len(self._waiting) == CAPACITY:
-            del self._waiting[len(self._in_flight)]
-            self._stats.drop("event_limit", f"{CAPACITY:,} events already wait for the broker")
-        # Copied, since orjson's result keeps a buffer of at least a kilobyte, whatever it holds.
-        self._waiting.append(memoryview(orjson.dumps(entry)).tobytes())
-        return self._waiting[-1]
+    def _queue(self, asset: str, event: Payload) -> bytes:
+        number = next(self._numbers)
+        self._first_unsynced = min(self._first_unsynced, number) if self.file else inf
+        if event["state"] == "start":
+            self._unsent_starts[event["episode"]] = number
+        elif start := self._unsent_starts.pop(event["episode"], None):
+            self._droppable[start] = number
+        self._track(asset, event)
+        self._waiting[number] = _line(number, asset, event)
+        return self._waiting[number]
 
-    def _track_episode(self, asset: str, event: dict[str, Any]) -> None:
-        key = (event["kind"], *(event["sensors"] if event["kind"] == "sensor_fault" else ()))
-        starts = event["state"] == "start"
-        episodes = self.open.setdefault(asset, {})
-        episodes.pop(key, None)
-        if starts:
-            episodes[key] = event
-        if not episodes:
+    def _track(self, asset: str, event: Payload) -> None:
+        if event["state"] == "start":
+            self.open.setdefault(asset, {})[event["episode"]] = event
+        elif self.open.get(asset, {}).pop(event["episode"], None) and not self.open[asset]:
             del self.open[asset]
 
+    def _drop_oldest_episode(self) -> tuple[int, int]:
+        start, end = self._droppable.popitem(last=False)
+        del self._waiting[start], self._waiting[end]
+        self._stats.drop("event_limit", f"{CAPACITY:,} events already wait for the broker", 2)
+        return start, end
+
+    def _send(self, session: Session, prefix: str) -> None:
+        for number, line in islice(self._waiting.items(), len(self._in_flight), IN_FLIGHT):
+            if number >= self._first_unsynced:
+                break
+            record = orjson.loads(line)
+            topic, event = f"{prefix}/{record['asset']}/events", record["event"]
+            self._droppable.pop(number, None)
+            if self._unsent_starts.get(event["episode"]) == number:
+                del self._unsent_starts[event["episode"]]
+            self._in_flight.append(session.publish_with_receipt(topic, orjson.dumps(event)))
+
+    def _append(self, lines: list[bytes]) -> None:
+        if not (lines and self.file):
+            return
+        self._changed = True
+        if self._appendable:
+            try:
+                # Unlike "ab", this fails if the file was deleted, and its first line with it.
+                with self.file.open("r+b") as stream:
+                    stream.seek(0, os.SEEK_END)
+                    stream.write(b"\n".join([b"", *lines]))
+            except OSError:
+                self._appendable = False
+
+    def _sync(self) -> None:
+        if self.file and self._appendable:
+            with suppress(OSError), self.file.open("r+b") as stream:
+                os.fsync(stream.fileno())
+                self._first_unsynced = inf
+                return
+        self.save()
+
     def _load(self, file: Path) -> None:
+        """Any loaded event may have been sent already, so none of them can be dropped."""
         try:
             first, *lines = file.read_bytes().split(b"\n")
-            header = orjson.loads(first)
+            header, records = orjson.loads(first), []
+            for line in lines:
+                with suppress(ValueError):  # a power cut or a full disk can leave part of a line
+                    records.append(orjson.loads(line))
+            if header["format"] == 1:
+                header, records = migration.journal_lines(header, records)
             if header["format"] != FORMAT:
                 raise ValueError("another format")
-            for entry in header["open"]:
-                self._track_episode(*entry)
+            for asset, start in header["open"]:
+                self._track(asset, start)
         except (FileNotFoundError, NotADirectoryError):
             return
         except (OSError, ValueError, LookupError, TypeError):
             log.warning("%s: set aside, since it is damaged or from another release", file)
             set_aside(file)
             return
-        for line in lines:
-            with suppress(ValueError, LookupError, TypeError):
-                self._queue(orjson.loads(line))
+        for record in records:
+            with suppress(LookupError, TypeError):
+                if "done" in record:
+                    for number in record["done"]:
+                        self._waiting.pop(number, None)
+                else:
+                    self._track(record["asset"], record["event"])
+                    self._waiting[record["number"]] = _line(**record)
+        # After a kill the last lines may not be synced, so `deliver` begins by rewriting the file.
+        self._changed = bool(records)
 
 
 class EpisodeReconciler:
@@ -152,43 +227,50 @@ class EpisodeReconciler:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._unchecked = set(journal.open)
+        self._forgotten: dict[str, list[Payload]] = {}  # their start events, by asset
+        self._deadline = inf
 
-    def kinds(self, name: str) -> list[str]:
-        """The kinds of the asset's open episodes."""
-        return sorted({start["kind"] for start in self._journal.open.get(name, {}).values()})
+    def compare(self, episodes_of: EpisodesOf, deadline: float) -> None:
+        """Find the open episodes that are not among the engine's `episodes_of(asset)`.
 
-    def recheck_all(self) -> None:
-        """Check each open episode against its asset's next frame."""
-        self._unchecked = set(self._journal.open)
+        They end at their asset's next frame, which gives the time on its own clock, or else at the
+        arrival time `deadline`.
+        """
+        self._forgotten, self._deadline = {}, deadline
+        for asset, starts in self._journal.open.items():
+            known = {(kind, frozenset(sensors)) for kind, sensors in episodes_of(asset)}
+            for start in starts.values():
+                if _condition(start) in known:
+                    known.remove(_condition(start))
+                else:
+                    self._forgotten.setdefault(asset, []).append(start)
 
-    def reconcile(self, results: Results, names: Sequence[str]) -> None:
-        """End the open episodes that `results` do not show. `names` are the assets', by row."""
-        if not self._unchecked:
-            return
-        flags = {"anomaly": results.anomaly, "drift": results.drift, "sensor_fault": results.fault}
-        for asset, row in zip(*np.unique(results.assets, return_index=True), strict=True):
-            name, time = names[asset], float(results.times[row])
-            if name not in self._unchecked:
-                continue
-            events = (each for each in results.events if (each.asset, each.time) == (asset, time))
-            ending = {event.kind for event in events if event.state == "end"}
-            known = ending | {kind for kind, flag in flags.items() if flag[row]}
-            starts = self._journal.open.get(name, {}).values()
-            # One flag covers all sensor faults. With several open, the engine may have forgotten
-            # some, so the asset stays unchecked until the flag clears.
-            if "sensor_fault" not in known or sum(s["kind"] == "sensor_fault" for s in starts) < 2:
-                self._unchecked.remove(name)
-            self._journal.add(
-                [*_end_events(name, (s for s in starts if s["kind"] not in known), time)]
-            )
+    def before_frames(self, frames: Iterable[tuple[str, float]]) -> None:
+        """Call with the asset and time of each frame, before their events go to the journal."""
+        if self._forgotten:
+            for asset, time in frames:
+                self._end(asset, self._forgotten.pop(asset, ()), time)
 
-    def retire(self, name: str, time: float) -> None:
+    def end_overdue(self, now: float, time: float) -> None:
+        """Once the deadline has passed, end the forgotten episodes of silent assets at `time`."""
+        if now >= self._deadline:
+            self.before_frames([(asset, time) for asset in self._forgotten])
+
+    def retire(self, asset: str, time: float) -> None:
         """End every open episode of an asset that is no longer served."""
-        self._journal.add([*_end_events(name, self._journal.open.get(name, {}).values(), time)])
+        self._forgotten.pop(asset, None)
+        self._end(asset, self._journal.open.get(asset, {}).values(), time)
+
+    def _end(self, asset: str, starts: Iterable[Payload], time: float) -> None:
+        ends = [Event(0, time, s["kind"], "end", tuple(s["sensors"]), FORGOTTEN) for s in starts]
+        self._journal.add((asset, end.payload(asset)) for end in ends)
 
 
-def _end_events(name: str, starts: Iterable[dict[str, Any]], time: float) -> Iterator[Entry]:
-    for start in starts:
-        event = Event(0, time, start["kind"], "end", tuple(start["sensors"]), FORGOTTEN)
-        yield name, event.payload(name)
+def _condition(event: Payload) -> tuple[str, frozenset[str]]:
+    """What a start and its end have in common, even if the engine has forgotten when it began."""
+    return event["kind"], frozenset(event["sensors"])
+
+
+def _line(number: int, asset: str, event: Payload) -> bytes:
+    # Copied, since orjson's result keeps a buffer of at least a kilobyte, whatever it holds.
+    return memoryview(orjson.dumps({"number": number, "asset": asset, "event": event})).tobytes()

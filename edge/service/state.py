@@ -45,7 +45,7 @@ class State:
             set_aside(self.file)
             return
         pipeline.assets.resume(saved["assets"].tolist(), saved["frames"], pipeline.now)
-        pipeline.engine.memory.restore(_memory(saved))
+        pipeline.engine.memory.restore(_memory(saved, pipeline))
         pipeline.engine.restart()
         log.info("%s: restored the state of %d assets", self.file, len(pipeline.assets.index))
 
@@ -95,9 +95,16 @@ class State:
             self._stats.warn("state", f"{file}: cannot save the state: {error.strerror}")
 
 
-def _memory(saved: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _memory(saved: dict[str, np.ndarray], pipeline: Pipeline) -> dict[str, np.ndarray]:
     memory = {key[7:]: array for key, array in saved.items() if key.startswith("memory.")}
-    return migration.memory_arrays(memory) if saved["format"] == 1 else memory
+    if saved["format"] != 1:
+        return memory
+    # Arrays that format 1 has no counterpart for start at zero, as those of a new asset do.
+    migrated, assets = migration.memory_arrays(memory), len(saved["assets"])
+    return {
+        name: migrated.get(name, np.zeros((assets, *array.shape[1:]), array.dtype))
+        for name, array in pipeline.engine.memory.snapshot(0).items()
+    }
 
 
 def _misfit(saved: dict[str, np.ndarray], pipeline: Pipeline) -> str | None:
@@ -108,7 +115,7 @@ def _misfit(saved: dict[str, np.ndarray], pipeline: Pipeline) -> str | None:
         return f"its format, {saved['format']}, is not this release's"
     if saved["bundle"] != pipeline.bundle.fingerprint:
         return "it was learnt with another bundle"
-    if layout(_memory(saved)) != layout(pipeline.engine.memory.snapshot(0)):
+    if layout(_memory(saved, pipeline)) != layout(pipeline.engine.memory.snapshot(0)):
         return "another release wrote it"
     if len(saved["assets"]) > pipeline.engine.memory.capacity:
         return "it has more assets than limits.assets allows"

@@ -31,8 +31,11 @@ class ServiceSettings:
     """The state is saved this long after an ordinary change. SD cards wear with each write."""
     urgent_save_interval: float = 600.0
     """The least time between saves, when an episode or an accepted mode has changed."""
+    sync_interval: float = 0.5
+    """The least time between syncs of the event journal. A lone event is synced and sent at once,
+    and those of a burst wait this long to share a sync."""
     compact_interval: float = 60.0
-    """The least time between rewrites of the event journal, each of which is synced to disk."""
+    """The least time between rewrites of the event journal."""
 
 
 DEFAULT_SETTINGS = ServiceSettings()

@@ -9,7 +9,7 @@ import pytest
 
 from edge.bundle import load_bundle
 from edge.config.settings import Limits
-from edge.events import iso_time
+from edge.events import episode_id, iso_time
 from edge.mqtt.stats import Stats
 from edge.service.journal import Journal
 from edge.service.pipeline import Pipeline
@@ -60,7 +60,12 @@ def test_the_state_resumes_its_open_episode_and_ends_it(pipeline, state):
 def test_the_journal_holds_the_open_episode_and_its_undelivered_start(state):
     journal = Journal(state / "shed.events.jsonl", Stats())
     assert len(journal) == 1
-    assert list(journal.open["pump"]) == [("sensor_fault", FAILED)]
+    ((episode, start),) = journal.open["pump"].items()
+    assert episode == episode_id("pump", "2026-03-04T02:52:00Z", "sensor_fault", [FAILED])
+    assert (start["id"], start["episode"]) == ("eece5a76fb98ae91", episode)
+    assert (start["sensors"], start["severity"], start["details"]) == ([FAILED], "medium", [])
+    journal.save()
+    assert json.loads(journal.file.read_text().splitlines()[1])["event"] == start
 
 
 def test_the_recording_reads_back_whole():

@@ -1,6 +1,6 @@
 """Hands the engine's results to each configured output."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Protocol
 
 from edge.bundle import Bundle
@@ -40,14 +40,19 @@ class Publisher:
             self._outputs.append(PerSensorOutput(config.prefix, self._names))
 
     def publish(self, session: Session, results: Results, assets: Sequence[str]) -> None:
-        """`assets` are the names that the indices in `results.assets` stand for."""
+        """`assets` has the name of each frame's asset."""
         frames = frame_objects(results, self._names)
-        for row, frame in zip(results.assets.tolist(), frames, strict=True):
+        for asset, frame in zip(assets, frames, strict=True):
             for output in self._outputs:
-                output.publish(session, assets[row], frame)
+                output.publish(session, asset, frame)
 
-    def publish_silence(self, session: Session, asset: str, time: float, alarms: list[str]) -> None:
-        """Say that all of the asset's values are unknown, since its inputs have stopped."""
-        frame = silent_frame_object(time, self._names, self._physical, alarms)
+    def publish_silence(
+        self, session: Session, asset: str, time: float, starts: Collection[dict[str, Any]]
+    ) -> None:
+        """Say that all of the asset's values are unknown, since its inputs have stopped.
+
+        `starts` are the start events of its open episodes.
+        """
+        frame = silent_frame_object(time, self._names, self._physical, starts)
         for output in self._outputs:
             output.publish(session, asset, frame)

@@ -1,6 +1,6 @@
 """The output `ASSET/readings`: one JSON object for each frame."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import compress
 from math import nan
 from typing import Any, get_args
@@ -9,11 +9,12 @@ import numpy as np
 import orjson
 
 from edge.engine.records import Quality, Results
-from edge.events import EventKind, iso_time
+from edge.events import EventKind, Severity, iso_time
 from edge.mqtt.client import Session
 
 DIGITS = 7  # all that the model's 32-bit arithmetic holds
 QUALITY_NAMES = [quality.name.lower() for quality in Quality]
+_SEVERITY_NAMES = [None, *(severity.name.lower() for severity in Severity)]
 # The list of open episode kinds, indexed by a bit mask of anomaly, drift and sensor fault.
 _ALARMS = [list(compress(get_args(EventKind), (n & 1, n & 2, n & 4))) for n in range(8)]
 _POWERS = 10.0 ** np.arange(23)  # those that a float holds exactly, so the decimals come out short
@@ -45,20 +46,30 @@ def frame_objects(results: Results, names: Sequence[str]) -> Iterator[dict[str, 
     physical = results.substituted.shape[1]
     estimated = ~np.isnan(results.bands)
     # In one call, since with few frames the cost is the number of NumPy calls.
-    short = rounded(np.concatenate((results.values, results.bands, results.score[:, None]), axis=1))
+    parts = (results.values, results.bands, results.score[:, None], results.drift_score[:, None])
+    short = rounded(np.concatenate(parts, axis=1))
     values = np.where(estimated, short[:, : len(names)], results.values)
-    bands, scores = short[:, len(names) : -1], short[:, -1]
+    bands, scores = short[:, len(names) : -2], short[:, -2:]
     # Nearly always the estimates are exactly the virtual sensors, and every value is good.
     usual = (estimated == (np.arange(len(names)) >= physical)).all(axis=1)
     worst = results.qualities.max(axis=1)
     alarms = results.anomaly + 2 * results.drift + 4 * results.fault
     virtual = names[physical:]
     last_time, timestamp = None, ""
-    for row, (time, quality, score, alarm, is_usual, worst_quality) in enumerate(
+    for row, (
+        time,
+        quality,
+        (score, drift_score),
+        severity,
+        alarm,
+        is_usual,
+        worst_quality,
+    ) in enumerate(
         zip(
             results.times.tolist(),
             results.quality.tolist(),
             scores.tolist(),
+            results.severity.tolist(),
             alarms.tolist(),
             usual.tolist(),
             worst.tolist(),
@@ -75,11 +86,13 @@ def frame_objects(results: Results, names: Sequence[str]) -> Iterator[dict[str, 
             "time": timestamp,
             "quality": QUALITY_NAMES[quality],
             "score": score,
+            "drift_score": drift_score,
             "values": dict(zip(names, values[row].tolist(), strict=True)),
             "bands": dict(widths),
             "substituted": [],
             "qualities": {},
             "alarms": _ALARMS[alarm],
+            "severity": _SEVERITY_NAMES[severity],
         }
         if worst_quality:
             codes = zip(names, results.qualities[row].tolist(), strict=True)
@@ -89,16 +102,21 @@ def frame_objects(results: Results, names: Sequence[str]) -> Iterator[dict[str, 
 
 
 def silent_frame_object(
-    time: float, names: Sequence[str], physical: int, alarms: list[str]
+    time: float, names: Sequence[str], physical: int, starts: Collection[dict[str, Any]]
 ) -> dict[str, Any]:
-    """The object for an asset whose inputs have all fallen silent."""
+    """The object for an asset whose inputs have all fallen silent.
+
+    `starts` are the start events of its open episodes.
+    """
     return {
         "time": iso_time(time),
         "quality": "unknown",
         "score": 0.0,
+        "drift_score": 0.0,
         "values": dict.fromkeys(names, nan),
         "bands": {},
         "substituted": names[:physical],
         "qualities": dict.fromkeys(names, "unknown"),
-        "alarms": alarms,
+        "alarms": sorted({start["kind"] for start in starts}),
+        "severity": max((s["severity"] for s in starts), key=_SEVERITY_NAMES.index, default=None),
     }

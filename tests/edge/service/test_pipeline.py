@@ -3,10 +3,8 @@ import pytest
 
 from edge.bundle import load_bundle
 from edge.config.settings import Limits
-from edge.events import Event
 from edge.mqtt.stats import Stats
 from edge.mqtt.values import Rejected
-from edge.service.journal import EpisodeReconciler, Journal
 from edge.service.pipeline import Pipeline
 from edge.service.state import State
 
@@ -108,23 +106,3 @@ def test_state_is_written_rarely(tmp_path, bundle, rows):
         state.changed(pipeline.now, urgent=False)
         state.save_if_due(pipeline)
     assert list(tmp_path.iterdir()) == []
-
-
-def test_a_forgotten_fault_is_ended_even_beside_one_that_is_remembered(bundle, rows):
-    pipeline, journal = Pipeline(bundle, Limits(), 0), Journal(None, Stats())
-    episodes = EpisodeReconciler(journal)
-    remembered, forgotten = (sensor.name for sensor in bundle.physical[:2])
-
-    def tell(events):
-        journal.add(("pump", event.payload("pump")) for event in events)
-
-    play(pipeline, rows[:50])
-    tell(play(pipeline, [row | {remembered: np.inf} for row in rows[50:60]]).events)
-    tell([Event(0, 0, "sensor_fault", "start", (forgotten,), "")])
-    assert len(journal.open["pump"]) == 2
-    episodes.recheck_all()
-    for row in [rows[60] | {remembered: np.inf}, *rows[61:120]]:
-        results = play(pipeline, [row])
-        episodes.reconcile(results, ["pump"])
-        tell(results.events)
-    assert journal.open == {}
