@@ -1,86 +1,18 @@
-"""`softgauge-edge`. Nothing heavy is imported until a command needs it."""
+"""The entry point of `softgauge-edge`. Its commands are in `edge.service.commands`."""
 
-import argparse
-import io
-import logging
-import os
 import signal
 import sys
-from math import inf
-from pathlib import Path
-
-from edge.errors import InputError
-
-COMMANDS = {
-    "run": "publish virtual readings and events until stopped",
-    "check": "validate the configuration and bundle, and compare live readings with the history",
-    "record": "write live readings to files for `softgauge train`; needs no bundle",
-}
 
 
 def main(arguments: list[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
-    # The arrays are small: threads and huge pages would only cost memory.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
-    # systemd's journal adds its own timestamps.
-    stamp = "" if "JOURNAL_STREAM" in os.environ or options.command == "check" else "%(asctime)s "
-    logging.basicConfig(level=logging.INFO, format=f"{stamp}%(message)s", datefmt="%F %T")
-    try:
-        return _dispatch(options)
-    except InputError as error:
-        print(error, file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 1
+    """Run a command and return its exit status. With no `arguments` it owns the process."""
+    if arguments is None:
+        # SIGHUP asks for a reload, but kills a process that has no handler yet. Blocked, it waits
+        # for the handler. This comes before the imports, which take seconds on a Raspberry Pi.
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
+    from edge.service.commands import run_command
 
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="softgauge-edge", description="The Softgauge gateway: virtual sensors over MQTT."
-    )
-    commands = parser.add_subparsers(dest="command", required=True)
-    for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary)
-        command.add_argument(
-            "-c", "--config", type=Path, default="gateway.yaml", help="default: %(default)s"
-        )
-    commands.choices["check"].add_argument(
-        "--listen",
-        type=seconds,
-        default=10,
-        metavar="SECONDS",
-        help="how long to listen; 0 leaves the broker alone (default: %(default)s)",
-    )
-    commands.choices["record"].add_argument(
-        "--seconds", type=seconds, default=inf, help="stop after this long (default: never)"
-    )
-    return parser
-
-
-def seconds(text: str) -> float:
-    if not float(text) >= 0:
-        raise ValueError(text)
-    return float(text)
-
-
-def _dispatch(options: argparse.Namespace) -> int:
-    if options.command == "check":
-        from edge.service.check import check
-
-        return check(options.config, options.listen)
-    if options.command == "record":
-        from edge.service.record import record
-
-        return record(options.config, options.seconds)
-    # A reload that comes while the daemon is still loading must not kill it.
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    from edge.service.daemon import Daemon
-
-    Daemon(options.config).run()
-    return 0
+    return run_command(arguments)
 
 
 if __name__ == "__main__":

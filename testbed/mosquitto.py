@@ -13,6 +13,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import pytest
 from paho.mqtt.client import Client, topic_matches_sub
@@ -20,6 +21,8 @@ from paho.mqtt.enums import CallbackAPIVersion
 
 MOSQUITTO = shutil.which("mosquitto", path=os.environ.get("PATH", "") + ":/usr/sbin")
 needs_mosquitto = pytest.mark.skipif(not MOSQUITTO, reason="Mosquitto is not installed")
+# Mosquitto grants a subscription that its `acl_file` forbids; only this plugin refuses one.
+DYNAMIC_SECURITY = next(Path("/usr/lib").glob("*/mosquitto_dynamic_security.so"), None)
 
 AMQTT = """
 import asyncio, sys
@@ -79,6 +82,10 @@ class Broker:
         if self.process:
             self.process.kill()
             self.process.wait()
+
+    def reload(self):
+        """Make Mosquitto read its access rules again."""
+        self.process.send_signal(signal.SIGHUP)
 
     def freeze(self):
         self.process.send_signal(signal.SIGSTOP)

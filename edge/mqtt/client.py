@@ -1,297 +1,30 @@
-"""The MQTT client: paho, driven from the caller's own loop through its public interface.
-
-`Session` is one connection to the broker. `Client` opens a new session whenever one is lost.
-They add what paho lacks: a bound on queued output, a keep-alive that tolerates a backlog,
-connecting without blocking, a disconnect with a deadline, and errors that name their cause.
-"""
+"""The MQTT client. It opens a new `Session` whenever one is lost, and says what is wrong."""
 
 import logging
 import random
 import socket
 import ssl
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from queue import SimpleQueue
 from select import select
 from threading import Thread
 from time import monotonic
-from typing import Any
-
-from paho.mqtt import client as paho
-from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
-from paho.mqtt.reasoncodes import ReasonCode
 
 from edge.config.broker import Login
-from edge.config.topics import ROOT
+from edge.mqtt.loopback import Loopback
+from edge.mqtt.session import ClientSettings, Message, Session
 from edge.mqtt.stats import Stats, log
-
-# The topic, the payload (None if it is over the size limit), and whether it was retained.
-Message = tuple[str, bytes | None, bool]
-
-# No input may lie under ROOT, so unsubscribing from this filter changes nothing.
-UNUSED_FILTER = f"{ROOT}/keepalive"
-TCP_CORK: int | None = getattr(socket, "TCP_CORK", None)  # Linux only
-NOT_MQTT = "the peer does not speak MQTT 3.1.1"
-
-
-@dataclass(frozen=True)
-class ClientSettings:
-    """The client's tuning values. Times are in seconds."""
-
-    keepalive: int = 5
-    """MQTT's keep-alive. A broker that has frozen or rebooted is noticed within twice this."""
-    connect_timeout: float = 3.0
-    """For the TCP connection, and again for the TLS handshake."""
-    first_retry: float = 0.25
-    """The delay before reconnecting. It doubles with each failure, and has random jitter."""
-    longest_retry: float = 4.0
-    """The delay doubles no further than this."""
-    stable_after: float = 10.0
-    """A connection that has lasted this long resets the delay."""
-    warn_idle_after: float = 60.0
-    """A subscription that has brought no message in this time is logged, once."""
-    disconnect_delay: float = 0.2
-    """The pause before DISCONNECT, at which amqtt drops the messages it has not yet forwarded."""
-    disconnect_timeout: float = 0.5
-    """The longest wait, after that pause, for the broker to read the rest and close."""
-    max_queued_bytes: int = 256 << 10
-    """With more output than this waiting, the session is `congested`."""
-    batch_messages: int = 64
-    """Messages are read, and written, in batches of at most this many."""
-    batch_bytes: int = 64 << 10
-    """A batch that is being read also ends at this many bytes of payload."""
-
-
-@dataclass(frozen=True)
-class Receipt:
-    """Tells whether the broker has acknowledged one QoS 1 message."""
-
-    _info: paho.MQTTMessageInfo
-
-    @property
-    def acknowledged(self) -> bool:
-        return self._info.rc == MQTTErrorCode.MQTT_ERR_SUCCESS and self._info.is_published()
-
-
-class Session:
-    """One MQTT connection, from the handshake until it is lost. It is never reused.
-
-    Once it is lost, `receive`, `keep_alive` and `flush` raise `OSError` with the cause.
-    """
-
-    def __init__(
-        self, login: Login, filters: list[str], max_payload: int, settings: ClientSettings
-    ) -> None:
-        self.login = login
-        self.max_payload = max_payload
-        self.subscribed = False
-        self.subscription_refused = False
-        self._filters = filters
-        self._settings = settings
-        self._socket: Any = None
-        self._error: OSError | None = None
-        self._received: list[Message] = []
-        self._received_bytes = 0
-        self._queued_bytes = 0  # published since paho's queue was last empty
-        self._unwritten = 0  # messages published since the last attempt to write
-        self._received_at = self._sent_at = 0.0
-
-        self._paho = client = paho.Client(
-            CallbackAPIVersion.VERSION2, login.client_id, reconnect_on_failure=False
-        )
-        client.connect_timeout = settings.connect_timeout
-        client.on_connect = self._on_connect
-        client.on_subscribe = self._on_subscribe
-        client.on_message = self._on_message
-        # With this callback set, paho queues its output until `loop_write`.
-        client.on_socket_register_write = lambda *_: None
-        # paho returns one code for every socket error, and gives the error only to its logger.
-        logger = logging.Logger("paho", logging.ERROR)
-        logger.addFilter(self._on_log_record)
-        client.enable_logger(logger)
-        if login.username:
-            client.username_pw_set(login.username, login.password)  # type: ignore[arg-type]
-        if login.tls:
-            client.tls_set_context(login.tls)
-        if login.will:
-            client.will_set(login.will, "offline", qos=1, retain=True)
-
-    def connect(self) -> None:
-        """Block until the socket is open. `flush` and `receive` then do the MQTT handshake."""
-        address = self.login.address
-        self._paho.connect(address.host, address.port, self._settings.keepalive)
-        self._socket = self._paho.socket()
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._received_at = self._sent_at = monotonic()
-
-    @property
-    def congested(self) -> bool:
-        """Whether callers should stop publishing. paho itself would queue without limit."""
-        return self._queued_bytes > self._settings.max_queued_bytes
-
-    def wait(self, seconds: float, others: Sequence[socket.socket] = ()) -> list[Any]:
-        """Sleep until this session or one of `others` is ready. Returns those with input."""
-        link = self._socket
-        # `select` sees neither a socket that paho has closed, nor input that TLS has decrypted.
-        if not self._paho.socket() or (self.login.tls and link.pending()):
-            return [link]
-        writing = [link] if self._paho.want_write() else []
-        return select([link, *others], writing, [], max(0.0, seconds))[0]
-
-    def receive(self) -> list[Message] | None:
-        """The next batch of messages, which may be empty, or None if no input waits."""
-        self._raise_if_lost()
-        if not self.wait(0):
-            return None
-        self._received_at = monotonic()
-        self._received, self._received_bytes = [], 0
-        messages, settings = self._received, self._settings
-        try:
-            for count in range(settings.batch_messages):
-                code = self._paho.loop_read()
-                if code == MQTTErrorCode.MQTT_ERR_PROTOCOL:
-                    self._error = self._error or ConnectionError(NOT_MQTT)
-                # paho reports success when the socket is empty too, so stop when nothing came.
-                if code or len(messages) <= count or self._received_bytes > settings.batch_bytes:
-                    break
-        # paho's parser raises errors of several types on a malformed packet.
-        except Exception as error:
-            self._error = ConnectionError(f"{NOT_MQTT} ({type(error).__name__})")
-        if not messages:
-            self._raise_if_lost()
-        return messages
-
-    def publish(self, topic: str, payload: bytes, retain: bool = False) -> None:
-        """Queue a message at QoS 0."""
-        self._paho.publish(topic, payload, retain=retain)
-        self._queued_bytes += len(topic) + len(payload)
-        self._unwritten += 1
-        if self._unwritten >= self._settings.batch_messages:
-            self._write()
-
-    def publish_with_receipt(self, topic: str, payload: bytes) -> Receipt:
-        """Queue a message at QoS 1. The caller bounds how many are unacknowledged."""
-        # paho's 16-bit message ids wrap around, and it refuses one that is still in flight.
-        while True:
-            info = self._paho.publish(topic, payload, qos=1)
-            if info.rc != MQTTErrorCode.MQTT_ERR_QUEUE_SIZE:
-                return Receipt(info)
-
-    def resubscribe(self, filters: list[str]) -> None:
-        """Subscribe to the new filters before leaving the old, so that no message is missed."""
-        old, self._filters = set(self._filters), filters
-        if self._paho.is_connected():
-            self._paho.subscribe([(each, 0) for each in filters])
-            if dropped := sorted(old.difference(filters)):
-                self._paho.unsubscribe(dropped)
-
-    def keep_alive(self) -> None:
-        """Show the broker that this end is alive, and raise `TimeoutError` if it is not.
-
-        paho closes the connection when a ping's answer is late, as it is behind a backlog of
-        messages. So its check runs only while nothing arrives. At other times any packet satisfies
-        the broker, and if none has been sent, an UNSUBSCRIBE with no effect takes the ping's place.
-        """
-        self._raise_if_lost()
-        now, keepalive = monotonic(), self._settings.keepalive
-        if now - self._received_at < keepalive / 2 or self.wait(0):
-            if now - self._sent_at >= keepalive and not self._paho.want_write():
-                self._paho.unsubscribe(UNUSED_FILTER)
-        elif self._paho.loop_misc() or not self._paho.socket():
-            raise TimeoutError("the broker does not answer")
-
-    def flush(self) -> None:
-        """Send as much of the queued output as the socket takes without blocking."""
-        self._write()
-        self._raise_if_lost()
-
-    def disconnect(self) -> None:
-        """Send what is queued and then DISCONNECT. It returns on time even if the broker hangs."""
-        with suppress(OSError):
-            self._serve_until(monotonic() + self._settings.disconnect_delay)
-            deadline = monotonic() + self._settings.disconnect_timeout
-            # paho closes its socket straight after DISCONNECT. With input unread that would reset
-            # the connection, and lose what the broker has not read. A duplicate keeps it open.
-            link = self._socket
-            with socket.fromfd(link.fileno(), link.family, link.type) as duplicate:
-                self._paho.disconnect()
-                with suppress(OSError):
-                    self._serve_until(deadline)
-                while (left := deadline - monotonic()) > 0:
-                    duplicate.settimeout(left)
-                    if not duplicate.recv(self._settings.batch_bytes):
-                        break
-
-    def close(self) -> None:
-        """Close the socket at once. Unless `disconnect` came first, the broker sends the will."""
-        self._socket.close()
-
-    def _serve_until(self, deadline: float) -> None:
-        """Send output and take acknowledgements. Incoming messages are discarded."""
-        while (left := deadline - monotonic()) > 0:
-            self.flush()
-            self.wait(left)
-            self.receive()
-
-    def _write(self) -> None:
-        several, self._unwritten = self._unwritten > 1, 0
-        if not (self._paho.want_write() and self._paho.socket()):
-            return
-        # paho makes one system call per message. Corking lets them share TCP segments.
-        if several:
-            self._cork(True)
-        self._paho.loop_write()
-        if several:
-            self._cork(False)
-        self._sent_at = monotonic()
-        if not self._paho.want_write():
-            self._queued_bytes = 0
-
-    def _cork(self, on: bool) -> None:
-        if TCP_CORK is not None and self._paho.socket():
-            self._socket.setsockopt(socket.IPPROTO_TCP, TCP_CORK, on)
-
-    def _raise_if_lost(self) -> None:
-        if self._error or not self._paho.socket():
-            raise self._error or ConnectionResetError("the broker closed the connection")
-
-    def _on_connect(self, _: Any, _data: Any, _flags: Any, code: ReasonCode, _extra: Any) -> None:
-        if not code.is_failure:
-            self._paho.subscribe([(each, 0) for each in self._filters])
-        elif str(code) in ("Not authorized", "Bad user name or password"):
-            who = f'the login of "{self.login.username}"' if self.login.username else "a guest"
-            advice = 'check "username" and "password_file"'
-            self._error = ConnectionError(f"the broker refused {who}; {advice}")
-        else:
-            self._error = ConnectionError(f"the broker refused the connection: {str(code).lower()}")
-
-    def _on_subscribe(self, _: Any, _data: Any, _mid: int, codes: list, _extra: Any) -> None:
-        self.subscribed = True
-        self.subscription_refused |= any(code.is_failure for code in codes)
-
-    def _on_message(self, _: Any, _data: Any, message: paho.MQTTMessage) -> None:
-        try:
-            topic = message.topic
-        except UnicodeDecodeError as error:
-            topic = error.object.decode(errors="replace")
-        size = len(message.payload)
-        payload = bytes(message.payload) if size <= self.max_payload else None
-        self._received.append((topic, payload, bool(message.retain)))
-        self._received_bytes += size
-
-    def _on_log_record(self, record: logging.LogRecord) -> bool:
-        errors = (each for each in record.args or () if isinstance(each, OSError))
-        self._error = self._error or next(errors, None)
-        return False
 
 
 class Client:
     """A connection to the broker that is restored when lost, and never blocks the caller's loop.
 
     Call `wait`, `receive` and `maintain` in turn. `session` is set while the client is connected
-    and subscribed, and `problem` says why the last attempt or connection ended. Writing a byte to
-    `waker`, as a signal handler or another thread may, ends a `wait`.
+    and its subscriptions are answered, and `problem` says why the last attempt or connection ended.
+    Writing a byte to `waker`, as a signal handler or another thread may, ends a `wait`.
+
+    `auxiliary` holds the filters that bring no readings, such as those of commands.
     """
 
     def __init__(
@@ -304,6 +37,7 @@ class Client:
     ) -> None:
         self.session: Session | None = None
         self.problem = ""
+        self.auxiliary: Collection[str] = ()
         self._wakeups, self.waker = socket.socketpair()
         self._wakeups.setblocking(False)
         self.waker.setblocking(False)
@@ -318,7 +52,38 @@ class Client:
         self._retry_delay = self._settings.first_retry
         self._connected_at = 0.0
         self._warned_idle = False
+        self._loopback = Loopback(self._settings.confirm_within)
+        self._said_online = False
+        self._logged_warning = ""
+        self._recheck_at = self._sample_at = 0.0
         self._evictions = 0  # successive connections that the broker accepted and soon closed
+
+    @property
+    def listening(self) -> bool:
+        """Whether the broker has granted a subscription that can bring readings."""
+        if not self.session:
+            return False
+        refused = self.session.refused
+        return not refused or bool(set(self._filters).difference(self.auxiliary, refused))
+
+    @property
+    def confirming(self) -> bool:
+        """Whether a message of the client's own is on its way back, and not yet overdue."""
+        return self._loopback.waiting
+
+    @property
+    def warning(self) -> str:
+        """What the broker's access rules seem to deny on this connection, if anything."""
+        found = []
+        if self.session and self.session.refused:
+            filters = ", ".join(self.session.refused)
+            found.append(f"the broker refused the subscription to {filters}; see its access rules")
+        if self.session and (topics := ", ".join(self._loopback.overdue)):
+            found.append(
+                f"publishing is unconfirmed: nothing sent to {topics} has come back. The broker's "
+                "access rules deny either writing there, so that the output is lost, or reading it"
+            )
+        return "; ".join(found)
 
     def wait(self, seconds: float) -> None:
         """Sleep until there is something to do, or at most `seconds`."""
@@ -338,7 +103,7 @@ class Client:
             while self._open and (messages := self._open.receive()) is not None:
                 if not self.session and self._open.subscribed:
                     self._on_subscribed(self._open)
-                yield messages
+                yield self._loopback.receive(self._open, messages)
                 if monotonic() > deadline:
                     return
         except OSError as error:
@@ -353,13 +118,13 @@ class Client:
         if not self._attempts.empty():
             self._adopt(self._attempts.get())
         try:
+            if self.session:
+                self._check_access(self.session)
             if self._open:
                 self._open.keep_alive()
                 self._open.flush()
         except OSError as error:
             self._on_lost(error)
-        if self.session:
-            self._warn_of_subscriptions(self.session)
 
     def reconfigure(self, login: Login, filters: Sequence[str], max_payload: int) -> None:
         """Apply new settings. The connection is kept unless the login has changed."""
@@ -371,10 +136,18 @@ class Client:
             self._open.max_payload = max_payload
             self._open.resubscribe(self._filters)
 
-    def publish_status(self, status: bytes = b"online") -> None:
-        """Publish on the will's topic, retained."""
-        if self.session and self._login.will:
-            self.session.publish(self._login.will, status, retain=True)
+    def publish_status(self) -> None:
+        """Publish `online` on the will's topic if the client is `listening`, and else `offline`."""
+        self._said_online = self.listening
+        if self.session and (topic := self._login.will):
+            self._loopback.expect(topic)
+            self.session.publish(topic, b"online" if self.listening else b"offline", retain=True)
+
+    def confirm_next(self, topic: str) -> None:
+        """Call before publishing on `topic`. Now and then, it checks that the message gets out."""
+        if self.session and monotonic() >= self._sample_at:
+            self._sample_at = monotonic() + self._settings.recheck_interval
+            self._loopback.sample(self.session, topic)
 
     def close(self) -> None:
         self._disconnect()
@@ -406,23 +179,35 @@ class Client:
 
     def _disconnect(self) -> None:
         if self.session:
-            self.publish_status(b"offline")  # the broker sends no will after a clean disconnect
+            if self._login.will:  # the broker sends no will after a clean disconnect
+                self.session.publish(self._login.will, b"offline", retain=True)
             self.session.disconnect()
         if self._open:
             self._open.close()
         self.session = self._open = None
 
-    def _warn_of_subscriptions(self, session: Session) -> None:
-        if session.subscription_refused:
-            session.subscription_refused = False
-            self._stats.warn("forbidden", "the broker refused a subscription; see its access rules")
-        idle = not (self._warned_idle or self._stats.counts["messages"])
-        if idle and monotonic() > self._connected_at + self._settings.warn_idle_after:
+    def _check_access(self, session: Session) -> None:
+        """Keep the status true, retry what the broker denies, and log it."""
+        now = monotonic()
+        self._loopback.expire(session)
+        if recheck := now >= self._recheck_at:
+            self._recheck_at = now + self._settings.recheck_interval
+            session.retry_refused()
+        unheard = self._login.will in self._loopback.overdue
+        if self.listening != self._said_online or (recheck and unheard):
+            self.publish_status()
+        if (warning := self.warning) != self._logged_warning and (warning or not self.confirming):
+            self._logged_warning = warning
+            log.warning("%s", warning or "the broker no longer denies anything")
+        idle = self._said_online and not (self._warned_idle or self._stats.counts["messages"])
+        if idle and now > self._connected_at + self._settings.warn_idle_after:
             self._warned_idle = True
             log.warning("subscribed, nothing received; check the topics and access rules")
 
     def _on_subscribed(self, session: Session) -> None:
         self.session, self.problem, self._connected_at = session, "", monotonic()
+        self._loopback = Loopback(self._settings.confirm_within)
+        self._sample_at, self._recheck_at = 0.0, monotonic() + self._settings.recheck_interval
         self.publish_status()  # only now, so that `online` means that the gateway is listening
         self._stats.counts["connections"] += 1
         self._stats.warn("connected", f"connected to {self._login.address}", logging.INFO)

@@ -1,6 +1,7 @@
 """`softgauge-edge check`: validates the configuration and bundle, and samples live readings.
 
 It reports which sensors were heard, and where their level, noise or rate differs from the history.
+It also publishes one message, which is not retained, to see whether the broker lets it through.
 """
 
 import time
@@ -125,7 +126,8 @@ def check(file: Path, seconds: float) -> int:
     lookup = SensorLookup(bundle.sensors, config.sensors, grows=True)
     listener = Listener(config, lookup, ZoneInfo(bundle.timezone), sample, Stats())
     log.info("listening for %g s", seconds)
-    if not _listen(listener, seconds):
+    connected, access = _listen(listener, seconds, f"{config.prefix}/check")
+    if not connected:
         print("No connection to the broker, so nothing was heard.")
         return 1
     if not listener.stats.counts["messages"]:
@@ -137,7 +139,9 @@ def check(file: Path, seconds: float) -> int:
     slowest = max(sensor.interval for sensor in bundle.physical)
     if slowest > seconds and not all(sample.series[c] for c in range(len(bundle.physical))):
         print(f"Some sensors report only every {slowest:g} s: try --listen {1.2 * slowest:.0f}")
-    return 0
+    if access:
+        print(f"Failed: {access}.")
+    return int(bool(access))
 
 
 def _time_model(bundle: Bundle) -> float:
@@ -152,16 +156,24 @@ def _time_model(bundle: Bundle) -> float:
     return (time.process_time() - began) / TIMED_FRAMES
 
 
-def _listen(listener: Listener, seconds: float) -> bool:
-    """Listen for `seconds` after connecting. Returns whether the broker was reached."""
-    until = np.inf
+def _listen(listener: Listener, seconds: float, probe: str) -> tuple[bool, str]:
+    """Listen for `seconds` after connecting, and until a message on `probe` is back or overdue.
+
+    Returns whether the broker was reached, and what its access rules seem to deny.
+    """
+    until, client, probed, access = np.inf, listener.client, None, ""
     with closing(listener.run()) as times:
         for now in times:
-            if listener.client.session:
-                until = min(until, now + seconds)
-            if now >= until or (listener.client.problem and until == np.inf):
+            if client.session and client.session is not probed:
+                until, probed = min(until, now + seconds), client.session
+                client.confirm_next(probe)
+                probed.publish(probe, b"probe")
+            access = client.warning
+            if client.session and client.confirming:
+                continue
+            if now >= until or (client.problem and until == np.inf):
                 break
-    return until < np.inf
+    return until < np.inf, access
 
 
 def _report(

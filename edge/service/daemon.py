@@ -29,8 +29,8 @@ class Daemon:
         self._status = ""
 
     def run(self) -> None:
-        gateway = self._gateway
-        with Supervisor(gateway.client.waker) as supervisor:
+        gateway, client = self._gateway, self._gateway.client
+        with Supervisor(client.waker) as supervisor:
             bundle = gateway.pipeline.bundle
             log.info("ready: %d physical, %d virtual", len(bundle.physical), len(bundle.virtual))
             if not gateway.config.state_folder:
@@ -41,7 +41,7 @@ class Daemon:
                 if supervisor.reload_asked:
                     supervisor.reload_asked = False
                     self._reload()
-                if self._status != (status := gateway.client.problem or "running"):
+                if self._status != (status := client.problem or client.warning or "running"):
                     self._status = status
                     supervisor.notify(f"STATUS={status}")
             supervisor.notify("STOPPING=1")

@@ -13,10 +13,11 @@ from edge.bundle import Bundle
 from edge.config.settings import Config
 from edge.errors import InputError
 from edge.events import EventKind
-from edge.mqtt.client import Client, Session
+from edge.mqtt.client import Client
 from edge.mqtt.lookup import SensorLookup
 from edge.mqtt.outputs.publisher import Publisher
 from edge.mqtt.router import CACHED_ROUTES, Router
+from edge.mqtt.session import Session
 from edge.mqtt.stats import Stats
 from edge.mqtt.values import Rejected, brief
 from edge.service.journal import EpisodeReconciler, Journal
@@ -41,8 +42,9 @@ class Gateway:
         self._settings = settings
         self.stats = stats = Stats()
         self.pipeline = Pipeline(bundle, config.limits, now, settings)
-        self._build_router_and_publisher()
+        auxiliary = self._build_router_and_publisher()
         self.client = Client(config.login(), self.router.filters, config.limits.payload, stats)
+        self.client.auxiliary = auxiliary
         self._state = State(_state_file(config, "state.npz"), stats, settings)
         self._state.restore(self.pipeline)
         self._journal = Journal(_state_file(config, "events.jsonl"), stats, settings)
@@ -76,6 +78,7 @@ class Gateway:
             self.stats.warn(f"{event.kind} {event.state}", line, logging.INFO)
         self._state.changed(self.pipeline.now, urgent=bool(results.events))
         if session := self.client.session:
+            self.client.confirm_next(f"{self.config.prefix}/{assets[0]}/readings")
             self._publisher.publish(session, results, assets)
         else:
             self.stats.drop("offline", "readings do not wait for the broker", count)
@@ -139,7 +142,7 @@ class Gateway:
         new.inherit(old)
         announced = self._publisher.home_assistant.announced
         self.config, self.pipeline = config, new
-        self._build_router_and_publisher(
+        self.client.auxiliary = self._build_router_and_publisher(
             former_sensors=[sensor.name for sensor in old.bundle.virtual]
         )
         if config.outputs.home_assistant:
@@ -168,11 +171,12 @@ class Gateway:
 
         def episodes_of(asset: str) -> list[tuple[EventKind, tuple[str, ...]]]:
             served = asset in pipeline.assets.index and self.config.serves(asset)
-            return pipeline.open_episodes(pipeline.assets.index[asset]) if served else []
+            return pipeline.engine.open_episodes(pipeline.assets.index[asset]) if served else []
 
         self._episodes.compare(episodes_of, pipeline.now + pipeline.framer.silence)
 
-    def _build_router_and_publisher(self, former_sensors: list[str] | None = None) -> None:
+    def _build_router_and_publisher(self, former_sensors: list[str] | None = None) -> set[str]:
+        """Returns the router's filters that bring no readings."""
         config, bundle = self.config, self.pipeline.bundle
         handlers: dict[str, Callable[[bytes], None]] = {
             f"{config.prefix}/status": self._on_own_status
@@ -187,6 +191,10 @@ class Gateway:
         self._publisher = Publisher(
             config, bundle, self.pipeline.framer.silence, former_sensors or ()
         )
+        return {
+            *handlers,
+            *(each.availability.filter for each in config.inputs if each.availability),
+        }
 
     def _on_new_session(self, session: Session | None) -> None:
         if self._session:
@@ -201,7 +209,7 @@ class Gateway:
 
     def _on_own_status(self, payload: bytes) -> None:
         # A broker that was frozen may send the will of an earlier connection after our `online`.
-        if payload == b"offline":
+        if payload == b"offline" and self.client.listening:
             self.client.publish_status()
 
     def _on_accept(self, payload: bytes) -> None:

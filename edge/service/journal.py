@@ -29,7 +29,7 @@ import orjson
 from edge import migration
 from edge.events import Event
 from edge.files import replacing, set_aside
-from edge.mqtt.client import Receipt, Session
+from edge.mqtt.session import Receipt, Session
 from edge.mqtt.stats import Stats, log
 from edge.service.tuning import DEFAULT_SETTINGS, ServiceSettings
 

@@ -26,10 +26,13 @@ class Supervisor:
         signal.set_wakeup_fd(self._waker.fileno(), warn_on_full_buffer=False)
         numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
         self._handlers = {number: signal.signal(number, self._on_signal) for number in numbers}
+        # The command line blocks SIGHUP from its start, so one that came early is delivered now.
+        self._blocked = signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGHUP})
         self.notify("READY=1")
         return self
 
     def __exit__(self, *_: object) -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._blocked)
         signal.set_wakeup_fd(-1)
         for number, handler in self._handlers.items():
             signal.signal(number, handler)

@@ -17,8 +17,8 @@ from edge.bundle import Bundle
 from edge.config.settings import Config
 from edge.config.topics import ROOT
 from edge.events import EventKind
-from edge.mqtt.client import Session
 from edge.mqtt.outputs.readings import QUALITY_NAMES
+from edge.mqtt.session import Session
 from edge.sensor import Sensor
 
 

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import orjson
 
-from edge.mqtt.client import Session
+from edge.mqtt.session import Session
 
 
 class PerSensorOutput:

@@ -6,10 +6,10 @@ from typing import Any, Protocol
 from edge.bundle import Bundle
 from edge.config.settings import Config
 from edge.engine.records import Results
-from edge.mqtt.client import Session
 from edge.mqtt.outputs.home_assistant import HomeAssistantOutput
 from edge.mqtt.outputs.per_sensor import PerSensorOutput
 from edge.mqtt.outputs.readings import ReadingsOutput, frame_objects, silent_frame_object
+from edge.mqtt.session import Session
 
 
 class Output(Protocol):

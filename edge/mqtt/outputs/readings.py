@@ -10,7 +10,7 @@ import orjson
 
 from edge.engine.records import Quality, Results
 from edge.events import EventKind, Severity, iso_time
-from edge.mqtt.client import Session
+from edge.mqtt.session import Session
 
 DIGITS = 7  # all that the model's 32-bit arithmetic holds
 QUALITY_NAMES = [quality.name.lower() for quality in Quality]

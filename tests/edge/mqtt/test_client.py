@@ -12,7 +12,8 @@ import pytest
 
 from edge.config.broker import Address, Login, Tls
 from edge.config.settings import load_config
-from edge.mqtt.client import UNUSED_FILTER, Client, ClientSettings, Session
+from edge.mqtt.client import Client
+from edge.mqtt.session import UNUSED_FILTER, ClientSettings, Session
 from edge.mqtt.stats import Stats
 from testbed.mosquitto import Broker, Peer, needs_mosquitto, wait_for
 
@@ -170,7 +171,7 @@ def read_until(far, end):
 def test_a_broker_that_answers_no_ping_is_given_up_only_when_its_readings_stop(monkeypatch):
     clock = [monotonic()]
     monkeypatch.setattr("paho.mqtt.client.time_func", lambda: clock[0])
-    monkeypatch.setattr("edge.mqtt.client.monotonic", lambda: clock[0])
+    monkeypatch.setattr("edge.mqtt.session.monotonic", lambda: clock[0])
     with scripted() as (session, far):
         clock[0] += DEFAULTS.keepalive + 1
         session.keep_alive()

@@ -5,7 +5,7 @@ from edge.cli import main
 from edge.sensor import Sensor
 from edge.service.check import LiveSample
 from testbed.daemon import Daemon
-from testbed.mosquitto import wait_for
+from testbed.mosquitto import Peer, wait_for
 
 AIR = Sensor("air", interval=60, mean=21, deviation=2, noise=0.1)
 
@@ -30,7 +30,10 @@ def test_check_shows_what_was_heard_and_what_was_nearly(
     assert "retained" in lines[retained]
     assert "not heard" in lines[silent]
     assert "Heard 1 of" in check.log and " ms here" in check.log
-    assert peer.heard("softgauge/#") == []
+    assert [message.topic for message in peer.messages] == ["softgauge/shed/check"]
+    with Peer(broker) as later:
+        later.publish("softgauge/last", "1")
+        assert later.wait("softgauge/#") == ["1"]  # the probe was not retained
 
 
 @pytest.mark.parametrize(("listen", "status"), [("0", 0), ("5", 1)])

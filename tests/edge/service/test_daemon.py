@@ -1,3 +1,4 @@
+import signal
 import socket
 from dataclasses import replace
 from uuid import uuid4
@@ -48,7 +49,12 @@ def test_the_daemon_and_replay_give_the_same_values_and_events(
         assert [each["time"] for each in live] == [iso_time(time) for time in times]
         np.testing.assert_allclose(table(live, "values", names), expected.values, rtol=1e-6)
         np.testing.assert_allclose(table(live, "bands", names), expected.bands, rtol=1e-5)
-        events = [event.payload(asset) for event in expected.events]
+        events, episodes = [event.payload(asset) for event in expected.events], {}
+        for event in events:  # an end has the episode of its start
+            condition = (event["kind"], *event["sensors"])
+            event["episode"] = episodes.pop(condition, None) or episodes.setdefault(
+                condition, event["episode"]
+            )
         assert peer.heard(f"softgauge/shed/{asset}/events") == events
     assert live[150]["substituted"] == [bundle.physical[0].name]
     assert live[150]["qualities"][bundle.physical[0].name] != "good"
@@ -161,3 +167,17 @@ def test_it_stops_while_the_broker_is_frozen(tmp_path, broker, peer, bundle_path
         status = daemon.stop()
         broker.thaw()
     assert status == 0
+
+
+def test_a_sighup_while_it_is_starting_reloads_it(tmp_path, broker, peer, bundle_path):
+    # Python runs this file at its start. It sends the signal at the gateway's first import.
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, sys\n"
+        "def hook(event, details):\n"
+        "    if event == 'import' and details[0] == 'edge.errors':\n"
+        f"        os.kill(os.getpid(), {signal.SIGHUP:d})\n"
+        "sys.addaudithook(hook)\n"
+    )
+    with Daemon(tmp_path, broker, bundle_path, env={"PYTHONPATH": str(tmp_path)}) as daemon:
+        daemon.says("reloaded")
+        assert peer.wait(STATUS) == ["online"]
