@@ -20,6 +20,7 @@ from edge.mqtt.router import CACHED_ROUTES, Router
 from edge.mqtt.session import Session
 from edge.mqtt.stats import Stats
 from edge.mqtt.values import Rejected, brief
+from edge.service.echoes import EchoDetector, EchoFilter
 from edge.service.journal import EpisodeReconciler, Journal
 from edge.service.pipeline import Pipeline
 from edge.service.state import State
@@ -42,6 +43,7 @@ class Gateway:
         self._settings = settings
         self.stats = stats = Stats()
         self.pipeline = Pipeline(bundle, config.limits, now, settings)
+        self._detector = EchoDetector(settings.echoes)
         auxiliary = self._build_router_and_publisher()
         self.client = Client(config.login(), self.router.filters, config.limits.payload, stats)
         self.client.auxiliary = auxiliary
@@ -78,6 +80,7 @@ class Gateway:
             self.stats.warn(f"{event.kind} {event.state}", line, logging.INFO)
         self._state.changed(self.pipeline.now, urgent=bool(results.events))
         if session := self.client.session:
+            self._echoes.published(results, assets)
             self.client.confirm_next(f"{self.config.prefix}/{assets[0]}/readings")
             self._publisher.publish(session, results, assets)
         else:
@@ -100,6 +103,7 @@ class Gateway:
         if pipeline.assets.overflowed and not pipeline.framer:
             for name in pipeline.make_room():
                 self._episodes.retire(name, time.time())
+                self._echoes.forget(name)
                 self._publisher.home_assistant.announced.discard(name)
         # Gateways that share the assets each receive the topics of all of them.
         topics = len(pipeline.assets.index) * self.config.share[1] * len(pipeline.bundle.sensors)
@@ -142,6 +146,8 @@ class Gateway:
         new.inherit(old)
         announced = self._publisher.home_assistant.announced
         self.config, self.pipeline = config, new
+        if [each.name for each in bundle.virtual] != [each.name for each in old.bundle.virtual]:
+            self._detector = EchoDetector(self._settings.echoes)
         self.client.auxiliary = self._build_router_and_publisher(
             former_sensors=[sensor.name for sensor in old.bundle.virtual]
         )
@@ -187,7 +193,8 @@ class Gateway:
             handlers[f"{config.outputs.discovery_prefix}/status"] = self._on_home_assistant_status
         lookup = SensorLookup(bundle.sensors, config.sensors)
         zone = ZoneInfo(bundle.timezone)
-        self.router = Router(config, lookup, zone, self.pipeline, self.stats, handlers)
+        self._echoes = EchoFilter(self.pipeline, self._detector, config.sensors, self.stats)
+        self.router = Router(config, lookup, zone, self._echoes, self.stats, handlers)
         self._publisher = Publisher(
             config, bundle, self.pipeline.framer.silence, former_sensors or ()
         )

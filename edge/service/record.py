@@ -7,44 +7,70 @@ can damage only the last line of one. At the cap the recording stops; it never d
 import csv
 import io
 import time
+from array import array
+from collections.abc import Mapping
 from contextlib import closing
 from itertools import count
-from math import isnan
+from math import isfinite, isnan, nan
 from pathlib import Path
 
+import orjson
+
+from edge.config.inputs import SensorSettings
 from edge.config.settings import load_config
 from edge.config.topics import level
 from edge.engine.records import UNAVAILABLE
 from edge.errors import InputError
 from edge.events import iso_time
-from edge.mqtt.lookup import SensorLookup
+from edge.mqtt.lookup import MAX_SENSORS, SensorLookup
 from edge.mqtt.stats import Stats, log
-from edge.mqtt.values import Rejected
+from edge.mqtt.values import Rejected, brief
+from edge.service.admission import Admission
+from edge.service.echoes import EchoDetector, Origin, as_sent
 from edge.service.listener import Listener
+from edge.service.tuning import DEFAULT_SETTINGS, ServiceSettings
 
 HEADER = b"time,asset,sensor,value\r\n"
 # Rows are written at this age or this size: what a power cut can lose, and what memory holds.
 FLUSH_SECONDS = 5.0
 FLUSH_BYTES = 1 << 16
 FORMULA = ("=", "+", "-", "@")  # how a cell starts that a spreadsheet would run
+HELD_READINGS = 100  # of one sensor, while they may be echoes; this bounds the memory
+
+Row = tuple[str, str, str, float]  # as in HEADER
 
 
 class Recorder:
     """Buffers readings as CSV rows, which `flush` appends to the day's file in `folder`.
 
     It is `full` once the folder's recordings reach `cap` bytes. `names` are the sensors' by column,
-    and `assets` is how many assets it admits.
+    and `assets` is how many assets it admits. `sensors` holds their settings, such as scales.
+
+    Estimates that come back on an input topic are left out. A reading that may be one is held until
+    the sensor's later readings show what it is.
     """
 
-    def __init__(self, folder: Path, cap: int, names: list[str], assets: int) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        cap: int,
+        names: list[str],
+        assets: int,
+        sensors: Mapping[str, SensorSettings] | None = None,
+        settings: ServiceSettings = DEFAULT_SETTINGS,
+    ) -> None:
         self.readings = 0
         self.full = False
         self.unwritten = io.StringIO()
         self.stats = Stats()
         self._folder = folder
         self._names = names
+        self._sensors = sensors or {}
         self._asset_limit = assets
-        self._assets: dict[str, bool] = {}  # whether each one's payloads have carried a time
+        self._admission = Admission(assets, settings)
+        self._detector = EchoDetector(settings.echoes)
+        self._positions: dict[str, int] = {}  # of the sensors that a gateway has estimated
+        self._held: dict[tuple[str, str], list[tuple[Row, Origin]]] = {}  # by asset and sensor
         self._rows = csv.writer(self.unwritten)
         self._day = ""
         self._file: Path | None = None
@@ -54,24 +80,53 @@ class Recorder:
     def add(
         self, asset: str, timestamp: float | None, columns: list[int], values: list[float]
     ) -> None:
-        if asset not in self._assets:
-            self._admit(asset)
-        self._assets[asset] |= timestamp is not None
+        if asset not in self._admission.assets:
+            _check_name(asset)
+        if replaced := self._admission.hear(asset, columns, time.monotonic()):
+            self._detector.forget(replaced)
+            for name in self._positions:
+                self._release(replaced, name)
+        self._admission.assets[asset].timed |= timestamp is not None
         when = iso_time(time.time() if timestamp is None else timestamp)
         for column, value in zip(columns, values, strict=True):
             if (name := self._names[column]).startswith(FORMULA):
                 self.stats.drop("sensor_name", f"{name!r} would be a formula; give it an alias")
+            elif name in self._positions and isfinite(value):
+                self._add_unless_echo((when, asset, name, value))
             elif not isnan(value):  # with no row, the last value holds in training as it does live
                 text = "unavailable" if value == UNAVAILABLE else value
                 self._rows.writerow((when, asset, name, text))
 
     def timed(self, asset: str) -> bool:
-        return self._assets.get(asset, False)
+        return asset in self._admission.assets and self._admission.assets[asset].timed
 
     def set_availability(self, asset: str, columns: list[int], values: list[float]) -> None:
         """Only an outage is recorded: training holds the last value by itself."""
         if UNAVAILABLE in values:
             self.add(asset, None, columns, values)
+
+    def hear_frame(self, asset: str, payload: bytes) -> None:
+        """Note the estimates in a message that a gateway published on the asset's `readings`."""
+        if asset not in self._admission.assets and len(self._detector) >= self._asset_limit:
+            return
+        try:
+            frame = orjson.loads(payload)
+            values, bands = frame["values"], frame["bands"]
+            for name in bands.keys() - self._positions.keys():
+                if len(self._positions) < MAX_SENSORS:
+                    self._positions[name] = len(self._positions)
+            numbers = (each.get(name) for name in self._positions for each in (values, bands))
+            row = array("f", [nan if number is None else number for number in numbers])
+        except (ValueError, LookupError, TypeError, AttributeError):
+            self.stats.drop("malformed", f"{brief(asset)}: a gateway's readings could not be read")
+        else:
+            self._detector.published(asset, row)
+
+    def close(self) -> None:
+        """Write all that is buffered or held."""
+        for asset, name in list(self._held):
+            self._release(asset, name)
+        self.flush()
 
     def flush(self) -> None:
         lines = self.unwritten.getvalue().encode()
@@ -86,15 +141,23 @@ class Recorder:
                 self._room -= stream.write(lines if stream.tell() else HEADER + lines)
             self.readings += lines.count(b"\n")
 
-    def _admit(self, asset: str) -> None:
-        try:
-            if level(asset).startswith(FORMULA):
-                raise ValueError(f"{asset!r} would be a formula in a spreadsheet")
-        except ValueError as problem:
-            raise Rejected("asset_name", f"the asset {problem}") from None
-        if len(self._assets) == self._asset_limit:
-            raise Rejected("asset_limit", f'no room for {asset!r}; see "limits" and "assets"')
-        self._assets[asset] = False
+    def _add_unless_echo(self, row: Row) -> None:
+        _, asset, name, value = row
+        position, sent = self._positions[name], as_sent(value, self._sensors.get(name))
+        origin = self._detector.origin(asset, position, name, sent)
+        held = self._held.setdefault((asset, name), [])
+        held.append((row, origin))
+        real = origin is Origin.SENSOR and not self._detector.warming_up(asset, position)
+        if real or origin is Origin.ECHO or len(held) == HELD_READINGS:
+            self._release(asset, name)
+
+    def _release(self, asset: str, name: str) -> None:
+        """Write the sensor's held readings, or drop them, as the last of them suggests."""
+        held = self._held.pop((asset, name), [])
+        if held and held[-1][1] in (Origin.SUSPECTED, Origin.ECHO):
+            self.stats.drops["echo"] += len(held)
+        else:
+            self._rows.writerows(row for row, _ in held)
 
     def _todays_file(self) -> Path:
         day = iso_time(time.time())[:10]
@@ -104,6 +167,14 @@ class Recorder:
         return self._file
 
 
+def _check_name(name: str) -> None:
+    try:
+        if level(name).startswith(FORMULA):
+            raise ValueError(f"{name!r} would be a formula in a spreadsheet")
+    except ValueError as problem:
+        raise Rejected("asset_name", f"the asset {problem}") from None
+
+
 def record(file: Path, seconds: float) -> int:
     """Record for `seconds`, or until a signal or the cap stops it. Returns the exit status."""
     config = load_config(file)
@@ -111,23 +182,26 @@ def record(file: Path, seconds: float) -> int:
     lookup = SensorLookup((), config.sensors, grows=True)
     cap = int(config.record.megabytes * 1e6)
     try:
-        recorder = Recorder(folder, cap, lookup.names, config.limits.assets)
+        recorder = Recorder(folder, cap, lookup.names, config.limits.assets, config.sensors)
     except OSError as error:
         raise InputError(f"{file}: record.folder: {folder}: {error.strerror}") from None
     log.info("recording to %s", folder)
     began = flushed = time.monotonic()
     try:
-        with closing(Listener(config, lookup, None, recorder, recorder.stats).run()) as times:
+        listener = Listener(config, lookup, None, recorder, recorder.stats, recorder.hear_frame)
+        with closing(listener.run()) as times:
             for now in times:
                 if now > flushed + FLUSH_SECONDS or recorder.unwritten.tell() > FLUSH_BYTES:
                     flushed = now
                     recorder.flush()
                 if recorder.full or now > began + seconds:
                     break
-        recorder.flush()
+        recorder.close()
     except OSError as error:
         log.error("%s: %s; the recording has stopped", folder, error.strerror)
         return 1
+    if echoes := recorder.stats.drops["echo"]:
+        log.info("left out %d readings that were a gateway's estimates", echoes)
     log.info("recorded %d readings of %d sensors", recorder.readings, len(lookup.names))
     if recorder.full:
         log.warning("%s has reached record.megabytes, so the recording has stopped", folder)

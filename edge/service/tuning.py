@@ -4,6 +4,29 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class EchoSettings:
+    """The test for estimates that come back as readings. Evidence is a log-likelihood ratio."""
+
+    window: int = 12
+    """An echo may be this many frames late."""
+    echo_evidence: float = 25.0
+    """At this, a sensor's readings are called echoes. Evidence is capped at twice this."""
+    mismatch_evidence: float = 8.0
+    """What one real reading among echoes takes away. At 0 the sensor is real again."""
+    suspect_evidence: float = 14.0
+    """Above this, about a million to one, the matches of a once real sensor are withheld."""
+    patience: int = 8
+    """Frames in which a sensor sends nothing new, before its repeats may be withheld."""
+    patience_growth: int = 4
+    """The factor on that each time they are, so that a real sensor loses ever fewer readings."""
+    doubt_evidence: float = 0.5
+    """Repeats are unlikely if this much evidence has come with them."""
+    doubt_factor: float = 3.0
+    """They are also if they lie this many RMS errors from the model's estimate, or if the
+    sensor's usual step is this many times their last decimal."""
+
+
+@dataclass(frozen=True)
 class ServiceSettings:
     """How the daemon shares its time, and how often it writes files. Times are in seconds."""
 
@@ -36,6 +59,8 @@ class ServiceSettings:
     and those of a burst wait this long to share a sync."""
     compact_interval: float = 60.0
     """The least time between rewrites of the event journal."""
+
+    echoes: EchoSettings = EchoSettings()
 
 
 DEFAULT_SETTINGS = ServiceSettings()

@@ -63,3 +63,28 @@ def test_a_recording_that_never_reached_the_broker_has_failed(tmp_path, broker):
     broker.kill()
     with Daemon(tmp_path, broker, None, command=["record", "--seconds", "0.3"]) as recorder:
         assert recorder.process.wait(60) == 1
+
+
+def test_a_real_asset_is_recorded_after_a_flood_of_stray_names(tmp_path, broker, peer, rows):
+    with Daemon(tmp_path, broker, None, command=["record"]) as recorder:
+        recorder.says("connected")
+        for number in range(1200):
+            peer.publish(f"plant/stray{number}/air", 1)
+        for row in rows[:20]:
+            peer.publish("plant/pump", row)
+        peer.publish("plant/pump", "")
+        recorder.says("dropped (empty)")
+        assert recorder.stop() == 0
+    lines = next(tmp_path.glob("recording/*")).read_text().splitlines()
+    assert len({line.split(",")[0] for line in lines if ",pump," in line}) == 19
+    assert sum(",stray" in line for line in lines) == 1000
+
+
+def test_assets_that_report_keep_their_places(tmp_path):
+    recorder = Recorder(tmp_path, 10_000, ["air", "flow"], assets=2)
+    for timestamp in range(5):
+        for column in (0, 1):
+            recorder.add("north", timestamp, [column], [1.0])
+            recorder.add("south", timestamp, [column], [1.0])
+            with pytest.raises(Rejected, match="no room"):
+                recorder.add("late", timestamp, [column], [1.0])

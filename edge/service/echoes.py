@@ -1,0 +1,266 @@
+"""Recognises echoes: published estimates that come back on an input topic, as if measured.
+
+An echo may be rounded and a few frames late. A reading *matches* if it equals a recent estimate
+that is rounded to the reading's own decimals. Every echo matches, and a real sensor does so by
+chance. So each sensor has a sequential probability ratio test (Wald). A match adds
+
+    -log P(a real reading matches)
+
+to the log-likelihood ratio. P is the mass that the estimate's error distribution puts on the values
+that would match, or the share of this sensor's readings that have matched before, if that is more.
+A reading that matches nothing is real, and resets the ratio.
+
+An echo that is taken as measured is published in the estimate's place, and then comes back again,
+so no more evidence would arrive. Hence some readings are withheld before the test has decided:
+
+- matches from a sensor that has never sent a real reading, or with strong evidence against them;
+- for a few frames, a sensor's unlikely repeats of its own recent readings. This shows whether it
+  then follows the estimate.
+"""
+
+import math
+from array import array
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+
+from edge.config.inputs import SensorSettings
+from edge.engine.records import Z_90, Results
+from edge.mqtt.stats import Stats, log
+from edge.service.pipeline import Pipeline
+from edge.service.tuning import EchoSettings
+
+# The relative error of a number that was published with 7 digits and then stored in 32 bits.
+PRECISION = 7e-7
+
+
+class Origin(Enum):
+    """Where a reading seems to come from."""
+
+    SENSOR = auto()
+    UNDECIDED = auto()  # it matches, as real readings sometimes do
+    SUSPECTED = auto()  # it is probably an echo
+    ECHO = auto()
+
+
+@dataclass(slots=True)
+class _Test:
+    """The state of the test for one sensor of one asset. Frames are numbered by asset."""
+
+    taken: deque[tuple[int, float]]  # the frame and value of the last readings that were taken
+    patience: int  # the length of `run` at which repeats are withheld
+    evidence: float = 0.0  # the log-likelihood ratio
+    echoing: bool = False
+    logged: bool = False
+    matches: int = 0  # of a real sensor: those that a mismatch has followed
+    mismatches: int = 0
+    new_matches: int = 0  # since the last mismatch
+    run: int = 0  # frames in which it has only repeated those
+    withhold_until: int = 0  # a frame
+    last_frame: int = -1
+    last_value: float = math.nan
+
+
+class EchoDetector:
+    """Is told the estimates that are published, and says where each reading comes from.
+
+    Sensors go by a position in the rows of estimates, which the caller chooses.
+    """
+
+    def __init__(self, settings: EchoSettings) -> None:
+        self.settings = settings
+        self._rows: dict[str, deque[array]] = {}  # by asset, the latest first
+        self._frames: dict[str, int] = {}
+        self._tests: dict[str, dict[int, _Test]] = {}
+
+    def __len__(self) -> int:
+        """The number of assets."""
+        return len(self._rows)
+
+    def published(self, asset: str, row: array) -> None:
+        """`row` has each position's value and then its band, which is NaN for a measurement."""
+        if asset not in self._rows:
+            self._rows[asset], self._frames[asset] = deque(maxlen=self.settings.window), 0
+            self._tests[asset] = {}
+        self._rows[asset].appendleft(row)
+        self._frames[asset] += 1
+
+    def forget(self, asset: str) -> None:
+        for table in (self._rows, self._frames, self._tests):
+            table.pop(asset, None)
+
+    def warming_up(self, asset: str, position: int) -> bool:
+        """Whether the sensor is being estimated, but a late echo may be of an unseen estimate."""
+        rows = self._rows.get(asset, ())
+        return len(rows) < self.settings.window and bool(_estimates(rows, position))
+
+    def origin(
+        self, asset: str, position: int, name: str, value: float, doubted: Callable[[], bool] = bool
+    ) -> Origin:
+        """`value` is as it was sent. `doubted()` says if a real sensor is unlikely to repeat it."""
+        settings, frame = self.settings, self._frames.get(asset, 0)
+        if not frame:
+            return Origin.SENSOR
+        if not (test := self._tests[asset].get(position)):
+            test = _Test(deque(maxlen=settings.window), settings.patience)
+            # A sensor that was measured before it was ever estimated is real.
+            test.mismatches = int(any(_measured(row, position) for row in self._rows[asset]))
+            self._tests[asset][position] = test
+        origin = self._update(test, frame, value, _estimates(self._rows[asset], position), doubted)
+        test.last_frame, test.last_value = frame, value
+        if origin in (Origin.SENSOR, Origin.UNDECIDED):
+            test.taken.append((frame, value))
+        if origin is Origin.ECHO and not test.logged:
+            test.logged = True
+            log.warning(
+                "%s: the readings of %s are Softgauge's own estimates, coming back on an input "
+                "topic. They are ignored; stop them from being sent there",
+                asset,
+                name,
+            )
+        return origin
+
+    def _update(
+        self,
+        test: _Test,
+        frame: int,
+        value: float,
+        estimates: list[tuple[float, float]],
+        doubted: Callable[[], bool],
+    ) -> Origin:
+        settings, step = self.settings, resolution(value)
+        reach, oldest = step / 2 + PRECISION * abs(value), frame - settings.window
+        repeated = any(at > oldest and abs(taken - value) <= reach for at, taken in test.taken)
+        if any(abs(estimate - value) <= reach for estimate, _ in estimates):
+            if value != test.last_value:  # a value that stays is no independent evidence
+                usual = test.matches / (test.matches + test.mismatches + 1)
+                test.evidence -= math.log(max(_chance(estimates, step, reach), usual))
+                test.evidence = min(test.evidence, 2 * settings.echo_evidence)
+                test.new_matches += 1
+        elif not repeated:
+            self._on_mismatch(test)
+            return Origin.SENSOR
+
+        test.echoing |= test.evidence >= settings.echo_evidence
+        if test.echoing:
+            return Origin.ECHO
+        test.run = test.run + (frame != test.last_frame) if repeated else 0
+        if test.run >= test.patience and (test.evidence > settings.doubt_evidence or doubted()):
+            test.withhold_until = frame + 2 * settings.window
+            test.patience *= settings.patience_growth
+        if (
+            frame < test.withhold_until
+            or test.evidence > settings.suspect_evidence
+            or not test.mismatches
+        ):
+            return Origin.SUSPECTED
+        return Origin.UNDECIDED if test.evidence else Origin.SENSOR
+
+    def _on_mismatch(self, test: _Test) -> None:
+        if test.echoing:  # true spot readings may come among the echoes
+            test.evidence -= self.settings.mismatch_evidence
+            test.echoing, test.new_matches = test.evidence > 0, 0
+        if not test.echoing:
+            test.matches += test.new_matches
+            test.mismatches += 1
+            test.evidence = test.new_matches = test.run = test.withhold_until = 0
+
+
+class EchoFilter:
+    """A `Sink` that passes readings on to `pipeline`, without the echoes of its virtual sensors."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        detector: EchoDetector,
+        sensors: Mapping[str, SensorSettings],
+        stats: Stats,
+    ) -> None:
+        self._pipeline, self._detector, self._stats = pipeline, detector, stats
+        self._first = len(pipeline.bundle.physical)
+        self._virtual = pipeline.bundle.virtual
+        self._sensors = sensors
+        self._expected: dict[str, array] = {}  # by asset, the model's latest estimates
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._pipeline, name)
+
+    def published(self, results: Results, assets: Iterable[str]) -> None:
+        """Note the estimates. `assets` has the name of each frame's asset."""
+        values, bands = results.values[:, self._first :], results.bands[:, self._first :]
+        rows = np.empty((len(values), 2 * len(self._virtual)), np.float32)
+        rows[:, ::2], rows[:, 1::2] = values, bands
+        for asset, row, expected in zip(assets, rows, results.estimates, strict=True):
+            self._detector.published(asset, array("f", row.tobytes()))
+            self._expected[asset] = array("d", expected.tobytes())
+
+    def forget(self, asset: str) -> None:
+        self._detector.forget(asset)
+        self._expected.pop(asset, None)
+
+    def add(
+        self, asset: str, timestamp: float | None, columns: list[int], values: list[float]
+    ) -> None:
+        if max(columns) >= self._first:
+            kept = [pair for pair in zip(columns, values, strict=True) if self._keeps(asset, *pair)]
+            if not kept:
+                return
+            columns, values = map(list, zip(*kept, strict=True))
+        self._pipeline.add(asset, timestamp, columns, values)
+
+    def _keeps(self, asset: str, column: int, value: float) -> bool:
+        position = column - self._first
+        if position < 0 or not math.isfinite(value):
+            return True
+        sensor, expected = self._virtual[position], self._expected.get(asset)
+        sent = as_sent(value, self._sensors.get(sensor.name))
+
+        def doubted() -> bool:
+            factor = self._detector.settings.doubt_factor
+            far = expected and abs(value - expected[position]) > factor * (sensor.error or 0.0)
+            return bool(far) or sensor.noise > factor * resolution(value)
+
+        origin = self._detector.origin(asset, position, sensor.name, sent, doubted)
+        if origin in (Origin.SUSPECTED, Origin.ECHO):
+            self._stats.drops["echo"] += 1
+            return False
+        return True
+
+
+def as_sent(reading: float, settings: SensorSettings | None) -> float:
+    """The value from which `scale` and `offset` made `reading`."""
+    return (reading - settings.offset) / settings.scale if settings and settings.scale else reading
+
+
+def resolution(value: float) -> float:
+    """The step of the last decimal in `value`, or of its seventh digit if it has more.
+
+    >>> resolution(21.3), resolution(200.0), resolution(0.1 + 0.2), resolution(48.912059783935547)
+    (0.1, 1.0, 0.1, 1e-05)
+    """
+    digits, exponent = f"{value:.6e}".split("e")
+    return 10.0 ** min(0, int(exponent) - len(digits.partition(".")[2].rstrip("0")))
+
+
+def _estimates(rows: Iterable[array], position: int) -> list[tuple[float, float]]:
+    at = 2 * position
+    return [(row[at], row[at + 1]) for row in rows if at < len(row) and not math.isnan(row[at + 1])]
+
+
+def _measured(row: array, position: int) -> bool:
+    at = 2 * position
+    return at < len(row) and math.isnan(row[at + 1]) and not math.isnan(row[at])
+
+
+def _chance(estimates: list[tuple[float, float]], step: float, reach: float) -> float:
+    """The probability that a real reading, normal around the latest estimate, matches any."""
+    latest, band = estimates[0]
+    scale = math.sqrt(2) * max(band / Z_90, PRECISION * reach)
+    offsets = {round(estimate / step) * step - latest for estimate, _ in estimates}
+    return min(
+        1.0, sum(math.erf((x + reach) / scale) - math.erf((x - reach) / scale) for x in offsets) / 2
+    )
