@@ -36,9 +36,10 @@ __all__ = ["InputError", "load", "read_history", "replay", "train"]
 def read_history(source: Source | Sequence[Source], **reading: Any) -> History:
     """A file, a folder, a pandas or Polars frame, or a list of them, as one table of frames.
 
-    `reading` takes the reading options of the command line: `timezone`, `period`, `time_column`,
+    `reading` takes the reading options of the command line: `timezone`, `period`, `header_rows`,
+    `time_column`, `time_format`, `name_column`, `value_column`, `unit_column`, `quality_column`,
     `asset_column`, `dates`, `decimal`, `encoding`, `missing`, `exclude` and `sheet`. The result's
-    `notes` say what was left out or changed.
+    `notes` say what was left out, changed or guessed.
     """
     return _history(source, reading)
 

@@ -1,8 +1,10 @@
 """Small histories as text, and plain views of what was read from them."""
 
+import io
 from datetime import datetime, timedelta
 
 import numpy as np
+import xlsxwriter
 
 from edge.events import iso_time
 
@@ -26,6 +28,17 @@ def table(columns, separator=","):
 def timed_table(**columns):
     """CSV text of these columns, a minute apart."""
     return table({"time": every(60, len(next(iter(columns.values())))), **columns})
+
+
+def workbook(**sheets):
+    """An .xlsx file with these worksheets, each a list of rows."""
+    file = io.BytesIO()
+    with xlsxwriter.Workbook(file, {"default_date_format": "yyyy-mm-dd hh:mm:ss"}) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for number, row in enumerate(rows):
+                sheet.write_row(number, 0, row)
+    return file.getvalue()
 
 
 def column(history, name):

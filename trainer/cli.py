@@ -1,5 +1,6 @@
 """`softgauge`: the workstation's commands."""
 
+import io
 import sys
 
 from edge.errors import InputError
@@ -7,6 +8,9 @@ from edge.errors import InputError
 
 def main() -> None:
     """Runs a command. A mistake in the user's input prints one message and exits with status 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name may have letters that the terminal's encoding lacks. stderr escapes them already.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         import typer
     except ModuleNotFoundError:
@@ -19,6 +23,7 @@ def main() -> None:
     app = typer.Typer(
         help="Learn which sensors can be unplugged, and how well their readings can be estimated.",
         add_completion=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,

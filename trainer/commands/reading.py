@@ -37,8 +37,24 @@ def _read_options(
     period: Annotated[
         str | None, _option("TIME", "Time between frames, such as 30s or 5min.")
     ] = None,
+    header_rows: Annotated[
+        str | None, _option("ROWS|none", "The rows that hold the names, such as 3 or 2-4.")
+    ] = None,
     time_column: Annotated[
         str | None, _option("NAME", "The column that holds the time, if another is picked.")
+    ] = None,
+    time_format: Annotated[
+        str | None, _option("FORMAT", 'How times are written, such as "%d.%m.%Y %H:%M".')
+    ] = None,
+    name_column: Annotated[
+        list[str] | None, _option("NAME", "The column that names each row's sensor. Repeatable.")
+    ] = None,
+    value_column: Annotated[
+        str | None, _option("NAME", "The column of readings, where each row is one reading.")
+    ] = None,
+    unit_column: Annotated[str | None, _option("NAME", "The column of each row's unit.")] = None,
+    quality_column: Annotated[
+        str | None, _option("NAME", "The column that marks each row as good or bad.")
     ] = None,
     asset_column: Annotated[
         str | None,
@@ -66,7 +82,13 @@ def _read_options(
         return ReadOptions(
             timezone=timezone,
             period=period,
+            header_rows=header_rows,
             time_column=time_column,
+            time_format=time_format,
+            name_column=name_column,
+            value_column=value_column,
+            unit_column=unit_column,
+            quality_column=quality_column,
             asset_column=asset_column,
             dates=dates,
             decimal=decimal,
@@ -76,7 +98,8 @@ def _read_options(
         )
     except InputError as error:
         # The message starts with the argument's name, which here is an option.
-        raise InputError(f"--{error}") from None
+        argument, _, problem = str(error).partition(":")
+        raise InputError(f"--{argument.replace('_', '-')}:{problem}") from None
 
 
 def reads_history(command: Callable[..., None]) -> Callable[..., None]:

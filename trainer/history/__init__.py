@@ -9,6 +9,7 @@
     frames.py   those series          ->  `History`: a row for each frame, a column for each sensor
 
 Every stage uses `parsing/` for names, numbers and dates in text, and adds a `Note` for what it
-leaves out or changes. `options.py` and `sheet.py` hold what the user says about the data.
+leaves out, changes or guesses. `conservation.py` checks at the end that no row or column has gone
+without a note. `options.py` and `sheet.py` hold what the user says about the data.
 `summary.py`, `export.py` and `guesses.py` produce the output of `softgauge inspect`.
 """

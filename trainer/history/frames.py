@@ -22,7 +22,7 @@ import numpy as np
 from edge.engine.framer import OVERDUE, QUIET
 from edge.sensor import Sensor
 from trainer.history.series import Series, map_times, union_times
-from trainer.history.table import MAX_CELLS, check_limit
+from trainer.history.table import MAX_CELLS, Note, check_limit, counted
 
 _RowsByColumn = dict[int, np.ndarray | slice]  # the rows of each column's series
 
@@ -30,13 +30,30 @@ _MAX_SHORT_STEPS = 0.25  # share of steps under half a period, up to which rows 
 
 
 def build_frames(
-    columns: dict[int, Series], sensors: Sequence[Sensor], physical: int, period: float
+    columns: dict[int, Series],
+    sensors: Sequence[Sensor],
+    physical: int,
+    period: float,
+    notes: list[Note] | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Times [T] and readings [T, N].
 
     `columns` maps an index into `sensors` to its series. The first `physical` sensors can open a
-    frame.
+    frame. Readings that end up in no frame are counted in `notes`.
     """
+
+    def by_rule() -> tuple[np.ndarray, np.ndarray]:
+        times, readings = _frames_by_gateway_rule(columns, places, rows, sensors, physical, period)
+        lost = sum(
+            np.count_nonzero(np.isfinite(each.values))
+            - np.count_nonzero(np.isfinite(readings[:, c]))
+            for c, each in columns.items()
+        )
+        if lost and notes is not None:
+            problem = f"{counted(lost, 'reading')} had a later one in the same frame, or no frame"
+            notes.append(Note("", problem, "not used, as on the gateway"))
+        return times, readings
+
     rows, found = union_times([series.times for series in columns.values()])
     places = dict(zip(columns, found, strict=True))
     wide = all(series.wide for series in columns.values())
@@ -44,7 +61,7 @@ def build_frames(
     keep = np.ones(len(rows), bool)
     if not wide:
         if close.any() or not _rows_with_readings(columns, places, rows, physical).all():
-            return _frames_by_gateway_rule(columns, places, rows, sensors, physical, period)
+            return by_rule()
     elif close.any():
         # A row with no reading that is close to another row is a logged event, not a frame.
         crowded = np.append(close, False) | np.append(False, close)
@@ -52,7 +69,7 @@ def build_frames(
         steps = np.append(np.diff(rows[keep]), period)
         one_table = any(len(series.times) == len(rows) for series in columns.values())
         if not (one_table and np.mean(steps < period / 2) <= _MAX_SHORT_STEPS):
-            return _frames_by_gateway_rule(columns, places, rows, sensors, physical, period)
+            return by_rule()
 
     check_limit("the history", len(rows) * len(sensors), MAX_CELLS, "frames times sensors")
     readings = _output_array(columns, len(rows), len(sensors))
@@ -62,10 +79,16 @@ def build_frames(
             target[:] = np.nan
         if series and not np.may_share_memory(target, series.values):
             target[places[column]] = series.values
-    return (rows, readings) if keep.all() else (rows[keep], readings[keep])
+    if keep.all():
+        return rows, readings
+    if notes is not None:
+        notes.append(
+            Note("", f"{counted((~keep).sum(), 'row')} between frames had no reading", "left out")
+        )
+    return rows[keep], readings[keep]
 
 
-def downsampled(series: list[Series], period: float) -> list[Series]:
+def downsampled(series: list[Series], period: float, notes: list[Note]) -> list[Series]:
     """Keeps the last reading of each period, in the series that report faster than that."""
 
     def ends(times: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
@@ -80,7 +103,10 @@ def downsampled(series: list[Series], period: float) -> list[Series]:
         values = np.where(latest > np.append(-1, last[:-1]), each.values[latest], np.nan)
         return replace(each, times=times, values=values)
 
-    pairs = zip(series, map_times(ends, series), strict=True)
+    pairs = list(zip(series, map_times(ends, series), strict=True))
+    if any(found for _, found in pairs):
+        problem = "there are several readings in a period"
+        notes.append(Note("", problem, "only the last of each period is used"))
     return [at_ends(each, *found) if found else each for each, found in pairs]
 
 

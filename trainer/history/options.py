@@ -37,7 +37,14 @@ class ReadOptions:
 
     timezone: str | None  # IANA zone of times that state none; by default this machine's
     period: float | None  # seconds between frames
+    header_rows: tuple[int, ...] | None  # their numbers, from 1; empty if there is no header
     time_column: str | None
+    time_format: str | None  # as for `strptime`
+    # In long form, the columns that hold each reading's sensor name, value, unit and quality.
+    name_column: tuple[str, ...]
+    value_column: str | None
+    unit_column: str | None
+    quality_column: str | None
     asset_column: str | None  # the column that names the machine, in a fleet
     dates: str | None  # the order of day, month and year: "dmy", "mdy" or "ymd"
     decimal: str | None  # the decimal mark: "." or ","
@@ -66,7 +73,16 @@ class ReadOptions:
         sheet: str | os.PathLike[str] | None = None,
         sensors: Sensor | Sequence[Sensor] | None = None,
         physical: int | None = None,
+        *,
+        header_rows: str | int | Iterable[int] | None = None,
+        time_format: str | None = None,
+        name_column: str | int | Iterable[str] | None = (),
+        value_column: str | int | None = None,
+        unit_column: str | int | None = None,
+        quality_column: str | int | None = None,
     ) -> None:
+        if time_format is not None and not (isinstance(time_format, str) and "%" in time_format):
+            raise _invalid("time_format", time_format, 'a format such as "%d.%m.%Y %H:%M"')
         if dates not in (None, "dmy", "mdy", "ymd"):
             raise _invalid("dates", dates, "dmy (day first), mdy (month first) or ymd")
         if decimal not in (None, ".", ","):
@@ -84,6 +100,12 @@ class ReadOptions:
             timezone=None if timezone is None else _zone_name(timezone),
             period=None if period is None else _period_seconds(period, of_bundle=bool(known)),
             time_column=_column_name("time_column", time_column),
+            header_rows=None if header_rows is None else _row_numbers(header_rows),
+            time_format=time_format,
+            name_column=tuple(_column_name("name_column", n) for n in _as_tuple(name_column)),
+            value_column=_column_name("value_column", value_column),
+            unit_column=_column_name("unit_column", unit_column),
+            quality_column=_column_name("quality_column", quality_column),
             asset_column=_column_name("asset_column", asset_column),
             dates=dates,
             decimal=decimal,
@@ -156,6 +178,21 @@ def _period_seconds(value: object, of_bundle: bool) -> float:
     if not seconds or not (0 if of_bundle else _SHORTEST_PERIOD) <= seconds < inf:
         raise _invalid("period", value, "a length of time such as 30s, 5min or 1h, from 1ms up")
     return seconds
+
+
+def _row_numbers(value: object) -> tuple[int, ...]:
+    """
+    >>> _row_numbers("2-4,7"), _row_numbers(3), _row_numbers("none")
+    ((2, 3, 4, 7), (3,), ())
+    """
+    rows: set[int] = set()
+    for item in re.findall(r"[^,\s]+", ",".join(map(str, _as_tuple(value)))):
+        match = re.fullmatch(r"([1-9]\d{0,4})(?:-([1-9]\d{0,4}))?", item)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else ()
+        if not span and value != "none":
+            raise _invalid("header_rows", value, 'a row from 1 up, rows such as 2-4, or "none"')
+        rows.update(span)
+    return tuple(sorted(rows))
 
 
 def _zone_name(value: object) -> str:

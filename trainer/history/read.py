@@ -10,6 +10,8 @@ from edge.errors import InputError, suggestion
 from edge.sensor import Sensor
 from trainer.history.columns.extract import extract_series
 from trainer.history.columns.non_sensors import without_estimates, without_own_entities
+from trainer.history.columns.roles import check_stated_columns
+from trainer.history.conservation import check_conservation
 from trainer.history.files.load import Source, load_tables, named_sources, summarise_names
 from trainer.history.frames import build_frames, downsampled
 from trainer.history.options import ReadOptions
@@ -23,11 +25,12 @@ from trainer.history.sensors.clean import (
     without_unusable,
 )
 from trainer.history.sensors.describe import describe_sensors
-from trainer.history.sensors.merge import appended_after, merge, name_series
+from trainer.history.sensors.merge import appended_after, in_time_order, merge, name_series
+from trainer.history.sensors.unit_changes import find_unit_changes
 from trainer.history.series import BySensor, Series
 from trainer.history.sheet import Entry, by_sensor_name, read_sheet
 from trainer.history.table import MAX_SENSORS, History, Note, check_limit
-from trainer.history.times.assign import TimedTable, assign_times, parse_span
+from trainer.history.times.assign import TimedTable, assign_times, parse_span, split_side_by_side
 
 __all__ = ["ReadOptions", "read_history"]
 
@@ -59,13 +62,20 @@ def read_history(
     entries = read_sheet(options.sheet, notes) if options.sheet else []
     # A column that is in the bundle, or has a kind in the sheet, is always read as a sensor.
     known_sensors = {s.name for s in options.sensors or ()} | {e.name for e in entries if e.kind}
-    tables, zone = assign_times(
-        [without_estimates(t, notes) for t in load_tables(sources, options, notes)], options, notes
-    )
+    loaded = [part for t in load_tables(sources, options, notes) for part in split_side_by_side(t)]
+    extents = [table.extent for table in loaded]
+    check_stated_columns(loaded, options)
+    tables, zone = assign_times([without_estimates(t, notes) for t in loaded], options, notes)
+    del loaded  # so that each table's memory is freed once it is converted
     timed = all(table.dated for table in tables)
     if not any(table.stamps for table in tables):
+        if options.period is None:
+            notes.append(Note("", "the rows have no times", "taken as 1 s apart (see --period)"))
         options = replace(options, period=options.period or 1.0)
-    by_sensor = _read_series(tables, options, zone, known_sensors, notes)
+    pieces = _named_series(tables, options, zone, known_sensors, notes)
+    parts = [(piece.name, piece.part) for piece in pieces if piece.part]
+    by_sensor = _by_sensor(pieces, options, zone if timed else None, notes)
+    del pieces
     left_out = [note.subject for note in notes if note.subject]
     sheet = by_sensor_name(
         entries, [*left_out, *(s.name for s in options.sensors or ()), *by_sensor]
@@ -74,6 +84,9 @@ def read_history(
     if options.sensors is None:
         check_limit(origin, len(by_sensor), MAX_SENSORS, "sensors")
         wanted = with_sheet_applied(by_sensor, sheet, notes)
+        unstated = {n: s for n, s in wanted.items() if not (n in sheet and sheet[n].kind)}
+        for name in find_unit_changes(unstated, zone if timed else None, notes):
+            del wanted[name]
         by_sensor, constant = without_unusable(wanted, sheet, origin, notes)
         constant = tuple(with_codes(s, wanted[s.name], options) for s in constant)
         sensors, period = describe_sensors(by_sensor, sheet, options.period)
@@ -95,9 +108,8 @@ def read_history(
         for each in by_sensor.get(sensor.name, ()):
             by_asset[each.asset][column] = each
     assets = sorted(by_asset)
-    framed = [
-        build_frames(by_asset[a], sensors, options.physical or len(sensors), period) for a in assets
-    ]
+    physical = options.physical or len(sensors)
+    framed = [build_frames(by_asset[a], sensors, physical, period, notes) for a in assets]
     times, readings = (
         framed[0] if len(framed) == 1 else map(np.concatenate, zip(*framed, strict=True))
     )
@@ -114,38 +126,45 @@ def read_history(
         timezone=zone,
         assets=np.repeat(np.arange(len(assets)), [len(times) for times, _ in framed]),
         asset_names=tuple(assets),
-        notes=tuple(dict.fromkeys(notes)),
+        notes=check_conservation(extents, parts, [sensor.name for sensor in sensors], notes),
         choices={name: entry.choice for name, entry in sheet.items()},
         devices={name: entry.device for name, entry in sheet.items() if entry.device},
         constant=constant,
     )
 
 
-def _read_series(
+def _named_series(
     tables: list[TimedTable],
     options: ReadOptions,
     zone: str,
     known_sensors: set[str],
     notes: list[Note],
+) -> list[Series]:
+    """The series of every table, in time order and under their sensors' names. Empties `tables`."""
+    timed = all(table.dated for table in tables)
+    pieces: list[Series] = []
+    while tables:
+        found = extract_series(tables.pop(0), options, zone, known_sensors, notes)
+        pieces += found if timed or not pieces else appended_after(found, pieces, options.period)
+    pieces = in_time_order(without_own_entities(pieces, notes), notes)
+    return name_series(pieces, [sensor.name for sensor in options.sensors or ()], notes)
+
+
+def _by_sensor(
+    pieces: list[Series], options: ReadOptions, zone: str | None, notes: list[Note]
 ) -> BySensor:
-    """Each sensor's merged series, without excluded spans. Empties `tables`.
+    """Each sensor's merged series, without excluded spans. `zone` is None if there are no dates.
 
     Sentinels are removed too, unless there is a bundle to say which they are.
     """
-    timed = all(table.dated for table in tables)
-    pieces: list[Series] = []
-    while tables:  # each table's memory is freed before the next is converted
-        found = extract_series(tables.pop(0), options, zone, known_sensors, notes)
-        pieces += found if timed or not pieces else appended_after(found, pieces, options.period)
-    wanted = [sensor.name for sensor in options.sensors or ()]
-    series = merge(name_series(without_own_entities(pieces, notes), wanted, notes), notes)
+    series = merge(pieces, notes)
     for text in options.exclude:
-        if not timed:
+        if zone is None:
             raise InputError(f'--exclude: "{text}" cannot apply, as the history has no dates')
         series = without_span(series, text, *parse_span(text, options, zone), notes)
     if options.sensors is None:
         series = without_sentinels(series, options, notes)
-        series = downsampled(series, options.period) if options.period else series
+        series = downsampled(series, options.period, notes) if options.period else series
     by_sensor: BySensor = {}
     for each in series:
         by_sensor.setdefault(each.name, []).append(each)

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from edge.engine.records import UNAVAILABLE
+from trainer.history.conservation import Part
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -27,10 +28,11 @@ class Series:
     unit: str = ""
     asset: str = "main"
     tags: dict[str, str] = field(default_factory=dict)  # long form: column name -> label
-    source: str = ""  # the label of its file
+    source: tuple[str, ...] = ()  # its table's folders, file and worksheet
     wide: bool = True  # whether it was a column of its own, as opposed to rows with a tag
     changes_only: bool = False  # whether its file is known to omit repeated values
     missing: tuple[float, ...] = ()  # the missing-value codes that were found in it
+    part: Part | None = None  # the cells that it was read from
 
 
 BySensor = dict[str, list[Series]]  # each sensor's series, one per asset

@@ -57,7 +57,8 @@ def read_sheet(path: Path, notes: list[Note]) -> list[Entry]:
         hint = suggestion("name", found).replace("did you mean", "is it")
         raise InputError(f'{path}: the sheet has no column "name"{hint}')
     table = _known_columns(table, path, notes)
-    marks = decimal_marks(table.without("name", "device", "role", "kind", "unit"), None)
+    numeric = table.cells.drop(*COLUMNS[:5], strict=False)
+    marks = decimal_marks(replace(table, cells=numeric), None)
     entries, problems = [], []
     for line, row in zip(table.lines, table.cells.iter_rows(named=True), strict=True):
         cells = {

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 
 from tests.command_line import softgauge
@@ -51,6 +55,9 @@ def test_the_table_has_iso_times_empty_cells_and_names_that_stay_text(history, t
         (["--timezone", "Europe/Roma"], 'did you mean "Europe/Rome"?'),
         (["--period", "soon"], '--period: "soon"'),
         (["--dates", "us"], '--dates: "us"'),
+        (["--header-rows", "0"], '--header-rows: "0"'),
+        (["--time-format", "dd.mm"], '--time-format: "dd.mm"'),
+        (["--name-column", "cpy"], 'did you mean "copy"?'),
         (["--missing", "x"], "--missing"),
         (["--exclude", "last week"], '--exclude: "last week"'),
         (["--time-column", "tiem"], 'did you mean "time"?'),
@@ -68,3 +75,19 @@ def test_a_mistake_gets_one_message_and_status_2(history, options, message):
 def test_the_history_is_never_overwritten(history):
     assert softgauge("inspect", history.parent, "-o", history).status == 2
     assert history.read_text() == HISTORY
+
+
+@pytest.mark.parametrize(("encoding", "shown"), [("ascii", b"K\\xfcche"), ("cp1252", b"K\xfcche")])
+def test_a_terminal_that_lacks_a_letter_gets_its_escape(history, encoding, shown):
+    history.write_text(HISTORY.replace("copy", "Küche").replace("dead", "温度"), encoding="utf-8")
+    command = [sys.executable, "-m", "trainer.cli", "inspect", history]
+    ran = subprocess.run(
+        command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": encoding}
+    )
+    assert ran.returncode == 0 and shown in ran.stdout and b"\\u6e29" in ran.stdout
+
+
+@pytest.mark.parametrize("command", [[], ["inspect"], ["train"]])
+def test_h_is_short_for_help(command):
+    ran = softgauge(*command, "-h")
+    assert ran.status == 0 and "Usage" in ran.out

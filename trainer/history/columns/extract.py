@@ -9,25 +9,22 @@ import polars as pl
 
 from edge.engine.records import UNAVAILABLE
 from trainer.history.columns.non_sensors import bookkeeping_columns
-from trainer.history.columns.roles import (
-    ColumnRoles,
-    bad_rows,
-    find_roles,
-    is_quality_code,
-    quality_of,
-    with_one_value_column,
-)
+from trainer.history.columns.quality import bad_rows, is_quality
+from trainer.history.columns.roles import ColumnRoles, find_roles, with_one_value_column
+from trainer.history.conservation import Omission, Part
 from trainer.history.options import ReadOptions
-from trainer.history.parsing.names import clean_name, name_key, unit_in
+from trainer.history.parsing.names import clean_name, name_key, unit_in, unit_ratio
 from trainer.history.parsing.numbers import Numbers, decimal_marks, read_columns
-from trainer.history.raw_table import UNNAMED, RawTable, sample
-from trainer.history.series import Series
+from trainer.history.raw_table import UNNAMED, RawTable, filled
+from trainer.history.series import Series, in_parallel
 from trainer.history.table import MAX_SENSORS, Note, check_limit, counted
 from trainer.history.times.assign import TimedTable
 from trainer.history.times.zones import resolve_repeated_hour, to_utc
 from trainer.history.writing import unguard
 
 _MAX_SERIES = 50 * MAX_SENSORS  # of all assets together
+
+_Group = tuple[str, dict[str, str], np.ndarray | None]  # asset, tags, and rows (None for all)
 
 
 def extract_series(
@@ -37,87 +34,86 @@ def extract_series(
 
     `wanted` are names known to be sensors, which are kept even if they hold no numbers.
     """
-    timed = replace(timed, table=with_one_value_column(timed.table))
-    table, stamps = timed.table, timed.stamps
-    times, repeat_shift = to_utc(stamps, zone) if stamps else (None, None)
-    roles = find_roles(table, times, options.asset_column, wanted)
-    fields = _reading_columns(timed, roles, times, wanted, notes)
-    marks = decimal_marks(replace(table, cells=table.cells[list(fields)]), options.decimal)
-    bad = {
-        name: _bad_quality_rows(table, qualities, notes)
-        for name, qualities in fields.items()
-        if qualities
-    }
+    table = with_one_value_column(timed.table, notes)
+    times, repeat_shift = to_utc(timed.stamps, zone) if timed.stamps else (None, None)
+    roles = find_roles(table, times, options, wanted, notes)
+    table = _without_other_columns(replace(timed, table=table), roles, times, wanted, notes)
+    fields = [name for name in roles.fields if name in table.cells.columns]
+    if not fields:
+        notes.append(table.omission("has no column of readings"))
+        return []
+    marks = decimal_marks(replace(table, cells=table.cells[fields]), options.decimal)
+    bad = _bad_quality_rows(table, roles, options, notes)
+    shared = (*timed.time_columns, *(name for name in table.cells.columns if name not in fields))
     # Home Assistant's exports have this time column, and a row only when a value changes.
     changes_only = any(name_key(name).startswith("lastchanged") for name in timed.time_columns)
-
-    if not fields:
-        return []
     needed = table.cells[[*fields, *filter(None, [roles.unit])]]
     needed = needed.rechunk() if roles.tags or roles.asset else needed  # makes selecting rows fast
-    found: list[Series] = []
-    for asset, tags, rows in _groups(table, roles, notes):
+    is_long = bool(roles.is_long and roles.tags)
+
+    def series_of(group: _Group) -> tuple[list[Series], list[Note]]:
+        asset, tags, rows = group
         cells = needed if rows is None else needed[rows]
         at = slice(None) if rows is None else rows
         own_times = np.arange(len(cells)) * (options.period or 1.0) if times is None else times[at]
-        own_times = (
-            own_times
-            if repeat_shift is None
-            else resolve_repeated_hour(own_times, repeat_shift[at])
-        )
-        read = read_columns([_with_units(cells, name, roles) for name in fields], marks)
+        if repeat_shift is not None:
+            own_times = resolve_repeated_hour(own_times, repeat_shift[at])
+        found, said, key = [], list[Note](), object()
+        read = read_columns([cells[name] for name in fields], marks)
         for name, numbers in zip(fields, read, strict=True):
-            subject = next(iter(tags.values()), name) if roles.value else name
+            part = Part(table.extent, (name, *shared), key, len(cells))
+            by_tag = bool(tags) and name == roles.value and (is_long or bool(table.topic))
+            own = "" if by_tag else table.sensor_names.get(name, name)
+            subject = own or next(iter(tags.values()))
+            if table.topic and numbers and np.isnan(numbers.values).all():
+                said.append(Omission("", "", "left out", part))  # a key of other topics
+                continue
             if (numbers is None or numbers.is_text) and not {subject, name} & wanted:
-                notes.append(Note(subject, "holds no numbers", "left out"))
+                said.append(Omission(subject, "holds no numbers", "left out", part))
                 continue
             numbers = numbers or Numbers(np.full(len(own_times), UNAVAILABLE))
-            values = _values(numbers, subject, bad[name][at] if name in bad else None, notes)
-            if roles.value and roles.tags:  # in long form, an empty value is a report of no value
-                values = np.where(np.isnan(values), UNAVAILABLE, values)
-            stated = sample(cells[roles.unit], 1) if roles.unit else ()
-            unit = numbers.unit or next(iter(stated), "") or table.units.get(name, "")
-            unit = unit or (unit_in(subject) if roles.value else "")
-            own = "" if roles.value and tags else name
-            wide = not (roles.value and roles.tags)
-            found.append(
-                Series(own, own_times, values, unit, asset, tags, table.label, wide, changes_only)
-            )
-    return found
+            if roles.unit and name == roles.value:
+                numbers = _in_one_unit(numbers, cells[roles.unit], subject, said)
+            values = _values(numbers, subject, [bad[q][at] for q in roles.fields[name]], said)
+            if is_long:  # an empty value is then a report of no value
+                values[np.isnan(values)] = UNAVAILABLE
+            unit = numbers.unit or table.units.get(name) or (unit_in(subject) if by_tag else "")
+            wide = not (is_long or table.topic)
+            described = (unit, asset, tags, table.label, wide, changes_only)
+            found.append(Series(own, own_times, values, *described, part=part))
+        return found, said
+
+    results = in_parallel(series_of, _groups(table, roles, notes))
+    notes += [note for _, said in results for note in said]
+    return [series for found, _ in results for series in found]
 
 
-def _reading_columns(
+def _without_other_columns(
     timed: TimedTable,
     roles: ColumnRoles,
     times: np.ndarray | None,
     wanted: set[str],
     notes: list[Note],
-) -> dict[str, tuple[str, ...]]:
-    """The columns that may hold readings, each with the quality columns that apply to it."""
+) -> RawTable:
+    """Leaves out the columns that have no role, and those that are a logger's bookkeeping."""
     cells = timed.table.cells
-    fields = dict.fromkeys(roles.fields, roles.qualities)
-    if roles.value:
-        used = (*fields, *roles.tags, *roles.qualities, roles.asset)
-        beside = (c for c in cells if c.dtype.is_numeric() and c.name not in used)
-        problem = f"stands beside the readings in {roles.fields[0]}"
-        notes += [Note(c.name, problem, "left out") for c in beside if c.min() != c.max()]
-        return fields
-    names = set(fields)
-    for name in (name for name in roles.fields if name not in wanted):
-        if (owner := quality_of(name, names)) and is_quality_code(cells[name]):
-            if owner in fields:
-                fields[owner] += (name,)
-            del fields[name]
-        elif name.startswith(UNNAMED) and not len(sample(cells[name], 1000)):
-            del fields[name]  # a separator at the end of each line
-    others = bookkeeping_columns(timed, [name for name in fields if name not in wanted], times)
-    notes += [Note(name, problem, "left out") for name, problem in others.items()]
-    return {name: qualities for name, qualities in fields.items() if name not in others}
+    qualities = [name for each in roles.fields.values() for name in each]
+    used = {*roles.fields, *roles.tags, *qualities, roles.asset, roles.unit}
+    beside = f"stands beside the readings in {roles.value}"
+    problems = {name: beside for name in cells.columns if name not in used}
+    if not roles.is_long:
+        problems |= bookkeeping_columns(timed, [n for n in roles.fields if n not in wanted], times)
+    for name in cells.columns:
+        if (
+            name.startswith(UNNAMED)
+            and name not in (*wanted, *roles.tags)
+            and not filled(cells[name]).any()
+        ):
+            problems[name] = ""  # a separator at the end of each line
+    return timed.table.without_columns(problems, notes)
 
 
-def _groups(
-    table: RawTable, roles: ColumnRoles, notes: list[Note]
-) -> Iterator[tuple[str, dict[str, str], np.ndarray | None]]:
+def _groups(table: RawTable, roles: ColumnRoles, notes: list[Note]) -> Iterator[_Group]:
     """Each asset and set of tags, with its rows in the order of the file."""
     keys = [*filter(None, [roles.asset]), *roles.tags]
     if not keys:
@@ -127,15 +123,16 @@ def _groups(
     query = table.cells[keys].lazy().with_row_index(row).group_by(keys).agg(row)
     groups = query.collect(engine="in-memory").sort(pl.col(row).list.first())
     check_limit(table.origin, len(groups), _MAX_SERIES, "series")
-    for texts, rows in zip(groups[keys].rows(), groups[row], strict=True):
+    for texts, positions in zip(groups[keys].rows(), groups[row], strict=True):
+        rows = positions.to_numpy()
         tags = {key: _tag_text(text) for key, text in zip(keys, texts, strict=True)}
         asset = tags.pop(roles.asset) if roles.asset else "main"
-        if not asset or (roles.value and tags and not any(tags.values())):
-            problem = f"{counted(len(rows), 'row')} with no {keys[0]}, from {table.where(rows[0])}"
-            notes.append(Note("", problem, "left out"))
-        # WinCC logs its own events under these tags.
-        elif not any(tag.startswith("$RT_") for tag in tags.values()):
-            yield asset, tags, rows.to_numpy()
+        if not asset or (roles.is_long and tags and not any(tags.values())):
+            notes.append(table.row_omission(rows, f"with no {keys[0]}"))
+        elif event := next((tag for tag in tags.values() if tag.startswith("$RT_")), None):
+            notes.append(table.row_omission(rows, f"of WinCC's event {event}"))
+        else:
+            yield asset, tags, rows
 
 
 def _tag_text(cell: object) -> str:
@@ -144,32 +141,50 @@ def _tag_text(cell: object) -> str:
     return "" if cell is None else unguard(clean_name(str(cell)))
 
 
-def _with_units(cells: pl.DataFrame, name: str, roles: ColumnRoles) -> pl.Series:
-    """The column, with each row's unit appended if the unit varies, so that parsing converts it."""
-    if roles.unit and roles.value and cells[roles.unit].drop_nulls().n_unique() > 1:
-        both = pl.concat_str(name, roles.unit, separator=" ", ignore_nulls=True)
-        return cells.select(both).to_series()
-    return cells[name]
+def _in_one_unit(numbers: Numbers, units: pl.Series, subject: str, notes: list[Note]) -> Numbers:
+    """Converts readings to their commonest unit. Those that cannot be converted are missing."""
+    units = units.cast(pl.String).alias("unit")
+    counts = units.drop_nulls().value_counts().sort("count", "unit", descending=[True, False])
+    stated = [(unit, count) for unit, count in counts.rows() if unit.strip()]
+    if not stated:
+        return numbers
+    target, values = stated[0][0].strip(), numbers.values
+    for unit, count in stated[1:]:
+        ratio, rows = unit_ratio(unit.strip(), target), units.eq_missing(unit).to_numpy()
+        values[rows] = values[rows] * ratio if ratio else UNAVAILABLE
+        if ratio != 1:
+            action = f"converted to {target}" if ratio else f"read as missing, not being {target}"
+            notes.append(Note(subject, f"{counted(count, 'reading')} in {unit}", action))
+    return replace(numbers, unit=numbers.unit or target)
 
 
-def _bad_quality_rows(table: RawTable, qualities: tuple[str, ...], notes: list[Note]) -> np.ndarray:
-    bad = np.zeros(len(table.cells), bool)
-    for quality in qualities:
-        rows, marks = bad_rows(table.cells[quality])
-        bad |= rows
+def _bad_quality_rows(
+    table: RawTable, roles: ColumnRoles, options: ReadOptions, notes: list[Note]
+) -> dict[str, np.ndarray]:
+    """For each quality column, a mask of the rows that it marks as bad."""
+    bad = {}
+    for name in dict.fromkeys(name for each in roles.fields.values() for name in each):
+        column = table.cells[name]
+        bad[name], marks = bad_rows(column, name == options.quality_column or is_quality(column))
         if marks:
-            problem = f"{counted(rows.sum(), 'row')} marked {_listed(Counter(marks))}"
-            notes.append(Note(quality, problem, "read as missing"))
+            problem = f"{counted(bad[name].sum(), 'row')} marked {_listed(Counter(marks))}"
+            notes.append(Note(name, problem, "read as missing"))
+        else:
+            notes.append(Note(name, "is taken for a quality, and marks nothing bad", "no sensor"))
     return bad
 
 
-def _values(
-    numbers: Numbers, subject: str, bad: np.ndarray | None, notes: list[Note]
-) -> np.ndarray:
+def _values(numbers: Numbers, subject: str, bad: list[np.ndarray], notes: list[Note]) -> np.ndarray:
     if numbers.words:
         problem = f"{_listed(numbers.words)} in {counted(numbers.words.total(), 'cell')}"
         notes.append(Note(subject, problem, "read as missing"))
-    return numbers.values if bad is None else np.where(bad, UNAVAILABLE, numbers.values)
+    if numbers.states:
+        pairs = ", ".join(f"{word}: {value:g}" for word, value in sorted(numbers.states.items()))
+        action = f"read as numbers; give the gateway `words: {{{pairs}}}` for it"
+        notes.append(Note(subject, "holds states as words", action))
+    for rows in bad:
+        numbers.values[rows] = UNAVAILABLE
+    return numbers.values
 
 
 def _listed(texts: Counter[str]) -> str:

@@ -11,9 +11,11 @@ from itertools import takewhile
 import numpy as np
 import polars as pl
 
+from edge.engine.records import Quality
+from trainer.history.conservation import Omission
 from trainer.history.parsing.names import word_set, words
 from trainer.history.parsing.numbers import plain_numbers
-from trainer.history.raw_table import PANDAS_INDEX, UNNAMED, RawTable, filled
+from trainer.history.raw_table import PANDAS_INDEX, UNNAMED, RawTable, filled, sample
 from trainer.history.series import Series
 from trainer.history.table import Note
 from trainer.history.times.assign import TimedTable
@@ -34,6 +36,8 @@ _MIN_ROWS = 5  # fewer may rise evenly by chance
 
 # A flattened key of a gateway message, such as "values.flow". Groups: prefix, separator, sensor.
 _PUBLISHED = re.compile(r"(.*[._])?values([._])(.+)")
+_OTHER_KEYS = "bands|quality|qualities|score|drift_score|severity|substituted|alarms"
+_QUALITIES = [quality.name.lower() for quality in Quality]
 _OWN_NAME = re.compile(r"(?i)(?<![a-z])softgauge(?![a-z])")
 _OWN_ESTIMATES = "holds Softgauge's own estimates"
 
@@ -124,9 +128,13 @@ def without_estimates(table: RawTable, notes: list[Note]) -> RawTable:
     names = set(table.cells.columns)
     sensors = [name for name in table.cells.columns if {f"{name}.low", f"{name}.high"} <= names]
     # A logger's daily extremes may also be called NAME.low and NAME.high, but are never all empty.
-    if "monitor.score" in names or any(
-        f"{name}.quality" in names or not filled(table.cells[f"{name}.low"]).any()
-        for name in sensors
+    if (
+        {"monitor.score", "monitor.anomaly"} <= names
+        or (sensors and "monitor.score" in names)
+        or any(
+            f"{name}.quality" in names or not filled(table.cells[f"{name}.low"]).any()
+            for name in sensors
+        )
     ):
         bands = {name: (name, f"{name}.low") for name in sensors}
         own = {f"{name}.{part}" for name in sensors for part in ("low", "high", "quality")}
@@ -134,13 +142,16 @@ def without_estimates(table: RawTable, notes: list[Note]) -> RawTable:
         return _only_measured(table, bands, own, notes)
 
     found = list(filter(None, map(_PUBLISHED.fullmatch, table.cells.columns)))
-    prefix, dot = (found[0][1] or "", found[0][2]) if found else ("", "")
-    if any(name.startswith(f"{prefix}bands{dot}") for name in names) or (
-        found and f"{prefix}score" in names
-    ):
-        bands = {match[0]: (match[3], f"{prefix}bands{dot}{match[3]}") for match in found}
-        rest = re.compile(rf"{re.escape(prefix)}(bands|qualit|score$|substituted)")
-        return _only_measured(table, bands, set(filter(rest.match, names)), notes)
+    for prefix, dot in dict.fromkeys((match[1] or "", match[2]) for match in found):
+        bands = {m[0]: (m[3], f"{prefix}bands{dot}{m[3]}") for m in found if (m[1] or "") == prefix}
+        # Where every sensor is physical there is no band, but there is the frame's quality.
+        quality = table.cells.get_column(f"{prefix}quality", default=pl.Series([""]))
+        graded = sample(quality.cast(pl.String), 20).is_in(_QUALITIES).mean() == 1
+        if any(band in names for _, band in bands.values()) or (
+            graded and f"{prefix}score" in names
+        ):
+            rest = re.compile(rf"{re.escape(prefix)}(?:{_OTHER_KEYS})(?:$|{re.escape(dot)})")
+            return _only_measured(table, bands, set(filter(rest.match, names)), notes)
     return table
 
 
@@ -149,12 +160,8 @@ def without_own_entities(pieces: list[Series], notes: list[Note]) -> list[Series
     kept = []
     for piece in pieces:
         texts = [piece.name] if piece.wide else [piece.name, *piece.tags.values()]
-        if any(map(_OWN_NAME.search, texts)):
-            notes.append(
-                Note(
-                    piece.name or next(filter(_OWN_NAME.search, texts)), _OWN_ESTIMATES, "left out"
-                )
-            )
+        if (own := next(filter(_OWN_NAME.search, texts), None)) and piece.part:
+            notes.append(Omission(own, _OWN_ESTIMATES, "left out", piece.part))
         else:
             kept.append(piece)
     return kept
@@ -168,10 +175,11 @@ def _only_measured(
     `bands` maps a column to its sensor's name and its band column.
     """
     columns = []
-    for column in table.without(*own).cells:
-        name, band = bands.get(column.name, (column.name, ""))
+    for column, (name, band) in bands.items():
         if band in table.cells.columns and (estimated := filled(table.cells[band])).any():
             notes.append(Note(name, _OWN_ESTIMATES, "read as missing"))
-            column = column.clone().scatter(estimated.arg_true(), None)
-        columns.append(column.alias(name))
-    return replace(table, cells=pl.DataFrame({column.name: column for column in columns}))
+            columns.append(table.cells[column].clone().scatter(estimated.arg_true(), None))
+    names = {column: name for column, (name, _) in bands.items()}
+    table = replace(table, cells=table.cells.with_columns(columns), sensor_names=names)
+    problem = "is Softgauge's own output"
+    return table.without_columns({c: problem for c in table.cells.columns if c in own}, notes)

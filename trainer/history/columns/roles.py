@@ -5,22 +5,25 @@ and each group gives one series for each column of readings. A wide table has no
 long table has one tag and one column of readings.
 """
 
-import re
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from edge.errors import InputError, suggestion
+from trainer.history.columns.quality import is_quality, may_be_quality, quality_owners
+from trainer.history.options import ReadOptions
 from trainer.history.parsing.names import name_key, word_set, words
 from trainer.history.parsing.numbers import is_whole, plain_numbers, read_numbers
 from trainer.history.raw_table import UNNAMED, RawTable, sample
+from trainer.history.table import Note
 
 # Names of columns that identify a sensor, in lower case without punctuation, best first.
 SENSOR_TAGS = words(
     "entityid statisticid tagname tag tagid varname sensor sensorname sensorid field variable "
     "metric metricname series seriesname signal point pointname datapoint parameter key item "
-    "itemname channel name measurement messstelle quantity type topic"
+    "itemname channel name measurement messstelle quantity type topic "
+    "param parametername paramname pollutant species analyte characteristicname"
 )
 _HOME_ASSISTANT_TAGS = 2  # the first of those, which imply long form whatever else is in the table
 _PLACES = word_set(
@@ -28,22 +31,17 @@ _PLACES = word_set(
     "probe meter mac serial model source building floor id sensor channel tag point mote gerät raum"
 )
 _TAG_FILLERS = word_set("name no nr number code address tags")
-_VALUES = word_set("value varvalue tagvalue val reading wert messwert valor valeur payload")
+_VALUES = word_set(
+    "value varvalue tagvalue val reading wert messwert valor valeur payload floatvalue"
+)
 _AMBIGUOUS_VALUES = ("state", "v", "data", "measurement", "mean")
-_UNITS = word_set("unit units uom einheit engunits unitofmeasurement attributesunitofmeasurement")
+_UNITS = word_set(
+    "unit units uom unitofmeasure unitsofmeasure einheit unité unidad engunits "
+    "unitofmeasurement attributesunitofmeasurement"
+)
 _ASSETS = word_set("asset assetid assetname machine machineid")
 _SAMPLE_ROWS = 100_000  # from the middle of a table, on which tags are tested
 _TIME = "\0"  # a name that no column has
-
-_QUALITY_WORDS = word_set(
-    "quality qualität validity valid good status statuscode q qc flag flags error questionable "
-    "dataintegrity"
-)
-_QUALITY_FILLERS = word_set("is code data opc value string text")
-_GOOD = r"^(good|ok|valid|normal|true|yes|gut|g$|a$)"
-_BAD = r"^(bad|uncertain|invalid|err|fail|fault|false|no$|not|questionable|suspect|stale|comm)"
-_MAX_MARKS = 16  # distinct values in a quality column
-_OPC_GOOD = (192, 255)  # the two top bits of an OPC DA quality byte
 
 _MIN_ROWS_PER_LABEL = 3  # on average, for a column of integers to count as labels
 _MIN_SEPARATION_GAIN = 1.2  # factor by which a tag must raise the count of distinct (time, tags)
@@ -52,72 +50,138 @@ _MAX_GROUP_EXCESS = 2  # tags may make this many times the groups needed to sepa
 # A label alternates if it has this many runs, and this share of its rows starts a run.
 _MIN_RUNS = 3
 _RUN_START_SHARE = 0.7
-_USUAL_CODE_SHARE = 0.7  # of the rows, for the commonest status code to be taken as "good"
 
 
 @dataclass(frozen=True)
 class ColumnRoles:
     """The names of a table's columns, by role."""
 
-    fields: list[str]  # the columns of readings
+    fields: dict[str, tuple[str, ...]]  # the columns of readings, each with its quality columns
     tags: list[str]
-    asset: str | None = None
-    value: bool = False  # long form: one field, with a generic name such as "value"
-    qualities: tuple[str, ...] = ()
-    unit: str | None = None
+    asset: str | None
+    value: str | None  # the field with a generic name such as "value", to which `unit` applies
+    unit: str | None
+
+    @property
+    def is_long(self) -> bool:
+        """Whether each row is one reading."""
+        return list(self.fields) == [self.value]
 
 
-def with_one_value_column(table: RawTable) -> RawTable:
-    """Merges the integer and float columns of an Ignition historian table into one, "value"."""
-    typed = [name for name in table.cells.columns if name_key(name) in ("intvalue", "floatvalue")]
+def check_stated_columns(tables: list[RawTable], options: ReadOptions) -> None:
+    """Refuses an option that names a column which no table has."""
+    names = {name for table in tables for name in table.cells.columns}
+    stated = [("name", name) for name in options.name_column]
+    stated += [(role, getattr(options, f"{role}_column")) for role in ("value", "unit", "quality")]
+    for role, name in stated:
+        if name is not None and name not in names:
+            hint = suggestion(name, names)
+            raise InputError(f'{tables[0].origin}: --{role}-column: no column "{name}"{hint}')
+
+
+def with_one_value_column(table: RawTable, notes: list[Note]) -> RawTable:
+    """Merges the integer and float columns of an Ignition historian table."""
+    typed = sorted(n for n in table.cells.columns if name_key(n) in ("intvalue", "floatvalue"))
     if len(typed) != 2:
         return table
-    values = pl.Series("value", np.fmax(*(plain_numbers(table.cells[name]) for name in typed)))
-    return replace(table, cells=table.cells.drop(typed).with_columns(values))
+    values = pl.Series(typed[0], np.fmax(*(plain_numbers(table.cells[name]) for name in typed)))
+    table = replace(table, cells=table.cells.with_columns(values))
+    return table.without_columns({typed[1]: f"is read as part of {typed[0]}"}, notes)
 
 
 def find_roles(
-    table: RawTable, times: np.ndarray | None, asset_column: str | None, sensors: set[str]
+    table: RawTable,
+    times: np.ndarray | None,
+    options: ReadOptions,
+    sensors: set[str],
+    notes: list[Note],
 ) -> ColumnRoles:
-    """Infers the roles from names and contents. `sensors` are columns known to hold readings."""
-    names = table.cells.columns
-    if asset_column is not None and asset_column not in names:
-        hint = suggestion(asset_column, names)
-        raise InputError(f'{table.origin}: --asset-column: no column "{asset_column}"{hint}')
-    assets = (name for name in names if name_key(name) in _ASSETS and name not in sensors)
-    asset = asset_column or next((name for name in assets if is_whole(table.cells[name])), None)
-    names = [name for name in names if name != asset]
-    marks = [
-        name for name in names if name not in sensors and _holds_quality_marks(table.cells[name])
-    ]
-    quality = next(iter(marks), None)
-    plain = [name for name in names if name not in marks]
-    value = next((name for name in plain if name_key(name) in _VALUES), None)
-    labels = [n for n in plain if n not in sensors and _is_label(table.cells[n], bool(value))]
+    """The roles that the user has stated, and the others inferred from names and contents.
+
+    `sensors` are columns known to hold readings.
+    """
+    cells, names = table.cells, table.cells.columns
+    if options.asset_column is not None and options.asset_column not in names:
+        hint = suggestion(options.asset_column, names)
+        raise InputError(
+            f'{table.origin}: --asset-column: no column "{options.asset_column}"{hint}'
+        )
+    stated = (options.value_column, options.unit_column, options.quality_column)
+    value, unit, quality = (name if name in names else None for name in stated)
+    tags = [name for name in options.name_column or [table.topic or ""] if name in names]
+    free = [n for n in names if n not in (value, unit, quality, options.asset_column, *tags)]
+
+    assets = (n for n in free if name_key(n) in _ASSETS and n not in sensors and not table.topic)
+    asset = options.asset_column or next((name for name in assets if is_whole(cells[name])), None)
+    free = [name for name in free if name != asset]
+    owners = {
+        name: owner
+        for name, owner in quality_owners(free + [value] * bool(value)).items()  # type: ignore[list-item]
+        if name not in sensors and is_quality(cells[name])
+    }
+    marks = [n for n in free if n not in (*sensors, *owners) and may_be_quality(cells[n])]
+    marks = [] if quality or table.topic else marks
+    plain = [name for name in free if name not in (*marks, *owners)]
+    value = value or next((name for name in plain if name_key(name) in _VALUES), None)
+    labels = [n for n in plain if n not in sensors and _is_label(cells[n], bool(value))]
     numeric = [name for name in plain if name not in labels]
     value = value or _ambiguously_named_value(plain, labels)
-    if labels and len(numeric) == 1 and numeric[0].startswith(UNNAMED):
-        value = value or numeric[0]
-    unit = next((name for name in labels if value and name_key(name) in _UNITS), None)
+    if len(numeric) == 1 and (tags or unit or (labels and numeric[0].startswith(UNNAMED))):
+        value = value or (None if table.topic else numeric[0])
+    unit = unit or next((name for name in labels if value and name_key(name) in _UNITS), None)
+    if unit and not value:
+        raise InputError(f"{table.origin}: --unit-column needs --value-column, for its readings")
 
     labels = sorted((name for name in labels if name not in (value, unit)), key=tag_rank)
+    others = [name for name in numeric if name != value]
+    if not tags:
+        tags = _find_tags(
+            table, times, asset, value, labels, [n for n in others if n not in sensors]
+        )
+        problem, action = "has labels that recur", "taken to name the sensors (see --name-column)"
+        notes += [Note(tag, problem, action) for tag in tags if not _is_identifier_name(tag)]
+    others = [name for name in others if name not in tags]
+    if value and tags and others and not table.topic:
+        # A column that never changes for a sensor, such as its height, only describes it.
+        some = cells.gather_every(len(cells) // _SAMPLE_ROWS | 1)
+        others = [n for n in others if some[[*tags, n]].n_unique() > some[tags].n_unique()]
+
+    certain = [name for name in marks if is_quality(cells[name], of_whole_row=not value)]
+    by_sensor = options.value_column == value or any(name_key(tag) in SENSOR_TAGS for tag in tags)
+    is_long = (
+        value and not table.topic and (by_sensor or not (others or (not tags and marks != certain)))
+    )
+    if is_long or (tags and len(others) == 1 and not value):
+        certain = marks
+    elif len(others) == 1 and not value:
+        certain = [name for name in marks if is_quality(cells[name])]
+    qualities = (*certain, *filter(None, [quality]))
+    taken = (asset, unit, *tags, *qualities, *owners)
+    fields = {
+        name: tuple(q for q in owners if owners[q] == name) + qualities * (value in (None, name))
+        for name in ([value] if value and is_long else [n for n in names if n not in taken])
+    }
+    return ColumnRoles(fields, tags, asset, value, unit)
+
+
+def _find_tags(
+    table: RawTable,
+    times: np.ndarray | None,
+    asset: str | None,
+    value: str | None,
+    labels: list[str],
+    numeric: list[str],
+) -> list[str]:
+    """Those of the `labels`, and of the `numeric` columns other than `value`, that are tags."""
     tags = [name for name in labels[:1] if value and _is_identifier_name(name)]
     # Where times repeat, a column of a few integers, such as a machine's number, may be a tag.
-    rest = [n for n in numeric if n not in (value, *sensors)] if _not_increasing(times) else []
-    integer_columns = [name for name in rest if _has_few_integers(table.cells[name])]
-    if times is not None and (labels or integer_columns):
-        rows = _TagFinder(table, times, asset, [*labels, *integer_columns])
-        tags = rows.add_alternating(tags, labels, alone=bool(value) or len(numeric) == 1)
-        tags = rows.add_separating(tags, [*labels, *integer_columns])
-    others = [name for name in numeric if name not in (value, *tags)]
-    if quality and not tags and not is_quality_code(table.cells[quality]):
-        others.append(quality)
-    if value and (not others or any(name_key(tag) in SENSOR_TAGS for tag in tags)):
-        return ColumnRoles([value], tags, asset, True, tuple(marks), unit)
-    marks = marks if tags and len(others) == 1 and not value else []
-    return ColumnRoles(
-        [n for n in names if n not in (*marks, *tags)], tags, asset, False, tuple(marks)
-    )
+    repeats = bool(numeric) and _not_increasing(times)
+    candidates = labels + [n for n in numeric if repeats and _has_few_integers(table.cells[n])]
+    if times is None or candidates == tags:
+        return tags
+    rows = _TagFinder(table, times, asset, candidates)
+    tags = rows.add_alternating(tags, labels, alone=bool(value) or len(numeric) == 1)
+    return rows.add_separating(tags, candidates)
 
 
 def tag_rank(name: str) -> int:
@@ -243,71 +307,3 @@ class _TagFinder:
         runs = changes.drop_nulls().group_by(name).agg(_TIME)[_TIME].list
         short_runs = (runs.sum() >= _MIN_RUNS) & (runs.mean() > _RUN_START_SHARE)
         return len(short_runs) > 1 and bool(short_runs.all() if every else short_runs.any())
-
-
-def _is_quality_name(name: str) -> bool:
-    name_words = set(words(name)) - _QUALITY_FILLERS
-    return bool(name_words) and name_words <= _QUALITY_WORDS
-
-
-def _holds_quality_marks(column: pl.Series) -> bool:
-    """Whether it is named like a quality and has few values, none fractional.
-
-    The name is not enough: "Q" may be a flow, and "error" a control deviation.
-    """
-    if not _is_quality_name(column.name) or column.dtype.is_nested():
-        return False
-    return sample(column, 1000).n_unique() <= _MAX_MARKS and is_whole(column)
-
-
-def quality_of(name: str, columns: set[str]) -> str | None:
-    """The column that a wide table's quality column refers to, or None.
-
-    >>> quality_of("flow Quality", {"flow"}), quality_of("air quality", {"flow"})
-    ('flow', None)
-    """
-    match = re.fullmatch(r"(.+?)[ ._:(\[-]+([^\W_]+)[)\]]?", name)
-    if not match or not _is_quality_name(match[2]):
-        return None
-    owners = (match[1] + tail for tail in ("", ".Value", " Value", "_value", ".value", "_VALUE"))
-    return next((owner for owner in owners if owner in columns), None)
-
-
-def is_quality_code(column: pl.Series) -> bool:
-    """Whether the column is certainly a quality. A "status" may instead be a state to be learnt."""
-    if set(words(column.name)) <= {"quality", "validity", "valid"}:
-        return True
-    if column.dtype == pl.String and np.isnan(plain_numbers(column.head(100))).all():
-        cells = column.str.strip_chars().str.to_lowercase()
-        return bool(cells.str.contains(r"^(good|ok|valid|bad|uncertain|invalid)").any())
-    return bool((plain_numbers(column) == _OPC_GOOD[0]).any())
-
-
-def bad_rows(column: pl.Series) -> tuple[np.ndarray, list[str]]:
-    """A mask of the rows that a quality column marks as bad, and the marks taken to mean bad."""
-    marks = column.drop_nulls().alias("mark").value_counts().sort("count", "mark", descending=True)
-    text = marks["mark"].cast(pl.String).str.strip_chars().str.to_lowercase()
-    codes = plain_numbers(marks["mark"])
-    name_words = set(words(column.name))
-    if not len(marks):
-        return np.zeros(len(column), bool), []
-    if np.isnan(codes).all():
-        if name_words & {"error", "questionable"}:
-            bad = ~text.str.contains(r"^(false|no|none|ok|)$")
-        elif text.str.contains(_GOOD).any():
-            bad = ~text.str.contains(_GOOD) & (text != "")
-        else:
-            bad = text.str.contains(_BAD)
-        rejected = bad.to_numpy()
-    elif ((codes >= _OPC_GOOD[0]) & (codes <= _OPC_GOOD[1])).any():
-        rejected = (codes < _OPC_GOOD[0]) | (codes > _OPC_GOOD[1])
-    elif name_words & {"valid", "validity", "good"}:
-        rejected = codes != 1
-    else:
-        # Codes differ between systems, so the commonest is taken as good. If none dominates, the
-        # column is a state, and nothing is rejected.
-        usual = "quality" in name_words or marks["count"][0] > _USUAL_CODE_SHARE * column.count()
-        rejected = (codes != codes[0]) & usual
-    bad_marks = marks["mark"].filter(rejected)
-    rows = column.is_in(bad_marks.implode()).fill_null(False).to_numpy()
-    return rows, [mark.removesuffix(".0") for mark in bad_marks.cast(pl.String)]

@@ -16,11 +16,14 @@ import numpy as np
 import polars as pl
 
 from edge.errors import InputError
-from trainer.history.files.header import HEAD_ROWS, find_header
+from trainer.history.files.header import HEAD_ROWS, Rows, find_header, keyed_header
+from trainer.history.files.labview import labview_header, with_labview_times
+from trainer.history.files.spaced import is_spaced, with_tabs
+from trainer.history.options import ReadOptions
 from trainer.history.parsing.dates import looks_like_time
 from trainer.history.raw_table import RawTable, filled
 from trainer.history.series import in_parallel
-from trainer.history.table import MAX_COLUMNS, Note, check_limit, counted
+from trainer.history.table import MAX_COLUMNS, Note, check_limit
 
 _HEAD_BYTES = 1 << 20
 # Counting fields line by line is slow, so it is skipped if more lines may be short.
@@ -30,6 +33,8 @@ _SURPLUS = "\0"  # a column after the last, to catch the fields that a line has 
 _SEPARATORS = "\t;|,"  # the comma is last, since it may also be the decimal mark
 _QUOTED_LINE = r'(?m)^"((?:[^"\n]|"")*)"[\t;,]*(?=\r?$)'
 
+_DECORATION = re.compile(r'```|"?sep=|\s*[-=]{4}[-=\s]*$')
+
 _COMMA_NUMBER = re.compile(r"\s*\W?[\d.\s]*,\d+([eE][-+]?\d+)?\s*")
 _CHUNK = 1 << 20
 
@@ -37,7 +42,7 @@ _MAX_SHORT_LINES_PERCENT = 1  # if more lines lack fields, the logger omits trai
 
 
 def read_delimited(
-    data: bytes | mmap, path: Path, notes: list[Note], key_column: str | None, decimal: str | None
+    data: bytes | mmap, path: Path, options: ReadOptions, notes: list[Note], key_column: str | None
 ) -> Iterator[RawTable]:
     """The tables in UTF-8 text. If `data` is memory-mapped, Polars reads the file at `path`."""
     head = data[:_HEAD_BYTES]
@@ -51,21 +56,59 @@ def read_delimited(
         # InfluxDB starts a new table, with other columns, after each blank line.
         offset = 0
         for part in re.split(rb"(?<=\n)(?=\r?\n#)", data):
-            yield from _read_table(part, path, notes, None, decimal, offset)
+            yield from _read_table(part, path, options, notes, None, offset)
             offset += part.count(b"\n")
     else:
-        yield from _read_table(data, path, notes, key_column, decimal, 0)
+        yield from _read_table(data, path, options, notes, key_column, 0)
 
 
 def _read_table(
     data: bytes | mmap,
     path: Path,
+    options: ReadOptions,
     notes: list[Note],
     key_column: str | None,
-    decimal: str | None,
     offset: int,
 ) -> Iterator[RawTable]:
     """`offset` is the number of lines in the file before `data`."""
+    spaced = False
+    while True:
+        lines = _first_lines(data, path, HEAD_ROWS + max(options.header_rows or [0]))
+        separator = _find_separator(lines)
+        if (plain := _normalised(data, lines, separator)) is None:
+            break
+        data, spaced = plain, spaced or separator == " "
+
+    grid = _split(lines, separator, path)
+    if not any("".join(row).strip() for row in grid.values()):
+        return
+    check_limit(str(path), max(map(len, grid.values())), MAX_COLUMNS, "columns")
+    labview = labview_header(grid, str(path))
+    if key_column:
+        header = keyed_header(grid, key_column)
+    else:
+        header = labview or find_header(grid, str(path), options.header_rows)
+    notes += header.notes
+    first_rows = [] if key_column else [row for at, row in grid.items() if at >= header.start]
+    start = next((at for at in grid if at >= header.start), len(lines) + 1)
+    names = [*header.names, _SURPLUS]
+    cells, mark = _read_fields(data, path, names, separator, start - 1, first_rows, options.decimal)
+    numbers = np.arange(start + offset, start + offset + len(cells), dtype=np.int32)
+    table = RawTable(str(path), cells[header.names], numbers, header.units, separator, mark)
+
+    if cells[_SURPLUS].count() and len(surplus := filled(cells[_SURPLUS]).arg_true()):
+        raise InputError(
+            f"{table.where(surplus[0])}: more fields than the header's {len(header.names)}; "
+            "mend or remove the line, quote the field that holds a separator, or say which rows "
+            "are the header with --header-rows (none, if there is no header)"
+        )
+    if not key_column:
+        table = _without_stray_lines(table, data, offset, spaced, notes)
+    yield with_labview_times(table, grid) if labview else table
+
+
+def _first_lines(data: bytes | mmap, path: Path, count: int) -> list[str]:
+    """Code fences, rules of dashes and Excel's hint of the separator are read as empty lines."""
     lines = data[:_HEAD_BYTES].decode("utf-8-sig", "replace").replace("\0", "").split("\n")
     if len(data) > _HEAD_BYTES:
         if len(lines) < 3:
@@ -73,83 +116,61 @@ def _read_table(
                 f"{path}: its lines are too long; the limit is {MAX_COLUMNS:,} columns"
             )
         lines.pop()
-    lines = [line + "\n" for line in lines[:HEAD_ROWS]]
-    lines = ["\n" if line.startswith(("```", "sep=", '"sep=')) else line for line in lines]
-    separator = _find_separator(lines)
-    if (plain := _normalised(data, lines, separator)) is not None:
-        yield from _read_table(plain, path, notes, key_column, decimal, offset)
-        return
-
-    grid, ends = _split(lines, separator, path)
-    if not any("".join(row).strip() for row in grid):
-        return
-    check_limit(str(path), max(map(len, grid)), MAX_COLUMNS, "columns")
-    header = find_header(grid, key_column)
-    notes += [Note(name, "names several columns", "numbered") for name in header.repeated]
-    skipped = ends[header.start - 1] if header.start else 0
-    first_rows = [] if key_column else grid[header.start :]
-    names = [*header.names, _SURPLUS]
-    cells, mark = _read_fields(data, path, names, separator, skipped, first_rows, decimal)
-    numbers = np.arange(len(cells), dtype=np.int32)
-    numbers += skipped + offset + 1
-    table = RawTable(str(path), cells, numbers, header.units, separator, mark)
-
-    surplus = filled(cells[_SURPLUS]).arg_true()
-    if len(surplus):
-        raise InputError(
-            f"{table.where(surplus[0])}: more fields than the header's {len(header.names)}; "
-            "mend or remove the line, or quote the field that holds a separator"
-        )
-    table = table.without(_SURPLUS)
-    yield table if key_column else _without_stray_lines(table, data, offset, notes)
+    return ["\n" if _DECORATION.match(line) else line + "\n" for line in lines[:count]]
 
 
-def _split(lines: list[str], separator: str, path: Path) -> tuple[list[list[str]], list[int]]:
-    """The rows, and the number of the line on which each ends."""
+def _split(lines: list[str], separator: str, path: Path) -> Rows:
+    """The rows, by the number of the line on which each starts."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    grid, ends = [], []
+    grid, start = {}, 1
     try:
         for row in reader:
-            grid.append(row)
-            ends.append(reader.line_num)
+            grid[start], start = row, reader.line_num + 1
     except csv.Error as error:
-        raise InputError(f"{path}: line {ends[-1] + 1 if ends else 1}: {error}") from None
-    return grid, ends
+        raise InputError(f"{path}: line {start}: {error}") from None
+    return grid
 
 
 def _without_stray_lines(
-    table: RawTable, data: bytes | mmap, offset: int, notes: list[Note]
+    table: RawTable, data: bytes | mmap, offset: int, spaced: bool, notes: list[Note]
 ) -> RawTable:
-    """Drops empty lines and occasional truncated ones. A line of only separators is a row."""
-    blank = table.blank()
-    keep = np.zeros(len(blank), bool)
-    keep[: 0 if blank.all() else len(blank) - blank[::-1].argmin()] = True
+    """Drops empty lines and truncated ones. A line of only separators is a row.
+
+    In a table that was `spaced`, a short line never shows which of its fields is missing.
+    """
     last = next((column for column in table.cells.get_columns()[::-1] if column.count()), None)
-    if last is None:
-        return table.rows(keep)
-    suspect = np.flatnonzero(keep & (blank | last.is_null().to_numpy()))
-    if not len(suspect):
-        return table.rows(keep)
+    if last is not None and last.dtype != pl.String and not last.null_count():
+        return table
+    empty = table.blank()
+    suspect = np.flatnonzero(empty if last is None else empty | last.is_null().to_numpy())
+    end = 0 if empty.all() else len(empty) - empty[::-1].argmin()
+    suspect = suspect[suspect < end]
+    partial = suspect[~empty[suspect]]
+    if last is None or not len(suspect) or (len(partial) > _MAX_LINES_CHECKED and not spaced):
+        suspect, partial = suspect[empty[suspect]], partial[:0]
+    if last is None or not len(suspect):
+        return table.without_rows(empty, "", notes)
     ends = np.concatenate([[-1], *_positions(data, "\n"), [len(data)]])
     if len(ends) - 2 - (data[-1:] == b"\n") >= table.lines[-1] - offset:
-        return table.rows(keep & ~blank)  # some field spans lines, so rows are not lines
+        return table.without_rows(empty, "", notes)  # some field spans lines, so rows are not lines
 
     def count(mark: str, rows: np.ndarray) -> np.ndarray:
         lines = table.lines[rows] - offset
         spans = zip(ends[lines - 1].tolist(), ends[lines].tolist(), strict=True)
         return np.array([data[a + 1 : b].count(mark.encode()) for a, b in spans], int)
 
-    empty, partial = suspect[blank[suspect]], suspect[~blank[suspect]]
-    keep[empty] = count(table.separator if table.cells.width > 1 else '"', empty) > 0
+    blank = suspect[empty[suspect]]
+    empty[blank] = count(table.separator if table.cells.width > 1 else '"', blank) == 0
+    fields = np.full(len(empty), table.cells.get_column_index(last.name) + 1)
+    needed = fields[0]
+    fields[partial] = count(table.separator, partial) + 1
+    short = fields < (np.bincount(fields).argmax() if spaced else needed)
     # Some loggers omit trailing empty fields, and those lines are kept. If only a few lines are
     # short, they are damaged, and there is no knowing which field was lost.
-    if len(partial) <= _MAX_LINES_CHECKED:
-        short = partial[count(table.separator, partial) < table.cells.get_column_index(last.name)]
-        if 0 < len(short) <= max(2, len(keep) * _MAX_SHORT_LINES_PERCENT // 100):
-            keep[short] = False
-            problem = f"{counted(len(short), 'line')} with too few fields"
-            notes.append(Note(table.where(short[0]), problem, "left out"))
-    return table.rows(keep)
+    if not spaced and short.sum() > max(2, len(short) * _MAX_SHORT_LINES_PERCENT // 100):
+        short[:] = False
+    table = table.without_rows(short, "with too few fields", notes)
+    return table.without_rows(empty[~short], "", notes)
 
 
 def _find_separator(lines: list[str]) -> str:
@@ -158,11 +179,16 @@ def _find_separator(lines: list[str]) -> str:
     for texts in ([line.rstrip(f"{_SEPARATORS}\r\n") for line in body], body):
         for separator in _SEPARATORS:
             if 2 * sum(separator in line for line in texts) > len(body):
-                # A single column of decimal commas has none in its header.
-                lone = all(map(_COMMA_NUMBER.fullmatch, texts)) and separator not in lines[0]
-                return ";" if lone and body[1:] else separator
-    spaced = sum(bool(re.search(r"(?i)(\d|nan) +([-+]?\.?\d|nan)\S*\s*$", line)) for line in body)
-    return " " if 2 * spaced > len(body) else ","
+                if separator != "," or "," in lines[0]:
+                    return separator
+                # Commas that the header lacks may be decimal marks, in one column or in several.
+                if body[1:] and all(map(_COMMA_NUMBER.fullmatch, texts)):
+                    return ";"
+                numbers = (word for line in texts for word in line.split() if "," in word)
+                return (
+                    " " if all(map(_COMMA_NUMBER.fullmatch, numbers)) and is_spaced(body) else ","
+                )
+    return " " if is_spaced(body) else ","
 
 
 def _normalised(data: bytes | mmap, lines: list[str], separator: str) -> bytes | None:
@@ -177,9 +203,7 @@ def _normalised(data: bytes | mmap, lines: list[str], separator: str) -> bytes |
         text = data[:].removeprefix(b"\xef\xbb\xbf")
         plain = re.sub(_QUOTED_LINE.encode(), lambda line: line[1].replace(b'""', b'"'), text)
     elif separator == " ":
-        plain = re.sub(rb"(?m)^[ \t]+|[ \t]+(?=\r?$)|(?<=^# ) +", b"", data)
-        # Spaces become tabs, except the single space between a date and its time.
-        plain = re.sub(rb"(?m)(?<!^#)(?:(?<![-/.]\d\d) +|  +| (?!\d\d?:))", b"\t", plain)
+        plain = with_tabs(str(data, "utf-8-sig", "replace"), lines, _body(lines)).encode()
     elif any(f'{separator} "' in line for line in lines):
         plain = data[:].replace(f'{separator} "'.encode(), f'{separator}"'.encode())
     elif any(line.rstrip().endswith(tuple({";", ","} - {separator})) for line in lines):

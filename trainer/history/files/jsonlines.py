@@ -7,7 +7,7 @@ import io
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,20 +30,31 @@ def is_json(head: bytes) -> bool:
 
 def read_json(data: bytes, path: Path, notes: list[Note]) -> RawTable:
     """A table with a row for each object and a column for each key."""
-    columns: _Columns = defaultdict(lambda: ([], []))
-    lines: list[int] = []
-    for line, record in _records(data, path, notes):
-        for row in _rows_of(record):
-            _flatten(row, "", len(lines), columns)
-            lines.append(line)
-        if len(columns) > MAX_COLUMNS:
-            check_limit(f"{path}: line {line}", len(columns), MAX_COLUMNS, "keys")
-    check_limit(str(path), len(lines) * len(columns), MAX_CELLS, "cells")
-    names = distinct(clean_name(key.encode(errors="replace").decode()) for key in columns)
-    found = (_column(*each, len(lines)) for each in columns.values())
-    cells = pl.DataFrame(dict(zip(names, found, strict=True)))
-    units = {name: unit_in(name) for name in names}
+    lines = []
+
+    def rows() -> Iterator[dict]:
+        for line, record in _records(data, path, notes):
+            for row in _rows_of(record):
+                lines.append(line)
+                yield row
+
+    cells = table_of_records(rows(), str(path))
+    units = {name: unit_in(name) for name in cells.columns}
     return RawTable(str(path), cells, np.array(lines), units, separator="\n")
+
+
+def table_of_records(records: Iterable[dict], origin: str) -> pl.DataFrame:
+    """A row for each object, and a column for each key."""
+    columns: _Columns = defaultdict(lambda: ([], []))
+    length = 0
+    for length, record in enumerate(records, 1):
+        _flatten(record, "", length - 1, columns)
+        if len(columns) > MAX_COLUMNS:
+            check_limit(origin, len(columns), MAX_COLUMNS, "keys")
+    check_limit(origin, length * len(columns), MAX_CELLS, "cells")
+    names = distinct(clean_name(key.encode(errors="replace").decode()) for key in columns)
+    found = (_column(*each, length) for each in columns.values())
+    return pl.DataFrame(dict(zip(names, found, strict=True)))
 
 
 def _records(data: bytes, path: Path, notes: list[Note]) -> Iterator[tuple[int, dict]]:
@@ -81,7 +92,7 @@ def _rows_of(record: dict) -> list[dict]:
 def _flatten(record: dict, prefix: str, row: int, columns: _Columns) -> None:
     for key, value in record.items():
         if type(value) is list:
-            value = {str(i): item for i, item in enumerate(value) if type(item) is not str}
+            value = {str(i): item for i, item in enumerate(value)}
         if type(value) is dict:
             _flatten(value, f"{prefix}{key}.", row, columns)
         else:

@@ -18,13 +18,18 @@ from edge.errors import InputError
 from trainer.history.files.dataframes import DataFrame, is_dataframe, read_dataframe, read_parquet
 from trainer.history.files.delimited import read_delimited
 from trainer.history.files.jsonlines import is_json, read_json
+from trainer.history.files.messages import (
+    is_message_log,
+    read_message_lines,
+    with_payloads_decoded,
+)
 from trainer.history.files.workbook import read_workbook
 from trainer.history.options import ReadOptions
 from trainer.history.parsing.names import words
 from trainer.history.raw_table import RawTable
 from trainer.history.table import MAX_BYTES, Note, check_limit
 
-SUFFIXES = words("csv tsv txt dat log xlsx xlsm xlsb xls ods parquet pq jsonl ndjson json")
+SUFFIXES = words("csv tsv txt dat log lvm xlsx xlsm xlsb xls ods parquet pq jsonl ndjson json")
 _SUFFIX = re.compile(rf"\.({'|'.join(SUFFIXES)})(\.gz)?$", re.IGNORECASE)
 
 # Detection is limited to these: a table has too few letters to tell all code pages apart, and "°C"
@@ -100,16 +105,19 @@ def load_tables(
     for name, item in unique.values():
         if isinstance(item, Path):
             found = load_file(item, options, notes)
-            label, in_folder = _SUFFIX.sub("", item.name), item not in paths
+            label = (*item.absolute().parts[1:-1], _SUFFIX.sub("", item.name))
+            in_folder = item not in paths
         else:
-            found, label, in_folder = [read_dataframe(item, name)], name, False
+            found, label, in_folder = [read_dataframe(item, name)], (name,), False
+        found = [with_payloads_decoded(table, notes) for table in found]
         found = [table for table in found if len(table.lines)]
         if not found and len(unique) == 1:
-            raise InputError(f"{name}: has no rows of readings")
+            causes = "".join(f"; {note.problem}" for note in notes if "own" in note.problem)
+            raise InputError(f"{name}: has no rows of readings{causes}")
         if not found:
             notes.append(Note(name, "has no rows of readings", "left out"))
         tables += [
-            replace(table, label=table.label or label, incidental=table.incidental or in_folder)
+            replace(table, label=label + table.label, incidental=table.incidental or in_folder)
             for table in found
         ]
     return tables
@@ -125,11 +133,13 @@ def load_file(
     if data[:4] == b"PAR1":
         return [read_parquet(path if isinstance(data, mmap) else data, path)]
     if data[:4] in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):  # zip (xlsx, ods) or OLE (xls)
-        return list(read_workbook(data[:], path, notes, key_column))
+        return list(read_workbook(data[:], path, options, notes, key_column))
     data = _as_utf8(data, str(path), options.encoding, notes)
     if is_json(data[:4096]):
         return [read_json(data[:], path, notes)]
-    return list(read_delimited(data, path, notes, key_column, options.decimal))
+    if not key_column and is_message_log(data[:65536]):
+        return [read_message_lines(data[:], str(path))]
+    return list(read_delimited(data, path, options, notes, key_column))
 
 
 def _bytes_of(path: Path) -> bytes | mmap:

@@ -24,33 +24,62 @@ TIME_WORDS = word_set(
 )
 _ORDERS = ("dmy", "mdy", "ymd")
 
-# Hours east of UTC. Abbreviations that several zones share (CST, IST, BST) are not here.
+# Hours east of UTC.
 _ZONES = (
-    "Z=0 UTC=0 GMT=0 WET=0 WEST=1 CET=1 CEST=2 MEZ=1 MESZ=2 EET=2 EEST=3 MSK=3 JST=9 KST=9 AEST=10 "
-    "AEDT=11 NZST=12 NZDT=13 EST=-5 EDT=-4 CDT=-5 MST=-7 MDT=-6 PST=-8 PDT=-7"
+    "Z=0 UT=0 UTC=0 GMT=0 WET=0 WEST=1 CET=1 CEST=2 MET=1 MEST=2 MEZ=1 MESZ=2 EET=2 EEST=3 MSK=3 "
+    "WAT=1 CAT=2 SAST=2 EAT=3 IDT=3 PKT=5 ICT=7 WIB=7 WITA=8 WIT=9 HKT=8 SGT=8 MYT=8 PHT=8 JST=9 "
+    "KST=9 AWST=8 ACST=9.5 ACDT=10.5 AEST=10 AEDT=11 NZST=12 NZDT=13 BRT=-3 BRST=-2 ART=-3 "
+    "CLT=-4 CLST=-3 COT=-5 PET=-5 NST=-3.5 NDT=-2.5 ADT=-3 EST=-5 EDT=-4 CDT=-5 MST=-7 MDT=-6 "
+    "PST=-8 PDT=-7 AKST=-9 AKDT=-8 HST=-10 HDT=-9"
 )
 ZONE_HOURS = {name: float(hours) for name, hours in re.findall(r"(\w+)=(\S+)", _ZONES)}
+# Abbreviations that several zones share, with their hours beside each twin from the other season.
+SHARED_ZONES = {
+    "CST": {"CDT": -6},
+    "AST": {"ADT": -4},
+    "BST": {"GMT": 1},
+    "IST": {"IDT": 2, "GMT": 1},
+}
+ZONE_NAMES = {**dict.fromkeys(SHARED_ZONES, nan), **ZONE_HOURS}
 
 _MONTHS = {n.lower() for name in calendar.month_name[1:] for n in (name, name[:3])}
 _WEEKDAYS = {n.lower() for name in calendar.day_name for n in (name, name[:3])}
-# A time of day within a date: 14:30:05; 14.30 or 14-30 after a date; 143005 after YYYYMMDD.
+# A time of day within a date: 14:30:05; 14.30 or 14-30 after a date.
 _CLOCK = re.compile(
     r"(?<![\d+])\d\d?:\d\d?(?::\d\d?(?:[.,:]\d+)?)?"
     r"|(?<=\d[ T_])\d\d?([.-])\d\d(?:\1\d\d(?:[.,]\d+)?)?(?![\d./-])"
-    r"|(?<=\d{8}[ T_])\d{4}(?:\d\d(?:\.\d+)?)?"
 )
 # Characters around a time that are stripped, such as those of ="2024-03-01" in a spreadsheet.
 _WRAPPING = " \t\r\0'\"=\ufeff"
-_INTERVAL_END = r"(:\d\d) - \d.*"
+_DATE = r"^(\d+[-/. ]\w+[-/. ]\d+|\d{8})[ T_,]+"
+_AFTER_CLOCK = r"( ?(?i:[ap]\.? ?m?\.?))?(Z| [A-Z]{3,4}| ?[+-]\d\d:?\d\d)?$"
+# Other spellings, each with the usual one. Both Python and Polars must accept these patterns.
+_RESPELLINGS = (
+    (r"(\d\d) [-\u2013] \d.*:.*", "${1}"),  # an interval is dated by its start
+    (r"(:\d\d(?: ?[AP]M)?) ?[(\[]([A-Z]{3,4})[)\]]$", "${1} ${2}"),  # 10:00 (CET)
+    (r"(\d)(?:st|nd|rd|th)\b", "${1}"),  # March 14th
+    (r"([A-Za-z]{3}/?\d{2,4}|^\d{8}):(\d\d)", "${1} ${2}"),  # 14/Mar/2026:10:00, 20260314:1000
+    (r"(\d) ?[hH時时시] ?(\d\d?) ?(?:min|m|分|분) ?(\d\d?) ?[s秒초]", "${1}:${2}:${3}"),
+    (r"(\d) ?[hH時时시] ?(\d\d?)(?: ?(?:min|mn|m|分|분))?", "${1}:${2}"),  # 14h30
+    (r"(\d) ?(?:[hH時时시]|hrs?\.?|Uhr)$", "${1}"),  # 14:30 h, 14 Uhr
+    (r"(?:上午|午前|오전) ?([\d:]+)", "${1} AM"),
+    (r"(?:下午|午後|오후) ?([\d:]+)", "${1} PM"),
+    (_DATE + r"(\d\d)(\d\d)(\d\d(?:\.\d+)?)" + _AFTER_CLOCK, "${1} ${2}:${3}:${4}${5}${6}"),
+    (_DATE + r"(\d\d?)(\d\d)" + _AFTER_CLOCK, "${1} ${2}:${3}${4}${5}"),
+    (_DATE + r"(\d\d?)" + _AFTER_CLOCK, "${1} ${2}:00${3}${4}"),  # an hour without minutes
+)
 _OFFSET = r"([+-])(\d\d?):?(\d\d)?"
-_TOKEN = re.compile(r"(?i)[ap]\.?\s?m\b\.?|\d+|[a-z]+|.")
+_AM_PM = r"[ap](?:\.?\s?m)?\b\.?"
+_TOKEN = re.compile(rf"(?i){_AM_PM}|\d+|[a-z]+|.")
 TIME_OF_DAY = re.compile(
-    rf"(?i)\d\d?([:.])\d\d(\1\d\d([.,:]\d+)?)?(\s?[ap]\.?\s?m\.?)?(\s?(Z|UTC|{_OFFSET}))?"
+    rf"(?i)\d\d?(:\d\d?(:\d\d?([.,:]\d+)?)?|\.\d\d(\.\d\d([.,]\d+)?)?)(\s?{_AM_PM})?"
+    rf"(\s?({'|'.join(ZONE_NAMES)}|{_OFFSET}))?"
 )
 
 DAY = 86400.0
+_MAX_OFFSETS = 3  # in one column; more endings such as "-10:15" are the ends of intervals
 _MAX_FORMATS = 40  # in one column; each combination of zone, AM or PM and spelling is one
-_YEAR_1800 = -5.4e9  # an earlier date is a two-digit year that was read as four
+_YEAR_1000 = -3.06e10  # an earlier date is a two-digit year that was read as four
 _GAP_RATIO = 3  # a date order loses if its largest gap is this many times another's
 
 _MAX_TIME_LENGTH = 80  # characters; a longer cell is not a time
@@ -67,7 +96,11 @@ class Timestamps:
     @staticmethod
     def local(wall: np.ndarray, offset: float = np.nan) -> "Timestamps":
         """Wall-clock times that all have one offset, by default unknown."""
-        return Timestamps(wall, np.full(len(wall), offset))
+        return Timestamps(wall, np.broadcast_to(offset, len(wall)))  # takes no memory
+
+    def with_default(self, offset: float | np.ndarray) -> "Timestamps":
+        """These times, with `offset` for those that have none."""
+        return Timestamps(self.wall, np.where(np.isnan(self.offset), offset, self.offset))
 
 
 @dataclass(frozen=True)
@@ -85,7 +118,7 @@ class DateFormat:
 
 
 def infer_format(
-    text: str, order: str, zones: Mapping[str, float] = ZONE_HOURS
+    text: str, order: str, zones: Mapping[str, float] = ZONE_NAMES
 ) -> DateFormat | None:
     """The format of one cell, or None if it is not a date.
 
@@ -110,13 +143,15 @@ def infer_format(
             fields.append(at)
         elif word in _WEEKDAYS:
             tokens[at] = "%A"
-        elif re.fullmatch(r"[ap]\.?\s?m\.?", word):
+        elif clock and re.fullmatch(_AM_PM, word):
             am_pm = word[0]
         elif token.upper() in zones:
             offset = 3600.0 * zones[token.upper()]
         elif not token and clock:
             tokens[at] = clock[0] if midnight else _clock_format(clock[0])
-        elif word not in ("t", "at", "uhr") and not re.fullmatch(r"[-/.,_:@\s年月日]?", token):
+        elif word not in ("t", "at", "uhr") and not re.fullmatch(
+            r"[-/.,_:@\s年月日년월일]?", token
+        ):
             return None
     date = _date_codes([tokens[at] for at in fields], order)
     if date is None or (len(fields) == 1 and not clock):
@@ -131,21 +166,26 @@ def infer_format(
 
 
 def strip_time_text(text: str) -> str:
-    """Removes a spreadsheet's quoting, and the end time of an interval.
+    """Removes a spreadsheet's quoting, and gives the time its usual spelling.
 
-    >>> strip_time_text('="2024-03-01 10:00"')
-    '2024-03-01 10:00'
+    >>> strip_time_text('="2024-03-01 10h30"'), strip_time_text("01.03.2024 7 PM")
+    ('2024-03-01 10:30', '01.03.2024 7:00 PM')
     >>> strip_time_text("01.03.2024 10:00 - 01.03.2024 10:15")
     '01.03.2024 10:00'
     """
-    return re.sub(_INTERVAL_END, r"\1", text.strip(_WRAPPING))
+    text = text.strip(_WRAPPING)
+    for pattern, usual in _RESPELLINGS:
+        text = re.sub(pattern, re.sub(r"\$\{(\d)}", r"\\g<\1>", usual), text)
+    return text
 
 
 def looks_like_time(text: str) -> bool:
     """Whether one cell is a date or a time of day."""
-    text = strip_time_text(text)
-    if len(text) > _MAX_TIME_LENGTH or not re.search(r"[-/:\sT年]|\..*\.", text[1:]):
+    if len(text) > _MAX_TIME_LENGTH or not re.search(r"[-/:\sTh年]|\..*\.", text.strip()[1:]):
         return False
+    text = strip_time_text(text)
+    if re.fullmatch(r"[\d.]{,5}", text):
+        return False  # a duration, such as "2.50 h"
     if re.fullmatch(r"-?\d{1,3}([.\s]\d{3})+(,\d+)?", text):
         return False  # a number with thousands separators
     return bool(TIME_OF_DAY.fullmatch(text) or infer_format(text, "dmy"))
@@ -169,8 +209,6 @@ def _offset_seconds(sign: str, hours: str, minutes: str | None) -> float:
 
 def _clock_format(clock: str) -> str:
     """The `strptime` pattern of a time of day."""
-    if not re.match(r"\d\d?\D", clock):
-        return "%H%M" if len(clock) == 4 else "%H%M%S%.f"
     parts = re.split(r"(\D)", clock)
     codes = ["%H", parts[1], "%M", *([parts[3], "%S"] if parts[3:] else [])]
     if parts[5:]:
@@ -221,8 +259,12 @@ def _read_orders(
     text: pl.Series, order: str | None, zones: Mapping[str, float]
 ) -> dict[str, Timestamps]:
     text = text.str.strip_chars(_WRAPPING)
-    if sample(text, 20).str.contains(_INTERVAL_END).any():
-        text = text.str.replace(_INTERVAL_END, "$1")
+    some = sample(text, 200)
+    if some.str.extract(r":\d\d([-\u2013]\d\d?:\d\d)$").drop_nulls().n_unique() > _MAX_OFFSETS:
+        text, some = (each.str.replace(r"[-\u2013]\d\d?:\d\d$", "") for each in (text, some))
+    for pattern, usual in _RESPELLINGS:
+        if some.str.contains(pattern).any():
+            text, some = (each.str.replace(pattern, usual) for each in (text, some))
     stamps, by_order = _read_in_order(text, order or "dmy", zones)
     if order or not by_order:
         return {"": stamps}
@@ -238,6 +280,25 @@ def _read_orders(
     if "dmy" in candidates and re.match(r"\d\d?\. ?\d\d?\.", first):
         candidates.pop("mdy", None)  # dates with dots have the day first
     return candidates
+
+
+def read_with_format(text: pl.Series, pattern: str) -> Timestamps:
+    """Parses a column with the user's `strptime` format. Without a date, the day is the first of
+    1970. Raises `ComputeError` if the format is not valid.
+    """
+    # Polars needs a whole date and the minutes, and writes fractions of a second as "%.f".
+    needs = {
+        " %Y-%m-%d": ("1970-01-01", "YyFDs+c"),
+        " %H": ("0", "HIklTRXs+c"),
+        " %M": ("0", "MTRXs+c"),
+    }
+    text = text.str.strip_chars(_WRAPPING)
+    pattern = pattern.replace(".%f", "%.f").replace(",%f", ",%3f")
+    for code, (value, letters) in needs.items():
+        if not re.search(f"%-?[{letters}]", pattern):
+            text, pattern = text + f" {value}", pattern + code
+    wall = text.str.to_datetime(pattern, time_unit="us", strict=False).dt.epoch("us")
+    return Timestamps.local(wall.to_numpy() / 1e6, 0.0 if re.search("%:?[zs+]", pattern) else nan)
 
 
 def choose_date_order(candidates: Mapping[str, np.ndarray]) -> str | None:
@@ -272,7 +333,7 @@ def _read_in_order(
     text: pl.Series, order: str, zones: Mapping[str, float]
 ) -> tuple[Timestamps, bool]:
     """The parsed column, and whether the date order affected it."""
-    stamps = Timestamps.local(np.full(len(text), np.nan))
+    stamps = Timestamps(np.full(len(text), np.nan), np.full(len(text), np.nan))
     rows = np.arange(len(text))
     tried: list[DateFormat] = []
     while len(rows) and len(tried) < _MAX_FORMATS:
@@ -302,7 +363,7 @@ def _parse_with(date_format: DateFormat, text: pl.Series) -> np.ndarray:
     except pl.exceptions.ComputeError:  # the cell only resembled a time
         return np.full(len(text), np.nan)
     wall = parsed.dt.epoch("us").to_numpy() / 1e6
-    wall[wall < _YEAR_1800] = np.nan
+    wall[wall < _YEAR_1000] = np.nan
     if date_format.am_pm:
         wall = apply_am_pm(wall, date_format.am_pm == "p")
     return wall + DAY if date_format.midnight else wall

@@ -69,10 +69,10 @@ def unit_in(name: str) -> str:
 
 
 def unit_ratio(unit: str, target: str) -> float | None:
-    """The factor that converts `unit` to `target`, or None unless they differ only by an SI prefix.
+    """The factor that converts `unit` to `target`, if they differ only in SI prefix or spelling.
 
-    >>> unit_ratio("kW", "W"), unit_ratio("°F", "°C")
-    (1000.0, None)
+    >>> unit_ratio("kW", "W"), unit_ratio("Deg C", "°C"), unit_ratio("°F", "°C")
+    (1000.0, 1.0, None)
     """
     for prefix, scale in _SCALES.items():
         for target_prefix, target_scale in _SCALES.items():
@@ -80,7 +80,8 @@ def unit_ratio(unit: str, target: str) -> float | None:
             linear = base and not re.search(r"^m\^?[23²³]", base)
             if unit.startswith(prefix) and target == target_prefix + base and linear:
                 return scale / target_scale
-    return None
+    plain = {u.lower().replace("deg", "").strip("°º _").replace("³", "3") for u in (unit, target)}
+    return 1.0 if len(plain) == 1 else None
 
 
 def distinct(names: Iterable[str]) -> list[str]:

@@ -16,6 +16,11 @@ from trainer.history.series import in_parallel
 
 # Words that mean an empty cell. Any other word means that the sensor reported no value.
 EMPTY_WORDS = MISSING | word_set("na #n/a <na> nil - -- --- \\n ?")
+# States of two values that the gateway knows only through a sensor's `words`.
+_MORE_STATES = dict.fromkeys(word_set("occupied occ enabled enable alarm locked started"), 1.0)
+_MORE_STATES |= dict.fromkeys(
+    word_set("unoccupied unocc vacant disabled disable normal unlocked") | {"not occupied"}, 0.0
+)
 # Groups: sign, digits, exponent, trailing minus, unit.
 _NUMBER = re.compile(r"([-+]?)\s*([.,]?\d[\d.,' ]*?)([eE][-+]?\d+)?(-?)\s*([^\d.,'\s].*)?")
 # Typographic and full-width minus signs, point, comma and apostrophe.
@@ -34,6 +39,7 @@ class Numbers:
     values: np.ndarray  # NaN for an empty cell; `UNAVAILABLE` (infinity) for a status word
     unit: str = ""
     words: Counter[str] = field(default_factory=Counter)  # the cells that were no number
+    states: dict[str, float] = field(default_factory=dict)  # its words from `_MORE_STATES`
 
     @property
     def is_text(self) -> bool:
@@ -103,7 +109,8 @@ def read_numbers(
 
     unparsed = numbers.is_null() & column.is_not_null()
     cells = column.filter(unparsed)
-    if numbers.count() == 0 and _is_free_text(sample(cells, 100), mark):
+    some = sample(cells, 100)
+    if (numbers.count() == 0 and _is_free_text(some, mark)) or _holds_lists(column, mark):
         return None
     counts = dict(cells.alias("cell").value_counts().rows())
     meanings, unit, unread = _interpret(counts, mark, numbers.drop_nulls().drop_nans())
@@ -111,7 +118,8 @@ def read_numbers(
         return None
     values = _copied(numbers, out)
     values[unparsed.to_numpy()] = cells.replace_strict(meanings, return_dtype=pl.Float64).to_numpy()
-    return Numbers(values, unit, unread)
+    known = {cell.casefold(): value for cell, value in meanings.items() if np.isfinite(value)}
+    return Numbers(values, unit, unread, {w: known[w] for w in _MORE_STATES if w in known})
 
 
 def plain_numbers(column: pl.Series) -> np.ndarray:
@@ -181,6 +189,25 @@ def _is_free_text(cells: pl.Series, mark: str) -> bool:
     )
 
 
+def _holds_lists(column: pl.Series, mark: str) -> bool:
+    """Whether cells such as "110,118,112" are lists, and not numbers with thousands separators.
+
+    If a number changes in its leading group, its last group is spread from 000 to 999, unless it
+    is rounded. The last items of a list stay close together, or do not all have three digits.
+    """
+    cells = sample(column, 100)
+    between = f"[{',' if mark == '.' else '.'} ]"
+    lists = cells.filter(cells.str.contains(rf"^\d+({between}\d+)+$"))
+    if 2 * len(lists) <= len(cells):
+        return False
+    if 4 * sum(parse_number(cell, mark) is None for cell in lists) > len(lists):
+        return True
+    first, last = (lists.str.extract(p).cast(pl.Float64).to_numpy() for p in (r"^(\d+)", r"(\d+)$"))
+    return bool(
+        len(set(first)) > 3 and last.min() >= 100 and (last % 50).any() and np.ptp(last) < 250
+    )
+
+
 def _interpret(
     counts: dict[str, int], mark: str, plain: pl.Series
 ) -> tuple[dict[str, float] | None, str, Counter[str]]:
@@ -205,8 +232,8 @@ def _interpret(
         ratio = unit_ratio(own_unit, unit) if own_unit not in ("", unit) else 1
         if number is not None and ratio:
             meanings[cell] = number * ratio
-        elif binary and word in SWITCH:
-            meanings[cell] = SWITCH[word]
+        elif binary and (word in SWITCH or word in _MORE_STATES):
+            meanings[cell] = (SWITCH | _MORE_STATES)[word]
         elif word in EMPTY_WORDS:
             meanings[cell] = np.nan
         else:

@@ -56,7 +56,12 @@ def without_span(
     notes.append(
         Note(text, f"is to be excluded, and has {counted(sum(dropped), 'row')}", "left out")
     )
-    return [replace(s, times=t, values=s.values[keep]) for s, (keep, t) in pairs if len(t)]
+    kept = [replace(s, times=t, values=s.values[keep]) for s, (keep, t) in pairs if len(t)]
+    gone = {each.name for each in series} - {each.name for each in kept}
+    notes += [
+        Note(name, "has readings only in an excluded period", "left out") for name in sorted(gone)
+    ]
+    return kept
 
 
 def without_sentinels(
@@ -223,6 +228,7 @@ def without_unusable(
     if not varying:
         left_out = [note for note in notes if note.problem and note.action.startswith("left out")]
         causes = "".join(f"; {note.subject} {note.problem}" for note in left_out[:4])
+        causes += "".join(f"; {note.action}" for note in left_out if "; " in note.action)
         raise InputError(f"{origin}: has no column of readings that vary{causes}")
     return varying, tuple(constant)
 

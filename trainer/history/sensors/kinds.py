@@ -23,6 +23,8 @@ _COUNTER = word_set(
     "cumulative consumption odometer starts zähler zählerstand"
 )
 _ANGLE = word_set("direction dir heading azimuth yaw wd wdir winddir compass windrichtung")
+# These name an angle only if the readings also wrap round: a bearing may be a machine part.
+_MAYBE_ANGLE = word_set("bearing course angle phase track orientation rotation cog hdg")
 _STATE = word_set("state status mode stage gear step stufe")
 _HUMIDITY = word_set("rh humidity hum humid feuchte luftfeuchte")
 _SHARE = _HUMIDITY | word_set("battery soc valve damper position level moisture opening")
@@ -95,16 +97,19 @@ def _kind(name_words: set[str], unit: str, parts: list[np.ndarray], sampled: np.
     few = len(np.unique(sampled)) <= _MAX_INFERRED_STATES
     if few and _is_state(name_words, unit, _finite(parts)):
         return "state"
-    steps = _steps([parts[0][:_SAMPLE_SIZE]])[1]
-    seldom_falls = _RISES_PER_FALL * ((steps < 0).sum() - 1) <= (steps > 0).sum()
-    if seldom_falls and _is_counter(name_words, unit, *_steps(parts)):
-        return "counter"
     named = bool(name_words & _ANGLE) or (
         unit.lower() in ("°", "deg", "degrees") and "angle" in name_words
+    )
+    named = named or bool(
+        name_words & _MAYBE_ANGLE and not name_words & _LEVEL and _wraps(_steps(parts)[1])
     )
     wide = len(sampled) > 0 and np.ptp(sampled) > _WRAP_STEP and np.abs(sampled).max() <= 360
     if (named or wide) and _is_angle(named, name_words, _finite(parts), _steps(parts)[1]):
         return "angle"
+    steps = _steps([parts[0][:_SAMPLE_SIZE]])[1]
+    seldom_falls = _RISES_PER_FALL * ((steps < 0).sum() - 1) <= (steps > 0).sum()
+    if seldom_falls and _is_counter(name_words, unit, *_steps(parts)):
+        return "counter"
     return "level"
 
 
@@ -156,6 +161,13 @@ def _is_counter(name_words: set[str], unit: str, before: np.ndarray, steps: np.n
         and others <= _MAX_UNNAMED_RESETS
         and _RISES_PER_ANOMALY * others <= len(rises)
     )
+
+
+def _wraps(steps: np.ndarray) -> bool:
+    """Whether some steps go from one end of the circle to the other, and few go across it."""
+    sizes = np.abs(steps)
+    across = np.count_nonzero((sizes > _HALF_TURN_STEPS[0]) & (sizes < _HALF_TURN_STEPS[1]))
+    return bool(_WRAPS_PER_HALF_TURN * across < np.count_nonzero(sizes > _WRAP_STEP))
 
 
 def _is_angle(named: bool, name_words: set[str], values: np.ndarray, steps: np.ndarray) -> bool:

@@ -6,25 +6,37 @@ A name is made of the series' column, its tags and, if names clash, its file.
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import combinations, pairwise
+from itertools import combinations, takewhile
 
 import numpy as np
 
+from edge.engine.records import UNAVAILABLE
 from edge.errors import InputError
 from trainer.history.columns.roles import SENSOR_TAGS, tag_rank
 from trainer.history.parsing.names import name_key, unit_ratio
 from trainer.history.sensors.describe import Spacing
+from trainer.history.sensors.overlap import are_different_sensors, disagree
 from trainer.history.series import Series, map_times, union_times
 from trainer.history.table import Note, counted
 
 _MAX_TAGS = 6  # whose subsets are tried against a bundle's names
 _RESERVED = ("time", "asset")  # columns of the tables that are written
-
-# Two files hold different sensors under one name if they overlap for this share of the shorter
-# one, and most readings differ by more than rounding, here a fraction of a standard deviation.
-_MIN_OVERLAP = 0.8
-_ROUNDING_TOLERANCE = 0.05
 _ROUNDED_TIMES_SHARE = 0.9  # repeats per distinct time that suggest the times were rounded
+
+
+def in_time_order(pieces: list[Series], notes: list[Note]) -> list[Series]:
+    """Each series sorted by time. Where a table repeats a time, the last reading counts."""
+    plans = map_times(lambda times: (len(times), *union_times([times])), pieces)
+    sizes = {id(times): (count, len(times)) for count, times, _ in plans}.values()
+    if repeats := sum(count - distinct for count, distinct in sizes):
+        problem = f"{counted(repeats, 'row')} repeated a time"
+        if repeats >= _ROUNDED_TIMES_SHARE * sum(distinct for _, distinct in sizes):
+            problem += ", as when a spreadsheet has rounded the times or --name-column is needed"
+        notes.append(Note("", problem, "the last one counts"))
+    return [
+        piece if times is piece.times else _concatenated([piece], times, places)[0]
+        for piece, (_, times, places) in zip(pieces, plans, strict=True)
+    ]
 
 
 def name_series(pieces: list[Series], wanted: list[str], notes: list[Note]) -> list[Series]:
@@ -38,14 +50,10 @@ def name_series(pieces: list[Series], wanted: list[str], notes: list[Note]) -> l
         hint = f'read as sensors of one plant; for like machines, give --asset-column "{tags[0]}"'
         notes.append(Note(tags[0], "tells several sources apart", hint))
     names = _with_case_unified(pieces, names)
-    clashing = _clashing(pieces, names)
-    if clashing:
+    if clashing := _clashing(pieces, names):
         problem = "files cover the same time with other readings under the same names"
         notes.append(Note("", problem, "read as different sensors, named after their files"))
-    names = [
-        f"{piece.source}.{name}" if name in clashing else name
-        for piece, name in zip(pieces, names, strict=True)
-    ]
+        names = _named_after_files(pieces, names, clashing)
     names = [f"{name} (sensor)" if name in _RESERVED else name for name in names]
     if wanted:
         names = _matched_to_bundle(pieces, names, wanted)
@@ -86,7 +94,7 @@ def _dotted_name(piece: Series, tags: list[str] | tuple[str, ...]) -> str:
 
 def _with_case_unified(pieces: list[Series], names: list[str]) -> list[str]:
     """Gives names that differ only in case one spelling, unless one file has both."""
-    spellings: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    spellings: dict[str, dict[tuple[str, ...], set[str]]] = defaultdict(lambda: defaultdict(set))
     for piece, name in zip(pieces, names, strict=True):
         spellings[name.casefold()][piece.source].add(name)
     single = {
@@ -98,31 +106,46 @@ def _with_case_unified(pieces: list[Series], names: list[str]) -> list[str]:
 
 
 def _clashing(pieces: list[Series], names: list[str]) -> set[str]:
-    """The names under which two files hold different sensors, as with one file per logger."""
+    """The names under which two files hold different sensors, as with one file per logger.
+
+    If two files differ under one name, all the names that they share clash.
+    """
     groups: dict[tuple[str, str], list[Series]] = defaultdict(list)
     for piece, name in zip(pieces, names, strict=True):
         groups[piece.asset, name].append(piece)
-    clashing = set()
-    for (_, name), group in groups.items():
-        if len(group) > 1:
-            group.sort(key=lambda piece: min(piece.times[0], piece.times[-1]))
-            if any(a.source != b.source and _differ(a, b) for a, b in pairwise(group)):
-                clashing.add(name)
-    return clashing
+    different = set()
+    for group in groups.values():
+        group.sort(key=lambda piece: piece.times[0])
+        overlapping = (
+            (a, b)
+            for at, a in enumerate(group)
+            for b in takewhile(lambda b, a=a: b.times[0] < a.times[-1], group[at + 1 :])  # type: ignore[misc]
+            if _file_of(a) != _file_of(b)
+        )
+        if pair := next((pair for pair in overlapping if are_different_sensors(*pair)), None):
+            different.add(frozenset(map(_file_of, pair)))
+    files = {key: set(map(_file_of, group)) for key, group in groups.items()}
+    return {name for (_, name), own in files.items() if any(pair <= own for pair in different)}
 
 
-def _differ(a: Series, b: Series) -> bool:
-    """Whether two series cover the same time with different readings."""
-    shared = min(a.times.max(), b.times.max()) - max(a.times.min(), b.times.min())
-    if shared <= _MIN_OVERLAP * min(np.ptp(a.times), np.ptp(b.times)):
-        return False
-    known = np.flatnonzero(np.isfinite(a.values))
-    known = known[np.argsort(a.times[known])]
-    if len(known) < 2:
-        return False
-    rows = np.isfinite(b.values) & (b.times >= a.times[known[0]]) & (b.times <= a.times[known[-1]])
-    apart = np.abs(np.interp(b.times[rows], a.times[known], a.values[known]) - b.values[rows])
-    return len(apart) > 2 and np.mean(apart > _ROUNDING_TOLERANCE * a.values[known].std()) > 0.5
+def _file_of(piece: Series) -> str:
+    return piece.part.extent.origin if piece.part else ""
+
+
+def _prefixes(piece: Series) -> list[str]:
+    """What a series may be named after: its worksheet or file, a folder, both, or its path."""
+    source = ("", "", "", *piece.source)
+    return [*source[:-4:-1], ".".join(source[-2:]), ".".join(source[-3:]), _file_of(piece)]
+
+
+def _named_after_files(pieces: list[Series], names: list[str], clashing: set[str]) -> list[str]:
+    """Puts before the `clashing` names the first kind of prefix that tells them apart."""
+    for prefixes in zip(*map(_prefixes, pieces), strict=True):
+        pairs = zip(prefixes, names, strict=True)
+        longer = [f"{prefix}.{name}" if name in clashing else name for prefix, name in pairs]
+        if not _clashing(pieces, longer):
+            break
+    return longer
 
 
 def _matched_to_bundle(pieces: list[Series], names: list[str], wanted: list[str]) -> list[str]:
@@ -143,7 +166,7 @@ def _spellings(piece: Series) -> Iterator[str]:
     tags = sorted(piece.tags, key=tag_rank)[:_MAX_TAGS]
     for count in range(len(tags), -1, -1):
         for some in combinations(tags, count):
-            yield f"{piece.source}.{_dotted_name(piece, some)}"
+            yield from (f"{prefix}.{_dotted_name(piece, some)}" for prefix in _prefixes(piece))
             yield _dotted_name(piece, some)
 
 
@@ -162,48 +185,65 @@ def appended_after(
 
 
 def merge(pieces: list[Series], notes: list[Note]) -> list[Series]:
-    """One series per asset and name, in time order. Where a time repeats, the last reading wins."""
-    groups: dict[tuple[str, str], list[Series]] = {}
-    for piece in pieces:
-        groups.setdefault((piece.asset, piece.name), []).append(piece)
-    last = dict(zip(pieces, map_times(np.max, pieces), strict=True))
+    """One series per asset and name, from pieces that are each in time order.
+
+    A sensor's pieces are converted to one unit. Where they disagree, neither reading is used.
+    """
+    latest = sorted(pieces, key=lambda piece: (piece.times[-1], piece.source))
+    units = {piece.name: piece.unit for piece in latest if piece.unit}
+    groups: dict[tuple[str, str], list[Series]] = {(p.asset, p.name): [] for p in pieces}
+    for piece in latest:
+        groups[piece.asset, piece.name].append(_in_unit(piece, units.get(piece.name, ""), notes))
     plans = {}
     merged, repeats = [], 0
     for group in groups.values():
-        group.sort(key=lambda piece: (last[piece], piece.source))
+        if len(group) == 1:
+            merged += group
+            continue
         key = tuple(id(piece.times) for piece in group)
         if key not in plans:
             plans[key] = union_times([piece.times for piece in group])
             repeats += sum(len(piece.times) for piece in group) - len(plans[key][0])
-        merged.append(_concatenated(group, *plans[key]))
+        series, conflicts = _concatenated(group, *plans[key])
+        merged.append(series)
+        if conflicts:
+            problem = f"files disagree on it at {counted(conflicts, 'time')}"
+            notes.append(Note(series.name, problem, "read as missing"))
     if repeats:
-        problem = f"{counted(repeats, 'row')} repeated a time"
-        if repeats >= _ROUNDED_TIMES_SHARE * sum(len(times) for times, _ in plans.values()):
-            problem += ", as when a spreadsheet has rounded the times"
-        notes.append(Note("", problem, "the last one counts"))
+        notes.append(
+            Note("", f"{counted(repeats, 'row')} repeated a time of another file", "read once")
+        )
     return merged
+
+
+def _in_unit(piece: Series, unit: str, notes: list[Note]) -> Series:
+    ratio = unit_ratio(piece.unit or unit, unit)
+    if ratio is None:
+        raise InputError(
+            f'"{piece.name}" is in {piece.unit} in {_file_of(piece)}, but elsewhere in {unit}; '
+            "export every file in the same unit"
+        )
+    if ratio != 1:
+        notes.append(Note(piece.name, f"is partly in {piece.unit}", f"converted to {unit}"))
+    return replace(piece, unit=unit, values=piece.values if ratio == 1 else piece.values * ratio)
 
 
 def _concatenated(
     group: list[Series], times: np.ndarray, places: list[np.ndarray | slice]
-) -> Series:
-    """One series from several, in the last one's unit. `places` are their positions in `times`."""
-    if len(group) == 1 and times is group[0].times:
-        return group[0]
-    unit = next((piece.unit for piece in group[::-1] if piece.unit), "")
-    values = np.full(len(times), np.nan)
-    for piece, rows in zip(group, places, strict=True):
-        ratio = 1 if _same_unit(piece.unit or unit, unit) else unit_ratio(piece.unit, unit)
-        if ratio is None:
-            raise InputError(
-                f'"{piece.name}" is in {piece.unit} in {piece.source}, but elsewhere in {unit}; '
-                "export every file in the same unit"
-            )
+) -> tuple[Series, int]:
+    """One series from several, and the number of times at which they disagree.
+
+    `places` are their positions in `times`.
+    """
+    values, conflict = np.full(len(times), np.nan), np.zeros(len(times), bool)
+    for piece, place in zip(group, places, strict=True):
         read = ~np.isnan(piece.values)
-        values[read if isinstance(rows, slice) else rows[read]] = piece.values[read] * ratio
-    return replace(group[0], times=times, values=values, unit=unit)
-
-
-def _same_unit(*units: str) -> bool:
-    plain = {unit.lower().replace("deg", "").strip("°º _").replace("³", "3") for unit in units}
-    return len(plain) == 1
+        rows, own = (
+            np.flatnonzero(read) if isinstance(place, slice) else place[read],
+            piece.values[read],
+        )
+        if (again := np.isfinite(values[rows])).any():
+            conflict[rows[again]] |= disagree(values[rows[again]], own[again])
+        values[rows] = own
+    values[conflict] = UNAVAILABLE
+    return replace(group[0], times=times, values=values), int(conflict.sum())

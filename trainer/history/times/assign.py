@@ -15,19 +15,22 @@ from trainer.history.options import ReadOptions
 from trainer.history.parsing.dates import (
     DAY,
     TIME_WORDS,
+    ZONE_HOURS,
     Timestamps,
     choose_date_order,
     looks_like_time,
+    offset_in,
     read_dates,
 )
-from trainer.history.parsing.names import word_set, words
-from trainer.history.raw_table import RawTable, filled
-from trainer.history.table import Note, counted
+from trainer.history.parsing.names import clean_name, word_set, words
+from trainer.history.raw_table import RawTable, filled, other_columns
+from trainer.history.table import Note
 from trainer.history.times.detect import TimeSource, find_time_source, holds_times
 from trainer.history.times.zones import (
     abbreviations,
     ignores_daylight_saving,
     local_zone,
+    own_abbreviations,
     standard_offset,
     to_utc,
 )
@@ -36,6 +39,11 @@ _FOOTER_ROWS = 20  # up to this many rows after the last valid time are a footer
 _SUMMARIES = word_set("total totals sum summe gesamt average avg mean min max minimum maximum")
 _YEAR_1971, _YEAR_1990, _YEAR_2200 = 365 * DAY, 7305 * DAY, 84006 * DAY
 
+# Stamps are lone if at most this share of all times, or this many, lie apart from the rest: by a
+# day at least, by more than the rest's span or a year, and by many times its widest gap.
+_LONE_SHARE = 0.01
+_LONE_COUNT = 3
+_LONE_GAP_RATIO = 10
 _HEADERS_CHECKED = 1000  # repeats of the header whose column order is compared
 _TOTALS_ROWS = 5  # the last rows of a table without times, which may hold totals
 
@@ -50,6 +58,13 @@ class TimedTable:
     first: str  # the name of the file's first column
     time_columns: tuple[str, ...] = ()
 
+    def without_rows(self, drop: np.ndarray, reason: str, notes: list[Note]) -> "TimedTable":
+        """As `RawTable.without_rows`."""
+        if not drop.any():
+            return self
+        stamps = self.stamps and Timestamps(self.stamps.wall[~drop], self.stamps.offset[~drop])
+        return replace(self, table=self.table.without_rows(drop, reason, notes), stamps=stamps)
+
 
 def assign_times(
     tables: list[RawTable], options: ReadOptions, notes: list[Note]
@@ -60,8 +75,8 @@ def assign_times(
     folder or workbook.
     """
     zone = options.timezone or local_zone()
-    tables = [part for table in tables for part in split_side_by_side(table)]
-    found = [(table, find_time_source(table, options, abbreviations(zone))) for table in tables]
+    zones = abbreviations(zone, () if options.time_format else tables)
+    found = [(table, find_time_source(table, options, zones)) for table in tables]
     with_dates = [(table, source) for table, source in found if source and source.dated]
     for table, source in found:
         if with_dates and not (source and source.dated):
@@ -70,14 +85,22 @@ def assign_times(
                     f"{table.origin}: has no column of dates, but {with_dates[0][0].origin} has; "
                     "name it with --time-column, or leave the file out"
                 )
-            notes.append(Note(table.origin, "has no column of dates", "left out"))
-    order = _common_order(with_dates)
+            notes.append(table.omission("has no column of dates"))
+    order = _common_order(with_dates, notes)
     timed = [
         _with_times(table, source, order, notes) if source else _without_times(table, notes)
         for table, source in with_dates or found
     ]
+    for each in timed:
+        if not len(each.table.lines):
+            notes.append(each.table.omission(""))
     timed = [each for each in timed if len(each.table.lines)]
-    return timed, _apply_standard_time(timed, zone, notes)
+    if not with_dates or not timed:
+        return timed, zone
+    timed = [_with_header_zone(each, zone, notes) for each in _without_lone_stamps(timed, notes)]
+    if options.timezone is None or options.sensors is not None:
+        notes += _assumed_zone_notes(timed, zone)
+    return _with_standard_time(timed, zone, notes)
 
 
 def parse_span(text: str, options: ReadOptions, zone: str) -> tuple[float, float]:
@@ -103,7 +126,7 @@ def parse_span(text: str, options: ReadOptions, zone: str) -> tuple[float, float
     return seconds[0], seconds[1]
 
 
-def _common_order(with_dates: list[tuple[RawTable, TimeSource]]) -> str:
+def _common_order(with_dates: list[tuple[RawTable, TimeSource]], notes: list[Note]) -> str:
     """The one date order, such as "dmy", for all ambiguous tables; "" if none is ambiguous."""
     ambiguous = [(table, source) for table, source in with_dates if len(source.candidates) > 1]
     if not ambiguous:
@@ -117,6 +140,8 @@ def _common_order(with_dates: list[tuple[RawTable, TimeSource]]) -> str:
         return orders[0]
     pooled = {o: np.concatenate([c.candidates[o].wall for _, c in ambiguous]) for o in orders}
     if orders and (order := choose_date_order(pooled)):
+        action = f"read as --dates {order}, which spaces the rows best"
+        notes.append(Note("", "the dates can be read in more than one order", action))
         return order
     table, source = ambiguous[0]
     first, second = (stamps.wall for stamps in list(source.candidates.values())[:2])
@@ -129,54 +154,122 @@ def _common_order(with_dates: list[tuple[RawTable, TimeSource]]) -> str:
 
 
 def _with_times(table: RawTable, source: TimeSource, order: str, notes: list[Note]) -> TimedTable:
-    """Keeps the rows with a valid time. A few dated 1970 come from a clock that was not yet set."""
+    """Keeps the rows that have a time."""
     stamps = source.candidates.get(order) or next(iter(source.candidates.values()))
-    known = stamps.wall < _YEAR_2200
-    known &= stamps.wall > -_YEAR_2200
-    if not known.all():
-        _check_rows_without_time(table, source.columns, known, notes)
-    unset = (stamps.wall < _YEAR_1971) & (stamps.wall > -_YEAR_1971)
-    if source.dated and unset.any() and (stamps.wall > _YEAR_1990).sum() > unset.sum():
-        problem = f"{counted(unset.sum(), 'row')} dated 1970, before the clock was set"
-        notes.append(Note(table.origin, problem, "left out"))
-        known &= ~unset
-    if not known.all():
-        stamps = Timestamps(stamps.wall[known], stamps.offset[known])
-    rest = table.without(*source.columns).rows(known)
-    return TimedTable(rest, stamps, source.dated, table.cells.columns[0], tuple(source.columns))
+    rest = replace(table, cells=other_columns(table.cells, source.columns))
+    timed = TimedTable(rest, stamps, source.dated, table.cells.columns[0], tuple(source.columns))
+    unknown = ~np.isfinite(stamps.wall)
+    if not unknown.any():
+        return timed
+    blank = table.blank()
+    _check_rows_without_time(table, source.columns, unknown, blank)
+    timed = timed.without_rows(blank, "", notes)
+    return timed.without_rows(unknown[~blank], "without a time", notes)
 
 
 def _check_rows_without_time(
-    table: RawTable, columns: list[str], known: np.ndarray, notes: list[Note]
+    table: RawTable, columns: list[str], unknown: np.ndarray, blank: np.ndarray
 ) -> None:
-    """Notes the headers, totals and remarks among the data, and refuses a malformed time."""
-    rows = np.flatnonzero(~known & ~table.blank())
+    """Accepts headers, totals and remarks among the data, and refuses a malformed time."""
+    rows = np.flatnonzero(unknown & ~blank)
     if not len(rows):
         return
     cells = table.cells[rows]
     parts = [pl.col(name).cast(pl.String).str.strip_chars() for name in columns]
     text = cells.select(pl.concat_str(parts, separator=" ", ignore_nulls=True)).to_series()
-    rest = cells.drop(columns)
+    rest = [column for column in cells if column.name not in columns]
     has_data = np.any([filled(column).to_numpy() for column in rest] or [rows < 0], axis=0)
-    last = np.flatnonzero(known)[-1] if known.any() else len(known)
-    footer = (rows > last) & (len(known) - last <= _FOOTER_ROWS)
+    last = len(unknown) if unknown.all() else np.flatnonzero(~unknown)[-1]
+    footer = (rows > last) & (len(unknown) - last <= _FOOTER_ROWS)
     header = np.isin(text.to_numpy(), [*table.cells.columns, " ".join(columns)])
-    for at in np.flatnonzero(header)[:_HEADERS_CHECKED].tolist():
-        named = zip(cells.columns, cells.row(at), strict=True)
-        if any(cell != name and cell in cells.columns for name, cell in named):
-            raise InputError(
-                f"{table.where(rows[at])}: a second header puts the columns in another order; "
-                "save each part as a file of its own"
-            )
-    wrong = text.str.contains(r"^[^#]*\d").to_numpy() & has_data & ~footer & ~header
+    for at in np.flatnonzero(header & (rows < last))[:_HEADERS_CHECKED].tolist():
+        for name, cell in zip(cells.columns, cells.row(at), strict=True):
+            # A name may have been numbered, or joined from several rows.
+            if isinstance(cell, str) and clean_name(cell).casefold() not in name.casefold():
+                raise InputError(
+                    f'{table.where(rows[at])}: a second header has "{cell}" in place of "{name}"; '
+                    "save each part as a file of its own"
+                )
+    wrong = text.str.contains(r"^[^#]*\d.*\d").to_numpy() & has_data & ~footer & ~header
     if wrong.any():
         at = int(wrong.argmax())
         raise InputError(
             f'{table.where(rows[at])}: "{text[at][:60]}" is not a time like the others in '
-            f'"{columns[0]}"; mend or remove the line'
+            f'"{columns[0]}"; mend or remove the line, or give --time-format'
         )
-    problem = f"{counted(len(rows), 'row')} without a time, from line {table.lines[rows[0]]}"
-    notes.append(Note(table.origin, problem, "left out"))
+
+
+def _without_lone_stamps(tables: list[TimedTable], notes: list[Note]) -> list[TimedTable]:
+    """Leaves out the rows of a clock that was wrong: not yet set, or far from all other rows."""
+    walls = [each.stamps.wall for each in tables if each.stamps]
+    first, last = min(wall.min() for wall in walls), max(wall.max() for wall in walls)
+    unset = first < _YEAR_1971 and 2 * sum((w > _YEAR_1990).sum() for w in walls) > sum(
+        map(len, walls)
+    )
+    low, high = _usual_span(walls, first, last, _YEAR_1971 if unset else -np.inf)
+    if low <= first and last <= high:
+        return tables
+    kept = []
+    for each in tables:
+        for reason in ("dated 1970, before the clock was set", "dated far from all the others"):
+            wall = each.stamps.wall if each.stamps else np.empty(0)
+            drop = (wall < low) | (wall > high)
+            drop &= (np.abs(wall) < _YEAR_1971) | ("1970" not in reason)
+            each = each.without_rows(drop, reason, notes)
+        if len(each.table.lines):
+            kept.append(each)
+        else:
+            notes.append(each.table.omission(""))
+    return kept
+
+
+def _usual_span(
+    walls: list[np.ndarray], first: float, last: float, earliest: float
+) -> tuple[float, float]:
+    """The first and last time that is not lone, between `earliest` and the year 2200."""
+    some = np.sort(np.concatenate([wall[:: len(wall) // 1000 + 1] for wall in walls]))
+    low, high = some[len(some) // 4], some[-1 - len(some) // 4]
+    # Sorting all times is slow, and needless if no end lies far beyond the middle half.
+    if max(low - first, last - high) < max(DAY, min(high - low, 365 * DAY)) and first > earliest:
+        return first, last
+    times = np.unique(np.concatenate([wall[np.append(True, np.diff(wall) != 0)] for wall in walls]))
+    times = times[(times > max(earliest, -_YEAR_2200)) & (times < _YEAR_2200)]
+    if not len(times):
+        return np.inf, -np.inf
+    few = max(min(_LONE_COUNT, len(times) // 10), int(_LONE_SHARE * len(times)))
+    core = times[few : len(times) - few]
+    widest = np.diff(core).max(initial=0)
+    far = np.flatnonzero(
+        np.diff(times) > max(DAY, min(np.ptp(core), 365 * DAY), _LONE_GAP_RATIO * widest)
+    )
+    return times[far[far < few].max(initial=-1) + 1], times[
+        far[far >= few].min(initial=len(times) - 1)
+    ]
+
+
+def _with_header_zone(timed: TimedTable, zone: str, notes: list[Note]) -> TimedTable:
+    """Applies a zone from the header, such as "GMT-04:00" or "EST", to times that have none."""
+    header = " ".join(f"{name} {timed.table.units.get(name, '')}" for name in timed.time_columns)
+    offset = offset_in(header)
+    named = [word for word in re.findall(r"[A-Z]{3,}", header) if word in ZONE_HOURS]
+    if not timed.stamps or not np.isnan(timed.stamps.offset).any():
+        return timed
+    # "CET" often means local time, summer included, so a zone that uses it is believed instead.
+    if np.isnan(offset) and named and named[0] not in own_abbreviations(zone):
+        offset = 3600 * ZONE_HOURS[named[0]]
+        action = f"read as UTC{offset / 3600:+g} all year; for summer time, give --timezone"
+        notes.append(Note(timed.table.origin, f"its header says {named[0]}", action))
+    return timed if np.isnan(offset) else replace(timed, stamps=timed.stamps.with_default(offset))
+
+
+def _assumed_zone_notes(tables: list[TimedTable], zone: str) -> list[Note]:
+    """A warning for each table whose times name no zone, if other times do."""
+    local = [(each.table.origin, np.isnan(each.stamps.offset)) for each in tables if each.stamps]
+    if all(rows.all() for _, rows in local):
+        return []
+    problem = "has times without a zone, but other times have one, so they may not line up"
+    action = f"read as {zone}; check that, or give --timezone"
+    return [Note(origin, problem, action) for origin, rows in local if rows.any()]
 
 
 def _without_times(table: RawTable, notes: list[Note]) -> TimedTable:
@@ -190,28 +283,29 @@ def _without_times(table: RawTable, notes: list[Note]) -> TimedTable:
                 name_words = words(cell or "")
                 if name_words and set(name_words) <= _SUMMARIES and (column == cell).sum() == 1:
                     keep[-back] = False
-    if not keep.all():
-        problem = f"{counted((~keep).sum(), 'row')} of names, remarks or totals"
-        notes.append(Note(table.origin, problem, "left out"))
-    return TimedTable(table.rows(keep), None, False, next(iter(table.cells.columns), ""))
+    table = table.without_rows(~keep, "of names, remarks or totals", notes)
+    return TimedTable(table, None, False, next(iter(table.cells.columns), ""))
 
 
-def _apply_standard_time(tables: list[TimedTable], zone: str, notes: list[Note]) -> str:
-    """The zone to use: a fixed offset if the logger ignores daylight saving, and otherwise `zone`.
+def _with_standard_time(
+    tables: list[TimedTable], zone: str, notes: list[Note]
+) -> tuple[list[TimedTable], str]:
+    """The tables and their zone, which is a fixed offset if the logger ignores daylight saving.
 
     Many loggers keep standard time all year. Applying daylight saving to their times would lose an
-    hour of rows. The offset is also written into the tables' timestamps.
+    hour of rows.
     """
     stamps = [each.stamps for each in tables if each.stamps]
     wall = np.concatenate([s.wall[np.isnan(s.offset)] for s in stamps] or [[]])
     if not len(wall) or not ignores_daylight_saving(wall, zone):
-        return zone
+        return tables, zone
     offset = standard_offset(zone, wall[0])
-    for each in stamps:
-        each.offset[np.isnan(each.offset)] = offset
     problem = f"the clock runs on through the hour that {zone} skips in spring"
     notes.append(Note("", problem, f"read as standard time all year, UTC{offset / 3600:+g}"))
-    return zone if offset % 3600 else f"Etc/GMT{-int(offset // 3600):+d}"
+    tables = [
+        replace(t, stamps=s.with_default(offset)) for t, s in zip(tables, stamps, strict=True)
+    ]
+    return tables, zone if offset % 3600 else f"Etc/GMT{-int(offset // 3600):+d}"
 
 
 def split_side_by_side(table: RawTable) -> list[RawTable]:
@@ -230,4 +324,4 @@ def split_side_by_side(table: RawTable) -> list[RawTable]:
         return [table]
     if not all(holds_times(table.cells[names[at]]) for at in starts):
         return [table]
-    return [replace(table, cells=table.cells[names[at : at + size]]) for at in starts]
+    return [table.reshaped(table.cells[names[at : at + size]]) for at in starts]

@@ -3,13 +3,14 @@ separate time of day, and a column each for the year, month, day and so on.
 """
 
 import calendar
+import re
 from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
 
 from trainer.history.options import SECONDS_IN
-from trainer.history.parsing.dates import DAY, TIME_OF_DAY, Timestamps, read_dates
+from trainer.history.parsing.dates import DAY, Timestamps, looks_like_time, read_dates
 from trainer.history.parsing.names import name_key, words
 from trainer.history.parsing.numbers import plain_numbers
 from trainer.history.raw_table import sample
@@ -31,6 +32,7 @@ _UNIT_WORDS = SECONDS_IN | {
     "ns": 1e-9,
 }
 
+_SPREADSHEET_DAY = r"^1899-12-3\d "  # the date that a spreadsheet gives a time of day
 _DAYS = r"^(\d+) days?,? "  # as Python and pandas write a duration
 
 # Each part's lowest and highest value, and its names.
@@ -52,6 +54,7 @@ _SECONDS = {"hour": 3600, "minute": 60, "second": 1}
 _MONTHS = {name.lower(): str(number) for number, name in enumerate(calendar.month_abbr) if name}
 
 _MAX_INVALID_SHARE = 0.01  # of packed dates; with more, the column holds other numbers
+_EVEN_SHARE = 0.8  # of the steps, for times to count as evenly spaced
 _SUBSECOND_STEP = 2  # seconds; with any shorter step, times keep their milliseconds
 
 
@@ -116,8 +119,13 @@ def is_duration(column: pl.Series) -> bool:
     return column.dtype == pl.Duration
 
 
-def time_of_day(column: pl.Series, named: bool, zones: Mapping[str, float]) -> Timestamps | None:
-    """Seconds since midnight. Plain numbers count only if the column is `named` as the time."""
+def time_of_day(
+    column: pl.Series, named: bool, zones: Mapping[str, float], days: np.ndarray | None = None
+) -> Timestamps | None:
+    """Seconds since midnight. `days` are the rows' dates, as wall time, if they are known.
+
+    Plain numbers count if the column is `named` as the time, or if they space the rows evenly.
+    """
     if column.dtype == pl.Duration:
         return Timestamps.local(column.dt.total_microseconds().to_numpy() / 1e6)
     if is_duration(column):
@@ -129,25 +137,58 @@ def time_of_day(column: pl.Series, named: bool, zones: Mapping[str, float]) -> T
             return None
         return Timestamps.local(np.round(column.cast(pl.Time).cast(pl.Int64).to_numpy() / 1e9, 3))
     if column.dtype == pl.String:
-        cells = sample(column, 20).str.replace(r"^1899-12-3\d ", "")
-        matches = sum(bool(TIME_OF_DAY.fullmatch(c)) and (named or ":" in c) for c in cells)
-        if 2 * matches > len(cells):
-            text = "1970-01-01 " + column.str.strip_chars().str.replace(r"^1899-12-3\d ", "")
+        cells = sample(column, 20).str.replace(_SPREADSHEET_DAY, "")
+        spelt = [c for c in cells if re.search(r"(?i)[:h時时시]|\d\.\d\d\.|\d ?[ap]\.?( ?m|$)", c)]
+        spelt = [c for c in spelt if named or not re.fullmatch(r"[\d.,]+ ?(h|hrs?|A)|[\d.]+", c)]
+        spelt += [c for c in cells if named and re.fullmatch(r"\d\d?-\d\d-\d\d|\d+Z", c)]
+        if 2 * sum(looks_like_time(f"1970-01-01 {c}") for c in spelt) > len(cells):
+            text = "1970-01-01 " + column.str.strip_chars().str.replace(_SPREADSHEET_DAY, "")
             return read_dates(text, "ymd", zones)[""]
-    values = plain_numbers(column) if named else np.empty(0)
+    values = plain_numbers(column)
+    readings = _readings_as_time_of_day(values, column.name) if named or days is not None else []
+    if not readings:
+        return None
+    days = np.zeros(len(values)) if days is None else days
+    evenness = [_evenness(days + seconds) for seconds in readings]
+    best = int(np.argmax(evenness)) if max(evenness) > _EVEN_SHARE else 0
+    # Any counter is even, so it must be so across midnight, or only once it is read as HHMM.
+    proven = evenness[best] > max(_EVEN_SHARE, _evenness(days + values / 1000))
+    fills_days = np.nanmax(days) == np.nanmin(days) or np.nanmax(readings[best]) > 0.9 * DAY
+    return Timestamps.local(readings[best]) if named or (proven and fills_days) else None
+
+
+def _readings_as_time_of_day(values: np.ndarray, name: str) -> list[np.ndarray]:
+    """The seconds since midnight under each possible meaning of the numbers, likeliest first."""
     known = values[np.isfinite(values)]
     if not len(known) or known.min() < 0:
-        return None
-    if known.max() <= 1:
-        return Timestamps.local(round_seconds(values * DAY))
-    if known.max() <= 24 and not (known % 1).any():
-        return Timestamps.local(values * 3600)
-    # Packed as HHMMSS, HHMM or HH.MM.
-    digits = np.round(values * (1 if known.max() > 2400 else 100 if known.max() > 24 else 10_000))
-    hours, minutes, seconds = digits // 10_000, digits // 100 % 100, digits % 100
-    if (hours > 24).any() or (minutes > 59).any() or (seconds > 59).any():
-        return None
-    return Timestamps.local(3600 * hours + 60 * minutes + seconds)
+        return []
+    top, whole = known.max(), not (known % 1).any()
+
+    def packed(scale: int) -> np.ndarray:
+        digits = np.round(values * scale)
+        hours, minutes, seconds = digits // 10_000, digits // 100 % 100, digits % 100
+        valid = not ((minutes > 59).any() or (seconds > 59).any())
+        return 3600 * hours + 60 * minutes + seconds if valid else values + np.inf
+
+    unit = None if "hh" in name.lower() else seconds_per_unit(name, "")
+    readings = [values * unit] if unit else []
+    if whole:
+        # Hours, HHMM, HHMMSS, minutes, seconds, and the number of the half hour or quarter hour.
+        readings += [values * 3600, packed(100), packed(1), values * 60, values]
+        if top in (48, 96) and known.min() == 1 and re.search("(?i)period|interval|slot", name):
+            readings.insert(0, (values - 1) * DAY / top)
+    else:
+        # A fraction of a day, HH.MM, and hours.
+        readings += [round_seconds(values * DAY), packed(10_000), round_seconds(values * 3600)]
+    return [seconds for seconds in readings if np.nanmax(seconds) <= DAY]
+
+
+def _evenness(times: np.ndarray) -> float:
+    """The share of the steps between the first rows' distinct times that are of the usual size."""
+    steps = np.diff(np.unique(times[:100_000]))
+    steps = steps[np.isfinite(steps)]
+    usual = np.median(steps) if len(steps) > 2 else np.nan
+    return np.count_nonzero(np.abs(steps - usual) <= 0.05 * usual) / max(len(steps), 1)
 
 
 def find_date_parts(cells: pl.DataFrame) -> dict[str, str]:

@@ -19,12 +19,14 @@ from trainer.history.parsing.dates import (
     DAY,
     TIME_OF_DAY,
     TIME_WORDS,
+    ZONE_NAMES,
     Timestamps,
     apply_am_pm,
     infer_format,
     looks_like_time,
     offset_in,
     read_dates,
+    read_with_format,
     strip_time_text,
 )
 from trainer.history.parsing.names import word_set, words
@@ -39,6 +41,7 @@ from trainer.history.times.components import (
     seconds_per_unit,
     time_of_day,
 )
+from trainer.history.times.zones import holds_zones
 
 # Words that may stand beside "time" in a name without changing its meaning.
 _QUALIFIERS = word_set(
@@ -46,6 +49,8 @@ _QUALIFIERS = word_set(
     "ms millis milliseconds us ns min minutes h hr hours days yyyy yy mm dd hh ss"
 )
 _ALSO_TIME = re.compile(r"last (changed|updated)( ts)?|(created|received|recorded) at|elapsed.*")
+_CLOCK_WORDS = word_set("hour hr hh hhmm hhmmss hrmn hourminute stunde clock tod lst ending he")
+_AM_OR_PM = r"(?i)^[ap]\.? ?m\.?$"
 _MILLISECONDS = word_set("ms msec millis millitm millisecond milliseconds")
 
 # The share of a column's cells that must parse for it to be the date column. It is low, so that
@@ -92,6 +97,9 @@ def find_time_source(
     ranked = sorted(names, key=lambda name: (time_name_rank(name), np.isnan(offset_in(name))))
     asked = options.time_column is not None
 
+    if options.time_format:
+        return _with_format(table, ranked, options.time_format)
+
     best: TimeSource | None = None
     for name in ranked:
         rank = time_name_rank(name)
@@ -107,7 +115,13 @@ def find_time_source(
         best = TimeSource(days[0], {"": Timestamps.local(days[1])}) if days else best
     if best:
         best = _with_am_pm_or_milliseconds(_with_time_of_day(best, table, zones), table)
-        return _with_stated_zone(best, table)
+        for name in _next_column(best, table):
+            if holds_zones(table.cells[name]):
+                hours = table.cells[name].str.strip_chars().replace_strict(zones, default=np.nan)
+                offsets = 3600 * hours.cast(pl.Float64).to_numpy()
+                stamps = {key: s.with_default(offsets) for key, s in best.candidates.items()}
+                best = TimeSource([*best.columns, name], stamps)
+        return best
     # There is no date, so look for elapsed time.
     plain = [
         name for name in ranked if asked or time_name_rank(name) == TimeName.EXACT or name == "t"
@@ -116,6 +130,45 @@ def find_time_source(
     plain += [name for name in indices if is_duration(table.cells[name])]
     sources = filter(None, (_elapsed(table, name, zones) for name in plain))
     return next((source for source in sources if asked or _advances(source)), None)
+
+
+def _with_format(table: RawTable, ranked: list[str], pattern: str) -> TimeSource | None:
+    """The first column that the user's format fits. If the format has more words than the column's
+    cells, the columns after it supply them.
+    """
+    codes, names = pattern.split(), table.cells.columns
+    for name in ranked:
+        columns, texts, count = list[str](), [], 0
+        for other in names[names.index(name) :]:
+            text = table.cells[other]
+            if count >= len(codes) or text.dtype.is_nested():
+                break
+            if text.dtype.is_numeric():  # the number 10 is 0010 under %H%M
+                width = sum({"Y": 4, "j": 3}.get(c, 2) for c in re.findall(r"%(.)", codes[count]))
+                text = text.cast(pl.String).str.replace(r"\.0$", "").str.zfill(width)
+            columns.append(other)
+            texts.append(text.cast(pl.String).str.strip_chars())
+            count += len(next(iter(sample(texts[-1], 20)), "").split()) or 1
+        if not texts:
+            continue
+        joined = pl.select(pl.concat_str(texts, separator=" ")).to_series()
+        try:
+            if np.isfinite(read_with_format(sample(joined, 20), pattern).wall).any():
+                dated = bool(re.search("%-?[YyFDs+c]", pattern))
+                stamps = read_with_format(joined, pattern)
+                stamps = stamps if dated else Timestamps.local(_past_midnight(stamps.wall), 0.0)
+                return TimeSource(columns, {"": stamps}, dated)
+        except pl.exceptions.PolarsError as error:
+            cause = str(error).splitlines()[0]
+            raise InputError(f'--time-format: "{pattern}" cannot be used: {cause}') from None
+    if table.incidental:
+        return None
+    example = table.cells[ranked[0]][0] if ranked else ""
+    raise InputError(f'{table.where(0)}: --time-format "{pattern}" does not fit "{example}"')
+
+
+def _past_midnight(seconds: np.ndarray) -> np.ndarray:
+    return seconds + DAY * np.cumsum(np.diff(seconds, prepend=0) < -DAY / 2)
 
 
 def time_name_rank(name: str) -> TimeName:
@@ -189,23 +242,23 @@ def _with_time_of_day(
     """Adds the time of day from other columns to dates that have none."""
     if not _has_only_dates(source):
         return source
-    names = table.cells.columns
-    named = [
-        name
-        for name in names
-        if time_name_rank(name) == TimeName.EXACT and name not in source.columns
-    ]
+    days = next(iter(source.candidates.values())).wall
+    repeated = 2 * np.count_nonzero(days[1:] != days[:-1]) <= len(days) or np.isnan(days).any()
+    named = [n for n in table.cells.columns if _names_time_of_day(n) and n not in source.columns]
     parts = seconds_from_parts(table.cells, find_date_parts(table.cells))
-    for name in named + _next_column(source, table):
-        exact = time_name_rank(name) == TimeName.EXACT
+    for name in dict.fromkeys(named + _next_column(source, table)):
         # A weather station's "time of max" column is not the time of the row.
-        of_extreme = not exact and re.search("(?i)max|min|tm[xn]", name)
+        of_extreme = name not in named and re.search("(?i)max|min|tm[xn]", name)
         if of_extreme or (parts and name in parts[0]):
             continue
-        if day := time_of_day(table.cells[name], exact, zones):
+        evidence = days if repeated and not re.search("(?i)id$|sensor|no$|nr$", name) else None
+        if day := time_of_day(table.cells[name], name in named, zones, evidence):
             used = [name]
             break
     else:
+        texts = [n for n in named if table.cells[n].dtype == pl.String and table.cells[n].count()]
+        if not parts and repeated and texts and not holds_times(table.cells[texts[0]]):
+            raise _unreadable(table, texts[0])
         if not parts:
             return source
         used, day = parts[0], Timestamps.local(parts[1])
@@ -219,6 +272,13 @@ def _with_time_of_day(
     return TimeSource(source.columns + used, joined)
 
 
+def _names_time_of_day(name: str) -> bool:
+    """Some loggers name that column after its zone, as in "MST" or "Hour (PST)"."""
+    name_words = {word for word in words(name) if word.upper() not in ZONE_NAMES or word == "z"}
+    by_clock_words = bool(words(name)) and name_words <= _CLOCK_WORDS | TIME_WORDS | {"of", "day"}
+    return time_name_rank(name) == TimeName.EXACT or (by_clock_words and name_words != {"day"})
+
+
 def _next_column(source: TimeSource, table: RawTable) -> list[str]:
     return table.cells.columns[table.cells.get_column_index(source.columns[-1]) + 1 :][:1]
 
@@ -227,8 +287,8 @@ def _with_am_pm_or_milliseconds(source: TimeSource, table: RawTable) -> TimeSour
     """The column after the time may hold its AM or PM, or its milliseconds."""
     for name in _next_column(source, table):
         column = table.cells[name]
-        if column.dtype == pl.String and sample(column, 20).is_in(["AM", "PM"]).mean() == 1:
-            afternoon = column.str.contains("PM").fill_null(False).to_numpy()
+        if column.dtype == pl.String and sample(column, 20).str.contains(_AM_OR_PM).mean() == 1:
+            afternoon = column.str.contains("[Pp]").fill_null(False).to_numpy()
             walls = {key: apply_am_pm(s.wall, afternoon) for key, s in source.candidates.items()}
         elif (
             name.casefold() in _MILLISECONDS and np.nanmax(plain_numbers(column), initial=0) < 1000
@@ -242,15 +302,6 @@ def _with_am_pm_or_milliseconds(source: TimeSource, table: RawTable) -> TimeSour
     return source
 
 
-def _with_stated_zone(source: TimeSource, table: RawTable) -> TimeSource:
-    """Applies a UTC offset from the header, such as "GMT-04:00", to the times that have none."""
-    offset = offset_in(" ".join(f"{name} {table.units.get(name, '')}" for name in source.columns))
-    if not np.isnan(offset):
-        for stamps in source.candidates.values():
-            stamps.offset[np.isnan(stamps.offset)] = offset
-    return source
-
-
 def _elapsed(table: RawTable, name: str, zones: Mapping[str, float]) -> TimeSource | None:
     """Reads a column as time since an unknown start. Times of day continue past midnight."""
     column = table.cells[name]
@@ -260,13 +311,18 @@ def _elapsed(table: RawTable, name: str, zones: Mapping[str, float]) -> TimeSour
         if day is None:
             if name == "t" or column.dtype != pl.String or not filled(column).any():
                 return None
-            row = filled(column).arg_true()[0]
-            raise InputError(
-                f'{table.where(row)}: "{column[row][:60]}" in column "{name}" is not a time '
-                "that can be read; write it like 2024-01-31 14:30, or give --time-column"
-            )
-        seconds = day.wall + DAY * np.cumsum(np.diff(day.wall, prepend=0) < -DAY / 2)
+            raise _unreadable(table, name)
+        seconds = _past_midnight(day.wall)
     return TimeSource([name], {"": Timestamps.local(seconds, 0.0)}, dated=False)
+
+
+def _unreadable(table: RawTable, name: str) -> InputError:
+    row = filled(table.cells[name]).arg_true()[0]
+    return InputError(
+        f'{table.where(row)}: "{str(table.cells[name][row])[:60]}" in column "{name}" is not a '
+        'time that can be read; give its format, as in --time-format "%d/%m/%Y %H:%M", or name '
+        "another column with --time-column"
+    )
 
 
 def holds_times(column: pl.Series) -> bool:
@@ -274,6 +330,4 @@ def holds_times(column: pl.Series) -> bool:
     if column.dtype != pl.String:
         return column.dtype.is_temporal()
     cells = sample(column, 10)
-    return TimeName.UNRELATED * sum(
-        looks_like_time(c) and (":" in c or len(c) > 7) for c in cells
-    ) > len(cells)
+    return 2 * sum(looks_like_time(c) and (":" in c or len(c) > 7) for c in cells) > len(cells)

@@ -4,7 +4,9 @@ A `wall` time is local time counted as seconds since 1970-01-01 00:00. Offsets a
 UTC.
 """
 
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
+from math import nan
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
@@ -12,9 +14,18 @@ import polars as pl
 import tzlocal
 
 from edge.errors import InputError
-from trainer.history.parsing.dates import DAY, ZONE_HOURS, Timestamps
+from trainer.history.parsing.dates import (
+    DAY,
+    SHARED_ZONES,
+    ZONE_HOURS,
+    ZONE_NAMES,
+    Timestamps,
+    looks_like_time,
+)
+from trainer.history.raw_table import RawTable, sample
 
 _EPOCH = datetime(1970, 1, 1)
+_ABBREVIATION = r"((?:^|[ T])\d\d?:[\d:.]+(?: ?[AaPp][Mm])?) [(\[]?([A-Z]{3,5})\b[)\]]?"
 
 
 def local_zone() -> str:
@@ -27,15 +38,52 @@ def local_zone() -> str:
         ) from None
 
 
-def abbreviations(zone: str) -> dict[str, float]:
-    """Hours east of UTC for each zone abbreviation. An ambiguous one, such as CST, is known only if
-    `zone` uses it.
+def abbreviations(zone: str, tables: Iterable[RawTable] = ()) -> dict[str, float]:
+    """Hours east of UTC for each zone abbreviation.
+
+    One that several zones share, such as CST, is known if `zone` uses it, or if its twin from the
+    other season is in the `tables` too. Any other in the tables is refused.
     """
-    own = {}
-    for month in (1, 7):
-        moment = datetime(2025, month, 1, tzinfo=ZoneInfo(zone))
-        own[str(moment.tzname())] = (moment.utcoffset() or timedelta()) / timedelta(hours=1)
-    return {**ZONE_HOURS, **own}
+    own = own_abbreviations(zone)
+    found = {name: where for table in tables for name, where in _abbreviations_in(table)}
+    hours = {**ZONE_HOURS, **own}
+    for name in found.keys() - hours.keys():
+        twins = [value for twin, value in SHARED_ZONES.get(name, {}).items() if twin in found]
+        # The tz database has only numbers, such as "+04", for the abbreviations of many zones.
+        if not twins and any(map(str.isalpha, own)):
+            raise InputError(
+                f"{found[name]}: {name} may stand for more than one time zone; give the zone "
+                "that uses it, as in --timezone America/Chicago"
+            )
+        hours[name] = twins[0] if twins else nan
+    return hours
+
+
+def own_abbreviations(zone: str) -> dict[str, float]:
+    """The zone's abbreviations in winter and summer, with their hours east of UTC."""
+    moments = (datetime(2025, month, 1, tzinfo=ZoneInfo(zone)) for month in (1, 7))
+    return {str(m.tzname()): (m.utcoffset() or timedelta()) / timedelta(hours=1) for m in moments}
+
+
+def holds_zones(column: pl.Series) -> bool:
+    """Whether the column holds nothing but zone abbreviations."""
+    return column.dtype == pl.String and sample(column, 20).is_in(list(ZONE_NAMES)).mean() == 1
+
+
+def _abbreviations_in(table: RawTable) -> Iterator[tuple[str, str]]:
+    """Each abbreviation that follows a time in the table, with the place where it first does."""
+    after_time = False
+    for column in table.cells:
+        some = sample(column, 20) if column.dtype == pl.String else pl.Series([""])
+        is_time = 2 * sum(map(looks_like_time, some.str.replace(_ABBREVIATION, "$1"))) > len(some)
+        if after_time and holds_zones(column):
+            names = column.str.strip_chars()
+        elif is_time and some.str.contains(_ABBREVIATION).any():
+            names = column.str.extract(_ABBREVIATION, 2)
+        else:
+            names = column.clear()
+        after_time = is_time or column.dtype.is_temporal()
+        yield from ((names[row], table.where(row)) for row in names.arg_unique() if names[row])
 
 
 def local_offsets(wall: np.ndarray, zone: str) -> tuple[np.ndarray, np.ndarray]:

@@ -104,3 +104,16 @@ def test_a_measurement_is_not_taken_for_bookkeeping(read, name, values):
 
 def test_a_first_column_that_counts_the_rows_is_no_sensor_whatever_its_name(read):
     assert read(table({"Løbenr": range(30), "time": every(60, 30), "a": wave(30)})).names == ["a"]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["pump_values_temp", "pump_score", "pump_quality_index", "pump_bandsaw_amps"],
+        ["values.a", "values.b", "score", "bands.low"],
+        ["values_a", "score", "quality"],
+        ["monitor.score", "monitor.voltage"],
+    ],
+)
+def test_ordinary_names_are_not_taken_for_softgauges_output(read, names):
+    assert read(timed_table(**{n: wave(30, i) for i, n in enumerate(names)})).names == names

@@ -7,12 +7,11 @@ from datetime import time
 import numpy as np
 import polars as pl
 import pytest
-import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edge.errors import InputError
-from tests.histories import column, every, notes, table, times, wave
+from tests.histories import column, every, notes, table, times, wave, workbook
 from trainer.history.read import ReadOptions, read_history
 
 COLUMNS = {"time": every(60, 12), "Küche": wave(12), "flow": wave(12, 1, 1200)}
@@ -22,16 +21,6 @@ LINES = CLEAN.splitlines(keepends=True)
 SEMICOLONS = table(COLUMNS, ";").replace(".", ",")
 RECORDS = [dict(zip(COLUMNS, row, strict=True)) for row in zip(*COLUMNS.values(), strict=True)]
 JSON_LINES = "".join(json.dumps(record, default=str) + "\n" for record in RECORDS)
-
-
-def workbook(**sheets):
-    file = io.BytesIO()
-    with xlsxwriter.Workbook(file, {"default_date_format": "yyyy-mm-dd hh:mm:ss"}) as book:
-        for name, rows in sheets.items():
-            sheet = book.add_worksheet(name)
-            for number, row in enumerate(rows):
-                sheet.write_row(number, 0, row)
-    return file.getvalue()
 
 
 def parquet(frame):

@@ -32,3 +32,34 @@ def test_what_only_resembles_a_number_is_none(text):
 )
 def test_words_are_states_or_missing_readings(read, cells, values):
     assert column(read(timed_table(a=cells, b=wave(len(cells)))), "a") == values
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [f"{110 + i},{118 - i},{112 + i % 3}" for i in range(12)],
+        [f"{200 + i} {310 + i}" for i in range(12)],
+        [f"{i},{i * 40},{i + 95}" for i in range(12)],
+        [f"{100 + i},{300 + i},{90 + 2 * i}" for i in range(12)],
+        [f"[{i}, 2]" for i in range(12)],
+    ],
+    ids=lambda cells: cells[0],
+)
+def test_a_list_in_a_cell_is_text(read, cells):
+    assert read(timed_table(a=[f'"{cell}"' for cell in cells], b=wave(12))).names == ["b"]
+
+
+@pytest.mark.parametrize("step", [7, 1_234_567, 100_000, 250])
+def test_a_number_with_thousands_separators_is_no_list(read, step):
+    values = [110_118_112 + step * i for i in range(12)]
+    assert column(read(timed_table(a=[f'"{v:,}"' for v in values], b=wave(12))), "a") == values
+
+
+@pytest.mark.parametrize(
+    "words",
+    [("Occupied", "Unoccupied"), ("OCC", "UNOCC"), ("Enabled", "Disabled"), ("Alarm", "Normal")],
+)
+def test_other_pairs_of_words_are_states_and_the_gateway_is_to_be_told(read, words):
+    history = read(timed_table(a=[*words] * 6, b=wave(12)))
+    assert (history.sensors[0].kind, column(history, "a")) == ("state", [1, 0] * 6)
+    assert f"{words[0].lower()}: 1" in history.notes[0].action

@@ -31,6 +31,8 @@ def inferred(name, values, unit=""):
         ("s", (NOISE * 30) % 360, "angle"),
         ("wind_direction", RANDOM.uniform(0, 360, ROWS), "angle"),
         ("heading", (WALK * 15) % 360 - 180, "angle"),
+        ("Bearing", (300 + np.arange(ROWS) / 10) % 360, "angle"),
+        ("course", (340 + np.arange(ROWS) / 90) % 360, "angle"),
         ("s", SWITCH, "state"),
         ("s", RANDOM.integers(0, 4, ROWS), "state"),
         ("fan_stage", RANDOM.integers(1, 4, ROWS), "state"),
