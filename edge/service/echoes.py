@@ -59,7 +59,7 @@ class _Test:
     matches: int = 0  # of a real sensor: those that a mismatch has followed
     mismatches: int = 0
     new_matches: int = 0  # since the last mismatch
-    run: int = 0  # frames in which it has only repeated those
+    run: int = 0  # successive frames in which it has only repeated a value in `taken`
     withhold_until: int = 0  # a frame
     last_frame: int = -1
     last_value: float = math.nan
@@ -107,7 +107,7 @@ class EchoDetector:
             return Origin.SENSOR
         if not (test := self._tests[asset].get(position)):
             test = _Test(deque(maxlen=settings.window), settings.patience)
-            # A sensor that was measured before it was ever estimated is real.
+            # A sensor that has been published as measured has already sent a real reading.
             test.mismatches = int(any(_measured(row, position) for row in self._rows[asset]))
             self._tests[asset][position] = test
         origin = self._update(test, frame, value, _estimates(self._rows[asset], position), doubted)
@@ -138,7 +138,7 @@ class EchoDetector:
         if any(abs(estimate - value) <= reach for estimate, _ in estimates):
             if value != test.last_value:  # a value that stays is no independent evidence
                 usual = test.matches / (test.matches + test.mismatches + 1)
-                test.evidence -= math.log(max(_chance(estimates, step, reach), usual))
+                test.evidence -= math.log(max(_chance(estimates, step, reach), usual, PRECISION))
                 test.evidence = min(test.evidence, 2 * settings.echo_evidence)
                 test.new_matches += 1
         elif not repeated:
@@ -247,8 +247,10 @@ def resolution(value: float) -> float:
 
 
 def _estimates(rows: Iterable[array], position: int) -> list[tuple[float, float]]:
+    """The estimates at one position, each with its band."""
     at = 2 * position
-    return [(row[at], row[at + 1]) for row in rows if at < len(row) and not math.isnan(row[at + 1])]
+    pairs = ((row[at], row[at + 1]) for row in rows if at < len(row))
+    return [(value, band) for value, band in pairs if math.isfinite(value + band)]
 
 
 def _measured(row: array, position: int) -> bool:

@@ -214,7 +214,9 @@ class RetrainingSettings:
     # A history may hold the old model's estimates, logged as if they were readings. They are found
     # by hysteresis thresholding of each window's distance from that model's output, measured in
     # multiples of the model's known error.
-    window: int = 24  # readings
+    window: int = 24  # readings; an even number
+    max_delay: int = 5  # frames by which logged estimates may be late
+    straight_share: float = 0.2  # the share of runs of three estimates that lie on a line
     strong_distance: float = 0.1  # a window closer than this holds estimates
     weak_distance: float = 0.4  # so does one closer than this, if it adjoins such windows
     min_strong_windows: int = 4  # in a row; fewer can be chance

@@ -1,20 +1,27 @@
 """Finding what a history logged under a sensor's name after the sensor was unplugged.
 
 That may be its last value, repeated, or Softgauge's own estimates. Logged estimates follow the old
-bundle's replay far more closely than the real sensor ever did. In each window of readings,
+bundle's replay far more closely than the real sensor ever did, though they may be rounded and a few
+frames late. A spot reading shifts and scales the estimates that follow it, and adds no noise: for
+some frames they lie on a straight line when plotted against the replay.
 
-    distance = min(median |reading - replay| / known error,
-                   median |step of reading - gain * step of replay| / usual step of the error)
+So for each delay, a window of readings has a distance from the replay, as a share of what the real
+sensor's would be. It is the least of:
 
-The second term finds estimates that were shifted by the model's EWMAs or by spot readings. Windows
-are then classified by hysteresis thresholding: those under a strong threshold, and those under a
-weak one that adjoin them.
+    level    median |reading - replay|
+    steps    median |step of reading - gain * step of replay|
+    triples  how far the straightest runs of three readings are from a line (for frequent spots)
+    scatter  the RMS distance from a fitted line, less what rounding explains (for rounded logs)
+
+Windows are then classified by hysteresis thresholding: those under a strong threshold, and those
+under a weak one that adjoin them.
 """
 
 from dataclasses import replace
 
 import numpy as np
 from scipy.ndimage import binary_closing, binary_dilation, binary_propagation
+from scipy.stats import norm
 
 from edge.bundle import Bundle
 from edge.engine.channels import Channels
@@ -42,7 +49,12 @@ def without_false_readings(history: History, old: Bundle, settings: RetrainingSe
         error = min(sensor.error or np.inf, bands[column] * sensor.deviation / Z_90)
         step = error * step_shares[column]
         read, residual = finite[rows, column], residuals[rows, column]
-        estimated = _logged_estimates(read, residual, error, step, settings)
+        estimated = np.zeros(len(rows), bool)
+        for delay in range(settings.max_delay + 1):
+            earlier = estimates[np.maximum(rows - delay, 0), column, None]
+            late = Channels([sensor]).difference(read[:, None], earlier)[:, 0]
+            late = np.where(np.isnan(late), residual, late)
+            estimated |= _logged_estimates(read, late, error, step, settings)
         frozen = _frozen(read, residual, sensor, settings)
         for problem, found in (
             ("holds Softgauge's own estimates", estimated),
@@ -88,11 +100,17 @@ def _logged_estimates(
     gains = np.median(steps / np.where(moves, moves, np.inf), axis=1, keepdims=True)
     noise, activity = (np.median(np.abs(x), axis=1) for x in (steps - gains * moves, steps))
     level = np.median(np.abs(residual), axis=1)
-    in_steps = np.where(activity, noise / (np.minimum(step, activity) + 1e-300), np.inf)
+    usual_step = np.minimum(step, activity) + 1e-300
+    in_steps = np.where(activity, noise / usual_step, np.inf)
     distance = np.minimum(level / error, in_steps)
     # Where the model does far better than its known error, a real sensor still has its own noise.
     distance[(level > 2 * strong * step) & (in_steps > strong) & (distance < strong)] = strong
     distance[(np.abs(residual) <= 1.01 * rounding).all(axis=1) & (rounding < error)] = 0
+    # A spot reading bends the line, so the straighter half of each window is taken.
+    halves, replayed = (x.reshape(2 * windows, -1) for x in (read, read - residual))
+    scatter = _scatter(halves, replayed, 2 * rounding).reshape(windows, 2).min(axis=1)
+    off_line = np.minimum(scatter, _triples(steps, moves, settings.straight_share))
+    distance = np.minimum(distance, off_line / usual_step)
     constant = np.ptp(read, axis=1) == 0
     seeds = (distance < strong) & ~constant
     run = np.ones(min(settings.min_strong_windows, windows), int)
@@ -103,3 +121,29 @@ def _logged_estimates(
     found = binary_closing(padded, np.ones(margin))[margin:-margin]
     # The windows in which the sensor was unplugged or plugged in are part estimate.
     return np.pad(binary_dilation(found).repeat(window), (0, len(residuals) % window), mode="edge")
+
+
+def _triples(steps: np.ndarray, moves: np.ndarray, share: float) -> np.ndarray:
+    """For each window, how far three successive readings are from a line against the replay.
+
+    `steps` are the readings' and `moves` the replay's. The figure is the quantile `share`, over
+    that of |N(0, 1)|, so that it estimates the noise of a real sensor.
+    """
+    cross = np.abs(steps[:, 1:] * moves[:, :-1] - steps[:, :-1] * moves[:, 1:])
+    length = np.hypot(moves[:, 1:], moves[:, :-1])
+    # A reading that stays, or a replay that does, lies on a line and shows nothing.
+    moving = (steps[:, 1:] * steps[:, :-1] != 0) & (moves[:, 1:] * moves[:, :-1] != 0)
+    off_line = np.divide(cross, length, out=np.full(cross.shape, np.inf), where=moving)
+    return np.quantile(off_line, share, axis=1, method="higher") / norm.ppf(0.5 + share / 2)
+
+
+def _scatter(readings: np.ndarray, replay: np.ndarray, resolution: float) -> np.ndarray:
+    """For each window, the RMS residual of a least-squares line, with Sheppard's correction.
+
+    It is infinite where the readings vary too little for a line to explain most of it.
+    """
+    y, x = (each - each.mean(axis=1, keepdims=True) for each in (readings, replay))
+    total = (y**2).sum(axis=1)
+    left = total - (x * y).sum(axis=1) ** 2 / ((x**2).sum(axis=1) + 1e-300)
+    variance = left / (readings.shape[1] - 2) - resolution**2 / 12
+    return np.where(2 * left < total, np.sqrt(np.maximum(variance, 0)), np.inf)

@@ -80,6 +80,23 @@ def test_a_real_asset_is_recorded_after_a_flood_of_stray_names(tmp_path, broker,
     assert sum(",stray" in line for line in lines) == 1000
 
 
+@pytest.mark.parametrize(
+    "payload",
+    [
+        b"{",
+        b"[]",
+        b'{"values": 1, "bands": {"air": 1}}',
+        b'{"values": {}, "bands": {"air": 1e300}}',
+    ],
+)
+def test_a_frame_that_is_not_a_gateways_costs_no_reading(tmp_path, payload):
+    recorder = Recorder(tmp_path, 10_000, ["air"], assets=1)
+    recorder.hear_frame("pump", payload)
+    recorder.add("pump", 0, [0], [1.0])
+    recorder.close()
+    assert recorder.readings == 1
+
+
 def test_assets_that_report_keep_their_places(tmp_path):
     recorder = Recorder(tmp_path, 10_000, ["air", "flow"], assets=2)
     for timestamp in range(5):

@@ -6,7 +6,7 @@ import pytest
 from edge.bundle import load_bundle
 from edge.engine.records import Quality
 from edge.errors import InputError
-from tests.examples import history_of, names, pairs, part
+from tests.examples import ar1, history_of, names, pairs, part
 from trainer.dataset.tuning import RetrainingSettings
 from trainer.export.folder import write_bundle
 from trainer.replay import replay
@@ -19,6 +19,14 @@ A2, B2 = 3, 4
 @pytest.fixture(scope="module")
 def old():
     return train(history_of(pairs(1500)), Options(keep=("a", "b"))).bundle
+
+
+@pytest.fixture(scope="module")
+def with_a_lasting_error():
+    """A bundle whose error in b2 changes slowly, so that spot readings correct much of it."""
+    columns = pairs(1500)
+    columns["b2"] += 0.5 * ar1(1500, seed=6)
+    return train(history_of(columns), Options(keep=("a", "b"), emulate=("a2", "b2"))).bundle
 
 
 @pytest.fixture
@@ -58,6 +66,25 @@ def test_its_own_estimates_are_never_learnt_as_truth(old, new, digits):
     training = train(part(new, slice(300, None)), Options(previous=old))
     assert training.retraining.carried == ("b2",)
     assert any(note.subject == "b2" and "own estimates" in note.problem for note in training.notes)
+
+
+@pytest.mark.parametrize(
+    ("every", "digits", "delay"), [(10, 6, 0), (10, 6, 2), (40, 1, 0), (40, 1, 3)]
+)
+def test_nor_are_estimates_that_spot_readings_corrected(
+    with_a_lasting_error, new, every, digits, delay
+):
+    error = 0.5 * ar1(len(new.times), seed=5)
+    old = with_a_lasting_error
+    spotted = part(new, only=names(old.physical))
+    spotted.readings[::every, B2] = (new.readings[:, B2] + error)[::every]
+    true = part(spotted)
+    true.readings[:, B2] = (new.readings[:, B2] + error).round(digits)
+    spotted.readings[:, B2] = np.roll(replay(old, spotted).values[:, B2], delay).round(digits)
+    assert np.isnan(
+        without_false_readings(spotted, old, RetrainingSettings()).readings[:, B2]
+    ).all()
+    assert not without_false_readings(true, old, RetrainingSettings()).notes
 
 
 def test_with_nothing_measured_only_the_monitor_is_relearnt(old, new):
