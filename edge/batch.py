@@ -121,6 +121,16 @@ class Batch:
         state[self._distinct_assets] = rows[self._last]
         return before
 
+    def before(self, state: np.ndarray, rows: np.ndarray, when: np.ndarray) -> np.ndarray:
+        """As `hold`, but of the earlier rows only."""
+        first = state[self._rows].copy()
+        held = self.hold(state, rows, when)
+        if self.depth == 1:
+            return first
+        earlier = np.roll(held, 1, axis=0)
+        earlier[self._first] = first[self._first]
+        return earlier
+
     def read(self, state: np.ndarray) -> np.ndarray:
         """The current state of each row's asset. It may be a view, so do not write to it."""
         return state[self._rows]

@@ -40,6 +40,9 @@ def memory_arrays(old: Arrays) -> Arrays:
             stem = name.rstrip("+")
             name = f"model{name.count('+')}.{_MODEL_STATE_NAMES.get(stem, stem)}"
         memory[name] = array
+    for model in [name.split(".")[0] for name in memory if name.endswith(".shadow_totals")]:
+        parts = (memory[f"{model}.shadow_totals"], memory[f"{model}.shadow_recent"][:, None])
+        memory[f"{model}.shadow_sums"] = np.concatenate(parts, axis=1)
     return memory
 
 

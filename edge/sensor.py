@@ -6,6 +6,8 @@ from typing import Literal
 Kind = Literal["level", "counter", "angle", "state"]
 # Seconds that stand for "never": the age of a reading that has never arrived.
 NEVER = 1e9
+# Standard deviations that are taken as the range of a sensor's readings, where that is not known.
+RANGE = 5.0
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,10 @@ class Sensor:
     mean: float = 0.0
     deviation: float = 1.0  # standard deviation
     noise: float = 0.0  # RMS step between consecutive readings
+    large_step: float = 0.0  # a step that is hardly ever exceeded; 0 if not known
+    usual_run: float = 0.0  # equal readings in a row that are still ordinary; 0 if not known
+    rests: tuple[float, ...] = ()  # values at which it stays for longer, such as 0 when idle
+    longest_rest: float = 0.0  # the most readings in a row at one of those
 
     tolerance: float | None = None  # allowed RMS error of a virtual sensor
     error: float | None = None  # its RMS error on held-out rows
@@ -40,6 +46,17 @@ class Sensor:
     def turn(self) -> float:
         """A full circle in an angle's unit: degrees, unless its bounds say otherwise."""
         return 360.0 if self.max is None else self.max - (self.min or 0.0)
+
+    @property
+    def usual_range(self) -> tuple[float, ...]:
+        """`seen`, or else a guess at it."""
+        half = RANGE / 2 * self.deviation
+        return self.seen or (self.mean - half, self.mean + half)
+
+    @property
+    def promise(self) -> float:
+        """The RMS error that a virtual sensor should keep within. A forced one may have more."""
+        return max(self.tolerance or 0.0, self.error or 0.0, 1e-6 * self.deviation)
 
     @property
     def reports_changes(self) -> bool:

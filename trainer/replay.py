@@ -20,9 +20,11 @@ from trainer.history.table import History, Note
 BATCH_ROWS = 512
 
 
-def replay_batches(bundle: Bundle, history: History) -> Iterator[Results]:
+def replay_batches(
+    bundle: Bundle, history: History, engine: Engine | None = None
+) -> Iterator[Results]:
     """The results in the history's row order. Sensors are matched by name."""
-    engine = Engine(_with_options_of(history, bundle), len(history.asset_names))
+    engine = engine or engine_for(bundle, history)
     for start in range(0, len(history.times), BATCH_ROWS):
         rows = slice(start, start + BATCH_ROWS)
         times = history.times[rows]
@@ -30,14 +32,14 @@ def replay_batches(bundle: Bundle, history: History) -> Iterator[Results]:
         yield engine.step(Frames(history.assets[rows], times, times, readings))
 
 
-def _with_options_of(history: History, bundle: Bundle) -> Bundle:
-    """A history that was read with `--missing none` keeps its well-known codes as readings."""
+def engine_for(bundle: Bundle, history: History) -> Engine:
+    """A new engine. A history read with `--missing none` keeps its well-known codes as readings."""
     literal = {sensor.name for sensor in history.sensors if not sensor.infer_missing}
     physical, virtual = (
         tuple(replace(s, infer_missing=False) if s.name in literal else s for s in sensors)
         for sensors in (bundle.physical, bundle.virtual)
     )
-    return replace(bundle, physical=physical, virtual=virtual)
+    return Engine(replace(bundle, physical=physical, virtual=virtual), len(history.asset_names))
 
 
 @one_blas_thread()

@@ -4,9 +4,11 @@
            + warm-up variance of the moving averages that are empty or filled from stand-ins
            + ageing * (seconds since the history ended)
            + sum over inputs of (1.645 * sensitivity * uncertainty)^2
+           + 1.645^2 * variance of the estimate over the time of day, if the clock is in doubt
 
 `trained` is the band measured in training. An input is uncertain if it is a stand-in (an estimate
-of a missing or faulty reading), or if it was clipped to the model's limits.
+of a missing or faulty reading), an overdue or unconfirmed held reading, or clipped to the model's
+limits.
 """
 
 from typing import NamedTuple
@@ -15,6 +17,7 @@ import numpy as np
 
 from edge.batch import Batch, Memory
 from edge.engine.channels import Channels
+from edge.engine.holding import HeldErrors
 from edge.engine.records import Z_90
 from edge.engine.settings import BandSettings
 from edge.estimator import Estimator
@@ -23,11 +26,21 @@ from edge.monitor.records import Inputs
 NEGLIGIBLE = 1e-4  # the share of a moving average below which old stand-ins are forgotten
 
 
+class Doubts(NamedTuple):
+    """What is wrong with the inputs of some frames. Each is None if it applies to none."""
+
+    stand_ins: Inputs | None = None
+    held: HeldErrors | None = None
+    clock: np.ndarray | None = None  # [frames] the time of day may be wrong
+
+
 class Uncertainty(NamedTuple):
     """Arrays are [frames, virtual sensors]."""
 
     bands: np.ndarray  # half-widths in standard deviations; NaN if the estimate is unknown
-    degraded: np.ndarray  # stand-ins, or moving averages that are still filling, widen it markedly
+    added: np.ndarray | float  # the part of the squared band that is due to the `Doubts`
+    warming_up: np.ndarray  # moving averages that are still filling widen it markedly
+    weak_inputs: np.ndarray  # so do the `Doubts`
     outside_training: np.ndarray  # the inputs are beyond those that the model learnt from
 
 
@@ -39,6 +52,7 @@ class Bands:
         estimator: Estimator,
         inputs: Channels,
         outputs: Channels,
+        clock_variance: np.ndarray,
         memory: Memory,
         settings: BandSettings,
     ) -> None:
@@ -50,6 +64,10 @@ class Bands:
         self._history_end, self._longest_ageing = estimator.ageing_period.tolist()
         self._warm_up = Z_90**2 * estimator.warm_up_variance
         self._trained = estimator.band**2
+        self._marked = settings.degraded_share * self._trained
+        self._promised = (Z_90 * outputs.promise) ** 2
+        from_clock = Z_90**2 * clock_variance
+        self._from_clock = np.where(from_clock > self._marked, from_clock, 0.0)
         self._warm_up_limit = (
             np.maximum(settings.warm_up_factor * estimator.band, Z_90 * outputs.tolerance) ** 2
         )
@@ -63,31 +81,45 @@ class Bands:
         channels: np.ndarray,
         clipped: np.ndarray,
         empty: np.ndarray,
-        stand_ins: Inputs | None,
+        doubts: Doubts,
     ) -> Uncertainty:
         """`clipped` is what the model's limits cut off the input `channels`, and `empty` is the
-        unfilled share of each moving average. `stand_ins` is None if every input is measured."""
+        unfilled share of each moving average."""
         estimator, settings = self._estimator, self._settings
+        stand_ins, held, clock = doubts
         whitened = (channels - estimator.input_mean) @ estimator.whitening
         distance = np.einsum("bc,bc->b", whitened, whitened)[:, None] / estimator.distance_limit
-        added = None if stand_ins is None else stand_ins.uncertainty**2 @ self._gains
-        warm_up = (empty * empty) @ self._warm_up + self._earlier_stand_ins(batch, elapsed, added)
+        from_stand_ins = None if stand_ins is None else stand_ins.uncertainty**2 @ self._gains
+        earlier = self._earlier_stand_ins(batch, elapsed, from_stand_ins)
+        warm_up = (empty * empty) @ self._warm_up + earlier
         squares = self._trained * np.maximum(distance, 1.0) + warm_up
         if self._has_ageing:
             age = (times - self._history_end).clip(0, self._longest_ageing)
             squares += np.multiply.outer(age, estimator.ageing)
-        degraded, outside = warm_up > self._warm_up_limit, distance > 1
+        warming_up, outside = warm_up > self._warm_up_limit, distance > 1
+        weak, marked = np.zeros(squares.shape, bool), self._marked
 
         if clipped.any():
             from_clipping = clipped**2 @ self._channel_gains
             squares += from_clipping
             outside |= from_clipping > self._trained
-        if stand_ins is not None and added is not None:
-            squares += added
-            degraded |= added > settings.degraded_share * self._trained
-            unknown = degraded & (added > settings.unknown_share * self._total_gain)
+        added: np.ndarray | float = 0.0
+        if held is not None:
+            from_holding = held.variances @ self._gains
+            added += from_holding
+            weak |= (from_holding > marked) & (self._trained + from_holding > self._promised)
+            weak |= (held.variances * held.unconfirmed) @ self._gains > marked
+        if clock is not None:
+            from_clock = np.multiply.outer(clock, self._from_clock)
+            added += from_clock
+            weak |= from_clock > marked
+        if stand_ins is not None and from_stand_ins is not None:
+            added += from_stand_ins
+            weak |= from_stand_ins > marked
+            mostly = from_stand_ins > settings.unknown_share * self._total_gain
+            unknown = (warming_up | weak) & mostly
             squares[unknown | stand_ins.substituted.all(axis=1, keepdims=True)] = np.nan
-        return Uncertainty(np.sqrt(squares), degraded, outside)
+        return Uncertainty(np.sqrt(squares + added), added, warming_up, weak, outside)
 
     def _earlier_stand_ins(
         self, batch: Batch, elapsed: np.ndarray, added: np.ndarray | None

@@ -22,6 +22,7 @@ class Channels:
         self.mean = np.array([sensor.mean for sensor in sensors])
         self.deviation = np.array([sensor.deviation for sensor in sensors])
         self.tolerance = np.array([sensor.tolerance or 0.0 for sensor in sensors]) / self.deviation
+        self.promise = np.array([sensor.promise for sensor in sensors]) / self.deviation
         self.angles = np.flatnonzero([sensor.kind == "angle" for sensor in sensors])
         self.owners = np.concatenate((np.arange(len(sensors)), self.angles))  # of each channel
         self._low = np.array([-np.inf if s.min is None else s.min for s in sensors])

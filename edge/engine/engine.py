@@ -1,6 +1,7 @@
 """The engine: frames in, values and events out.
 
-    hold readings -> isolate faulty sensors -> estimate virtual ones -> detect anomalies -> quality
+    reject invalid numbers -> hold readings -> isolate faulty sensors -> estimate virtual ones
+    -> detect anomalies -> quality
 
 A stand-in is an estimate that replaces a missing or faulty physical reading.
 
@@ -13,8 +14,9 @@ import numpy as np
 from edge.batch import Batch, Memory
 from edge.bundle import Bundle
 from edge.engine import quality
+from edge.engine.bands import Doubts
 from edge.engine.channels import Channels
-from edge.engine.holding import Held, Holding
+from edge.engine.holding import Held, Holding, Overdue
 from edge.engine.records import Z_90, Frames, Results, Values
 from edge.engine.settings import Settings
 from edge.engine.validity import Validity
@@ -32,7 +34,8 @@ class Engine:
         self.memory = memory = Memory(capacity)
         self._physical = start = len(bundle.physical)
         self._validity = Validity(bundle.sensors)
-        self._holding = Holding(bundle.physical, memory)
+        self._holding = Holding(bundle.physical, memory, settings.counters)
+        self._overdue = Overdue(bundle.physical, bundle.period)
         self._channels = Channels(bundle.physical)
         # A counter's total cannot be recovered from its rate, nor an angle from its sine or cosine.
         self._has_no_stand_in = np.array([s.kind in ("counter", "angle") for s in bundle.physical])
@@ -55,7 +58,8 @@ class Engine:
 
     def open_episodes(self, asset: int) -> list[tuple[EventKind, tuple[str, ...]]]:
         """The kind and the sensors of each of the asset's episodes that has not ended."""
-        return self._monitor.open_episodes(asset)
+        stuck = (each for model, _ in self._models for each in model.screening.open_episodes(asset))
+        return [*self._monitor.open_episodes(asset), *stuck]
 
     def shadow(self, asset: int) -> dict[str, dict[str, float | int | None]]:
         """The measured error and the tolerance of each virtual sensor that has true readings."""
@@ -75,9 +79,11 @@ class Engine:
         if stand_ins:
             channels = np.where(inputs.substituted[:, self._channels.owners], 0, channels)
             channels[:, :physical] = inputs.values
+        errors = self._overdue.errors(held, frames.unconfirmed, inputs.substituted)
+        doubts = Doubts(stand_ins, errors, frames.doubtful_clock)
 
         parts = [
-            model.step(batch, times, elapsed, channels, stand_ins, readings[:, columns])
+            model.step(batch, times, elapsed, channels, doubts, readings[:, columns])
             for model, columns in self._models
         ]
         estimates = _side_by_side([part.uncorrected for part in parts], batch.size, float)
@@ -85,10 +91,19 @@ class Engine:
         verdict = self._monitor.watch(batch, times, elapsed, inputs, missed)
 
         measured, substituted = self._physical_values(held, stand_ins)
-        columns = [(*measured, substituted, substituted & verdict.extrapolating[:, None])]
+        weak = substituted
+        if errors:
+            weak = weak | (overdue := errors.variances > 0)
+            measured.bands[overdue] = self._overdue.bands(held, errors)[overdue]
+        columns = [(*measured, weak, substituted & verdict.extrapolating[:, None])]
+        severity = (verdict.anomaly | verdict.drift | inputs.fault) * np.int8(2)
+        fault, events = inputs.fault, inputs.events + verdict.events
         for (model, _), part in zip(self._models, parts, strict=True):
-            doubtful = model.doubtful(batch, part, verdict)
-            columns.append((*part.published, part.uncertainty.degraded, doubtful))
+            columns.append((*part.published, part.degraded, model.doubtful(batch, part, verdict)))
+            if screened := part.screened:
+                severity = np.maximum(severity, screened.severity)
+                fault, events = fault | (screened.severity > 0), events + screened.events
+        warming_up = _side_by_side([part.only_warming_up for part in parts], batch.size, bool)
         values, bands, degraded, doubtful = (
             np.concatenate(arrays, axis=1) for arrays in zip(*columns, strict=True)
         )
@@ -102,15 +117,15 @@ class Engine:
             substituted=substituted,
             qualities=qualities,
             quality=quality.of_frames(
-                qualities, estimates, inputs.substituted, verdict.extrapolating
+                qualities, estimates, inputs.substituted, warming_up, verdict.extrapolating
             ),
             score=verdict.score,
             drift_score=verdict.drift * 1.0,
-            severity=(verdict.anomaly | verdict.drift | inputs.fault) * np.int8(2),
+            severity=severity,
             anomaly=verdict.anomaly,
             drift=verdict.drift,
-            fault=inputs.fault,
-            events=sorted(inputs.events + verdict.events, key=lambda e: (e.asset, e.time)),
+            fault=fault,
+            events=sorted(events, key=lambda e: (e.asset, e.time)),
         )
 
     def _physical_values(self, held: Held, stand_ins: Inputs | None) -> tuple[Values, np.ndarray]:

@@ -71,6 +71,12 @@ class Features:
             features[:, self._waves_at :] = np.sin(angles)
         return features, empty
 
+    def at_time_of_day(self, features: np.ndarray, seconds: float) -> np.ndarray:
+        """A copy of some rows of features, moved to this many seconds after midnight."""
+        moved = features.copy()
+        moved[:, self._waves_at :] = np.sin(seconds * self._frequencies + self._phases)
+        return moved
+
 
 @lru_cache(maxsize=1024)
 def _utc_offset(zone: ZoneInfo, quarter: float) -> float:

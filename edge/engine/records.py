@@ -51,7 +51,7 @@ class Values(NamedTuple):
     """What is published for some sensors, in their units."""
 
     values: np.ndarray  # NaN if unknown
-    bands: np.ndarray  # half-widths for the values that are estimates, and NaN for the others
+    bands: np.ndarray  # half-widths; NaN for a sound reading, or no value
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Results:
     assets: np.ndarray  # [B]
     times: np.ndarray  # [B]
     values: np.ndarray  # [B, N] measured where fresh and sound, else the estimate, else NaN
-    bands: np.ndarray  # [B, N] half-width of an estimate's 90% band, NaN for anything else
+    bands: np.ndarray  # [B, N] half-width of the 90% band; NaN for a sound reading, or no value
     estimates: np.ndarray  # [B, V] the model's own, before any spot reading corrects it
     substituted: np.ndarray  # [B, P] physical sensors that are stale or faulty
     qualities: np.ndarray  # [B, N] the Quality of each value

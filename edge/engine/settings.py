@@ -4,19 +4,53 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class CounterSettings:
+    """Which totals of a counter are believed."""
+
+    # A rise is withheld if it is this many times as fast as any in the history.
+    rate_limit: float = 10.0
+    # A total that has fallen and does not count on is accepted after this many readings.
+    reset_after: int = 30
+
+
+@dataclass(frozen=True)
 class BandSettings:
     """When a widened error band also lowers its estimate's quality to degraded or unknown.
 
     A stand-in is an estimate that replaces a missing or faulty physical reading.
     """
 
-    # Degraded once stand-ins among the inputs add this share to the squared band.
+    # Degraded once stand-ins among the inputs, unconfirmed readings or a doubtful clock add this
+    # share to the squared band. Overdue readings must also put it past the promised error.
     degraded_share: float = 0.1
     # Unknown once they add this share of what they would add if no input were known at all.
     unknown_share: float = 0.6
     # Degraded while moving averages that are empty, or filled from stand-ins, make the band this
     # many times as wide as usual, and wider than the tolerance allows.
     warm_up_factor: float = 2.0
+
+
+@dataclass(frozen=True)
+class ScreeningSettings:
+    """Which readings of a virtual sensor are believed.
+
+    A reading's departure is how far it has moved away from the estimate, in multiples of the band
+    or of the promised error, whichever is larger. A run is a series of equal readings.
+    """
+
+    # Beyond this departure a reading is disputed, until a different reading bears it out.
+    disputed_above: float = 2.0
+    # A run is too long at this many times the usual length, and flatlined at as many times that.
+    run_factor: float = 2.0
+    # No run is too long, or shows a stuck channel, with fewer readings than this.
+    shortest_run: int = 3
+    # A run of any length shows one once its departures beyond the slack add up to the limit.
+    cusum_slack: float = 4.0
+    cusum_limit: float = 50.0
+    # The length of the history's runs, for a bundle that does not give it.
+    assumed_run: int = 10
+    # The fault ends when the reading changes, or once this many readings have failed to come.
+    missed_readings: float = 3.0
 
 
 @dataclass(frozen=True)
@@ -44,5 +78,7 @@ class ShadowSettings:
 class Settings:
     """All the tuning values of an `Engine`."""
 
+    counters: CounterSettings = CounterSettings()
     bands: BandSettings = BandSettings()
+    screening: ScreeningSettings = ScreeningSettings()
     shadow: ShadowSettings = ShadowSettings()

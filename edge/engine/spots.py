@@ -12,6 +12,7 @@ import numpy as np
 
 from edge.batch import Batch, Memory
 from edge.engine.channels import Channels
+from edge.engine.screening import Screened
 from edge.estimator import Estimator
 
 # The share of the EWMA of errors that each spot reading replaces. Stored weights depend on it.
@@ -41,19 +42,18 @@ class SpotCorrection:
         self._sums = memory.allocate("spot_sums", 2, count)
 
     def step(
-        self, batch: Batch, elapsed: np.ndarray, scores: np.ndarray, errors: np.ndarray
+        self, batch: Batch, elapsed: np.ndarray, scores: np.ndarray, screened: Screened
     ) -> tuple[np.ndarray, np.ndarray]:
         """Corrections to the estimates' z-`scores`, and factors for their bands.
 
-        Arrays are [frames, virtual sensors]. `errors` is NaN where there is no true reading.
+        Arrays are [frames, virtual sensors]. A stuck or flatlined channel loses its correction.
         """
-        read = ~np.isnan(errors)
-        errors = np.where(read, errors, 0.0)
+        read = ~(np.isnan(screened.errors) | screened.disputed)
+        errors = np.where(read, screened.errors, 0.0)
         ages = batch.scan(self._age, ~read, elapsed[:, None] * ~read)
         last = batch.hold(self._last, np.stack((errors, scores), axis=1), read[:, None])
-        sums = batch.scan(
-            self._sums, 1 - ERROR_EWMA_WEIGHT * read[:, None], np.stack((errors, read), axis=1)
-        )
+        keep = (1 - ERROR_EWMA_WEIGHT * read) * ~screened.ignored
+        sums = batch.scan(self._sums, keep[:, None], np.stack((errors, read), axis=1))
         ages = np.where(sums[:, 1] > 0, ages, np.inf)
         weights = self._weights[self._age_limits.searchsorted(ages), self._sensors]
         movement = self._channels.movement(scores, last[:, 1])

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from edge.engine.records import UNAVAILABLE
-from edge.sensor import Sensor
+from edge.sensor import RANGE, Sensor
 
 _NINES = [10.0**digits - gap for digits in range(3, 10) for gap in (1, 0.1, 0.01)]
 # The ends of 16-bit and 32-bit registers, some scaled, and loggers' overrange codes.
@@ -30,7 +30,6 @@ NEGATIVE_RATIO = 10
 
 _FLOAT32_PRECISION = 1e-7
 _BOUNDS_MARGIN = 0.05  # of the range; a working humidity sensor may read 101%
-_RANGE = 5.0  # standard deviations that are taken as a sensor's range where none is stated
 
 
 class Validity:
@@ -75,15 +74,14 @@ def valid_range(sensor: Sensor) -> tuple[float, float]:
         return -np.inf, np.inf
     low = -np.inf if sensor.min is None else sensor.min
     high = np.inf if sensor.max is None else sensor.max
-    margin = _BOUNDS_MARGIN * (high - low if high - low < np.inf else _RANGE * sensor.deviation)
+    margin = _BOUNDS_MARGIN * (high - low if high - low < np.inf else RANGE * sensor.deviation)
     return low - margin, high + margin
 
 
 def _codes_of(sensor: Sensor) -> np.ndarray:
     if not sensor.infer_missing:
         return np.array(sensor.missing, float)
-    half = _RANGE / 2 * sensor.deviation
-    low, high = sensor.seen or (sensor.mean - half, sensor.mean + half)
+    low, high = sensor.usual_range
     if sensor.kind == "counter":
         low, high = 0.0, np.inf  # a total passes through every positive code
     codes = KNOWN_CODES[~np.isin(KNOWN_CODES, sensor.states)]

@@ -64,7 +64,7 @@ def replay(
         console = Console(stderr=True)
         progress = Progress(console=console, transient=True, disable=not console.is_terminal)
         task = stack.enter_context(progress).add_task("Replaying", total=len(history.times))
-        batches = replay_batches(bundle, history)
+        batches = replay_batches(bundle, history, writer.engine)
         while some := list(islice(batches, _BATCHES_PER_WRITE)):
             results = join(some)
             writer.add(results)

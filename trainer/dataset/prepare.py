@@ -18,12 +18,19 @@ from trainer.history.table import History, Note
 HELD_OUT_SHARE = 0.2  # errors are measured on "the last fifth", as messages and the manual say
 CHUNK_CELLS = 100_000  # keeps a stage's temporary arrays in the cache
 SAMPLE_ROWS = 50_000  # enough for a quantile or a covariance
+LARGE_STEP_QUANTILE = 0.9995
 
 # A spike lies this many ranges outside the range of a sensor's readings, not counting this share at
 # each end, and is over within this many rows. A longer excursion is taken to be real.
 SPIKE_RANGES = 2.0
 SPIKE_TRIM = 0.005
 SPIKE_ROWS = 5
+
+# A run is a series of equal readings. This share of a sensor's runs are of a usual length. It rests
+# at a value if this share of its readings are in runs of that value, or if it repeats its lowest
+# or highest reading.
+USUAL_RUNS = 0.99
+REST_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -140,6 +147,7 @@ def prepare(history: History, scales: dict[str, Sensor] | None = None) -> Datase
         if sensor.reports_changes:
             measured[:, column] = ~np.isnan(values)
         sensor, spread = _with_statistics(sensor, values)
+        sensor = _with_runs(sensor, history.readings[:, column])
         if scales and sensor.name in scales:
             fixed = scales[sensor.name]
             sensor = replace(sensor, mean=fixed.mean, deviation=fixed.deviation)
@@ -187,7 +195,7 @@ def _spikes(values: np.ndarray, sensor: Sensor) -> np.ndarray:
 
 
 def _with_statistics(sensor: Sensor, values: np.ndarray) -> tuple[Sensor, float]:
-    """The sensor with its mean, standard deviation and RMS step; and its spread.
+    """The sensor with its mean, standard deviation, range and steps; and its spread.
 
     The spread is the standard deviation, or the interquartile range if that is smaller and not 0.
     """
@@ -207,7 +215,32 @@ def _with_statistics(sensor: Sensor, values: np.ndarray) -> tuple[Sensor, float]
     quartiles = np.percentile(_sample(offsets), [25, 75])
     spread = min(deviation, float(quartiles[1] - quartiles[0]) or deviation)
     sensor = replace(sensor, mean=float(mean), deviation=deviation, noise=_rms(steps))
-    return replace(sensor, seen=(float(values.min()), float(values.max()))), spread
+    seen = (float(values.min()), float(values.max()))
+    large_step = float(np.quantile(np.abs(_sample(steps)), LARGE_STEP_QUANTILE))
+    return replace(sensor, seen=seen, large_step=large_step), spread
+
+
+def _with_runs(sensor: Sensor, readings: np.ndarray) -> Sensor:
+    """The sensor with how long it repeats a reading, from which the gateway knows a stuck one.
+
+    >>> _with_runs(Sensor("power"), np.array([*range(1, 99), 7, 7, *[0.0] * 50])).rests
+    (0.0,)
+    """
+    readings = readings[np.isfinite(readings)]
+    starts = np.flatnonzero(np.diff(readings, prepend=np.nan) != 0)
+    values, lengths = readings[starts], np.diff(starts, append=len(readings))
+    repeated, which = np.unique(values[lengths > 1], return_inverse=True)
+    totals = np.bincount(which, lengths[lengths > 1], len(repeated))
+    saturated = np.isin(repeated, np.sort(values)[[0, -1]] if len(values) else [])
+    rests = repeated[(totals >= REST_SHARE * len(readings)) | saturated]
+    resting = np.isin(values, rests)
+    others = lengths if resting.all() else lengths[~resting]
+    return replace(
+        sensor,
+        usual_run=float(np.ceil(np.quantile(others, USUAL_RUNS))) if len(others) else 0.0,
+        rests=tuple(rests.tolist()),
+        longest_rest=float(lengths[resting].max(initial=0)),
+    )
 
 
 def _sample(values: np.ndarray) -> np.ndarray:

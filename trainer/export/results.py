@@ -15,14 +15,13 @@ import orjson
 import polars as pl
 
 from edge.bundle import Bundle
-from edge.engine.channels import Channels
 from edge.engine.records import Quality, Results
 from edge.errors import InputError
 from edge.sensor import Sensor
 from trainer.history.export import key_columns, key_names
 from trainer.history.table import History
 from trainer.history.writing import guard, write_rows, write_text_row
-from trainer.replay import readings_of, replay
+from trainer.replay import engine_for, replay
 
 _MONITOR = ("score", "anomaly", "drift", "fault", "quality")
 
@@ -73,8 +72,7 @@ class ResultsWriter:
         self, bundle: Bundle, history: History, table: BinaryIO, events: BinaryIO | None
     ) -> None:
         self._bundle, self._history, self._table, self._events = bundle, history, table, events
-        self._channels = Channels(bundle.virtual)
-        self._squares, self._compared = np.zeros((2, len(bundle.virtual)))
+        self.engine = engine_for(bundle, history)  # to replay with; it keeps the shadow errors
         self.frames = 0
         self.qualities = np.zeros(len(Quality), int)  # the number of frames of each quality
         self.episodes: list[str] = []  # the kind of each alarm that started
@@ -91,16 +89,17 @@ class ResultsWriter:
         if self._events:
             for payload in _event_payloads(self._history, results):
                 self._events.write(orjson.dumps(payload) + b"\n")
-        truth = readings_of(self._bundle.virtual, self._history, rows)
-        truth[np.isinf(truth)] = np.nan
-        errors = self._channels.difference(results.estimates, truth)
-        self._squares += np.nansum(errors**2, axis=0)
-        self._compared += np.isfinite(errors).sum(axis=0)
 
     def shadow_errors(self) -> list[ShadowError]:
         """For the virtual sensors whose true readings were in the history."""
-        totals = zip(self._bundle.virtual, self._compared, self._squares, strict=True)
-        return [ShadowError(s, int(n), float(np.sqrt(total / n))) for s, n, total in totals if n]
+        reports = [self.engine.shadow(asset) for asset in range(len(self._history.asset_names))]
+        found = []
+        for sensor in self._bundle.virtual:
+            if entries := [report[sensor.name] for report in reports if sensor.name in report]:
+                counts, errors = np.array([(e["readings"], e["error"]) for e in entries]).T
+                error = float(np.sqrt(np.average(errors**2, weights=counts)))
+                found.append(ShadowError(sensor, int(counts.sum()), error))
+        return found
 
 
 def _column_names(bundle: Bundle) -> list[str]:

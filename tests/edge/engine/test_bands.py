@@ -1,4 +1,7 @@
-"""Hand-worked cases: one estimate with a band of 0.1 that depends equally on two inputs."""
+"""Hand-worked cases: one estimate with a band of 0.1 that depends equally on two inputs.
+
+It keeps its promise up to a band of 0.2.
+"""
 
 from types import SimpleNamespace
 
@@ -6,8 +9,9 @@ import numpy as np
 import pytest
 
 from edge.batch import Batch, Memory
-from edge.engine.bands import Bands
+from edge.engine.bands import Bands, Doubts
 from edge.engine.channels import Channels
+from edge.engine.holding import HeldErrors
 from edge.engine.quality import of_values
 from edge.engine.records import Z_90, Quality, Values
 from edge.engine.settings import BandSettings
@@ -27,20 +31,35 @@ ESTIMATOR = SimpleNamespace(
 )
 
 
-def band_and_quality(channels=(0, 0), overshoot=(0, 0), uncertainty=None, time=0.0):
-    inputs, output = Channels([Sensor("a"), Sensor("b")]), Channels([Sensor("c")])
+def band_and_quality(
+    channels=(0, 0),
+    overshoot=(0, 0),
+    uncertainty=None,
+    time=0.0,
+    held=None,
+    unconfirmed=False,
+    clock=None,
+):
+    inputs, output = (
+        Channels([Sensor("a"), Sensor("b")]),
+        Channels([Sensor("c", tolerance=0.2 / Z_90)]),
+    )
     standing_in = None
     if uncertainty:
         doubt = np.array([uncertainty], float)
         standing_in = SimpleNamespace(uncertainty=doubt, substituted=doubt > 0)
-    bands, degraded, outside = Bands(ESTIMATOR, inputs, output, Memory(1), BandSettings()).step(
+    errors = held and HeldErrors(np.array([held]) ** 2, np.full((1, 2), unconfirmed))
+    doubts = Doubts(standing_in, errors, np.array([True]) if clock else None)
+    clock_variance = np.array([(clock or 0) / Z_90]) ** 2
+    stage = Bands(ESTIMATOR, inputs, output, clock_variance, Memory(1), BandSettings())
+    bands, _, _, degraded, outside = stage.step(
         Batch(np.zeros(1, int)),
         np.array([time]),
         np.ones(1),
         np.array([channels], float),
         np.array([overshoot], float),
         np.empty((1, 0)),
-        standing_in,
+        doubts,
     )
     return bands.item(), of_values(Values(0 * bands, bands), degraded, outside).item()
 
@@ -56,6 +75,12 @@ def band_and_quality(channels=(0, 0), overshoot=(0, 0), uncertainty=None, time=0
         ({"uncertainty": (0.24, 0)}, 0.26, Quality.DEGRADED),
         ({"uncertainty": (1.2, 0)}, np.nan, Quality.UNKNOWN),
         ({"uncertainty": (0.001, 0.001)}, np.nan, Quality.UNKNOWN),
+        ({"held": (0.075, 0)}, 0.125, Quality.GOOD),
+        ({"held": (0.24, 0)}, 0.26, Quality.DEGRADED),
+        ({"held": (0.075, 0), "unconfirmed": True}, 0.125, Quality.DEGRADED),
+        ({"held": (0.001, 0), "unconfirmed": True}, 0.1, Quality.GOOD),
+        ({"clock": 0.075}, 0.125, Quality.DEGRADED),
+        ({"clock": 0.001}, 0.1, Quality.GOOD),
         ({"time": 100.0}, 0.2, Quality.GOOD),
         ({"time": 1e6}, 0.2, Quality.GOOD),
     ],

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edge.batch import Batch, Memory
+from edge.engine.bands import Doubts
 from edge.engine.engine import Engine
 from edge.engine.records import UNAVAILABLE, Frames, Quality
 from edge.engine.settings import Settings
@@ -87,7 +88,7 @@ def test_the_model_follows_an_input_no_further_than_its_limits(bundle):
     model = VirtualSensors(bundle, bundle.estimators[0], bundle.virtual, Memory(1), Settings())
     channels, times = np.array([[50.0, 0, 0], [500.0, 0, 0]]), np.ones(2)
     unread = np.full((2, 2), np.nan)
-    estimates = model.step(Batch(np.zeros(2, int)), times, times, channels, None, unread)
+    estimates = model.step(Batch(np.zeros(2, int)), times, times, channels, Doubts(), unread)
     np.testing.assert_allclose(*estimates.uncorrected, atol=1e-4)
 
 
@@ -99,6 +100,8 @@ def test_results_do_not_depend_on_batches_or_on_other_assets(plant_training, cut
     readings = history.readings[:300, [history.names.index(n) for n in names(bundle.sensors)]]
     readings[:, len(bundle.physical) :][rng.random(300) < 0.9] = np.nan
     readings[100:160, seed % 5] = np.nan
+    readings[rng.random(readings.shape) < 0.03] = np.nan
+    readings[50:120, -1], readings[150:280, -2], readings[200, -3] = 0, bundle.virtual[-2].mean, 0
     assets, times = rng.integers(2, size=300), history.times[:300]
 
     def run(rows, edges):

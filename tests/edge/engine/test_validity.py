@@ -51,3 +51,11 @@ def test_the_bundle_carries_what_the_reader_found_and_was_told(tmp_path):
     cleaned = read_history(table, ReadOptions().for_bundle(bundle))
     assert np.isinf(cleaned.readings).sum() == 4
     np.testing.assert_array_equal(replay(bundle, raw).substituted, np.isinf(cleaned.readings))
+
+
+def test_a_code_within_the_range_of_an_earlier_history_is_a_reading():
+    earlier = read_history(pl.DataFrame({"gas": [700.5, 1500.5, 1100.5] * 9}))
+    later = read_history(
+        pl.DataFrame({"gas": [999.0, -200.0, 1000.5]}), ReadOptions(sensors=earlier.sensors)
+    )
+    assert later.readings[:, 0].tolist() == [999, np.inf, 1000.5]

@@ -156,7 +156,8 @@ def test_a_counter_is_used_by_its_rate_across_a_reset_and_its_total_is_never_inv
     columns = {"meter": total, "power": rate + noise(1)}
     training, results = trained(columns, meter={"kind": "counter"})
     assert names(training.bundle.virtual) == ["power"]
-    np.testing.assert_array_equal(results.values[:, 0], total[TEST])
+    # One reading cannot tell a reset from a glitch, so that one is withheld.
+    np.testing.assert_array_equal(results.values[:, 0], np.where(total, total, np.nan)[TEST])
     assert results.qualities[0, 1] == Quality.UNKNOWN
     assert np.abs(results.values[1:, 1] - rate[TEST][1:]).max() < 1
 

@@ -90,8 +90,11 @@ def without_sentinels(
 
 
 def with_codes(sensor: Sensor, parts: list[Series], options: ReadOptions) -> Sensor:
-    """The sensor with the user's sentinels and those found in `parts`, for a bundle to carry."""
+    """The sensor with the user's sentinels, those found in `parts`, and the range of `parts`."""
     codes = {*sensor.missing, *options.missing, *(code for part in parts for code in part.missing)}
+    if parts and sensor.kind != "counter":
+        low, high = min_max(np.concatenate([min_max(part.values) for part in parts])).tolist()
+        sensor = replace(sensor, seen=(low, high) if low < high else ())
     return replace(
         sensor,
         missing=tuple(sorted(code for code in codes if abs(code) <= LARGEST)),
