@@ -21,7 +21,7 @@ PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
     for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 }
-PROGRAMS = {"softgauge-edge": "edge.cli", "softgauge-sim": "firmware_sim.cli"}
+PROGRAMS = {"softgauge-edge": "edge.service.commands", "softgauge-sim": "firmware_sim.cli"}
 MANUAL = "\n".join(PAGES.values())
 
 

@@ -85,7 +85,6 @@ class EchoDetector:
         """`row` has each position's value and then its band, which is NaN for a measurement."""
         if asset not in self._rows:
             self._rows[asset], self._frames[asset] = deque(maxlen=self.settings.window), 0
-            self._tests[asset] = {}
         self._rows[asset].appendleft(row)
         self._frames[asset] += 1
 
@@ -102,15 +101,13 @@ class EchoDetector:
         self, asset: str, position: int, name: str, value: float, doubted: Callable[[], bool] = bool
     ) -> Origin:
         """`value` is as it was sent. `doubted()` says if a real sensor is unlikely to repeat it."""
-        settings, frame = self.settings, self._frames.get(asset, 0)
-        if not frame:
-            return Origin.SENSOR
-        if not (test := self._tests[asset].get(position)):
-            test = _Test(deque(maxlen=settings.window), settings.patience)
+        settings, frame, rows = self.settings, self._frames.get(asset, 0), self._rows.get(asset, ())
+        tests = self._tests.setdefault(asset, {})
+        if not (test := tests.get(position)):
+            test = tests[position] = _Test(deque(maxlen=settings.window), settings.patience)
             # A sensor that has been published as measured has already sent a real reading.
-            test.mismatches = int(any(_measured(row, position) for row in self._rows[asset]))
-            self._tests[asset][position] = test
-        origin = self._update(test, frame, value, _estimates(self._rows[asset], position), doubted)
+            test.mismatches = int(any(_measured(row, position) for row in rows))
+        origin = self._update(test, frame, value, _estimates(rows, position), doubted)
         test.last_frame, test.last_value = frame, value
         if origin in (Origin.SENSOR, Origin.UNDECIDED):
             test.taken.append((frame, value))
@@ -206,6 +203,8 @@ class EchoFilter:
         self, asset: str, timestamp: float | None, columns: list[int], values: list[float]
     ) -> None:
         if max(columns) >= self._first:
+            if asset not in self._pipeline.assets.index:  # a refused name must leave no state here
+                self._pipeline.assets.admit(asset, self._pipeline.now)
             kept = [pair for pair in zip(columns, values, strict=True) if self._keeps(asset, *pair)]
             if not kept:
                 return

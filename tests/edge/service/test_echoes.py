@@ -107,6 +107,19 @@ def test_true_spot_readings_among_echoes_are_taken(bundle, rows, plant_history):
     assert np.flatnonzero(taken(bundle, rows[:100], reading)).tolist() == [19, 39, 59, 79, 99]
 
 
+def test_a_sensor_that_reported_before_the_first_frame_may_later_equal_its_estimate(
+    bundle, rows, plant_history
+):
+    sensor = bundle.virtual[0]
+
+    def reading(number, published):
+        if number == 30:
+            return as_shown(published[-1], sensor)
+        return None if number else truth(plant_history, sensor)[0]
+
+    assert np.flatnonzero(taken(bundle, rows[:31], reading)).tolist() == [0, 30]
+
+
 def test_an_echo_is_recognised_behind_a_scale(bundle, rows):
     def reading(number, published):
         return 1.8 * published[-1] + 32 if number else None
