@@ -145,6 +145,9 @@ class EchoDetector:
         test.echoing |= test.evidence >= settings.echo_evidence
         if test.echoing:
             return Origin.ECHO
+        # The engine published a few estimates in place of a stuck value, and the sensor followed.
+        if test.run > len(estimates) and not repeated and doubted():
+            test.withhold_until = frame + 2 * settings.window
         test.run = test.run + (frame != test.last_frame) if repeated else 0
         if test.run >= test.patience and (test.evidence > settings.doubt_evidence or doubted()):
             test.withhold_until = frame + 2 * settings.window
