@@ -11,6 +11,7 @@ from random import Random
 from edge.config.settings import load_config
 from edge.engine.framer import Framer
 from edge.engine.records import UNAVAILABLE
+from edge.engine.sources import NO_SENDER, Sender
 from edge.errors import InputError
 from edge.events import iso_time
 from edge.mqtt.values import LARGEST
@@ -52,7 +53,12 @@ class Target(RouterRig):
         self.now = 1.8e9
 
     def add(
-        self, asset: str, timestamp: float | None, columns: list[int], values: list[float]
+        self,
+        asset: str,
+        timestamp: float | None,
+        columns: list[int],
+        values: list[float],
+        sender: Sender = NO_SENDER,
     ) -> None:
         assert columns and not any(LARGEST < abs(value) != UNAVAILABLE for value in values)
         row = self.assets.index.get(asset)

@@ -53,7 +53,7 @@ class RouterRig:
         self.router.feed([(topic.decode(errors="replace"), payload, retained)])
         return sorted(self._lines or [f"dropped: {cause}" for cause in self.stats.drops])
 
-    def add(self, asset, timestamp, columns, values):
+    def add(self, asset, timestamp, columns, values, sender=None):
         if timestamp is not None:
             self._timed.add(asset)
         for column, value in zip(columns, values, strict=True):

@@ -57,6 +57,7 @@ class Input:
     time: JsonPath | None = setting(parsed(_plain_path), default=None)
     time_format: str | None = setting(parsed(str), default=None)
     timezone: ZoneInfo | None = setting(parsed(_zone), default=None)
+    correct_lag: bool = setting(flag, default=False)
     availability: Template | None = setting(parsed(Template), default=None)
 
     def __post_init__(self) -> None:
@@ -71,6 +72,8 @@ class Input:
             raise ValueError('has both "value" and "fields"; give each field its whole path')
         if (self.timezone or self.time_format) and not self.time:
             raise ValueError('"timezone" and "time_format" need "time", the path to the time')
+        if self.correct_lag and not self.time:
+            raise ValueError('"correct_lag" needs "time", the path to the time')
         if self.availability and (
             not set(self.availability.placeholders) <= set(self.topic.placeholders)
             or {"+", "#"} & set(self.availability.text)

@@ -14,6 +14,7 @@ from edge.config.json_path import ABSENT, Names, text_of
 from edge.config.settings import Config
 from edge.config.topics import ROOT
 from edge.engine.records import UNAVAILABLE
+from edge.engine.sources import Sender
 from edge.mqtt.lookup import SensorLookup
 from edge.mqtt.payloads.json_text import parse
 from edge.mqtt.values import LARGEST, Rejected, brief, to_seconds
@@ -30,6 +31,7 @@ class Match(NamedTuple):
     sensor: str | None
     availability: str | None  # the topic that says whether the sender is alive
     bare: int | None  # the sensor's column, if a bare number is its reading as it stands
+    sender: Sender
 
 
 class Decoder:
@@ -71,13 +73,14 @@ class Decoder:
                 sensor = names.get("sensor") or source.sensor
                 device = source.availability.text.format_map(names) if source.availability else None
                 bare = self._bare_column(source, sensor)
-                matches.append(Match(source, asset, sensor, device, bare))
+                sender = Sender(topic, source.correct_lag)
+                matches.append(Match(source, asset, sensor, device, bare, sender))
         return tuple(matches)
 
     def decode(self, route: tuple[Match, ...], payload: bytes) -> list[Readings]:
         """The readings in time order. Raises `Rejected` if it is unreadable or names no sensor."""
         message = parse(payload)
-        _, asset, _, _, bare = route[0]
+        _, asset, _, _, bare, _ = route[0]
         if (
             type(message) is float
             and bare is not None
@@ -87,7 +90,7 @@ class Decoder:
             return [(asset, None, [bare], [message])]
         self._named_a_sensor = False
         found: list[Readings] = []
-        for source, asset, sensor, _, _ in route:
+        for source, asset, sensor, _, _, _ in route:
             if source.each is None:
                 self._read(found, source, asset, sensor, message, message)
                 continue

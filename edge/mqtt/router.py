@@ -6,9 +6,10 @@ from typing import Protocol
 
 from edge.config.settings import Config
 from edge.config.topics import disjoint
+from edge.engine.sources import NO_SENDER, Sender
 from edge.mqtt.availability import Availability
 from edge.mqtt.client import Message
-from edge.mqtt.decoder import Decoder, Match
+from edge.mqtt.decoder import Decoder, Match, Readings
 from edge.mqtt.lookup import SensorLookup
 from edge.mqtt.stats import Stats
 from edge.mqtt.values import Rejected, brief
@@ -23,7 +24,12 @@ class Sink(Protocol):
     """Where readings go. `columns` are sensor indices. `add` may raise `Rejected`."""
 
     def add(
-        self, asset: str, timestamp: float | None, columns: list[int], values: list[float]
+        self,
+        asset: str,
+        timestamp: float | None,
+        columns: list[int],
+        values: list[float],
+        sender: Sender = NO_SENDER,
     ) -> None:
         """Take live readings that were made together, with their payload's time if it has one."""
 
@@ -43,6 +49,7 @@ class Router:
 
     `handlers` take the payloads of live messages on other topics, such as commands. An owner that
     expects many topics can raise `route_limit`, the size of the cache of matched topics.
+    `on_retained` is offered the readings of retained messages, and says whether it used any.
     """
 
     def __init__(
@@ -53,6 +60,7 @@ class Router:
         sink: Sink,
         stats: Stats,
         handlers: Mapping[str, Callable[[bytes], None]],
+        on_retained: Callable[[Readings, Sender], bool] = lambda *_: False,
     ) -> None:
         self.route_limit = CACHED_ROUTES
         self.retained: set[int] = set()  # columns for which a retained value was ignored
@@ -65,6 +73,7 @@ class Router:
         self._sink = sink
         self._stats = stats
         self._handlers = handlers
+        self._on_retained = on_retained
         self._routes: dict[str, tuple[Match, ...]] = {}
 
     def feed(self, messages: Sequence[Message]) -> None:
@@ -75,7 +84,7 @@ class Router:
                 route = routes.get(topic)
                 if route and payload is not None and not retained and not self._availability_topics:
                     for readings in decode(route, payload):
-                        add(*readings)
+                        add(*readings, route[0].sender)
                 elif route == ():
                     self._stats.counts["ignored"] += 1
                 else:
@@ -113,12 +122,14 @@ class Router:
             self._stats.counts["ignored"] += 1
             return
         device = next((match.availability for match in route if match.availability), None)
+        used = False
         for readings in self._decoder.decode(route, payload):
             if device:
                 self.availability.add_readings(device, readings)
             if retained:
                 self.retained.update(readings[2])
+                used |= self._on_retained(readings, route[0].sender)
             else:
-                self._sink.add(*readings)
-        if retained:
+                self._sink.add(*readings, route[0].sender)
+        if retained and not used:
             raise Rejected("retained", "a retained message may be of any age")

@@ -18,6 +18,7 @@ from edge.bundle import Bundle
 from edge.config.setup import load_setup
 from edge.engine.engine import Engine
 from edge.engine.records import Frames
+from edge.engine.sources import NO_SENDER, Sender
 from edge.errors import suggestion
 from edge.mqtt.lookup import SensorLookup
 from edge.mqtt.stats import Stats, log
@@ -75,7 +76,12 @@ class LiveSample:
         self._timed: set[str] = set()
 
     def add(
-        self, asset: str, timestamp: float | None, columns: list[int], values: list[float]
+        self,
+        asset: str,
+        timestamp: float | None,
+        columns: list[int],
+        values: list[float],
+        sender: Sender = NO_SENDER,
     ) -> None:
         if asset not in self.assets and len(self.assets) == MAX_ASSETS:
             return

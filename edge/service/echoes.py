@@ -30,6 +30,7 @@ import numpy as np
 
 from edge.config.inputs import SensorSettings
 from edge.engine.records import Z_90, Results
+from edge.engine.sources import NO_SENDER, Sender
 from edge.mqtt.stats import Stats, log
 from edge.service.pipeline import Pipeline
 from edge.service.tuning import EchoSettings
@@ -203,7 +204,12 @@ class EchoFilter:
         self._expected.pop(asset, None)
 
     def add(
-        self, asset: str, timestamp: float | None, columns: list[int], values: list[float]
+        self,
+        asset: str,
+        timestamp: float | None,
+        columns: list[int],
+        values: list[float],
+        sender: Sender = NO_SENDER,
     ) -> None:
         if max(columns) >= self._first:
             if asset not in self._pipeline.assets.index:  # a refused name must leave no state here
@@ -212,7 +218,7 @@ class EchoFilter:
             if not kept:
                 return
             columns, values = map(list, zip(*kept, strict=True))
-        self._pipeline.add(asset, timestamp, columns, values)
+        self._pipeline.add(asset, timestamp, columns, values, sender)
 
     def _keeps(self, asset: str, column: int, value: float) -> bool:
         position = column - self._first

@@ -177,7 +177,7 @@ class Gateway:
 
         def episodes_of(asset: str) -> list[tuple[EventKind, tuple[str, ...]]]:
             served = asset in pipeline.assets.index and self.config.serves(asset)
-            return pipeline.engine.open_episodes(pipeline.assets.index[asset]) if served else []
+            return pipeline.open_episodes(pipeline.assets.index[asset]) if served else []
 
         self._episodes.compare(episodes_of, pipeline.now + pipeline.framer.silence)
 
@@ -194,7 +194,9 @@ class Gateway:
         lookup = SensorLookup(bundle.sensors, config.sensors)
         zone = ZoneInfo(bundle.timezone)
         self._echoes = EchoFilter(self.pipeline, self._detector, config.sensors, self.stats)
-        self.router = Router(config, lookup, zone, self._echoes, self.stats, handlers)
+        self.router = Router(
+            config, lookup, zone, self._echoes, self.stats, handlers, self.pipeline.add_retained
+        )
         self._publisher = Publisher(
             config, bundle, self.pipeline.framer.silence, former_sensors or ()
         )
@@ -206,6 +208,7 @@ class Gateway:
     def _on_new_session(self, session: Session | None) -> None:
         if self._session:
             self.router.availability.forget()
+            self.pipeline.interrupt()
         self._session = session
         if session:
             self._publisher.home_assistant.repeat_announcements()

@@ -10,7 +10,10 @@ from edge.config.topics import level
 from edge.engine.engine import Engine
 from edge.engine.framer import Framer
 from edge.engine.records import Results
+from edge.engine.sources import NO_SENDER, Sender
 from edge.errors import InputError
+from edge.events import EventKind
+from edge.mqtt.decoder import Readings
 from edge.mqtt.values import Rejected
 from edge.service.tuning import DEFAULT_SETTINGS, ServiceSettings
 
@@ -93,12 +96,28 @@ class Pipeline:
         self._batch = max(1, settings.batch_values // len(bundle.sensors))
 
     def add(
-        self, asset: str, timestamp: float | None, columns: list[int], values: list[float]
+        self,
+        asset: str,
+        timestamp: float | None,
+        columns: list[int],
+        values: list[float],
+        sender: Sender = NO_SENDER,
     ) -> None:
         row = self.assets.index.get(asset)
         if row is None:
             row = self.assets.admit(asset, self.now)
         self.framer.add(row, columns, values, self.now, timestamp)
+
+    def add_retained(self, readings: Readings, sender: Sender) -> bool:
+        """Use what a retained message shows of a break in the link. Returns whether it was used."""
+        return False
+
+    def interrupt(self) -> None:
+        """The link to the broker has broken, so messages may be missed."""
+
+    def open_episodes(self, row: int) -> list[tuple[EventKind, tuple[str, ...]]]:
+        """The kind and the sensors of each of the asset's episodes that has not ended."""
+        return self.engine.open_episodes(row)
 
     def timed(self, asset: str) -> bool:
         return self.framer.timed(self.assets.index.get(asset, -1))

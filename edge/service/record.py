@@ -20,6 +20,7 @@ from edge.config.inputs import SensorSettings
 from edge.config.settings import load_config
 from edge.config.topics import level
 from edge.engine.records import UNAVAILABLE
+from edge.engine.sources import NO_SENDER, Sender
 from edge.errors import InputError
 from edge.events import iso_time
 from edge.mqtt.lookup import MAX_SENSORS, SensorLookup
@@ -78,7 +79,12 @@ class Recorder:
         self._room = cap - sum(file.stat().st_size for file in folder.glob("readings-*.csv"))
 
     def add(
-        self, asset: str, timestamp: float | None, columns: list[int], values: list[float]
+        self,
+        asset: str,
+        timestamp: float | None,
+        columns: list[int],
+        values: list[float],
+        sender: Sender = NO_SENDER,
     ) -> None:
         if asset not in self._admission.assets:
             _check_name(asset)

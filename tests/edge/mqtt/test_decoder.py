@@ -45,7 +45,7 @@ def test_tags_in_any_order_come_as_one_set_of_readings(tmp_path):
     config = "inputs: [{topic: t, each: '[id={sensor}]', value: v, time: t}]"
     tags = [{"id": sensor.name, "v": 1, "t": 1772612102} for sensor in SENSORS]
     rig, calls = RouterRig(tmp_path, config, SENSORS), []
-    rig.add = lambda _asset, _stamp, columns, _values: calls.append(sorted(columns))
+    rig.add = lambda _asset, _stamp, columns, *_: calls.append(sorted(columns))
     for order in permutations(tags):
         rig.send(b"t", json.dumps(order).encode())
     assert calls == [[0, 1, 2]] * 6
