@@ -11,7 +11,7 @@ readings is too slow for a large file. A property test checks that the two agree
 """
 
 from bisect import bisect_left
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import replace
 from math import inf, nextafter
@@ -21,7 +21,7 @@ import numpy as np
 
 from edge.engine.framer import OVERDUE, QUIET
 from edge.sensor import Sensor
-from trainer.history.series import Series, map_times, union_times
+from trainer.history.series import Series, in_parallel, map_times, selected_rows, union_times
 from trainer.history.table import MAX_CELLS, Note, check_limit, counted
 
 _RowsByColumn = dict[int, np.ndarray | slice]  # the rows of each column's series
@@ -145,28 +145,42 @@ def _frames_by_gateway_rule(
     period: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Times and readings for series whose times differ. `rows` is the union of their times."""
-    every = np.arange(len(rows))
-    read = {c: every[places[c]][~np.isnan(series.values)] for c, series in columns.items()}
-    opening = _rows_with_readings(columns, places, rows, physical)
+    nowhere = np.empty(0, np.intp)
+    # Series that share their times, and have a reading at each, also share the arrays made here.
+    known = {c: ~np.isnan(series.values) for c, series in columns.items()}
+    keys = {c: id(places[c]) if known[c].all() else -1 - c for c in columns}
+    examples = {keys[c]: c for c in columns}
+    read_rows = {key: selected_rows(places[c], known[c]) for key, c in examples.items()}
+    opening = np.zeros(len(rows), bool)
+    for key in {keys[c] for c in columns if c < physical}:
+        opening[read_rows[key]] = True
     if not opening.any():
         return np.empty(0), np.empty((0, len(sensors)))
-    position = np.cumsum(opening) - 1
-    reports = [position[read.get(column, every[:0])] for column in range(physical)]
+    stamps, positions = rows, read_rows
+    if not opening.all():
+        stamps, position = rows[opening], np.cumsum(opening) - 1
+        positions = {key: position[own] for key, own in read_rows.items()}
+    reports = [positions[keys[c]] if c in columns else nowhere for c in range(physical)]
     holds = [max(sensor.stale_after, OVERDUE * period) for sensor in sensors]
     awaited = {column: holds[column] for column in range(physical) if sensors[column].awaited}
-    start = min(rows[own[0]] for own in read.values() if len(own))
-    times, cuts = _frame_boundaries(rows[opening], reports, awaited, period, start)
+    start = min(rows[own[0]] for own in read_rows.values() if len(own))
+    times, cuts = _frame_boundaries(stamps, reports, awaited, period, start)
 
     check_limit("the history", len(times) * len(sensors), MAX_CELLS, "frames times sensors")
     # One more row takes what comes after the last frame.
     readings = np.full((len(times) + 1, len(sensors)), np.nan, order="F")
-    dates, frame_of = np.append(times, np.inf), cuts.searchsorted(rows, side="right")
-    for column, series in columns.items():
-        known, frames = ~np.isnan(series.values), frame_of[read[column]]
-        values = series.values[known]
-        stale = np.abs(dates[frames] - series.times[known]) > holds[column]
-        values[stale & np.isfinite(values)] = np.nan
-        readings[:, column][frames] = values  # the latest wins
+    dates = np.append(times, np.inf)
+
+    def fill(key: int) -> None:
+        own = columns[examples[key]].times[known[examples[key]]]
+        frames = cuts.searchsorted(own, side="right")
+        ages = np.abs(dates[frames] - own)
+        for column in (c for c in columns if keys[c] == key):
+            values = columns[column].values[known[column]]
+            values[(ages > holds[column]) & np.isfinite(values)] = np.nan
+            readings[:, column][frames] = values  # the latest wins
+
+    in_parallel(fill, examples)
     return times, readings[:-1]
 
 
@@ -244,15 +258,20 @@ def _completion_positions(
     """
     awaited, complete = np.zeros(len(stamps), bool), np.arange(len(stamps) + 1)
     absences = []
-    for sensor in holds or range(len(reports)):
-        own = reports[sensor]
+    # Sensors with the same reports and the same hold are absent together.
+    alike = Counter(
+        (id(reports[sensor]), holds.get(sensor, inf)) for sensor in holds or range(len(reports))
+    )
+    by_id = {id(own): own for own in reports}
+    for (key, hold), count in alike.items():
+        own = by_id[key]
         after, until = np.append(-1, own), np.append(own, len(stamps))
         if holds:
             awaited[own] = True
             last_time = np.append(start, stamps[own])
-            long = np.flatnonzero(np.diff(last_time, append=inf) > holds[sensor])
+            long = np.flatnonzero(np.diff(last_time, append=inf) > hold)
             found = zip(*(each[long].tolist() for each in (after, until, last_time)), strict=True)
-            absences += [_Absence(a, u, h, holds[sensor]) for a, u, h in found]
+            absences += [_Absence(a, u, h, hold) for a, u, h in found] * count
             until[long] = 0
         np.maximum.at(complete, after + 1, until)
     return awaited, np.maximum.accumulate(complete), deque(sorted(absences))

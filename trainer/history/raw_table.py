@@ -53,17 +53,17 @@ class RawTable:
         extent = Extent(self.origin, len(self.lines), tuple(cells.columns))
         return replace(self, cells=cells, extent=extent, **changes)
 
-    def row_omission(self, rows: np.ndarray, reason: str) -> Omission:
-        """The note for leaving out the rows at these positions. Empty rows need no `reason`."""
-        problem = reason and f"{counted(len(rows), 'row')} {reason}, from {self._line(rows[0])}"
-        part = Part(self.extent, self.extent.columns, object(), len(rows))
+    def row_omission(self, first: int, count: int, reason: str) -> Omission:
+        """The note for leaving out `count` rows from `first` on. Empty ones need no reason."""
+        problem = reason and f"{counted(count, 'row')} {reason}, from {self._line(first)}"
+        part = Part(self.extent, self.extent.columns, object(), count)
         return Omission(self.origin, problem, "left out", part)
 
     def without_rows(self, drop: np.ndarray, reason: str, notes: list[Note]) -> "RawTable":
         """Leaves out the rows where the mask `drop` is true. The note reads "3 rows <reason>"."""
         if not drop.any():
             return self
-        notes.append(self.row_omission(np.flatnonzero(drop), reason))
+        notes.append(self.row_omission(int(drop.argmax()), int(drop.sum()), reason))
         cells = self.cells.filter(~drop) if self.cells.width else self.cells
         return replace(self, cells=cells, lines=self.lines[~drop])
 
@@ -82,12 +82,14 @@ class RawTable:
 
     def blank(self) -> np.ndarray:
         """A mask of the rows in which every cell is empty."""
-        blank = np.ones(len(self.lines), bool)
+        rows = None
         # From the right, where numeric columns, the fastest to test, tend to be.
         for column in self.cells.get_columns()[::-1]:
-            blank[blank] = ~filled(column if blank.all() else column.filter(blank)).to_numpy()
-            if not blank.any():
-                break
+            if column.count() and (rows is None or len(rows)):
+                empty = (~filled(column if rows is None else column[rows])).arg_true().to_numpy()
+                rows = empty if rows is None else rows[empty]
+        blank = np.zeros(len(self.lines), bool)
+        blank[rows] = True
         return blank
 
 

@@ -57,6 +57,16 @@ def min_max(values: np.ndarray) -> np.ndarray:
     return np.array([low, high])
 
 
+def distinct_times(arrays: list[np.ndarray]) -> np.ndarray:
+    """The sorted union of arrays of times that are each sorted and without repeats."""
+    unique = list({id(array): array for array in arrays}.values())
+    if len(unique) == 1:
+        return unique[0]
+    times = np.concatenate(unique)
+    times.sort()
+    return times[np.append(True, times[1:] > times[:-1])]
+
+
 def union_times(arrays: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray | slice]]:
     """The sorted union of several arrays of times, and each array's positions in it."""
     first = arrays[0]
@@ -72,6 +82,11 @@ def union_times(arrays: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray |
     ends = np.cumsum([len(array) for array in unique.values()])
     places = dict(zip(unique, np.split(ranks, ends[:-1]), strict=True))
     return times[new], [places[id(array)] for array in arrays]
+
+
+def selected_rows(place: np.ndarray | slice, mask: np.ndarray) -> np.ndarray:
+    """The positions, from `union_times`, of the readings where `mask` is true."""
+    return np.flatnonzero(mask) if isinstance(place, slice) else place[mask]
 
 
 def map_times(work: Callable[[np.ndarray], R], series: list[Series]) -> list[R]:

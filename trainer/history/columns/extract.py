@@ -24,7 +24,9 @@ from trainer.history.writing import unguard
 
 _MAX_SERIES = 50 * MAX_SENSORS  # of all assets together
 
-_Group = tuple[str, dict[str, str], np.ndarray | None]  # asset, tags, and rows (None for all)
+_Group = tuple[str, dict[str, str], pl.DataFrame]  # an asset and tags, and their rows
+# Names of columns that are added for grouping. No name in a file holds a NUL.
+_TIME, _SHIFT, _BAD, _TAG, _ROW = "\0time", "\0shift", "\0bad ", "\0tag ", "\0row"
 
 
 def extract_series(
@@ -47,17 +49,21 @@ def extract_series(
     shared = (*timed.time_columns, *(name for name in table.cells.columns if name not in fields))
     # Home Assistant's exports have this time column, and a row only when a value changes.
     changes_only = any(name_key(name).startswith("lastchanged") for name in timed.time_columns)
-    needed = table.cells[[*fields, *filter(None, [roles.unit])]]
-    needed = needed.rechunk() if roles.tags or roles.asset else needed  # makes selecting rows fast
-    is_long = bool(roles.is_long and roles.tags)
+    is_long = roles.is_long and bool(roles.tags)
+    arrays = {_TIME: times, _SHIFT: repeat_shift} | {
+        _BAD + name: rows for name, rows in bad.items()
+    }
+    needed = [table.cells[name] for name in (*fields, *filter(None, [roles.unit]))]
+    needed += [pl.Series(name, array) for name, array in arrays.items() if array is not None]
 
     def series_of(group: _Group) -> tuple[list[Series], list[Note]]:
-        asset, tags, rows = group
-        cells = needed if rows is None else needed[rows]
-        at = slice(None) if rows is None else rows
-        own_times = np.arange(len(cells)) * (options.period or 1.0) if times is None else times[at]
+        asset, tags, cells = group
+        if times is None:
+            own_times = np.arange(len(cells)) * (options.period or 1.0)
+        else:
+            own_times = cells[_TIME].to_numpy(writable=True)
         if repeat_shift is not None:
-            own_times = resolve_repeated_hour(own_times, repeat_shift[at])
+            own_times = resolve_repeated_hour(own_times, cells[_SHIFT].to_numpy())
         found, said, key = [], list[Note](), object()
         read = read_columns([cells[name] for name in fields], marks)
         for name, numbers in zip(fields, read, strict=True):
@@ -74,7 +80,8 @@ def extract_series(
             numbers = numbers or Numbers(np.full(len(own_times), UNAVAILABLE))
             if roles.unit and name == roles.value:
                 numbers = _in_one_unit(numbers, cells[roles.unit], subject, said)
-            values = _values(numbers, subject, [bad[q][at] for q in roles.fields[name]], said)
+            rejected = [cells[_BAD + quality].to_numpy() for quality in roles.fields[name]]
+            values = _values(numbers, subject, rejected, said)
             if is_long:  # an empty value is then a report of no value
                 values[np.isnan(values)] = UNAVAILABLE
             unit = numbers.unit or table.units.get(name) or (unit_in(subject) if by_tag else "")
@@ -83,7 +90,7 @@ def extract_series(
             found.append(Series(own, own_times, values, *described, part=part))
         return found, said
 
-    results = in_parallel(series_of, _groups(table, roles, notes))
+    results = in_parallel(series_of, _groups(table, roles, needed, notes))
     notes += [note for _, said in results for note in said]
     return [series for found, _ in results for series in found]
 
@@ -113,26 +120,38 @@ def _without_other_columns(
     return timed.table.without_columns(problems, notes)
 
 
-def _groups(table: RawTable, roles: ColumnRoles, notes: list[Note]) -> Iterator[_Group]:
-    """Each asset and set of tags, with its rows in the order of the file."""
+def _groups(
+    table: RawTable, roles: ColumnRoles, columns: list[pl.Series], notes: list[Note]
+) -> Iterator[_Group]:
+    """Each asset and set of tags, with its rows of `columns` in the order of the file."""
     keys = [*filter(None, [roles.asset]), *roles.tags]
     if not keys:
-        yield "main", {}, None
+        yield "main", {}, pl.DataFrame(columns)
         return
-    row = "\0"
-    query = table.cells[keys].lazy().with_row_index(row).group_by(keys).agg(row)
-    groups = query.collect(engine="in-memory").sort(pl.col(row).list.first())
+    # Grouping by the codes of categories is faster than by text.
+    labels = pl.DataFrame({f"{_TAG}{at}": table.cells[key] for at, key in enumerate(keys)})
+    coded = labels.lazy().with_columns(
+        pl.col(pl.String).cast(pl.Categorical(pl.Categories.random()))
+    )
+    labels = coded.collect(engine="streaming")
+    rows = pl.DataFrame([*labels, *columns]).with_row_index(_ROW).lazy()
+    lists = [pl.nth(1 + len(keys) + at) for at in range(len(columns))]
+    query = rows.group_by(labels.columns).agg(pl.col(_ROW).first(), *lists)
+    groups = query.collect(engine="in-memory").sort(_ROW)
     check_limit(table.origin, len(groups), _MAX_SERIES, "series")
-    for texts, positions in zip(groups[keys].rows(), groups[row], strict=True):
-        rows = positions.to_numpy()
+    found = groups.get_columns()[len(keys) + 1 :]
+    for at, (*texts, first) in enumerate(groups[:, : len(keys) + 1].rows()):
+        cells = pl.DataFrame({column.name: column[at] for column in found})
         tags = {key: _tag_text(text) for key, text in zip(keys, texts, strict=True)}
         asset = tags.pop(roles.asset) if roles.asset else "main"
+        if table.topic:  # other topics' messages may have other tags
+            tags = {key: text for key, text in tags.items() if text}
         if not asset or (roles.is_long and tags and not any(tags.values())):
-            notes.append(table.row_omission(rows, f"with no {keys[0]}"))
+            notes.append(table.row_omission(first, len(cells), f"with no {keys[0]}"))
         elif event := next((tag for tag in tags.values() if tag.startswith("$RT_")), None):
-            notes.append(table.row_omission(rows, f"of WinCC's event {event}"))
+            notes.append(table.row_omission(first, len(cells), f"of WinCC's event {event}"))
         else:
-            yield asset, tags, rows
+            yield asset, tags, cells
 
 
 def _tag_text(cell: object) -> str:
@@ -170,7 +189,9 @@ def _bad_quality_rows(
             problem = f"{counted(bad[name].sum(), 'row')} marked {_listed(Counter(marks))}"
             notes.append(Note(name, problem, "read as missing"))
         else:
-            notes.append(Note(name, "is taken for a quality, and marks nothing bad", "no sensor"))
+            notes.append(
+                Note(name, "is taken for a quality, and marks nothing bad", "not read as a sensor")
+            )
     return bad
 
 

@@ -16,7 +16,8 @@ _CLEAR_WORDS = word_set(
 )
 _WORDS = _CLEAR_WORDS | word_set("good status statuscode q flag flags error")
 _FILLERS = word_set("is code cd data opc value string text control id")
-_GOOD = r"^(good|ok|valid|normal|true|yes|gut|pass|approved|verified|[gavy]$)"
+_GOOD = r"^(good|ok|valid|normal|true|yes|gut|pass|approved|verified)"
+_GOOD_LETTER = r"^[gav]$"  # good, approved, valid; unless most rows have no mark
 _BAD = r"^(bad|uncertain|invalid|err|fail|fault|false|no$|not|questionable|suspect|stale|comm)"
 _MAX_MARKS = 16  # distinct values in a quality column
 _OPC_GOOD = (192, 219)  # the values of an OPC DA quality byte that mean "good"
@@ -36,9 +37,11 @@ def is_quality(column: pl.Series, of_whole_row: bool = False) -> bool:
 
     More is asked of a column that would apply to the `whole_row` of several sensors.
     """
+    if column.dtype.is_nested():
+        return False
     name_words = set(words(column.name))
     clear = bool(name_words & _CLEAR_WORDS) and _has_few_marks(column)
-    marks = column.drop_nulls().unique().cast(pl.String).str.strip_chars().str.to_lowercase()
+    marks = _plain(column.drop_nulls().unique())
     known = marks.str.contains(r"^(good|ok|valid|bad|uncertain|invalid|192(\.0)?$)").any()
     if of_whole_row:  # a product's "quality" may be a grade, of which none is the usual one
         commonest = (column.unique_counts().to_numpy().max()) / len(column)
@@ -81,17 +84,18 @@ def bad_rows(column: pl.Series, certain: bool) -> tuple[np.ndarray, list[str]]:
     Unless the column is `certain` to be a quality, unknown codes count only if one is the usual.
     """
     marks = column.drop_nulls().alias("mark").value_counts().sort("count", "mark", descending=True)
-    text = marks["mark"].cast(pl.String).str.strip_chars().str.to_lowercase()
+    text = _plain(marks["mark"])
     codes = plain_numbers(marks["mark"])
     name_words = set(words(column.name))
     if not len(marks):
         return np.zeros(len(column), bool), []
     unmarked = column.null_count() + marks["count"].filter(text == "").sum()
+    good = _GOOD if 2 * unmarked > len(column) else f"{_GOOD}|{_GOOD_LETTER}"
     worded = np.isnan(codes).all()
     if worded and name_words & {"error", "questionable"}:
         rejected = ~text.str.contains(r"^(false|no|none|ok)$").to_numpy()
-    elif worded and text.str.contains(_GOOD).any():
-        rejected = ~text.str.contains(_GOOD).to_numpy()
+    elif worded and text.str.contains(good).any():
+        rejected = ~text.str.contains(good).to_numpy()
     elif worded and (text.str.contains(_BAD).any() or not certain):
         rejected = text.str.contains(_BAD).to_numpy()
     elif ((codes >= _OPC_GOOD[0]) & (codes <= _OPC_GOOD[1])).any():
@@ -107,6 +111,12 @@ def bad_rows(column: pl.Series, certain: bool) -> tuple[np.ndarray, list[str]]:
     bad_marks = marks["mark"].filter(rejected & (text != "").to_numpy())
     rows = column.is_in(bad_marks.implode()).fill_null(False).to_numpy()
     return rows, [mark.removesuffix(".0") for mark in bad_marks.cast(pl.String)]
+
+
+def _plain(marks: pl.Series) -> pl.Series:
+    """The marks in lower case, without the braces of Niagara's "{ok}"."""
+    text = marks.cast(pl.String).str.normalize("NFKC")
+    return text.str.strip_chars(" \t\r{}").str.to_lowercase()
 
 
 def _is_quality_name(name: str) -> bool:

@@ -17,6 +17,7 @@ from trainer.history.parsing.names import name_key, word_set, words
 from trainer.history.parsing.numbers import is_whole, plain_numbers, read_numbers
 from trainer.history.raw_table import UNNAMED, RawTable, sample
 from trainer.history.table import Note
+from trainer.history.times.detect import holds_times
 
 # Names of columns that identify a sensor, in lower case without punctuation, best first.
 SENSOR_TAGS = words(
@@ -59,13 +60,9 @@ class ColumnRoles:
     fields: dict[str, tuple[str, ...]]  # the columns of readings, each with its quality columns
     tags: list[str]
     asset: str | None
-    value: str | None  # the field with a generic name such as "value", to which `unit` applies
+    value: str | None  # the field to which `unit` applies, such as "value"
     unit: str | None
-
-    @property
-    def is_long(self) -> bool:
-        """Whether each row is one reading."""
-        return list(self.fields) == [self.value]
+    is_long: bool  # whether each row is one reading, whose sensor is named by the tags alone
 
 
 def check_stated_columns(tables: list[RawTable], options: ReadOptions) -> None:
@@ -101,87 +98,97 @@ def find_roles(
     `sensors` are columns known to hold readings.
     """
     cells, names = table.cells, table.cells.columns
-    if options.asset_column is not None and options.asset_column not in names:
-        hint = suggestion(options.asset_column, names)
-        raise InputError(
-            f'{table.origin}: --asset-column: no column "{options.asset_column}"{hint}'
-        )
+    asset = _asset_column(table, options, sensors)
     stated = (options.value_column, options.unit_column, options.quality_column)
     value, unit, quality = (name if name in names else None for name in stated)
-    tags = [name for name in options.name_column or [table.topic or ""] if name in names]
-    free = [n for n in names if n not in (value, unit, quality, options.asset_column, *tags)]
+    tags = [name for name in options.name_column if name in names]
+    free = [n for n in names if n not in (asset, value, unit, quality, table.topic, *tags)]
 
-    assets = (n for n in free if name_key(n) in _ASSETS and n not in sensors and not table.topic)
-    asset = options.asset_column or next((name for name in assets if is_whole(cells[name])), None)
-    free = [name for name in free if name != asset]
-    owners = {
-        name: owner
-        for name, owner in quality_owners(free + [value] * bool(value)).items()  # type: ignore[list-item]
-        if name not in sensors and is_quality(cells[name])
-    }
+    owners = quality_owners(names)
+    owners = {n: owners[n] for n in free if n in owners.keys() - sensors and is_quality(cells[n])}
     marks = [n for n in free if n not in (*sensors, *owners) and may_be_quality(cells[n])]
     marks = [] if quality or table.topic else marks
-    plain = [name for name in free if name not in (*marks, *owners)]
-    value = value or next((name for name in plain if name_key(name) in _VALUES), None)
-    labels = [n for n in plain if n not in sensors and _is_label(cells[n], bool(value))]
-    numeric = [name for name in plain if name not in labels]
-    value = value or _ambiguously_named_value(plain, labels)
-    if len(numeric) == 1 and (tags or unit or (labels and numeric[0].startswith(UNNAMED))):
-        value = value or (None if table.topic else numeric[0])
-    unit = unit or next((name for name in labels if value and name_key(name) in _UNITS), None)
+    free = [name for name in free if name not in (*marks, *owners)]
+
+    value = value or next(filter(is_value_name, free), None)
+    labels = [n for n in free if n not in sensors and _is_label(cells[n], bool(value))]
+    value = value or _ambiguously_named_value(free, labels)
+    numeric = [name for name in free if name not in (*labels, value)]
+    if len(numeric) == 1 and (tags or (labels and numeric[0].startswith(UNNAMED))):
+        value = value or numeric.pop()
+    units = [name for name in labels if name_key(name) in _UNITS]
+    unit = unit or (units[0] if units and value else None)
+    if not tags:
+        labels = [n for n in labels if n not in (value, unit) and not holds_times(cells[n])]
+        unknown = [name for name in numeric if name not in sensors]
+        tags = _find_tags(table, times, asset, bool(value), sorted(labels, key=tag_rank), unknown)
+        problem, action = "has labels that recur", "taken to name the sensors (see --name-column)"
+        notes += [
+            Note(n, problem, action) for n in tags if n in free and not _is_identifier_name(n)
+        ]
+
+    others = _varying(cells, tags, [name for name in numeric if name not in tags])
+    named_by_tag = options.value_column == value or any(name_key(n) in SENSOR_TAGS for n in tags)
+    # Without tags, a "status" beside "value" may be a second sensor.
+    doubtful = [name for name in marks if not tags and not is_quality(cells[name])]
+    is_long = bool(value and not table.topic and (named_by_tag or not (others or doubtful)))
+    if not value and len(others) == 1 and not table.topic:
+        value = others.pop()
+        unit = unit or next((name for name in units if name not in tags), None)
     if unit and not value:
         raise InputError(f"{table.origin}: --unit-column needs --value-column, for its readings")
+    if not is_long and (others or not tags):
+        marks = [name for name in marks if is_quality(cells[name], of_whole_row=not value)]
 
-    labels = sorted((name for name in labels if name not in (value, unit)), key=tag_rank)
-    others = [name for name in numeric if name != value]
-    if not tags:
-        tags = _find_tags(
-            table, times, asset, value, labels, [n for n in others if n not in sensors]
-        )
-        problem, action = "has labels that recur", "taken to name the sensors (see --name-column)"
-        notes += [Note(tag, problem, action) for tag in tags if not _is_identifier_name(tag)]
-    others = [name for name in others if name not in tags]
-    if value and tags and others and not table.topic:
-        # A column that never changes for a sensor, such as its height, only describes it.
-        some = cells.gather_every(len(cells) // _SAMPLE_ROWS | 1)
-        others = [n for n in others if some[[*tags, n]].n_unique() > some[tags].n_unique()]
-
-    certain = [name for name in marks if is_quality(cells[name], of_whole_row=not value)]
-    by_sensor = options.value_column == value or any(name_key(tag) in SENSOR_TAGS for tag in tags)
-    is_long = (
-        value and not table.topic and (by_sensor or not (others or (not tags and marks != certain)))
-    )
-    if is_long or (tags and len(others) == 1 and not value):
-        certain = marks
-    elif len(others) == 1 and not value:
-        certain = [name for name in marks if is_quality(cells[name])]
-    qualities = (*certain, *filter(None, [quality]))
+    qualities = (*marks, *filter(None, [quality]))
     taken = (asset, unit, *tags, *qualities, *owners)
     fields = {
         name: tuple(q for q in owners if owners[q] == name) + qualities * (value in (None, name))
-        for name in ([value] if value and is_long else [n for n in names if n not in taken])
+        for name in names
+        if (name == value if is_long else name not in taken)
     }
-    return ColumnRoles(fields, tags, asset, value, unit)
+    return ColumnRoles(fields, tags, asset, value, unit, is_long)
+
+
+def _asset_column(table: RawTable, options: ReadOptions, sensors: set[str]) -> str | None:
+    names, stated = table.cells.columns, options.asset_column
+    if stated is not None and stated not in names:
+        hint = suggestion(stated, names)
+        raise InputError(f'{table.origin}: --asset-column: no column "{stated}"{hint}')
+    taken = {*sensors, *options.name_column}
+    found = (n for n in names if name_key(n) in _ASSETS and n not in taken and not table.topic)
+    return stated or next((name for name in found if is_whole(table.cells[name])), None)
 
 
 def _find_tags(
     table: RawTable,
     times: np.ndarray | None,
     asset: str | None,
-    value: str | None,
+    has_value: bool,
     labels: list[str],
     numeric: list[str],
 ) -> list[str]:
-    """Those of the `labels`, and of the `numeric` columns other than `value`, that are tags."""
-    tags = [name for name in labels[:1] if value and _is_identifier_name(name)]
+    """The topic, if there is one, and those of the `labels` and `numeric` columns that are tags."""
+    tags = [name for name in labels[:1] if has_value and _is_identifier_name(name)]
+    if table.topic:
+        tags, labels = [table.topic], [table.topic, *filter(_is_identifier_name, labels)]
     # Where times repeat, a column of a few integers, such as a machine's number, may be a tag.
-    repeats = bool(numeric) and _not_increasing(times)
+    repeats = bool(numeric) and not table.topic and _not_increasing(times)
     candidates = labels + [n for n in numeric if repeats and _has_few_integers(table.cells[n])]
     if times is None or candidates == tags:
         return tags
     rows = _TagFinder(table, times, asset, candidates)
-    tags = rows.add_alternating(tags, labels, alone=bool(value) or len(numeric) == 1)
+    tags = rows.add_alternating(tags, labels, alone=has_value or len(numeric) == 1)
     return rows.add_separating(tags, candidates)
+
+
+def _varying(cells: pl.DataFrame, tags: list[str], names: list[str]) -> list[str]:
+    """`names`, without the columns that only describe a tag's sensor, as its height does."""
+    if not tags or not names:
+        return names
+    some = cells.gather_every(len(cells) // _SAMPLE_ROWS | 1)
+    groups = some[tags].n_unique()
+    return [name for name in names if some[[*tags, name]].n_unique() > groups]
 
 
 def tag_rank(name: str) -> int:
@@ -199,6 +206,11 @@ def _is_identifier_name(name: str) -> bool:
         or (bool(name_words) and name_words <= _PLACES)
         or "id" in name_words
     )
+
+
+def is_value_name(name: str) -> bool:
+    """Whether a column's name says only that it holds readings."""
+    return name_key(name) in _VALUES
 
 
 def _ambiguously_named_value(names: list[str], labels: list[str]) -> str | None:

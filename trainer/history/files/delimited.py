@@ -7,7 +7,7 @@ whole file, converting to numbers the columns for which that is safe.
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from mmap import mmap
 from pathlib import Path
@@ -22,7 +22,7 @@ from trainer.history.files.spaced import is_spaced, with_tabs
 from trainer.history.options import ReadOptions
 from trainer.history.parsing.dates import looks_like_time
 from trainer.history.raw_table import RawTable, filled
-from trainer.history.series import in_parallel
+from trainer.history.series import T, in_parallel
 from trainer.history.table import MAX_COLUMNS, Note, check_limit
 
 _HEAD_BYTES = 1 << 20
@@ -139,38 +139,55 @@ def _without_stray_lines(
     In a table that was `spaced`, a short line never shows which of its fields is missing.
     """
     last = next((column for column in table.cells.get_columns()[::-1] if column.count()), None)
-    if last is not None and last.dtype != pl.String and not last.null_count():
-        return table
     empty = table.blank()
-    suspect = np.flatnonzero(empty if last is None else empty | last.is_null().to_numpy())
-    end = 0 if empty.all() else len(empty) - empty[::-1].argmin()
-    suspect = suspect[suspect < end]
-    partial = suspect[~empty[suspect]]
-    if last is None or not len(suspect) or (len(partial) > _MAX_LINES_CHECKED and not spaced):
-        suspect, partial = suspect[empty[suspect]], partial[:0]
-    if last is None or not len(suspect):
+    if last is None:
         return table.without_rows(empty, "", notes)
-    ends = np.concatenate([[-1], *_positions(data, "\n"), [len(data)]])
-    if len(ends) - 2 - (data[-1:] == b"\n") >= table.lines[-1] - offset:
-        return table.without_rows(empty, "", notes)  # some field spans lines, so rows are not lines
+    end = len(empty) - empty[::-1].argmin()
+    blank = np.flatnonzero(empty[:end])
+    partial = last.is_null().arg_true().to_numpy()
+    partial = (
+        partial[~empty[partial]] if spaced or len(partial) <= _MAX_LINES_CHECKED else blank[:0]
+    )
+    rows = np.union1d(blank, partial)
+    lines = _lines_at(data, table.lines[rows] - offset, table.lines[-1] - offset)
+    if not lines:
+        return table.without_rows(empty, "", notes)
 
-    def count(mark: str, rows: np.ndarray) -> np.ndarray:
-        lines = table.lines[rows] - offset
-        spans = zip(ends[lines - 1].tolist(), ends[lines].tolist(), strict=True)
-        return np.array([data[a + 1 : b].count(mark.encode()) for a, b in spans], int)
-
-    blank = suspect[empty[suspect]]
-    empty[blank] = count(table.separator if table.cells.width > 1 else '"', blank) == 0
-    fields = np.full(len(empty), table.cells.get_column_index(last.name) + 1)
-    needed = fields[0]
-    fields[partial] = count(table.separator, partial) + 1
-    short = fields < (np.bincount(fields).argmax() if spaced else needed)
+    mark = (table.separator if table.cells.width > 1 else '"').encode()
+    fields = np.array([line.count(mark) + 1 for line in lines])
+    needed = table.cells.get_column_index(last.name) + 1
+    if spaced:
+        needed = int(np.bincount(np.append(fields, [needed] * last.count())).argmax())
+    short = np.zeros(len(empty), bool)
+    short[rows] = (fields < needed) & ~empty[rows]
+    empty[rows] &= fields == 1
     # Some loggers omit trailing empty fields, and those lines are kept. If only a few lines are
     # short, they are damaged, and there is no knowing which field was lost.
-    if not spaced and short.sum() > max(2, len(short) * _MAX_SHORT_LINES_PERCENT // 100):
-        short[:] = False
-    table = table.without_rows(short, "with too few fields", notes)
-    return table.without_rows(empty[~short], "", notes)
+    if spaced or np.count_nonzero(short) <= max(2, len(short) * _MAX_SHORT_LINES_PERCENT // 100):
+        table = table.without_rows(short, "with too few fields", notes)
+        empty = empty[~short] if short.any() else empty
+    return table.without_rows(empty, "", notes)
+
+
+def _lines_at(data: bytes | mmap, numbers: np.ndarray, last: int) -> list[bytes]:
+    """The lines with these rising numbers, from 1. Nothing is returned if the text has more lines
+    than `last`, for then some field spans lines, and rows are not lines.
+    """
+    if not len(numbers):
+        return []
+    counts = np.cumsum([0, *_in_chunks(data, "\n", lambda at, found: np.count_nonzero(found))])
+    if counts[-1] + (data[-1:] != b"\n") > last:
+        return []
+    # Line n starts after the line end number n - 1.
+    bounds = (numbers - 1).searchsorted(counts, side="right")
+
+    def starts(at: int, found: np.ndarray) -> np.ndarray:
+        chunk = at // _CHUNK
+        ends = numbers[bounds[chunk] : bounds[chunk + 1]] - 2 - counts[chunk]
+        return at + 1 + np.flatnonzero(found)[ends] if len(ends) else ends
+
+    found = np.concatenate([[0] * bounds[0], *_in_chunks(data, "\n", starts)]).astype(int)
+    return [data[at : data.find(b"\n", at) % (len(data) + 1)] for at in found.tolist()]
 
 
 def _find_separator(lines: list[str]) -> str:
@@ -287,12 +304,11 @@ def _read_fields(
         raise InputError(f"{path}: {cause}") from None
 
 
-def _positions(data: bytes | mmap, character: str) -> list[np.ndarray]:
-    """The offsets of a character. The search is in chunks, to avoid a mask as large as the file."""
+def _in_chunks(data: bytes | mmap, character: str, work: Callable[[int, np.ndarray], T]) -> list[T]:
+    """`work(offset, mask of the character)` for each chunk, so that no mask is large."""
     octets = np.frombuffer(data, np.uint8)
     return in_parallel(
-        lambda at: at + np.flatnonzero(octets[at : at + _CHUNK] == ord(character)),
-        range(0, len(data), _CHUNK),
+        lambda at: work(at, octets[at : at + _CHUNK] == ord(character)), range(0, len(data), _CHUNK)
     )
 
 
@@ -311,7 +327,9 @@ def _points_in(data: bytes | mmap, skip: int) -> int:
     start = 0
     for _ in range(skip):
         start = data.find(b"\n", start) + 1
-    return sum(int(np.count_nonzero(chunk >= start)) for chunk in _positions(data, "."))
+    return sum(
+        _in_chunks(data, ".", lambda at, found: int(np.count_nonzero(found[max(0, start - at) :])))
+    )
 
 
 def _points_in_text(cells: pl.DataFrame) -> int:

@@ -31,7 +31,7 @@ def with_labview_times(table: RawTable, grid: Rows) -> RawTable:
     times = table.cells["time"]
     # A further segment repeats the properties, with their labels in this column.
     empty = ~filled(times)
-    if not steps or 2 * empty.sum() < len(times):
+    if not steps or not np.isfinite(steps[0]) or 2 * empty.sum() < len(times):
         return table
     seconds = pl.Series((np.cumsum(empty.to_numpy()) - 1) * steps[0]).cast(times.dtype)
     return replace(table, cells=table.cells.with_columns(times.zip_with(~empty, seconds)))

@@ -24,27 +24,36 @@ _TIME = (
 )
 # A line as `mosquitto_sub -v` or `-F` writes it: nothing is quoted, and a topic may hold spaces.
 _LINE = rf'^\[?({_TIME})?\]?[\s,;|]*([^{{"\t,;|]*?[^{{"\s,;|:]):?[\s,;|]+(\{{.*|[^\s,;|]+)\s*$'
+_ZIGBEE2MQTT = rf"^.*?({_TIME}).*MQTT publish: topic '(.*?)', payload '(.*)'\s*$"  # its own log
+_PAYLOAD_NAMES = ("payload", "message", "value", "data")  # without a topic, a column needs one
 _OBJECT = r'^\s*\{\s*"[^"]'
 
 
-def read_message_lines(text: bytes, origin: str) -> RawTable:
-    """The time, topic and payload of each line. `is_message_log` says whether this applies."""
-    lines = pl.Series(text.decode("utf-8-sig", "replace").split("\n")).str.strip_chars()
-    cells = lines.str.extract_groups(_LINE).struct.rename_fields(["time", "topic", "payload"])
-    table = cells.struct.unnest().with_columns(pl.col("payload").fill_null(lines))
-    if 2 * table["time"].count() < (lines != "").sum():
-        table = table.drop("time")
-    present = (lines != "").to_numpy()
-    return RawTable(origin, table.filter(present), np.flatnonzero(present) + 1, separator="\n")
-
-
 def is_message_log(head: bytes) -> bool:
-    """Whether most lines are messages, and some payload is an unquoted JSON object."""
+    """Whether most lines are messages on recurring topics, some with an unquoted JSON object."""
     if b"{" not in head:
         return False
-    lines = pl.Series(head.decode("utf-8-sig", "replace").strip().split("\n"))
-    payloads = lines.str.extract(_LINE, 3).drop_nulls()
-    return 2 * len(payloads) > len(lines) and payloads.str.contains(_OBJECT).any()
+    lines = _split_lines(head)
+    topics = lines["topic"].drop_nulls()
+    recur = topics.n_unique() < len(topics) or topics.str.contains("/").all()
+    objects = lines.drop_nulls("topic")["payload"].str.contains(_OBJECT).any()
+    return 2 * len(topics) > len(lines) and recur and objects
+
+
+def read_message_lines(text: bytes, origin: str) -> RawTable:
+    """The time, topic and payload of each line."""
+    lines = _split_lines(text)
+    unused = ["line", "time"] if 2 * lines["time"].count() < len(lines) else ["line"]
+    return RawTable(origin, lines.drop(unused), lines["line"].to_numpy(), separator="\n")
+
+
+def _split_lines(text: bytes) -> pl.DataFrame:
+    """The number and parts of each line with text. A line that is no message is all payload."""
+    lines = pl.Series(text.decode("utf-8-sig", "replace").split("\n")).str.strip_chars()
+    parts = lines.str.replace(_ZIGBEE2MQTT, "${1}\t${2}\t${3}").str.extract_groups(_LINE)
+    table = parts.struct.rename_fields(["time", "topic", "payload"]).struct.unnest()
+    table = table.with_columns(pl.col("payload").fill_null(lines)).with_row_index("line", 1)
+    return table.filter(lines != "")
 
 
 def with_payloads_decoded(table: RawTable, notes: list[Note]) -> RawTable:
@@ -52,7 +61,7 @@ def with_payloads_decoded(table: RawTable, notes: list[Note]) -> RawTable:
     texts = [column for column in table.cells if column.dtype == pl.String]
     payload = next((c.name for c in texts if sample(c, 200).str.contains(_OBJECT).any()), None)
     topic = next((c.name for c in texts if c.name != payload and _holds_topics(c)), None)
-    if payload is None or (topic is None and name_key(payload) not in ("payload", "message")):
+    if payload is None or (topic is None and name_key(payload) not in _PAYLOAD_NAMES):
         return table
     if topic:
         own = table.cells[topic].str.starts_with(f"{ROOT}/").fill_null(False).to_numpy()

@@ -8,7 +8,7 @@ one.
 
 import calendar
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from math import nan
 
@@ -20,6 +20,7 @@ from trainer.history.raw_table import sample
 
 TIME_WORDS = word_set(
     "time timestamp datetime date stamp ts epoch unixtime utc zeit zeitstempel zeitpunkt uhrzeit "
+    "yyyymmdd yyyymmddhh yyyymmddhhmm "
     "datum fecha hora heure horodatage ora tijd tid czas время дата 时间 日期 時刻 日時"
 )
 _ORDERS = ("dmy", "mdy", "ymd")
@@ -77,6 +78,8 @@ TIME_OF_DAY = re.compile(
 )
 
 DAY = 86400.0
+_MIN_RUN = 8  # equal cells in a row, from which finding the runs is faster than parsing all
+_MIN_STREAMED = 100_000  # cells, from which several cores are faster than one
 _MAX_OFFSETS = 3  # in one column; more endings such as "-10:15" are the ends of intervals
 _MAX_FORMATS = 40  # in one column; each combination of zone, AM or PM and spelling is one
 _YEAR_1000 = -3.06e10  # an earlier date is a two-digit year that was read as four
@@ -91,12 +94,17 @@ class Timestamps:
     """Wall-clock times, each with its UTC offset where that is known."""
 
     wall: np.ndarray  # local time, as seconds since 1970-01-01 00:00; NaN if unreadable
-    offset: np.ndarray  # seconds east of UTC; NaN where no zone is named
+    offset: np.ndarray  # seconds east of UTC, for each or one for all; NaN where no zone is named
 
     @staticmethod
     def local(wall: np.ndarray, offset: float = np.nan) -> "Timestamps":
         """Wall-clock times that all have one offset, by default unknown."""
-        return Timestamps(wall, np.broadcast_to(offset, len(wall)))  # takes no memory
+        return Timestamps(wall, np.array([offset]))
+
+    def each(self, change: Callable[[np.ndarray], np.ndarray]) -> "Timestamps":
+        """Applies a selection or repetition of rows."""
+        offset = change(self.offset) if len(self.offset) > 1 else self.offset
+        return Timestamps(change(self.wall), offset)
 
     def with_default(self, offset: float | np.ndarray) -> "Timestamps":
         """These times, with `offset` for those that have none."""
@@ -244,20 +252,26 @@ def read_dates(
 
     The result is keyed by order. Its only key is "" if `order` is given or makes no difference.
     """
-    # long form: parse each run of equal cells once
-    if 2 * text.head(100).n_unique() < 100 < len(text):
-        runs = text.rle().struct.unnest()
-        lengths = runs["len"].to_numpy()
-        return {
-            key: Timestamps(each.wall.repeat(lengths), each.offset.repeat(lengths))
-            for key, each in _read_orders(runs["value"], order, zones).items()
-        }
+    # In long form, each run of equal cells is parsed once.
+    if _MIN_RUN * text.head(100).n_unique() < 100 < len(text):
+        starts = _streamed(text, pl.first().ne_missing(pl.first().shift(fill_value="\0")))
+        lengths: np.ndarray = np.diff(
+            starts.arg_true().to_numpy().astype(np.intp), append=len(text)
+        )
+        found = _read_orders(text.gather(starts.arg_true()), order, zones)
+        return {key: each.each(lambda a: a.repeat(lengths)) for key, each in found.items()}
     return _read_orders(text, order, zones)
 
 
-def _read_orders(
-    text: pl.Series, order: str | None, zones: Mapping[str, float]
-) -> dict[str, Timestamps]:
+def _streamed(column: pl.Series, expression: pl.Expr) -> pl.Series:
+    """Evaluates on every core, which the methods of a Series do not."""
+    if len(column) < _MIN_STREAMED:
+        return column.to_frame().select(expression).to_series()
+    return column.to_frame().lazy().select(expression).collect(engine="streaming").to_series()
+
+
+def _respelt(text: pl.Series) -> pl.Series:
+    """`strip_time_text` for a column. Only the spellings of a sample are looked for."""
     text = text.str.strip_chars(_WRAPPING)
     some = sample(text, 200)
     if some.str.extract(r":\d\d([-\u2013]\d\d?:\d\d)$").drop_nulls().n_unique() > _MAX_OFFSETS:
@@ -265,10 +279,16 @@ def _read_orders(
     for pattern, usual in _RESPELLINGS:
         if some.str.contains(pattern).any():
             text, some = (each.str.replace(pattern, usual) for each in (text, some))
+    return text
+
+
+def _read_orders(
+    text: pl.Series, order: str | None, zones: Mapping[str, float]
+) -> dict[str, Timestamps]:
     stamps, by_order = _read_in_order(text, order or "dmy", zones)
     if order or not by_order:
         return {"": stamps}
-    first = next(iter(sample(text, 20)), "")
+    first = strip_time_text(next(iter(sample(text, 20)), ""))
     others = _ORDERS[1:2] if re.search(r"\d{4}", first) else _ORDERS[1:]
     candidates = {"dmy": stamps} | {
         other: _read_in_order(text, other, zones)[0] for other in others
@@ -283,22 +303,25 @@ def _read_orders(
 
 
 def read_with_format(text: pl.Series, pattern: str) -> Timestamps:
-    """Parses a column with the user's `strptime` format. Without a date, the day is the first of
-    1970. Raises `ComputeError` if the format is not valid.
-    """
-    # Polars needs a whole date and the minutes, and writes fractions of a second as "%.f".
-    needs = {
-        " %Y-%m-%d": ("1970-01-01", "YyFDs+c"),
-        " %H": ("0", "HIklTRXs+c"),
-        " %M": ("0", "MTRXs+c"),
-    }
+    """Parses a column with the user's `strptime` format, or raises `PolarsError`."""
     text = text.str.strip_chars(_WRAPPING)
-    pattern = pattern.replace(".%f", "%.f").replace(",%f", ",%3f")
-    for code, (value, letters) in needs.items():
-        if not re.search(f"%-?[{letters}]", pattern):
-            text, pattern = text + f" {value}", pattern + code
-    wall = text.str.to_datetime(pattern, time_unit="us", strict=False).dt.epoch("us")
-    return Timestamps.local(wall.to_numpy() / 1e6, 0.0 if re.search("%:?[zs+]", pattern) else nan)
+    midnight = text.str.contains(r"(^|[ T])24:00").fill_null(False).to_numpy()
+    text = text.str.replace(r"(^|[ T])24:00", "${1}00:00")
+    pattern = pattern.replace(".%f", "%.f").replace(",%f", ",%3f")  # as Polars writes fractions
+    # Polars needs every part from the year to the minute. 1972 is a leap year.
+    for code, default, given_by in (
+        ("%Y", 1972, "YyFD"),
+        ("%m", 1, "mbBjFD"),
+        ("%d", 1, "dejFD"),
+        ("%H", 0, "HIklTRX"),
+        ("%M", 0, "MTRX"),
+    ):
+        if not re.search(f"%-?[{given_by}sc+]", pattern):
+            text, pattern = text + f" {default}", f"{pattern} {code}"
+    parsed = text.str.to_datetime(pattern, time_unit="us", strict=False)
+    wall = parsed.dt.epoch("us").to_numpy() / 1e6 + DAY * midnight
+    wall[wall < _YEAR_1000] = np.nan
+    return Timestamps.local(wall, 0.0 if re.search("%:?[zs+]", pattern) else nan)
 
 
 def choose_date_order(candidates: Mapping[str, np.ndarray]) -> str | None:
@@ -333,9 +356,17 @@ def _read_in_order(
     text: pl.Series, order: str, zones: Mapping[str, float]
 ) -> tuple[Timestamps, bool]:
     """The parsed column, and whether the date order affected it."""
-    stamps = Timestamps(np.full(len(text), np.nan), np.full(len(text), np.nan))
-    rows = np.arange(len(text))
     tried: list[DateFormat] = []
+    some = sample(text, 200)
+    # Most columns have one format and need no respelling, so that is tried first.
+    is_usual = len(some) and _respelt(some).equals(some)
+    usual = infer_format(some[0][:_MAX_TIME_LENGTH], order, zones) if is_usual else None
+    wall = _parse_with(usual, text) if usual else np.full(len(text), np.nan)
+    if usual and not np.isnan(wall.min()):
+        return Timestamps.local(wall, usual.offset), usual.by_order
+    stamps = Timestamps(wall, np.full(len(text), usual.offset if usual else np.nan))
+    rows = np.flatnonzero(np.isnan(wall))
+    text = _respelt(text.gather(rows))
     while len(rows) and len(tried) < _MAX_FORMATS:
         formats = (
             infer_format(cell[:_MAX_TIME_LENGTH], order, zones) for cell in sample(text, 200)
@@ -352,17 +383,20 @@ def _read_in_order(
         stamps.wall[rows] = wall
         stamps.offset[rows] = date_format.offset
         rows, text = rows[unread], text.filter(unread)
-    return stamps, any(date_format.by_order for date_format in tried)
+    return stamps, any(each and each.by_order for each in (usual, *tried))
 
 
 def _parse_with(date_format: DateFormat, text: pl.Series) -> np.ndarray:
+    parsed = pl.first().str.to_datetime(
+        date_format.pattern, time_unit="us", strict=False, cache=False
+    )
     try:
-        parsed = text.str.to_datetime(
-            date_format.pattern, time_unit="us", strict=False, cache=False
-        )
+        micros = parsed.dt.epoch("us").cast(pl.Float64).fill_null(nan)
+        chunks = _streamed(text, micros).get_chunks()
     except pl.exceptions.ComputeError:  # the cell only resembled a time
         return np.full(len(text), np.nan)
-    wall = parsed.dt.epoch("us").to_numpy() / 1e6
+    wall = np.concatenate([chunk.to_numpy() for chunk in chunks])
+    wall /= 1e6
     wall[wall < _YEAR_1000] = np.nan
     if date_format.am_pm:
         wall = apply_am_pm(wall, date_format.am_pm == "p")

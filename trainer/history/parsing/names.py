@@ -74,6 +74,8 @@ def unit_ratio(unit: str, target: str) -> float | None:
     >>> unit_ratio("kW", "W"), unit_ratio("Deg C", "°C"), unit_ratio("°F", "°C")
     (1000.0, 1.0, None)
     """
+    if unit == target:
+        return 1.0
     for prefix, scale in _SCALES.items():
         for target_prefix, target_scale in _SCALES.items():
             base = unit[len(prefix) :]
@@ -93,7 +95,8 @@ def distinct(names: Iterable[str]) -> list[str]:
     seen: Counter[str] = Counter()
     result = []
     for name in names:
-        unique = name
+        # Polars would take "*", or a name between ^ and $, for a pattern.
+        unique = name = f"{name}." if re.fullmatch(r"\*|\^.*\$", name) else name
         while unique in seen:
             seen[name] += 1
             unique = f"{name} ({seen[name]})"

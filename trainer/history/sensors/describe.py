@@ -14,7 +14,7 @@ import numpy as np
 from edge.errors import InputError
 from edge.sensor import Sensor
 from trainer.history.sensors.kinds import with_kind
-from trainer.history.series import BySensor, Series, in_parallel, union_times
+from trainer.history.series import BySensor, Series, distinct_times, in_parallel
 from trainer.history.sheet import Entry
 
 _MAX_STATES = 64  # distinct values of a sensor that the sheet calls a state
@@ -23,7 +23,8 @@ _HOLD_INTERVALS = 2.5  # a reading is held this long, which bridges one lost rea
 _LONG_INTERVALS = 3  # a longer gap means that the value was unchanged, or an outage
 _REGULAR_SHARE = 0.7  # the share of a regular sensor's gaps that are of about the usual length
 _FEW_VALUES = 8  # distinct values of a switch or a setpoint
-_SAMPLE_GAPS = 5_000  # gaps that show whether a sensor is in every row
+_SAMPLE_GAPS = 1_000  # gaps that show whether a sensor is in every row
+_SPACING_SAMPLE = 20_000  # gaps that show the usual one, and how much the others vary
 _EVERY_ROW_SHARE = 0.6  # a sensor in this share of the rows is meant to be in all
 
 _JITTER = 0.3  # the fraction by which a gap may differ from the usual interval
@@ -46,7 +47,7 @@ def describe_sensors(
     times_by_asset = defaultdict(list)
     for each in everything:
         times_by_asset[each.asset].append(each.times)
-    rows = {asset: union_times(times)[0] for asset, times in times_by_asset.items()}
+    rows = {asset: distinct_times(times) for asset, times in times_by_asset.items()}
     row_spacing = Spacing(np.concatenate([np.diff(times) for times in rows.values()]))
     reportings = in_parallel(
         lambda parts: reporting_of(parts, rows, row_spacing), by_sensor.values()
@@ -99,18 +100,25 @@ class Spacing:
     gaps: np.ndarray
 
     @cached_property
+    def _some(self) -> np.ndarray:
+        """The gaps, or a seeded sample of them if they are many."""
+        if len(self.gaps) <= _SPACING_SAMPLE:
+            return self.gaps
+        return self.gaps[np.random.default_rng(0).integers(len(self.gaps), size=_SPACING_SAMPLE)]
+
+    @cached_property
     def interval(self) -> float:
         """The usual gap, or 0 if there are none."""
         if not len(self.gaps):
             return 0.0
         # Times jitter and are rounded, so the mean of the gaps near the median is more exact.
-        middle = np.quantile(self.gaps, 0.5, method="lower")
-        return float(self.gaps[np.abs(self.gaps - middle) <= _JITTER * middle].mean())
+        middle = np.quantile(self._some, 0.5, method="lower")
+        return float(self._some[np.abs(self._some - middle) <= _JITTER * middle].mean())
 
     @cached_property
     def regular(self) -> bool:
         """Whether most gaps are near the usual one."""
-        usual = np.abs(self.gaps - self.interval) <= _JITTER * self.interval
+        usual = np.abs(self._some - self.interval) <= _JITTER * self.interval
         return len(usual) > 0 and usual.mean() >= _REGULAR_SHARE
 
     @cached_property
@@ -118,13 +126,13 @@ class Spacing:
         """Whether readings are missed more than rarely."""
         return (
             len(self.gaps) > 0
-            and float(np.mean(self.gaps > _SKIP_INTERVALS * self.interval)) > _SKIP_SHARE
+            and float(np.mean(self._some > _SKIP_INTERVALS * self.interval)) > _SKIP_SHARE
         )
 
     @cached_property
     def long_gap(self) -> float:
         return (
-            float(np.quantile(self.gaps, _LONG_GAP_QUANTILE, method="lower"))
+            float(np.quantile(self._some, _LONG_GAP_QUANTILE, method="lower"))
             if len(self.gaps)
             else 0.0
         )
@@ -183,11 +191,11 @@ def reporting_of(
     gaps, held, steps, repeats = [], [], [], 0
     for part in parts:
         read = ~np.isnan(part.values)
-        times, values = part.times[read], part.values[read]
+        times, values = (each if read.all() else each[read] for each in (part.times, part.values))
         some = np.arange(0, len(times) - 1, len(times) // _SAMPLE_GAPS + 1)
         steps.append(np.diff(rows[part.asset].searchsorted([times[some], times[some + 1]]).T))
         # A change-only log marks its outages as unavailable, so those gaps are left out.
-        live = np.isfinite(values[:-1]) | (not changes_only)
+        live = np.isfinite(values[:-1]) if changes_only else slice(None)
         gaps.append(np.diff(times)[live])
         held.append(values[:-1][live])
         repeats += int(np.count_nonzero(values[1:] == values[:-1]))

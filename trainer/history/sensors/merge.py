@@ -6,17 +6,17 @@ A name is made of the series' column, its tags and, if names clash, its file.
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import combinations, takewhile
+from itertools import combinations, product, takewhile
 
 import numpy as np
 
 from edge.engine.records import UNAVAILABLE
 from edge.errors import InputError
-from trainer.history.columns.roles import SENSOR_TAGS, tag_rank
+from trainer.history.columns.roles import SENSOR_TAGS, is_value_name, tag_rank
 from trainer.history.parsing.names import name_key, unit_ratio
 from trainer.history.sensors.describe import Spacing
 from trainer.history.sensors.overlap import are_different_sensors, disagree
-from trainer.history.series import Series, map_times, union_times
+from trainer.history.series import Series, map_times, selected_rows, union_times
 from trainer.history.table import Note, counted
 
 _MAX_TAGS = 6  # whose subsets are tried against a bundle's names
@@ -26,8 +26,10 @@ _ROUNDED_TIMES_SHARE = 0.9  # repeats per distinct time that suggest the times w
 
 def in_time_order(pieces: list[Series], notes: list[Note]) -> list[Series]:
     """Each series sorted by time. Where a table repeats a time, the last reading counts."""
-    plans = map_times(lambda times: (len(times), *union_times([times])), pieces)
-    sizes = {id(times): (count, len(times)) for count, times, _ in plans}.values()
+    tables = {id(piece.times): at for at, piece in enumerate(pieces)}.values()
+    pieces = _sharing_times(pieces)
+    plans = map_times(lambda times: union_times([times]), pieces)
+    sizes = [(len(pieces[at].times), len(plans[at][0])) for at in tables]
     if repeats := sum(count - distinct for count, distinct in sizes):
         problem = f"{counted(repeats, 'row')} repeated a time"
         if repeats >= _ROUNDED_TIMES_SHARE * sum(distinct for _, distinct in sizes):
@@ -35,8 +37,20 @@ def in_time_order(pieces: list[Series], notes: list[Note]) -> list[Series]:
         notes.append(Note("", problem, "the last one counts"))
     return [
         piece if times is piece.times else _concatenated([piece], times, places)[0]
-        for piece, (_, times, places) in zip(pieces, plans, strict=True)
+        for piece, (times, places) in zip(pieces, plans, strict=True)
     ]
+
+
+def _sharing_times(pieces: list[Series]) -> list[Series]:
+    """Gives series with equal times one array, so that later work on it is done once."""
+    seen: dict[tuple[float, ...], np.ndarray] = {}
+
+    def shared(times: np.ndarray) -> np.ndarray:
+        first = seen.setdefault((len(times), times[0], times[len(times) // 2], times[-1]), times)
+        return first if first is times or np.array_equal(first, times) else times
+
+    pairs = zip(pieces, map_times(shared, pieces), strict=True)
+    return [replace(piece, times=times) for piece, times in pairs]
 
 
 def name_series(pieces: list[Series], wanted: list[str], notes: list[Note]) -> list[Series]:
@@ -164,10 +178,14 @@ def _matched_to_bundle(pieces: list[Series], names: list[str], wanted: list[str]
 def _spellings(piece: Series) -> Iterator[str]:
     """Every name that a series could have, with and without its file, longest first."""
     tags = sorted(piece.tags, key=tag_rank)[:_MAX_TAGS]
-    for count in range(len(tags), -1, -1):
+    column = piece.part.columns[0] if piece.part else piece.name
+    # Whether "value" is part of a name depends on the other columns of the file.
+    names = (piece.name, column, "") if tags and is_value_name(column) else (piece.name,)
+    for count, name in product(range(len(tags), -1, -1), dict.fromkeys(names)):
         for some in combinations(tags, count):
-            yield from (f"{prefix}.{_dotted_name(piece, some)}" for prefix in _prefixes(piece))
-            yield _dotted_name(piece, some)
+            dotted = _dotted_name(replace(piece, name=name), some)
+            yield from (f"{prefix}.{dotted}" for prefix in _prefixes(piece))
+            yield dotted
 
 
 def appended_after(
@@ -238,10 +256,7 @@ def _concatenated(
     values, conflict = np.full(len(times), np.nan), np.zeros(len(times), bool)
     for piece, place in zip(group, places, strict=True):
         read = ~np.isnan(piece.values)
-        rows, own = (
-            np.flatnonzero(read) if isinstance(place, slice) else place[read],
-            piece.values[read],
-        )
+        rows, own = selected_rows(place, read), piece.values[read]
         if (again := np.isfinite(values[rows])).any():
             conflict[rows[again]] |= disagree(values[rows[again]], own[again])
         values[rows] = own

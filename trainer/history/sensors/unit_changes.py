@@ -18,6 +18,7 @@ from trainer.history.table import Note
 # Factor, offset and description. Tenfold is not here, since real steps of that size are common.
 _SCALINGS = [(1e2, 0, "a hundredfold"), (1e3, 0, "a thousandfold"), (1e6, 0, "a millionfold")]
 _FAHRENHEIT = (1.8, 32, "as from °C to °F")
+_MIN_LEAP = 10  # a smaller ratio of the means is none of those, which saves testing them
 _SAMPLE_SIZE = 2_000
 _WINDOW = 200  # sampled readings that are compared on each side
 _MIN_READINGS = 10  # on each side
@@ -55,7 +56,10 @@ def _leap(series: Series) -> tuple[float, str] | None:
         before, after = values[:cut][-_WINDOW:], values[cut:][:_WINDOW]
         if min(len(before), len(after)) < _MIN_READINGS:
             continue
-        rises = np.median(np.abs(after)) > np.median(np.abs(before))
+        ratio = np.abs(after).mean() / np.abs(before).mean()
+        if not is_temperature and 1 / _MIN_LEAP < ratio < _MIN_LEAP:
+            continue
+        rises = ratio > 1
         low, high = (before, after) if rises else (after, before)
         for factor, offset, how in _SCALINGS + [_FAHRENHEIT] * is_temperature:
             if _converts(low, high, factor, offset):

@@ -62,7 +62,7 @@ class TimedTable:
         """As `RawTable.without_rows`."""
         if not drop.any():
             return self
-        stamps = self.stamps and Timestamps(self.stamps.wall[~drop], self.stamps.offset[~drop])
+        stamps = self.stamps and self.stamps.each(lambda values: values[~drop])
         return replace(self, table=self.table.without_rows(drop, reason, notes), stamps=stamps)
 
 
@@ -76,7 +76,7 @@ def assign_times(
     """
     zone = options.timezone or local_zone()
     zones = abbreviations(zone, () if options.time_format else tables)
-    found = [(table, find_time_source(table, options, zones)) for table in tables]
+    found = [(table, find_time_source(table, options, zones, notes)) for table in tables]
     with_dates = [(table, source) for table, source in found if source and source.dated]
     for table, source in found:
         if with_dates and not (source and source.dated):
@@ -206,7 +206,7 @@ def _without_lone_stamps(tables: list[TimedTable], notes: list[Note]) -> list[Ti
     unset = first < _YEAR_1971 and 2 * sum((w > _YEAR_1990).sum() for w in walls) > sum(
         map(len, walls)
     )
-    low, high = _usual_span(walls, first, last, _YEAR_1971 if unset else -np.inf)
+    low, high = _usual_span(walls, first, last, _YEAR_1971 if unset else -_YEAR_2200)
     if low <= first and last <= high:
         return tables
     kept = []
@@ -230,10 +230,14 @@ def _usual_span(
     some = np.sort(np.concatenate([wall[:: len(wall) // 1000 + 1] for wall in walls]))
     low, high = some[len(some) // 4], some[-1 - len(some) // 4]
     # Sorting all times is slow, and needless if no end lies far beyond the middle half.
-    if max(low - first, last - high) < max(DAY, min(high - low, 365 * DAY)) and first > earliest:
+    if (
+        max(low - first, last - high) < max(DAY, min(high - low, 365 * DAY))
+        and first > earliest
+        and last < _YEAR_2200
+    ):
         return first, last
     times = np.unique(np.concatenate([wall[np.append(True, np.diff(wall) != 0)] for wall in walls]))
-    times = times[(times > max(earliest, -_YEAR_2200)) & (times < _YEAR_2200)]
+    times = times[(times > earliest) & (times < _YEAR_2200)]
     if not len(times):
         return np.inf, -np.inf
     few = max(min(_LONE_COUNT, len(times) // 10), int(_LONE_SHARE * len(times)))
@@ -296,7 +300,8 @@ def _with_standard_time(
     hour of rows.
     """
     stamps = [each.stamps for each in tables if each.stamps]
-    wall = np.concatenate([s.wall[np.isnan(s.offset)] for s in stamps] or [[]])
+    local = [(s.wall, np.isnan(s.offset)) for s in stamps if np.isnan(s.offset).any()]
+    wall = np.concatenate([wall if rows.all() else wall[rows] for wall, rows in local] or [[]])
     if not len(wall) or not ignores_daylight_saving(wall, zone):
         return tables, zone
     offset = standard_offset(zone, wall[0])

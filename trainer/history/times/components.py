@@ -40,7 +40,7 @@ _PARTS = {
     "year": (0, 2200, "year yr yy yyyy jahr año anno année"),
     "month": (1, 12, "month mon mo mm monat mes mese mois"),
     "day": (1, 31, "day dy dd dayofmonth tag día dia giorno jour"),
-    "yearday": (1, 366, "doy dayofyear yday jday julianday day"),
+    "yearday": (1, 366, "doy dayofyear yday jday jul julian julianday day"),
     "hour": (0, 24, "hour hr hh hourofday stunde hora ora heure"),
     "minute": (0, 59, "minute minuto"),
     "second": (0, 60, "second sekunde"),

@@ -8,6 +8,7 @@ time is looked for.
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from enum import IntEnum
 
 import numpy as np
@@ -32,6 +33,7 @@ from trainer.history.parsing.dates import (
 from trainer.history.parsing.names import word_set, words
 from trainer.history.parsing.numbers import plain_numbers
 from trainer.history.raw_table import PANDAS_INDEX, UNNAMED, RawTable, filled, sample
+from trainer.history.table import Note
 from trainer.history.times.components import (
     dates_from_numbers,
     days_from_parts,
@@ -83,7 +85,7 @@ class TimeSource:
 
 
 def find_time_source(
-    table: RawTable, options: ReadOptions, zones: Mapping[str, float]
+    table: RawTable, options: ReadOptions, zones: Mapping[str, float], notes: list[Note]
 ) -> TimeSource | None:
     """None if the table has no time. `zones` gives the hours east of UTC for each abbreviation."""
     names = table.cells.columns
@@ -114,7 +116,7 @@ def find_time_source(
         days = days_from_parts(table.cells, find_date_parts(table.cells))
         best = TimeSource(days[0], {"": Timestamps.local(days[1])}) if days else best
     if best:
-        best = _with_am_pm_or_milliseconds(_with_time_of_day(best, table, zones), table)
+        best = _with_am_pm_or_milliseconds(_with_time_of_day(best, table, zones, notes), table)
         for name in _next_column(best, table):
             if holds_zones(table.cells[name]):
                 hours = table.cells[name].str.strip_chars().replace_strict(zones, default=np.nan)
@@ -237,7 +239,7 @@ def _has_only_dates(source: TimeSource) -> bool:
 
 
 def _with_time_of_day(
-    source: TimeSource, table: RawTable, zones: Mapping[str, float]
+    source: TimeSource, table: RawTable, zones: Mapping[str, float], notes: list[Note]
 ) -> TimeSource:
     """Adds the time of day from other columns to dates that have none."""
     if not _has_only_dates(source):
@@ -246,7 +248,9 @@ def _with_time_of_day(
     repeated = 2 * np.count_nonzero(days[1:] != days[:-1]) <= len(days) or np.isnan(days).any()
     named = [n for n in table.cells.columns if _names_time_of_day(n) and n not in source.columns]
     parts = seconds_from_parts(table.cells, find_date_parts(table.cells))
-    for name in dict.fromkeys(named + _next_column(source, table)):
+    # The next column comes first, since a table may have both a local and a UTC date and time.
+    following = _next_column(source, table)
+    for name in dict.fromkeys([n for n in following if n in named] + named + following):
         # A weather station's "time of max" column is not the time of the row.
         of_extreme = name not in named and re.search("(?i)max|min|tm[xn]", name)
         if of_extreme or (parts and name in parts[0]):
@@ -254,9 +258,17 @@ def _with_time_of_day(
         evidence = days if repeated and not re.search("(?i)id$|sensor|no$|nr$", name) else None
         if day := time_of_day(table.cells[name], name in named, zones, evidence):
             used = [name]
+            if np.isfinite(numbers := plain_numbers(table.cells[name])).any():
+                row = np.argmax(np.nan_to_num(day.wall, nan=-1))
+                shown = (
+                    f"{numbers[row]:g} as {timedelta(seconds=round(np.nan_to_num(day.wall[row])))}"
+                )
+                action = f"read as times of day, {shown} (see --time-format)"
+                notes.append(Note(name, "holds numbers", action))
             break
     else:
-        texts = [n for n in named if table.cells[n].dtype == pl.String and table.cells[n].count()]
+        texts = [n for n in named if table.cells[n].dtype == pl.String]
+        texts = [name for name in texts if filled(table.cells[name]).any()]
         if not parts and repeated and texts and not holds_times(table.cells[texts[0]]):
             raise _unreadable(table, texts[0])
         if not parts:

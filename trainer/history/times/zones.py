@@ -95,15 +95,16 @@ def local_offsets(wall: np.ndarray, zone: str) -> tuple[np.ndarray, np.ndarray]:
     if zone in ("UTC", "Etc/UTC"):
         return np.zeros(len(wall)), np.zeros(len(wall))
     # Clocks change on a quarter of an hour, so one look-up serves all the times in it.
-    quarters = pl.Series(wall // 900).rle().struct.unnest()
-    starts, index = np.unique(quarters["value"].to_numpy(), return_inverse=True)
+    quarters = np.floor(wall / 900)
+    runs = np.flatnonzero(np.append(True, quarters[1:] != quarters[:-1]))
+    starts, index = np.unique(quarters[runs], return_inverse=True)
     days, day_of = np.unique(starts // 96, return_inverse=True)
     info = ZoneInfo(zone)
     edges = np.array([[_offset(d * DAY + s, info, s > 0) for s in (0, DAY)] for d in days])
     offsets = edges[day_of]
     for at in np.flatnonzero(offsets[:, 0] != offsets[:, 1]):
         offsets[at] = [_offset(starts[at] * 900, info, fold) for fold in (False, True)]
-    before, after = np.repeat(offsets[index], quarters["len"].to_numpy(), axis=0).T
+    before, after = (each.repeat(np.diff(runs, append=len(wall))) for each in offsets[index].T)
     return before, after
 
 
@@ -132,7 +133,7 @@ def to_utc(stamps: Timestamps, zone: str) -> tuple[np.ndarray, np.ndarray | None
     """
     local = np.isnan(stamps.offset)
     if not local.any():
-        return stamps.wall - stamps.offset, None
+        return stamps.wall - stamps.offset if stamps.offset.any() else stamps.wall, None
     before, after = local_offsets(stamps.wall, zone)
     twice = local & (before > after)
     times = stamps.wall - np.where(local, before, stamps.offset)

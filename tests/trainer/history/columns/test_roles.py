@@ -189,3 +189,14 @@ def test_the_documented_query_of_home_assistants_statistics_gives_a_history(read
     described = [(s.name, s.unit, s.kind) for s in history.sensors]
     assert described == [("sensor.hall", "°C", "level"), ("sensor.gas", "kWh", "counter")]
     assert history.period == 3600
+
+
+def test_a_unit_column_applies_to_the_only_column_of_readings(read):
+    text = long("time,Name,Result,Units", "{time},{name},{value},bar")
+    assert [sensor.unit for sensor in read(text).sensors] == ["bar", "bar"]
+
+
+def test_a_column_that_is_constant_in_a_short_recording_changes_no_name(read):
+    text = long("time,device,value,battery", "{time},{name},{value},90")
+    history = read(text, sensors=(Sensor("north.value"), Sensor("south.value")), period=60)
+    assert column(history, "south.value") == READINGS["south"]

@@ -294,6 +294,7 @@ def test_a_file_beyond_the_limit_is_refused_unread(tmp_path):
 
 
 WORDS = "time value sensor asset on 1 2.5 1710288000 2024-03-13 01/02/24 10:00 nan -9999 1e999 °C"
+WORDS += " CST 9999-12-31 ^a$ a/b"
 PIECES = st.sampled_from([*',,,;\t"\n\n\n -:.{\0', "\r\n", *WORDS.split()])
 
 

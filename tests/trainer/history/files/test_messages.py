@@ -86,3 +86,28 @@ def test_without_a_time_in_the_log_the_payloads_time_counts(read):
 def test_a_log_of_bare_values_is_long_form(read):
     history = read(log("{t} {topic} {payload}", lambda i: [("a/t", wave(12)[i]), ("b/t", i**2)]))
     assert (history.names, column(history, "a/t")) == (["a/t", "b/t"], wave(12))
+
+
+@pytest.mark.parametrize(
+    ("payload", "names"),
+    [
+        ('{{"model": "X", "id": {id}, "t": {value}}}', ["11.t", "12.t"]),
+        ('{{"sensor": "s{id}", "value": {value}, "unit": "C"}}', ["s11", "s12"]),
+    ],
+)
+def test_one_topic_may_carry_several_devices(read, payload, names):
+    def shared(i):
+        return [("radio/events", payload.format(id=11 + k, value=wave(12, k)[i])) for k in (0, 1)]
+
+    history = read(log("{t} {topic} {payload}", shared))
+    assert (history.names, history.readings.T.tolist()) == (names, [wave(12), wave(12, 1)])
+
+
+def test_zigbee2mqtts_own_log_is_read(read):
+    line = "info  {t}: MQTT publish: topic '{topic}', payload '{payload}'"
+    assert column(read(log(line, rooms)), "home/living room.temp") == wave(12, 1)
+
+
+def test_an_export_of_one_topic_needs_no_column_for_it(read):
+    text = log("{epoch};{t:%FT%TZ};{payload}", lambda i: list(rooms(i))[:1])
+    assert read("Timestamp;Date;Value\n" + text).names == ["temp", "air.rh"]

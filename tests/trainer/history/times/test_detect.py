@@ -1,4 +1,4 @@
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import pairwise
 
 import pytest
@@ -172,3 +172,26 @@ def test_a_later_run_or_a_file_of_one_row_is_not_lone(read):
     assert len(read(table({"time": runs, "a": wave(220)})).times) == 220
     days = [table({"time": [stamp], "a": [i * i]}) for i, stamp in enumerate(every(86400, 30))]
     assert len(read(*days).times) == 30
+
+
+def test_a_date_takes_the_time_of_day_that_follows_it(read):
+    local, utc = every(1800, 60, START - timedelta(hours=6)), every(1800, 60)
+    columns = {
+        f"{part} {zone}": [f"{stamp:{code}}" for stamp in stamps]
+        for zone, stamps in (("Local", local), ("GMT", utc))
+        for part, code in (("Date", "%F"), ("Time", "%R"))
+    }
+    history = read(table({**columns, "a": wave(60)}))
+    assert times(history) == [f"{stamp.isoformat()}Z" for stamp in utc]
+
+
+def test_the_end_of_an_interval_is_no_tag(read):
+    starts, ends = every(3600, 96), every(3600, 97)[1:]
+    columns = {"Datum": [f"{s:%F}" for s in starts], "von": [f"{s:%R}" for s in starts]}
+    assert read(table({**columns, "bis": [f"{s:%R}" for s in ends], "a": wave(96)})).names == ["a"]
+
+
+def test_a_format_without_a_year_gives_the_period_but_no_dates(read):
+    cells = [f"03/{day} {hour:02}:00" for day in (13, 14) for hour in range(1, 25)]
+    history = read(table({"Date/Time": cells, "a": wave(48)}), time_format="%m/%d %H:%M")
+    assert (history.timed, history.period, len(history.times)) == (False, 3600, 48)
