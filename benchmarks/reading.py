@@ -115,11 +115,11 @@ def replay(rows: int = 100_000, sensors: int = 50, physical: int = 12) -> None:
 
 
 def exports(folder: Path) -> None:
-    print("| File | Sensors | Frames | Period | First frame | Columns left out |")
+    print("| File | Sensors | Frames | Period | First frame | Notes on what is left out |")
     print("|---|---|---|---|---|---|")
     for path in sorted(folder.iterdir()):
         history = read_history([path], ReadOptions(timezone="UTC"))
-        left_out = sum(note.action == "left out" for note in history.notes)
+        left_out = sum(note.action.startswith("left out") for note in history.notes)
         print(
             f"| {path.name} | {len(history.sensors)} | {len(history.times):,} "
             f"| {duration(history.period)} | {iso_time(history.times[0])} | {left_out} |"

@@ -145,9 +145,8 @@ def _frames_by_gateway_rule(
     period: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Times and readings for series whose times differ. `rows` is the union of their times."""
-    nowhere = np.empty(0, np.intp)
-    # Series that share their times, and have a reading at each, also share the arrays made here.
     known = {c: ~np.isnan(series.values) for c, series in columns.items()}
+    # Series with a reading at each of the same times get one key, and the work is done once a key.
     keys = {c: id(places[c]) if known[c].all() else -1 - c for c in columns}
     examples = {keys[c]: c for c in columns}
     read_rows = {key: selected_rows(places[c], known[c]) for key, c in examples.items()}
@@ -160,6 +159,7 @@ def _frames_by_gateway_rule(
     if not opening.all():
         stamps, position = rows[opening], np.cumsum(opening) - 1
         positions = {key: position[own] for key, own in read_rows.items()}
+    nowhere = np.empty(0, np.intp)
     reports = [positions[keys[c]] if c in columns else nowhere for c in range(physical)]
     holds = [max(sensor.stale_after, OVERDUE * period) for sensor in sensors]
     awaited = {column: holds[column] for column in range(physical) if sensors[column].awaited}

@@ -31,8 +31,8 @@ class Series:
     source: tuple[str, ...] = ()  # its table's folders, file and worksheet
     wide: bool = True  # whether it was a column of its own, as opposed to rows with a tag
     changes_only: bool = False  # whether its file is known to omit repeated values
-    missing: tuple[float, ...] = ()  # the missing-value codes that were found in it
     part: Part | None = None  # the cells that it was read from
+    missing: tuple[float, ...] = ()  # the missing-value codes that were found in it
 
 
 BySensor = dict[str, list[Series]]  # each sensor's series, one per asset

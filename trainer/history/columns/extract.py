@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -44,55 +44,69 @@ def extract_series(
     if not fields:
         notes.append(table.omission("has no column of readings"))
         return []
-    marks = decimal_marks(replace(table, cells=table.cells[fields]), options.decimal)
     bad = _bad_quality_rows(table, roles, options, notes)
-    shared = (*timed.time_columns, *(name for name in table.cells.columns if name not in fields))
-    # Home Assistant's exports have this time column, and a row only when a value changes.
-    changes_only = any(name_key(name).startswith("lastchanged") for name in timed.time_columns)
-    is_long = roles.is_long and bool(roles.tags)
-    arrays = {_TIME: times, _SHIFT: repeat_shift} | {
-        _BAD + name: rows for name, rows in bad.items()
-    }
+    arrays = {_TIME: times, _SHIFT: repeat_shift, **{_BAD + name: bad[name] for name in bad}}
     needed = [table.cells[name] for name in (*fields, *filter(None, [roles.unit]))]
     needed += [pl.Series(name, array) for name, array in arrays.items() if array is not None]
+    marks = decimal_marks(replace(table, cells=table.cells[fields]), options.decimal)
+    reader = _GroupReader(replace(timed, table=table), roles, fields, marks, wanted, options.period)
+    results = in_parallel(reader.read, _groups(table, roles, needed, notes))
+    notes += [note for _, own_notes in results for note in own_notes]
+    return [series for found, _ in results for series in found]
 
-    def series_of(group: _Group) -> tuple[list[Series], list[Note]]:
+
+@dataclass(frozen=True)
+class _GroupReader:
+    """Turns one group of a table's rows into a series for each of `fields`."""
+
+    timed: TimedTable
+    roles: ColumnRoles
+    fields: list[str]
+    marks: dict[str, str]  # the decimal mark of each field
+    wanted: set[str]
+    period: float | None
+
+    def read(self, group: _Group) -> tuple[list[Series], list[Note]]:
+        """The notes are returned, so that their order does not depend on threads."""
         asset, tags, cells = group
-        if times is None:
-            own_times = np.arange(len(cells)) * (options.period or 1.0)
-        else:
-            own_times = cells[_TIME].to_numpy(writable=True)
-        if repeat_shift is not None:
-            own_times = resolve_repeated_hour(own_times, cells[_SHIFT].to_numpy())
-        found, said, key = [], list[Note](), object()
-        read = read_columns([cells[name] for name in fields], marks)
-        for name, numbers in zip(fields, read, strict=True):
+        table, roles, time_columns = self.timed.table, self.roles, self.timed.time_columns
+        times = self._times(cells)
+        is_long = roles.is_long and bool(roles.tags)
+        wide = not (is_long or table.topic)
+        # Home Assistant's exports have this time column, and a row only when a value changes.
+        changes_only = any(name_key(name).startswith("lastchanged") for name in time_columns)
+        shared = (*time_columns, *set(table.cells.columns).difference(self.fields))
+        found, notes, key = list[Series](), list[Note](), object()
+        read = read_columns([cells[name] for name in self.fields], self.marks)
+        for name, numbers in zip(self.fields, read, strict=True):
             part = Part(table.extent, (name, *shared), key, len(cells))
-            by_tag = bool(tags) and name == roles.value and (is_long or bool(table.topic))
-            own = "" if by_tag else table.sensor_names.get(name, name)
+            named_by_tags = bool(tags) and name == roles.value and not wide
+            own = "" if named_by_tags else table.sensor_names.get(name, name)
             subject = own or next(iter(tags.values()))
             if table.topic and numbers and np.isnan(numbers.values).all():
-                said.append(Omission("", "", "left out", part))  # a key of other topics
+                notes.append(Omission("", "", "left out", part))  # a key of other topics
                 continue
-            if (numbers is None or numbers.is_text) and not {subject, name} & wanted:
-                said.append(Omission(subject, "holds no numbers", "left out", part))
+            if (numbers is None or numbers.is_text) and not {subject, name} & self.wanted:
+                notes.append(Omission(subject, "holds no numbers", "left out", part))
                 continue
-            numbers = numbers or Numbers(np.full(len(own_times), UNAVAILABLE))
+            numbers = numbers or Numbers(np.full(len(times), UNAVAILABLE))
             if roles.unit and name == roles.value:
-                numbers = _in_one_unit(numbers, cells[roles.unit], subject, said)
+                numbers = _in_one_unit(numbers, cells[roles.unit], subject, notes)
             rejected = [cells[_BAD + quality].to_numpy() for quality in roles.fields[name]]
-            values = _values(numbers, subject, rejected, said)
+            values = _values(numbers, subject, rejected, notes)
             if is_long:  # an empty value is then a report of no value
                 values[np.isnan(values)] = UNAVAILABLE
-            unit = numbers.unit or table.units.get(name) or (unit_in(subject) if by_tag else "")
-            wide = not (is_long or table.topic)
-            described = (unit, asset, tags, table.label, wide, changes_only)
-            found.append(Series(own, own_times, values, *described, part=part))
-        return found, said
+            unit = numbers.unit or table.units.get(name) or ("" if own else unit_in(subject))
+            found.append(
+                Series(own, times, values, unit, asset, tags, table.label, wide, changes_only, part)
+            )
+        return found, notes
 
-    results = in_parallel(series_of, _groups(table, roles, needed, notes))
-    notes += [note for _, said in results for note in said]
-    return [series for found, _ in results for series in found]
+    def _times(self, cells: pl.DataFrame) -> np.ndarray:
+        if _TIME not in cells:
+            return np.arange(len(cells)) * (self.period or 1.0)
+        times = cells[_TIME].to_numpy(writable=True)
+        return resolve_repeated_hour(times, cells[_SHIFT].to_numpy()) if _SHIFT in cells else times
 
 
 def _without_other_columns(
@@ -110,12 +124,8 @@ def _without_other_columns(
     problems = {name: beside for name in cells.columns if name not in used}
     if not roles.is_long:
         problems |= bookkeeping_columns(timed, [n for n in roles.fields if n not in wanted], times)
-    for name in cells.columns:
-        if (
-            name.startswith(UNNAMED)
-            and name not in (*wanted, *roles.tags)
-            and not filled(cells[name]).any()
-        ):
+    for name in {*roles.fields, *problems} - wanted:
+        if name.startswith(UNNAMED) and not filled(cells[name]).any():
             problems[name] = ""  # a separator at the end of each line
     return timed.table.without_columns(problems, notes)
 
@@ -189,9 +199,7 @@ def _bad_quality_rows(
             problem = f"{counted(bad[name].sum(), 'row')} marked {_listed(Counter(marks))}"
             notes.append(Note(name, problem, "read as missing"))
         else:
-            notes.append(
-                Note(name, "is taken for a quality, and marks nothing bad", "not read as a sensor")
-            )
+            notes.append(Note(name, "is a quality that marks nothing bad", "not read as a sensor"))
     return bad
 
 

@@ -128,14 +128,8 @@ def without_estimates(table: RawTable, notes: list[Note]) -> RawTable:
     names = set(table.cells.columns)
     sensors = [name for name in table.cells.columns if {f"{name}.low", f"{name}.high"} <= names]
     # A logger's daily extremes may also be called NAME.low and NAME.high, but are never all empty.
-    if (
-        {"monitor.score", "monitor.anomaly"} <= names
-        or (sensors and "monitor.score" in names)
-        or any(
-            f"{name}.quality" in names or not filled(table.cells[f"{name}.low"]).any()
-            for name in sensors
-        )
-    ):
+    banded = (f"{n}.quality" in names or not filled(table.cells[f"{n}.low"]).any() for n in sensors)
+    if ("monitor.score" in names and (sensors or "monitor.anomaly" in names)) or any(banded):
         bands = {name: (name, f"{name}.low") for name in sensors}
         own = {f"{name}.{part}" for name in sensors for part in ("low", "high", "quality")}
         own |= {name for name in names if name.startswith("monitor.")}
@@ -147,9 +141,8 @@ def without_estimates(table: RawTable, notes: list[Note]) -> RawTable:
         # Where every sensor is physical there is no band, but there is the frame's quality.
         quality = table.cells.get_column(f"{prefix}quality", default=pl.Series([""]))
         graded = sample(quality.cast(pl.String), 20).is_in(_QUALITIES).mean() == 1
-        if any(band in names for _, band in bands.values()) or (
-            graded and f"{prefix}score" in names
-        ):
+        has_band = any(band in names for _, band in bands.values())
+        if has_band or (graded and f"{prefix}score" in names):
             rest = re.compile(rf"{re.escape(prefix)}(?:{_OTHER_KEYS})(?:$|{re.escape(dot)})")
             return _only_measured(table, bands, set(filter(rest.match, names)), notes)
     return table
@@ -159,7 +152,9 @@ def without_own_entities(pieces: list[Series], notes: list[Note]) -> list[Series
     """Drops series with "softgauge" in their name, as the gateway's topics and entities have."""
     kept = []
     for piece in pieces:
-        texts = [piece.name] if piece.wide else [piece.name, *piece.tags.values()]
+        # Measured values in a saved `readings` message, which were renamed, stay despite its topic.
+        measured = piece.part and piece.name not in ("", piece.part.columns[0])
+        texts = [piece.name] if measured else [piece.name, *piece.tags.values()]
         if (own := next(filter(_OWN_NAME.search, texts), None)) and piece.part:
             notes.append(Omission(own, _OWN_ESTIMATES, "left out", piece.part))
         else:

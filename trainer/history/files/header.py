@@ -134,12 +134,13 @@ def _data_start(rows: Rows, body: list[list[str]], types: list[str], has_header:
 
     def fits(row: list[str]) -> bool:
         pairs = list(zip(types, row, strict=False))
+        stamp = next((cell for kind, cell in pairs if kind == "time"), "")
+        if cell_type(stamp) == "time":
+            return True
         found = Counter(cell_type(c) for t, c in pairs if t == "number" and c not in usual_words)
         if "time" in types:
             # A row of numbers with a malformed time is data too, and is reported later.
-            stamp = next((cell for kind, cell in pairs if kind == "time"), "")
-            malformed = len(re.findall(r"\d+", stamp)) > 2 and found["number"] > found["text"]
-            return cell_type(stamp) == "time" or malformed
+            return len(re.findall(r"\d+", stamp)) > 2 and found["number"] > found["text"]
         if has_header and row is top and _is_numbering(row, body):
             return False
         if cell_type(row[0]) == "text" and _names_time(row[0]):

@@ -20,8 +20,8 @@ from trainer.history.raw_table import sample
 
 TIME_WORDS = word_set(
     "time timestamp datetime date stamp ts epoch unixtime utc zeit zeitstempel zeitpunkt uhrzeit "
-    "yyyymmdd yyyymmddhh yyyymmddhhmm "
-    "datum fecha hora heure horodatage ora tijd tid czas время дата 时间 日期 時刻 日時"
+    "datum fecha hora heure horodatage ora tijd tid czas время дата 时间 日期 時刻 日時 "
+    "yyyymmdd yyyymmddhh yyyymmddhhmm"
 )
 _ORDERS = ("dmy", "mdy", "ymd")
 
@@ -52,9 +52,9 @@ _CLOCK = re.compile(
 )
 # Characters around a time that are stripped, such as those of ="2024-03-01" in a spreadsheet.
 _WRAPPING = " \t\r\0'\"=\ufeff"
-_DATE = r"^(\d+[-/. ]\w+[-/. ]\d+|\d{8})[ T_,]+"
+_DATE = r"^(\d+[-/. ]\w+[-/. ]\d+|\d{8})(?:[ T_]|, )+"
 _AFTER_CLOCK = r"( ?(?i:[ap]\.? ?m?\.?))?(Z| [A-Z]{3,4}| ?[+-]\d\d:?\d\d)?$"
-# Other spellings, each with the usual one. Both Python and Polars must accept these patterns.
+# Other spellings, each with the usual one, as Polars takes them and then as Python does.
 _RESPELLINGS = (
     (r"(\d\d) [-\u2013] \d.*:.*", "${1}"),  # an interval is dated by its start
     (r"(:\d\d(?: ?[AP]M)?) ?[(\[]([A-Z]{3,4})[)\]]$", "${1} ${2}"),  # 10:00 (CET)
@@ -69,6 +69,10 @@ _RESPELLINGS = (
     (_DATE + r"(\d\d?)(\d\d)" + _AFTER_CLOCK, "${1} ${2}:${3}${4}${5}"),
     (_DATE + r"(\d\d?)" + _AFTER_CLOCK, "${1} ${2}:00${3}${4}"),  # an hour without minutes
 )
+_COMPILED_RESPELLINGS = [
+    (re.compile(pattern), usual.replace("${", r"\g<").replace("}", ">"))
+    for pattern, usual in _RESPELLINGS
+]
 _OFFSET = r"([+-])(\d\d?):?(\d\d)?"
 _AM_PM = r"[ap](?:\.?\s?m)?\b\.?"
 _TOKEN = re.compile(rf"(?i){_AM_PM}|\d+|[a-z]+|.")
@@ -182,8 +186,8 @@ def strip_time_text(text: str) -> str:
     '01.03.2024 10:00'
     """
     text = text.strip(_WRAPPING)
-    for pattern, usual in _RESPELLINGS:
-        text = re.sub(pattern, re.sub(r"\$\{(\d)}", r"\\g<\1>", usual), text)
+    for pattern, usual in _COMPILED_RESPELLINGS:
+        text = pattern.sub(usual, text)
     return text
 
 

@@ -6,7 +6,7 @@ A name is made of the series' column, its tags and, if names clash, its file.
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import combinations, product, takewhile
+from itertools import combinations, islice, product
 
 import numpy as np
 
@@ -127,19 +127,21 @@ def _clashing(pieces: list[Series], names: list[str]) -> set[str]:
     groups: dict[tuple[str, str], list[Series]] = defaultdict(list)
     for piece, name in zip(pieces, names, strict=True):
         groups[piece.asset, name].append(piece)
-    different = set()
+    different: set[frozenset[str]] = set()
     for group in groups.values():
-        group.sort(key=lambda piece: piece.times[0])
-        overlapping = (
-            (a, b)
-            for at, a in enumerate(group)
-            for b in takewhile(lambda b, a=a: b.times[0] < a.times[-1], group[at + 1 :])  # type: ignore[misc]
-            if _file_of(a) != _file_of(b)
-        )
-        if pair := next((pair for pair in overlapping if are_different_sensors(*pair)), None):
-            different.add(frozenset(map(_file_of, pair)))
+        pairs = (pair for pair in _overlapping(group) if are_different_sensors(*pair))
+        different |= {frozenset(map(_file_of, pair)) for pair in islice(pairs, 1)}
     files = {key: set(map(_file_of, group)) for key, group in groups.items()}
     return {name for (_, name), own in files.items() if any(pair <= own for pair in different)}
+
+
+def _overlapping(group: list[Series]) -> Iterator[tuple[Series, Series]]:
+    """The pairs of series from different files whose spans of time overlap."""
+    earlier: list[Series] = []
+    for piece in sorted(group, key=lambda piece: piece.times[0]):
+        earlier = [other for other in earlier if other.times[-1] > piece.times[0]]
+        yield from ((other, piece) for other in earlier if _file_of(other) != _file_of(piece))
+        earlier.append(piece)
 
 
 def _file_of(piece: Series) -> str:

@@ -66,10 +66,8 @@ def _leap(series: Series) -> tuple[float, str] | None:
                 # The sample may have skipped the first readings in the new unit.
                 between = np.arange(rows[cut - 1] + 1, rows[cut] + 1)
                 sizes = np.abs(series.values[between])
-                middle = np.sqrt(abs(values[cut - 1] * values[cut]))
-                new = (
-                    (sizes > middle) & (sizes < np.inf) if rises else (sizes < middle) & (sizes > 0)
-                )
+                larger = sizes > np.sqrt(abs(values[cut - 1] * values[cut]))
+                new = (larger == rises) & (sizes > 0) & np.isfinite(sizes)
                 how = how if rises or not offset else "as from °F to °C"
                 time = float(series.times[between[new.argmax()]])
                 return time, f"{'leaps' if rises else 'drops'} {how}"

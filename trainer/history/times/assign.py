@@ -15,7 +15,7 @@ from trainer.history.options import ReadOptions
 from trainer.history.parsing.dates import (
     DAY,
     TIME_WORDS,
-    ZONE_HOURS,
+    ZONE_NAMES,
     Timestamps,
     choose_date_order,
     looks_like_time,
@@ -91,16 +91,19 @@ def assign_times(
         _with_times(table, source, order, notes) if source else _without_times(table, notes)
         for table, source in with_dates or found
     ]
-    for each in timed:
-        if not len(each.table.lines):
-            notes.append(each.table.omission(""))
-    timed = [each for each in timed if len(each.table.lines)]
+    timed = _with_rows(timed, notes)
     if not with_dates or not timed:
         return timed, zone
     timed = [_with_header_zone(each, zone, notes) for each in _without_lone_stamps(timed, notes)]
     if options.timezone is None or options.sensors is not None:
         notes += _assumed_zone_notes(timed, zone)
     return _with_standard_time(timed, zone, notes)
+
+
+def _with_rows(tables: list[TimedTable], notes: list[Note]) -> list[TimedTable]:
+    """Leaves out the tables whose rows have all been left out."""
+    notes += [each.table.omission("") for each in tables if not len(each.table.lines)]
+    return [each for each in tables if len(each.table.lines)]
 
 
 def parse_span(text: str, options: ReadOptions, zone: str) -> tuple[float, float]:
@@ -182,10 +185,14 @@ def _check_rows_without_time(
     last = len(unknown) if unknown.all() else np.flatnonzero(~unknown)[-1]
     footer = (rows > last) & (len(unknown) - last <= _FOOTER_ROWS)
     header = np.isin(text.to_numpy(), [*table.cells.columns, " ".join(columns)])
+    name_words = {word for column in rest for word in words(column.name)}
     for at in np.flatnonzero(header & (rows < last))[:_HEADERS_CHECKED].tolist():
-        for name, cell in zip(cells.columns, cells.row(at), strict=True):
+        pairs = [(c.name, c[at]) for c in rest if c.dtype == pl.String and c[at]]
+        # In a header of several rows, the one that names the time may not name the sensors.
+        has_names = any(name_words.intersection(words(cell)) for _, cell in pairs)
+        for name, cell in pairs:
             # A name may have been numbered, or joined from several rows.
-            if isinstance(cell, str) and clean_name(cell).casefold() not in name.casefold():
+            if has_names and clean_name(cell).casefold() not in name.casefold():
                 raise InputError(
                     f'{table.where(rows[at])}: a second header has "{cell}" in place of "{name}"; '
                     "save each part as a file of its own"
@@ -202,67 +209,52 @@ def _check_rows_without_time(
 def _without_lone_stamps(tables: list[TimedTable], notes: list[Note]) -> list[TimedTable]:
     """Leaves out the rows of a clock that was wrong: not yet set, or far from all other rows."""
     walls = [each.stamps.wall for each in tables if each.stamps]
-    first, last = min(wall.min() for wall in walls), max(wall.max() for wall in walls)
-    unset = first < _YEAR_1971 and 2 * sum((w > _YEAR_1990).sum() for w in walls) > sum(
-        map(len, walls)
-    )
-    low, high = _usual_span(walls, first, last, _YEAR_1971 if unset else -_YEAR_2200)
-    if low <= first and last <= high:
+    if not (span := _usual_span(walls)):
         return tables
     kept = []
-    for each in tables:
-        for reason in ("dated 1970, before the clock was set", "dated far from all the others"):
-            wall = each.stamps.wall if each.stamps else np.empty(0)
-            drop = (wall < low) | (wall > high)
-            drop &= (np.abs(wall) < _YEAR_1971) | ("1970" not in reason)
-            each = each.without_rows(drop, reason, notes)
-        if len(each.table.lines):
-            kept.append(each)
-        else:
-            notes.append(each.table.omission(""))
-    return kept
+    for each, wall in zip(tables, walls, strict=True):
+        outside = (wall < span[0]) | (wall > span[1])
+        unset = outside & (np.abs(wall) < _YEAR_1971)
+        each = each.without_rows(unset, "dated 1970, before the clock was set", notes)
+        kept.append(each.without_rows(outside[~unset], "dated far from all the others", notes))
+    return _with_rows(kept, notes)
 
 
-def _usual_span(
-    walls: list[np.ndarray], first: float, last: float, earliest: float
-) -> tuple[float, float]:
-    """The first and last time that is not lone, between `earliest` and the year 2200."""
-    some = np.sort(np.concatenate([wall[:: len(wall) // 1000 + 1] for wall in walls]))
-    low, high = some[len(some) // 4], some[-1 - len(some) // 4]
+def _usual_span(walls: list[np.ndarray]) -> tuple[float, float] | None:
+    """The first and last time of a clock that was right. None if a quick test shows all to be."""
+    first, last = min(wall.min() for wall in walls), max(wall.max() for wall in walls)
+    stride = sum(map(len, walls)) // 1000 + 1
+    low, middle, high = np.quantile(np.concatenate([w[::stride] for w in walls]), [0.25, 0.5, 0.75])
+    earliest = _YEAR_1971 if middle > _YEAR_1990 else -_YEAR_2200
     # Sorting all times is slow, and needless if no end lies far beyond the middle half.
-    if (
-        max(low - first, last - high) < max(DAY, min(high - low, 365 * DAY))
-        and first > earliest
-        and last < _YEAR_2200
-    ):
-        return first, last
+    compact = max(low - first, last - high) < np.clip(high - low, DAY, 365 * DAY)
+    if compact and earliest < first and last < _YEAR_2200:
+        return None
     times = np.unique(np.concatenate([wall[np.append(True, np.diff(wall) != 0)] for wall in walls]))
     times = times[(times > earliest) & (times < _YEAR_2200)]
     if not len(times):
         return np.inf, -np.inf
     few = max(min(_LONE_COUNT, len(times) // 10), int(_LONE_SHARE * len(times)))
-    core = times[few : len(times) - few]
-    widest = np.diff(core).max(initial=0)
-    far = np.flatnonzero(
-        np.diff(times) > max(DAY, min(np.ptp(core), 365 * DAY), _LONE_GAP_RATIO * widest)
-    )
-    return times[far[far < few].max(initial=-1) + 1], times[
-        far[far >= few].min(initial=len(times) - 1)
-    ]
+    rest = times[few : len(times) - few]
+    far = max(np.clip(np.ptp(rest), DAY, 365 * DAY), _LONE_GAP_RATIO * np.diff(rest).max(initial=0))
+    gaps = np.flatnonzero(np.diff(times) > far)
+    start, end = gaps[gaps < few].max(initial=-1) + 1, gaps[gaps >= few].min(initial=len(times) - 1)
+    return times[start], times[end]
 
 
 def _with_header_zone(timed: TimedTable, zone: str, notes: list[Note]) -> TimedTable:
     """Applies a zone from the header, such as "GMT-04:00" or "EST", to times that have none."""
-    header = " ".join(f"{name} {timed.table.units.get(name, '')}" for name in timed.time_columns)
-    offset = offset_in(header)
-    named = [word for word in re.findall(r"[A-Z]{3,}", header) if word in ZONE_HOURS]
     if not timed.stamps or not np.isnan(timed.stamps.offset).any():
         return timed
+    header = " ".join(f"{name} {timed.table.units.get(name, '')}" for name in timed.time_columns)
+    offset = offset_in(header)
+    named = list(dict.fromkeys(w for w in re.findall(r"[A-Z]{3,}", header) if w in ZONE_NAMES))
     # "CET" often means local time, summer included, so a zone that uses it is believed instead.
     if np.isnan(offset) and named and named[0] not in own_abbreviations(zone):
-        offset = 3600 * ZONE_HOURS[named[0]]
-        action = f"read as UTC{offset / 3600:+g} all year; for summer time, give --timezone"
-        notes.append(Note(timed.table.origin, f"its header says {named[0]}", action))
+        offset = 3600 * ZONE_NAMES[named[0]] if len(named) == 1 else np.nan
+        taken = zone if np.isnan(offset) else f"UTC{offset / 3600:+g} all year"
+        action = f"read as {taken}; if that is wrong, give --timezone"
+        notes.append(Note(timed.table.origin, f"its header says {'/'.join(named)}", action))
     return timed if np.isnan(offset) else replace(timed, stamps=timed.stamps.with_default(offset))
 
 
@@ -301,7 +293,8 @@ def _with_standard_time(
     """
     stamps = [each.stamps for each in tables if each.stamps]
     local = [(s.wall, np.isnan(s.offset)) for s in stamps if np.isnan(s.offset).any()]
-    wall = np.concatenate([wall if rows.all() else wall[rows] for wall, rows in local] or [[]])
+    walls = [wall if rows.all() else wall[rows] for wall, rows in local] or [np.empty(0)]
+    wall = walls[0] if len(walls) == 1 else np.concatenate(walls)
     if not len(wall) or not ignores_daylight_saving(wall, zone):
         return tables, zone
     offset = standard_offset(zone, wall[0])

@@ -8,7 +8,6 @@ time is looked for.
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import timedelta
 from enum import IntEnum
 
 import numpy as np
@@ -117,13 +116,7 @@ def find_time_source(
         best = TimeSource(days[0], {"": Timestamps.local(days[1])}) if days else best
     if best:
         best = _with_am_pm_or_milliseconds(_with_time_of_day(best, table, zones, notes), table)
-        for name in _next_column(best, table):
-            if holds_zones(table.cells[name]):
-                hours = table.cells[name].str.strip_chars().replace_strict(zones, default=np.nan)
-                offsets = 3600 * hours.cast(pl.Float64).to_numpy()
-                stamps = {key: s.with_default(offsets) for key, s in best.candidates.items()}
-                best = TimeSource([*best.columns, name], stamps)
-        return best
+        return _with_zone_column(best, table, zones)
     # There is no date, so look for elapsed time.
     plain = [
         name for name in ranked if asked or time_name_rank(name) == TimeName.EXACT or name == "t"
@@ -246,7 +239,10 @@ def _with_time_of_day(
         return source
     days = next(iter(source.candidates.values())).wall
     repeated = 2 * np.count_nonzero(days[1:] != days[:-1]) <= len(days) or np.isnan(days).any()
-    named = [n for n in table.cells.columns if _names_time_of_day(n) and n not in source.columns]
+    others = [name for name in table.cells.columns if name not in source.columns]
+    named = [
+        n for n in others if time_name_rank(n) == TimeName.EXACT or (repeated and _is_clock(n))
+    ]
     parts = seconds_from_parts(table.cells, find_date_parts(table.cells))
     # The next column comes first, since a table may have both a local and a UTC date and time.
     following = _next_column(source, table)
@@ -255,16 +251,11 @@ def _with_time_of_day(
         of_extreme = name not in named and re.search("(?i)max|min|tm[xn]", name)
         if of_extreme or (parts and name in parts[0]):
             continue
-        evidence = days if repeated and not re.search("(?i)id$|sensor|no$|nr$", name) else None
-        if day := time_of_day(table.cells[name], name in named, zones, evidence):
+        # Numbers under another name must space the rows evenly, and not be a device's number.
+        may_prove = repeated and not re.search("(?i)id$|sensor|no$|nr$", name)
+        if day := time_of_day(table.cells[name], name in named, zones, days if may_prove else None):
             used = [name]
-            if np.isfinite(numbers := plain_numbers(table.cells[name])).any():
-                row = np.argmax(np.nan_to_num(day.wall, nan=-1))
-                shown = (
-                    f"{numbers[row]:g} as {timedelta(seconds=round(np.nan_to_num(day.wall[row])))}"
-                )
-                action = f"read as times of day, {shown} (see --time-format)"
-                notes.append(Note(name, "holds numbers", action))
+            notes += _numbers_as_times(table.cells[name], day)
             break
     else:
         texts = [n for n in named if table.cells[n].dtype == pl.String]
@@ -284,11 +275,23 @@ def _with_time_of_day(
     return TimeSource(source.columns + used, joined)
 
 
-def _names_time_of_day(name: str) -> bool:
-    """Some loggers name that column after its zone, as in "MST" or "Hour (PST)"."""
-    name_words = {word for word in words(name) if word.upper() not in ZONE_NAMES or word == "z"}
-    by_clock_words = bool(words(name)) and name_words <= _CLOCK_WORDS | TIME_WORDS | {"of", "day"}
-    return time_name_rank(name) == TimeName.EXACT or (by_clock_words and name_words != {"day"})
+def _is_clock(name: str) -> bool:
+    """Whether a name fits a time of day. Some loggers name it after its zone, as in "MST"."""
+    without_zone = re.sub(r"[A-Z]{3,}", lambda word: "" if word[0] in ZONE_NAMES else word[0], name)
+    return bool(words(name)) and set(words(without_zone)) <= _CLOCK_WORDS | TIME_WORDS
+
+
+def _numbers_as_times(column: pl.Series, day: Timestamps) -> list[Note]:
+    """A note with an example, if plain numbers were read as the times of `day`."""
+    numbers = plain_numbers(column)
+    if not np.isfinite(numbers + day.wall).any():
+        return []
+    row = np.nanargmax(numbers + day.wall)
+    hours, minutes = divmod(round(day.wall[row] / 60), 60)
+    action = (
+        f"read as times of day, {numbers[row]:g} as {hours:02}:{minutes:02} (see --time-format)"
+    )
+    return [Note(column.name, "holds numbers", action)]
 
 
 def _next_column(source: TimeSource, table: RawTable) -> list[str]:
@@ -311,6 +314,19 @@ def _with_am_pm_or_milliseconds(source: TimeSource, table: RawTable) -> TimeSour
             break
         candidates = {key: Timestamps(walls[key], s.offset) for key, s in source.candidates.items()}
         return TimeSource([*source.columns, name], candidates)
+    return source
+
+
+def _with_zone_column(
+    source: TimeSource, table: RawTable, zones: Mapping[str, float]
+) -> TimeSource:
+    """The column after the time may hold the abbreviation of its zone."""
+    for name in _next_column(source, table):
+        if holds_zones(table.cells[name]):
+            hours = table.cells[name].str.strip_chars().replace_strict(zones, default=np.nan)
+            offsets = 3600 * hours.cast(pl.Float64).to_numpy()
+            stamps = {key: s.with_default(offsets) for key, s in source.candidates.items()}
+            return TimeSource([*source.columns, name], stamps)
     return source
 
 

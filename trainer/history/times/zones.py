@@ -45,10 +45,13 @@ def abbreviations(zone: str, tables: Iterable[RawTable] = ()) -> dict[str, float
     other season is in the `tables` too. Any other in the tables is refused.
     """
     own = own_abbreviations(zone)
-    found = {name: where for table in tables for name, where in _abbreviations_in(table)}
+    by_table = [dict(_abbreviations_in(table)) for table in tables]
+    found = {name: where for each in by_table[::-1] for name, where in each.items()}
     hours = {**ZONE_HOURS, **own}
-    for name in found.keys() - hours.keys():
-        twins = [value for twin, value in SHARED_ZONES.get(name, {}).items() if twin in found]
+    for name in sorted(found.keys() - hours.keys()):
+        # In another file, GMT may come from any system that logs in UTC.
+        beside = (found.keys() - {"GMT"}).union(*(each for each in by_table if name in each))
+        twins = [value for twin, value in SHARED_ZONES.get(name, {}).items() if twin in beside]
         # The tz database has only numbers, such as "+04", for the abbreviations of many zones.
         if not twins and any(map(str.isalpha, own)):
             raise InputError(
@@ -72,48 +75,54 @@ def holds_zones(column: pl.Series) -> bool:
 
 def _abbreviations_in(table: RawTable) -> Iterator[tuple[str, str]]:
     """Each abbreviation that follows a time in the table, with the place where it first does."""
-    after_time = False
-    for column in table.cells:
-        some = sample(column, 20) if column.dtype == pl.String else pl.Series([""])
-        is_time = 2 * sum(map(looks_like_time, some.str.replace(_ABBREVIATION, "$1"))) > len(some)
-        if after_time and holds_zones(column):
-            names = column.str.strip_chars()
-        elif is_time and some.str.contains(_ABBREVIATION).any():
+    columns = table.cells.get_columns()
+    for before, column in zip([None, *columns], columns, strict=False):
+        if column.dtype != pl.String:
+            continue
+        some = sample(column, 20)
+        if some.str.contains(_ABBREVIATION).any() and _are_times(some):
             names = column.str.extract(_ABBREVIATION, 2)
+        elif before is not None and holds_zones(some) and _are_times(sample(before, 20)):
+            names = column.str.strip_chars()
         else:
-            names = column.clear()
-        after_time = is_time or column.dtype.is_temporal()
+            continue
         yield from ((names[row], table.where(row)) for row in names.arg_unique() if names[row])
 
 
-def local_offsets(wall: np.ndarray, zone: str) -> tuple[np.ndarray, np.ndarray]:
-    """Two UTC offsets for each time, which differ only during a change of daylight saving.
+def _are_times(cells: pl.Series) -> bool:
+    if cells.dtype != pl.String:
+        return cells.dtype.is_temporal()
+    return 2 * sum(map(looks_like_time, cells.str.replace(_ABBREVIATION, "$1"))) > len(cells)
 
-    The first is the larger in the repeated hour of autumn, and the smaller in the skipped hour of
-    spring.
+
+def _local_offsets(wall: np.ndarray, zone: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Two UTC offsets for each run of times, and the runs' lengths.
+
+    The offsets differ only during a change of daylight saving. The first is the larger in the
+    repeated hour of autumn, and the smaller in the skipped hour of spring.
     """
     if zone in ("UTC", "Etc/UTC"):
-        return np.zeros(len(wall)), np.zeros(len(wall))
+        return np.zeros(1), np.zeros(1), np.array([len(wall)])
     # Clocks change on a quarter of an hour, so one look-up serves all the times in it.
-    quarters = np.floor(wall / 900)
-    runs = np.flatnonzero(np.append(True, quarters[1:] != quarters[:-1]))
-    starts, index = np.unique(quarters[runs], return_inverse=True)
+    runs = np.flatnonzero(np.append(True, wall[1:] != wall[:-1]))
+    quarters = np.floor(wall[runs] / 900)
+    new = np.append(True, quarters[1:] != quarters[:-1])
+    starts, index = np.unique(quarters[new], return_inverse=True)
     days, day_of = np.unique(starts // 96, return_inverse=True)
     info = ZoneInfo(zone)
     edges = np.array([[_offset(d * DAY + s, info, s > 0) for s in (0, DAY)] for d in days])
     offsets = edges[day_of]
     for at in np.flatnonzero(offsets[:, 0] != offsets[:, 1]):
         offsets[at] = [_offset(starts[at] * 900, info, fold) for fold in (False, True)]
-    before, after = (each.repeat(np.diff(runs, append=len(wall))) for each in offsets[index].T)
-    return before, after
+    return offsets[index, 0], offsets[index, 1], np.diff(runs[new], append=len(wall))
 
 
 def ignores_daylight_saving(wall: np.ndarray, zone: str) -> bool:
     """Whether the skipped hour of spring has at least half as many rows as the hour before it."""
-    before, after = local_offsets(wall, zone)
-    skipped = wall[before < after]
-    if not len(skipped):
+    before, after, lengths = _local_offsets(wall, zone)
+    if not (before < after).any():
         return False
+    skipped = wall[(before < after).repeat(lengths)]
     start = skipped.min() // 3600 * 3600
     hour_before = np.count_nonzero((wall >= start - 3600) & (wall < start))
     return bool(2 * np.count_nonzero(skipped < start + 3600) >= hour_before)
@@ -134,10 +143,13 @@ def to_utc(stamps: Timestamps, zone: str) -> tuple[np.ndarray, np.ndarray | None
     local = np.isnan(stamps.offset)
     if not local.any():
         return stamps.wall - stamps.offset if stamps.offset.any() else stamps.wall, None
-    before, after = local_offsets(stamps.wall, zone)
-    twice = local & (before > after)
-    times = stamps.wall - np.where(local, before, stamps.offset)
-    return times, (before - after) * twice if twice.any() else None
+    before, after, lengths = _local_offsets(stamps.wall, zone)
+    times = before.repeat(lengths)
+    np.copyto(times, stamps.offset, where=~local)
+    np.subtract(stamps.wall, times, out=times)
+    if not (before > after).any():
+        return times, None
+    return times, (before - after).clip(0).astype(np.float32).repeat(lengths) * local
 
 
 def resolve_repeated_hour(times: np.ndarray, later: np.ndarray) -> np.ndarray:

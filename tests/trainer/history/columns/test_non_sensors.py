@@ -117,3 +117,9 @@ def test_a_first_column_that_counts_the_rows_is_no_sensor_whatever_its_name(read
 )
 def test_ordinary_names_are_not_taken_for_softgauges_output(read, names):
     assert read(timed_table(**{n: wave(30, i) for i, n in enumerate(names)})).names == names
+
+
+def test_softgauges_name_in_a_tag_leaves_out_all_that_devices_columns(read):
+    rows = {"time": every(60, 9) * 2, "device": ["hall"] * 9 + ["softgauge shed"] * 9}
+    history = read(table({**rows, "t": wave(18), "rh": wave(18, 1)}))
+    assert history.names == ["t", "rh"] and "softgauge shed: holds Softgauge's" in notes(history)

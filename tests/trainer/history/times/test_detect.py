@@ -195,3 +195,9 @@ def test_a_format_without_a_year_gives_the_period_but_no_dates(read):
     cells = [f"03/{day} {hour:02}:00" for day in (13, 14) for hour in range(1, 25)]
     history = read(table({"Date/Time": cells, "a": wave(48)}), time_format="%m/%d %H:%M")
     assert (history.timed, history.period, len(history.times)) == (False, 3600, 48)
+
+
+@pytest.mark.parametrize("name", ["HE", "TOD", "WET"])
+def test_a_daily_reading_is_no_time_of_day_whatever_its_name(read, name):
+    days = [f"{stamp:%F}" for stamp in every(86400, 12)]
+    assert read(table({"date": days, name: [3, 9, 4] * 4})).names == [name]

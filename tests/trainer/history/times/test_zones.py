@@ -40,6 +40,8 @@ def test_abbreviations_and_their_summer_twins_need_no_option(read, zone, header,
 def test_a_twin_in_another_file_settles_an_abbreviation(read):
     files = [local("America/Chicago", "%F %R %Z", some) for some in (YEAR[:9], YEAR[30:40])]
     assert read(*files).times[0] == YEAR[0].timestamp()
+    with pytest.raises(InputError, match="IST may stand for"):
+        read(local("Asia/Kolkata", "%F %R %Z"), local("UTC", "%F %R GMT"))
 
 
 @pytest.mark.parametrize(
@@ -72,3 +74,9 @@ def test_times_with_and_without_a_zone_are_joined_only_with_a_warning(read, monk
     assert "plain.csv: has times without a zone" in said and "read as Europe/Rome" in said
     assert "without a zone" not in notes(read(files, timezone="Europe/Rome"))
     assert "without a zone" not in notes(read({"plain.csv": files["plain.csv"]}, timezone=None))
+
+
+@pytest.mark.parametrize("named", ["CET/CEST", "CST"])
+def test_a_header_that_names_no_single_offset_is_noted(read, named):
+    history = read(local("UTC", "%F %R", header=f"Time ({named})"))
+    assert f"says {named}; read as UTC; if that is wrong, give --timezone" in notes(history)
