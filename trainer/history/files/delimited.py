@@ -142,8 +142,8 @@ def _without_stray_lines(
     empty = table.blank()
     if last is None:
         return table.without_rows(empty, "", notes)
-    end = len(empty) - empty[::-1].argmin()
-    blank = np.flatnonzero(empty[:end])
+    blank = np.flatnonzero(empty)
+    blank = blank[blank < len(empty) - len(blank) + np.arange(len(blank))]  # not those at the end
     partial = last.is_null().arg_true().to_numpy()
     partial = (
         partial[~empty[partial]] if spaced or len(partial) <= _MAX_LINES_CHECKED else blank[:0]
@@ -175,19 +175,27 @@ def _lines_at(data: bytes | mmap, numbers: np.ndarray, last: int) -> list[bytes]
     """
     if not len(numbers):
         return []
-    counts = np.cumsum([0, *_in_chunks(data, "\n", lambda at, found: np.count_nonzero(found))])
-    if counts[-1] + (data[-1:] != b"\n") > last:
+
+    def block_counts(_: int, found: np.ndarray) -> np.ndarray:
+        bits = np.packbits(found)
+        return np.bitwise_count(np.append(bits, np.zeros(-len(bits) % 8, np.uint8)).view(np.uint64))
+
+    # The line ends are counted in blocks of 64 bytes, which is much faster than listing them.
+    counts = np.concatenate([np.zeros(1, np.uint8), *_in_chunks(data, "\n", block_counts)])
+    before = np.cumsum(counts, dtype=np.int32)
+    if before[-1] + (data[-1:] != b"\n") > last:
         return []
-    # Line n starts after the line end number n - 1.
-    bounds = (numbers - 1).searchsorted(counts, side="right")
-
-    def starts(at: int, found: np.ndarray) -> np.ndarray:
-        chunk = at // _CHUNK
-        ends = numbers[bounds[chunk] : bounds[chunk + 1]] - 2 - counts[chunk]
-        return at + 1 + np.flatnonzero(found)[ends] if len(ends) else ends
-
-    found = np.concatenate([[0] * bounds[0], *_in_chunks(data, "\n", starts)]).astype(int)
-    return [data[at : data.find(b"\n", at) % (len(data) + 1)] for at in found.tolist()]
+    ends_before = (numbers - 1).astype(np.int32)
+    blocks = (before.searchsorted(ends_before) - 1).clip(0)
+    lines = []
+    for at, skipped in zip(
+        (64 * blocks).tolist(), (ends_before - before[blocks]).tolist(), strict=True
+    ):
+        for _ in range(skipped):
+            at = data.find(b"\n", at) + 1
+        end = data.find(b"\n", at)
+        lines.append(data[at : end if end >= 0 else None])
+    return lines
 
 
 def _find_separator(lines: list[str]) -> str:

@@ -309,3 +309,15 @@ def test_any_damage_gives_a_history_or_a_message(tmp_path_factory, text, at, pie
         assert "damaged.csv" in str(error)
     else:
         assert (np.diff(history.times) > 0).all() or len(history.asset_names) > 1
+
+
+@pytest.mark.parametrize("sensors", [2, 20])
+def test_a_large_long_file_keeps_each_reading_but_for_a_short_line(read, sensors):
+    rows = 120_000 // sensors
+    values = np.random.default_rng(0).normal(size=(rows, sensors)).round(4)
+    wide = pl.DataFrame(values).with_columns(time=pl.Series(every(60, rows)))
+    lines = wide.unpivot(index="time").sort("time", maintain_order=True).write_csv().split("\n")
+    lines.insert(100_000, lines[100_000][:29])
+    history = read("\n".join(lines))
+    np.testing.assert_array_equal(history.readings, values)
+    assert "1 row with too few fields, from line 100001" in notes(history)
