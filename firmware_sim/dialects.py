@@ -6,11 +6,15 @@ Every topic is under `sim/`, so that simulated devices cannot be mistaken for re
 import math
 import time
 from collections.abc import Callable
+from datetime import datetime
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 import orjson
 
 from firmware_sim.network import Message
+
+LOGGER_ZONE = "Europe/Berlin"  # it has summer time, so an hour of autumn comes twice
 
 
 class Report(NamedTuple):
@@ -84,6 +88,14 @@ def _telegraf(report: Report) -> list[Message]:
     return _json_message("sim/telegraf", {"metrics": [metric | {"timestamp": int(report.time)}]})
 
 
+def _logger(report: Report) -> list[Message]:
+    digits = int(
+        datetime.fromtimestamp(report.time, ZoneInfo(LOGGER_ZONE)).strftime("%Y%m%d%H%M%S")
+    )
+    body = {"time": digits, **report.readings}
+    return _json_message(f"sim/logger/{report.asset}/{report.device}", body)
+
+
 DIALECTS = {
     "bare": Dialect(_bare_numbers, {"topic": "sim/bare/{asset}/{sensor}"}, None),
     "json": Dialect(_flat_json, {"topic": "sim/json/{asset}", "time": "time"}, 0.001),
@@ -120,5 +132,8 @@ DIALECTS = {
             "time": "timestamp",
         },
         1.0,
+    ),
+    "logger": Dialect(
+        _logger, {"topic": "sim/logger/{asset}/+", "time": "time", "timezone": LOGGER_ZONE}, 1.0
     ),
 }

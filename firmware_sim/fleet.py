@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from firmware_sim.device import Device
 from firmware_sim.incidents import Sensors, build_asset
@@ -42,9 +43,24 @@ class Fleet:
             for number in range(scenario.assets)
         ]
         self.scorecard = Scorecard(self.assets, sensors, scoring)
+        for index, asset in enumerate(self.assets):
+            self.scorecard.zone_errors[asset.name] = 3600 * scenario.firmware_of(index).zone_error
         self.listener = network.listen("sim-scorecard", TOPIC_FILTERS, self.scorecard.receive)
         self.devices = [
-            Device(network, asset, sensors, scenario.firmware_of(index), number, scenario.seed)
+            Device(
+                network,
+                asset,
+                sensors,
+                scenario.firmware_of(index),
+                number,
+                scenario.seed,
+                [
+                    each
+                    for each in scenario.troubles
+                    if (each.asset, each.device) == (index, number)
+                ],
+                partial(self.scorecard.latest_value, asset.name),
+            )
             for index, asset in enumerate(self.assets)
             for number in range(scenario.firmware_of(index).devices)
         ]

@@ -76,7 +76,7 @@ class Asset:
     truth: Recording
     sensed: np.ndarray  # [T, N] the measured values: the true ones plus sensor faults
     incidents: tuple[Incident, ...] = ()
-    outages: list[range] = field(default_factory=list)  # frames in which a device was offline
+    outages: list[range] = field(default_factory=list)  # when a device was offline or troubled
 
 
 def build_asset(

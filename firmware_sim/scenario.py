@@ -1,4 +1,4 @@
-"""A scenario: the assets, firmware and incidents of a simulated run, and checks on them."""
+"""A scenario: the assets, firmware, incidents and troubles of a simulated run, with checks."""
 
 from dataclasses import dataclass, replace
 
@@ -6,6 +6,7 @@ from edge.errors import suggestion
 from firmware_sim.device import Firmware
 from firmware_sim.dialects import DIALECTS
 from firmware_sim.incidents import FAULT_KINDS, PLANT_KINDS, Incident, Sensors
+from firmware_sim.troubles import PHYSICAL_KINDS, VIRTUAL_KINDS, Trouble
 
 MAX_DEVICES = 1000  # each needs a socket
 MAX_FRAMES = 10_000_000  # of all assets together; the scorecard stores a time for each
@@ -13,6 +14,7 @@ MAX_SPEED = 1_000_000  # times real time
 DEFAULT_RUN_SECONDS = 60.0
 # In periods. Their sum stays under half a period, so that a timestamp falls in the right frame.
 MAX_JITTER = MAX_SKEW = MAX_ROUNDING = 0.15
+DEFAULT_DIALECTS = ("bare", "json", "tasmota", "zigbee2mqtt", "kepware", "telegraf")
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Scenario:
     seed: int = 0
     firmware: tuple[Firmware, ...] = (Firmware(),)  # for each asset in turn
     incidents: tuple[Incident, ...] = ()
+    troubles: tuple[Trouble, ...] = ()
 
     def firmware_of(self, asset: int) -> Firmware:
         return self.firmware[asset % len(self.firmware)]
@@ -48,7 +51,27 @@ class Scenario:
         for index, incident in enumerate(self.incidents):
             if problem := self._incident_problem(incident, physical):
                 problems.append(f"incidents[{index}]: {problem}")
+        for index, trouble in enumerate(self.troubles):
+            if problem := self._trouble_problem(trouble, sensors):
+                problems.append(f"troubles[{index}]: {problem}")
         return problems
+
+    def _trouble_problem(self, trouble: Trouble, sensors: Sensors) -> str:
+        if trouble.asset >= self.assets:
+            return f"no asset {trouble.asset}; they are numbered 0 to {self.assets - 1}"
+        if trouble.device >= (devices := self.firmware_of(trouble.asset).devices):
+            return f"no device {trouble.device}; they are numbered 0 to {devices - 1}"
+        if trouble.start >= self.frames:
+            return f"starts at frame {trouble.start:,} of a run of {self.frames:,}"
+        if trouble.kind in PHYSICAL_KINDS:
+            allowed = sensors.physical[trouble.device :: devices]
+        elif trouble.kind not in VIRTUAL_KINDS:
+            return f'{trouble.kind} takes no "sensor"' if trouble.sensor else ""
+        elif not (allowed := sensors.virtual):
+            return f"{trouble.kind} needs a virtual sensor, and the bundle has none"
+        if trouble.sensor and trouble.sensor not in allowed:
+            return f'"{trouble.sensor}" cannot have it; use one of {", ".join(allowed)}'
+        return ""
 
     def _firmware_problem(
         self, firmware: Firmware, physical: tuple[str, ...], period: float
@@ -83,8 +106,8 @@ class Scenario:
 def default_scenario(outline: Scenario, sensors: Sensors, period: float) -> Scenario:
     """The default scenario, with the size, speed and seed of `outline`.
 
-    It uses every payload format that suits the speed, slightly imperfect firmware, and one incident
-    of each kind, each on a different asset.
+    It uses the default payload formats that suit the speed, slightly imperfect firmware, and one
+    incident of each kind, each on a different asset.
     """
     imperfect = Firmware(
         devices=min(3, sensors.physical_count, MAX_DEVICES // outline.assets),
@@ -97,7 +120,7 @@ def default_scenario(outline: Scenario, sensors: Sensors, period: float) -> Scen
         repeat=0.005,
         reorder=0.002,
     )
-    candidates = (replace(imperfect, dialect=dialect) for dialect in DIALECTS)
+    candidates = (replace(imperfect, dialect=dialect) for dialect in DEFAULT_DIALECTS)
     physical = sensors.physical
     firmware = tuple(
         each for each in candidates if not outline._firmware_problem(each, physical, period)

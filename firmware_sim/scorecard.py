@@ -73,6 +73,7 @@ class Scorecard:
         self.served_by: dict[str, set[str]] = defaultdict(set)  # gateways, by asset
         self.latest: dict[str, tuple[int, dict[str, Any]]] = {}  # row and readings, by asset
         self.alarms: dict[str, Alarm] = {}  # by id, in order of arrival
+        self.zone_errors: dict[str, float] = {}  # seconds that its clocks are ahead, by asset
         self.expected = 0  # frames sent
         self.frames = 0  # answers received
         self.lost = 0  # frames sent and not yet answered
@@ -110,6 +111,7 @@ class Scorecard:
                 # orjson rejects NaN and Infinity, as a subscriber's JSON parser would.
                 body = orjson.loads(message.payload)
                 timestamp = datetime.fromisoformat(body["time"]).timestamp()
+                timestamp -= self.zone_errors.get(asset.name, 0.0)
                 row = int(self._boundaries.searchsorted(timestamp))
                 self.served_by[asset.name].add(gateway)
                 if subject == "readings":
@@ -119,6 +121,10 @@ class Scorecard:
                     self.alarms[body["id"]] = Alarm(asset.name, row, *details)
         except (KeyError, TypeError, ValueError):
             self.unreadable += 1
+
+    def latest_value(self, asset: str, sensor: str) -> float | None:
+        """What a gateway last published for a sensor."""
+        return self.latest[asset][1]["values"][sensor] if asset in self.latest else None
 
     def errors(self) -> np.ndarray:
         """The RMS error of each virtual sensor outside incidents; NaN if it had no estimate."""
@@ -141,7 +147,7 @@ class Scorecard:
         return None
 
     def false_alarms(self) -> list[Alarm]:
-        """The start events that neither an incident nor an offline device explains."""
+        """The start events that neither an incident nor an offline or troubled device explains."""
         return [
             alarm
             for asset in self.assets.values()

@@ -12,9 +12,11 @@ from random import Random
 from edge.bundle import load_bundle
 from firmware_sim.commands.sources import sensors_of
 from firmware_sim.device import Firmware
+from firmware_sim.dialects import DIALECTS
 from firmware_sim.incidents import Incident
 from firmware_sim.network import Message
 from firmware_sim.scenario import MAX_SPEED, Scenario, default_scenario
+from firmware_sim.troubles import TROUBLE_KINDS, random_troubles
 from testbed.site import Site
 
 ROUND = 100  # frames from one disturbance to the next
@@ -70,6 +72,21 @@ def unruly_firmware(folder, bundle_path, length):
         }
         assert caught >= {"anomaly", "silent", "absurd"}
         return facts | {"kinds caught, of 8": len(caught)}
+
+
+def troubled_devices(folder, bundle_path, length, seed=0):
+    """Troubles at random, on assets of four devices that speak every dialect with a time."""
+    assets, frames = max(length.assets, 7), ROUND * (length.rounds + 3)
+    dialects = [name for name, dialect in DIALECTS.items() if dialect.timestamp_resolution]
+    firmware = [Firmware(dialects[n % len(dialects)], devices=4) for n in range(assets - 1)]
+    kinds = tuple(each for each in TROUBLE_KINDS if each != "zero")  # the plant has no counter
+    troubles = random_troubles(kinds, [4] * (assets - 1), range(20, frames - 20), 30, seed)
+    scenario = Scenario(assets, frames, 12_000, seed, (*firmware, Firmware()), troubles=troubles)
+    with Site(folder, bundle_path, scenario) as site:
+        facts = site.check()
+        site.check_bystander()
+        assert {each.kind for each in troubles} == set(kinds)
+        return facts | {"troubles": len(troubles)}
 
 
 def broker_killed_and_restarted_empty(folder, bundle_path, length):
@@ -222,6 +239,7 @@ def two_gateways(folder, bundle_path, length):
 
 TRIALS = (
     unruly_firmware,
+    troubled_devices,
     broker_killed_and_restarted_empty,
     broker_frozen,
     gateway_killed,

@@ -2,12 +2,15 @@
 
 A frame is one round of an asset's readings. A physical sensor's reading opens it. It closes once
 every awaited sensor (one that reports each period) has reported, or a period after it opened.
-Three rules keep that to one frame per round:
+Four rules keep that to one frame per round:
 
 - The period runs from the first awaited reading, so a slow sensor joins the next round.
 - A reading that follows most of a period of quiet starts a new round, so a lost message does not
   leave every later frame straddling two.
 - A sensor is no longer awaited once a frame has closed without it, past its `stale_after`.
+- Readings that come again unchanged within half a period are dropped.
+
+Timestamps are taken at their word. `edge.engine.clocks` decides beforehand which to believe.
 
 A frame holds only what was reported. Holding values and judging their age is the engine's work.
 Silence is reported beside the frames and not as one: its readings may yet come as a backlog, and
@@ -16,7 +19,7 @@ must then find the engine as it was.
 
 from array import array
 from collections import Counter, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from math import inf, isfinite, isnan, nan
 
 import numpy as np
@@ -27,11 +30,7 @@ from edge.sensor import Sensor
 # All in periods.
 QUIET = 0.8  # leaves room for jitter of a tenth either way
 OVERDUE = 1.5  # a round that has not begun this long after the last is not coming
-LARGE_JUMP = 10  # stamps that are less far behind are redeliveries, not a new clock
 SCAN = 0.05  # deadlines are looked over no more often, since that visits every asset
-
-STAMPS_TO_AGREE = 3  # successive stamps far in the past that show a clock to have been set back
-YEAR_1971 = 365 * 86_400  # an earlier stamp counts from a device's start, and is no date
 
 
 class AssetState:
@@ -43,27 +42,28 @@ class AssetState:
     def __init__(self, index: int, blank: array, awaited: frozenset[int]) -> None:
         self.index = index
         self.timed = False
-        self.dated = False  # whether the timeline began with a date, and not a count from zero
         self.ahead = 0.0  # how far the asset's time is ahead of arrival time
         self.offset = 0.0  # from the timeline to the engine's clock, which never runs backwards
         self.clock = -inf  # of the last frame
 
         self.row = blank[:]
+        self.last = blank  # the row of the last frame
+        self.repeats: set[int] = set()  # columns that have repeated their value in that row
+        self.hurried = False  # whether the round began within half a period of the last
         self.heard: list[float] = []  # by column; empty until there is a timeline
         self.carried: set[int] = set()  # columns that were filled before the round began
         self.not_awaited: set[int] = set()  # usually awaited, but silent for too long
         self.awaiting = set(awaited)
         self.steady: dict[int, float] = {}  # last values of the sensors that are never awaited
-        self.confirmed: dict[
-            int, float
-        ] = {}  # of those, the ones whose devices are known to be online
+        self.confirmed: dict[int, float] = {}  # the same, if the device is known to be online
+        self.unconfirmed: frozenset[int] = frozenset()  # those that may have changed unseen
+        self.fell_silent = False
 
         self.opened = self.latest = -inf  # first and last physical reading of the frame
         self.begun = False  # whether the round's period is running
         self.ends = inf  # a reading from here on is the next frame's; infinite if none is open
         self.closed = -inf  # time of the last frame
         self.floor = -inf  # stamps before this are late
-        self.behind: list[float] = []  # successive stamps far in the past
 
         self.arrived = -inf  # arrival time of the last physical reading
         self.deadline = inf  # arrival time at which to close the frame, or to notice silence
@@ -71,20 +71,12 @@ class AssetState:
 
     def start_timeline(self, time: float, period: float, columns: int) -> None:
         self.offset = max(0.0, self.clock + period - time)
-        self.dated = self.timed and time >= YEAR_1971
         self.heard = [time - period] * columns
         self.opened = self.latest = self.closed = self.floor = -inf
-        self.behind.clear()
 
-    def jumped_back(self, stamp: float) -> bool:
-        """Whether enough stamps far in the past agree: they advance, by less than they lag."""
-        if self.dated and stamp < YEAR_1971:
-            return False  # the device has rebooted, and counts from zero until it finds the time
-        if self.behind and not 0 <= stamp - self.behind[-1] < self.floor - stamp:
-            self.behind.clear()
-        if stamp not in self.behind:
-            self.behind.append(stamp)
-        return len(self.behind) == STAMPS_TO_AGREE
+    def held(self, column: int) -> float:
+        """A steady sensor's latest value, or NaN."""
+        return self.steady.get(column, nan) if isnan(self.row[column]) else self.row[column]
 
     def move(self, columns: Mapping[int, int], blank: array, width: int) -> None:
         """Renumber the sensors from old to new `columns`, forgetting those that have none."""
@@ -101,7 +93,8 @@ class AssetState:
         self.row, self.heard = row, heard
         self.carried = {columns[old] for old in self.carried if old in columns}
         self.not_awaited = {columns[old] for old in self.not_awaited if old in columns}
-        self.steady, self.confirmed = {}, {}
+        self.unconfirmed = frozenset(columns[old] for old in self.unconfirmed if old in columns)
+        self.steady, self.confirmed, self.last, self.repeats = {}, {}, blank, set()
 
 
 class Framer:
@@ -134,6 +127,7 @@ class Framer:
         self._blank = array("d", [nan] * (len(sensors) + 3))
         self._assets: dict[int, AssetState] = {}
         self._closed: deque[array] = deque(maxlen=backlog)
+        self._unconfirmed: deque[frozenset[int]] = deque(maxlen=backlog)  # of each closed frame
         self._emitted = 0
         self._silent: dict[int, tuple[float, int]] = {}  # since when, and the frames before that
 
@@ -155,19 +149,32 @@ class Framer:
             time = now + state.ahead
             if not state.heard:
                 self._start_timeline(state, time)
-        elif self._admit(state, stamp):
-            time = stamp
-            state.ahead = stamp - now
         else:
-            return
+            if not state.timed:
+                self._start_timeline(state, stamp, timed=True)
+            if stamp < state.floor:
+                self.add_late(asset, columns, values, stamp)
+                return
+            time = stamp
+            if stamp >= state.latest:
+                state.ahead = stamp - now
         if time >= state.ends:
             self._close(state)
         row, heard = state.row, state.heard
+        if state.unconfirmed:
+            state.unconfirmed -= {column for column in columns if time >= heard[column]}
+        soon = time - heard[columns[0]] < self._period / 2
+        if soon and self._is_repeat(state, columns, values, time):
+            self.drops["repeated"] += 1
+            return
         missed_its_frame = stamp is not None and (
             time <= state.closed or time < state.opened - QUIET * self._period
         )
         if missed_its_frame and all(time <= heard[column] for column in columns):
             self.drops["repeated"] += 1
+            return
+        if missed_its_frame and not state.awaiting.isdisjoint(columns):
+            self.add_late(asset, columns, values, time)
             return
         for column, value in zip(columns, values, strict=True):
             if time >= heard[column] or isnan(row[column]):
@@ -196,6 +203,69 @@ class Framer:
             else:
                 state.ends = min(state.opened + self._period, state.latest + QUIET * self._period)
 
+    def add_late(
+        self, asset: int, columns: Sequence[int], values: Sequence[float], stamp: float
+    ) -> None:
+        """Count readings whose frame has gone.
+
+        A steady sensor may not report again for hours, so its late value is still held if it is the
+        newest. Either way, a value that differs from the held one puts that in doubt.
+        """
+        self.drops["late"] += 1
+        state = self._asset(asset)
+        for column, value in zip(columns, values, strict=True):
+            if state.heard and column in self._steady and value != state.held(column):
+                state.unconfirmed |= {column}
+                if stamp > state.heard[column]:
+                    self._carry(state, column, value, stamp)
+
+    def miss(self, asset: int, columns: Collection[int], lasting: bool) -> None:
+        """Readings of these sensors were not usable. If that is `lasting`, they have no value."""
+        state = self._asset(asset)
+        state.unconfirmed |= self._steady.intersection(columns)
+        if lasting and state.heard:
+            for column in columns:
+                if column < self._physical:
+                    self._carry(state, column, UNAVAILABLE, state.latest)
+            state.not_awaited.update(self._awaited.intersection(columns))
+            state.awaiting.difference_update(columns)
+
+    def interrupt(self) -> None:
+        """Messages may have been missed, so any steady sensor may have changed."""
+        for state in self._assets.values():
+            state.unconfirmed = self._steady
+
+    def differs(self, asset: int, column: int, value: float, stamp: float | None) -> bool:
+        """Whether a steady sensor's retained value may be a change that was missed.
+
+        If it equals the held value, it confirms that instead.
+        """
+        state = self._asset(asset)
+        if column not in state.unconfirmed or not state.heard:
+            return False
+        if value == state.held(column):
+            state.unconfirmed -= {column}
+            return False
+        return stamp is None or stamp > state.heard[column]
+
+    def add_changes(self, asset: int, changed: Mapping[int, float], now: float) -> None:
+        """Take steady values that changed at an unknown time, which must not move the clock."""
+        state = self._asset(asset)
+        if not (state.timed and self._awaited):
+            self.add(asset, list(changed), list(changed.values()), now)
+            return
+        state.unconfirmed = state.unconfirmed.difference(changed)
+        for column, value in changed.items():
+            self._carry(state, column, value, state.latest)
+
+    def restart(self, asset: int, stamp: float) -> None:
+        """The asset's time goes back to `stamp`."""
+        self._start_timeline(self._asset(asset), stamp, timed=True)
+
+    def clock_at(self, asset: int, stamp: float) -> float:
+        """What `Frames.clocks` holds for a frame of this time."""
+        return stamp + self._asset(asset).offset
+
     def expire(self, now: float) -> None:
         """Close the frames that have waited a period, and notice the assets that fall silent."""
         if now < self.deadline:
@@ -220,10 +290,6 @@ class Framer:
                 if state.ends < inf and not state.timed:
                     state.opened += seconds
                     state.ends += seconds
-
-    def timed(self, asset: int) -> bool:
-        """Whether the asset runs on its payloads' time."""
-        return asset in self._assets and self._assets[asset].timed
 
     def set_availability(
         self, asset: int, columns: Sequence[int], values: Sequence[float], now: float
@@ -262,6 +328,7 @@ class Framer:
         for state in self._assets.values():
             state.move(columns, self._blank, len(self._holds))
             state.not_awaited &= self._awaited
+            state.unconfirmed &= self._steady
             expected = self._awaited - state.not_awaited
             state.awaiting = {c for c in expected if isnan(state.row[c]) or c in state.carried}
 
@@ -276,7 +343,14 @@ class Framer:
         count = len(self._closed) if limit is None else min(limit, len(self._closed))
         joined = bytearray().join([self._closed.popleft() for _ in range(count)])
         rows = np.frombuffer(joined).reshape(count, len(self._blank))
-        return Frames(rows[:, -3].astype(np.intp), rows[:, -2], rows[:, -1], rows[:, :-3])
+        doubts = [self._unconfirmed.popleft() for _ in range(count)]
+        unconfirmed = None
+        if any(doubts):
+            unconfirmed = np.zeros((count, self._physical), bool)
+            for row, columns in zip(unconfirmed, doubts, strict=True):
+                row[list(columns)] = True
+        assets, times, clocks = rows[:, -3].astype(np.intp), rows[:, -2], rows[:, -1]
+        return Frames(assets, times, clocks, rows[:, :-3], unconfirmed=unconfirmed)
 
     def take_silent(self) -> dict[int, float]:
         """The assets that have fallen silent and have no frame waiting, and the time of that."""
@@ -289,17 +363,32 @@ class Framer:
             self._assets[asset] = AssetState(asset, self._blank, self._awaited)
         return self._assets[asset]
 
-    def _admit(self, state: AssetState, stamp: float) -> bool:
-        if not state.timed:
-            self._start_timeline(state, stamp, timed=True)
-        if stamp >= state.floor:
-            state.behind.clear()
+    def _is_repeat(
+        self, state: AssetState, columns: Sequence[int], values: Sequence[float], time: float
+    ) -> bool:
+        """Whether readings that follow their sensors' last ones closely only repeat them."""
+        row, heard, recent = state.row, state.heard, time - self._period / 2
+        if state.hurried:
+            return False
+        if all(
+            heard[c] > recent and value == (state.last[c] if isnan(row[c]) else row[c]) < inf
+            for c, value in zip(columns, values, strict=True)
+        ):
+            state.repeats.update(columns)
             return True
-        if stamp < state.floor - LARGE_JUMP * self._period and state.jumped_back(stamp):
-            self._start_timeline(state, stamp, timed=True)
-            return True
-        self.drops["late"] += 1
+        if any(c in self._awaited and isnan(row[c]) and recent < heard[c] <= time for c in columns):
+            # A new value so soon shows a new round, in which the repeats were unchanged readings.
+            state.hurried = True
+            for column in state.repeats:
+                if isnan(row[column]) and heard[column] > recent:
+                    row[column], heard[column] = state.last[column], time
+                    state.awaiting.discard(column)
         return False
+
+    def _carry(self, state: AssetState, column: int, value: float, time: float) -> None:
+        """Put a reading in the asset's next frame, without opening one."""
+        state.row[column], state.heard[column] = value, max(time, state.heard[column])
+        state.carried.add(column)
 
     def _start_timeline(self, state: AssetState, time: float, timed: bool = False) -> None:
         if state.ends < inf:
@@ -335,8 +424,13 @@ class Framer:
             if abs(time - heard[column]) > self._holds[column] and isfinite(row[column]):
                 row[column] = nan
         state.carried.clear()
+        if state.fell_silent and time - state.closed > self.silence:
+            # No backlog has filled the silence, so a change in it may have been lost too.
+            state.unconfirmed |= {column for column in self._steady if isnan(row[column])}
         self._emit(state, row, time)
-        state.row = self._blank[:]
+        state.row, state.last = self._blank[:], row
+        state.hurried = state.fell_silent = False
+        state.repeats.clear()
         state.awaiting = set(
             self._awaited - state.not_awaited if state.not_awaited else self._awaited
         )
@@ -357,7 +451,7 @@ class Framer:
             state.deadline = now + self._timeout(state)
         else:
             self._silent[state.index] = (time + self.wall_ahead * (not state.timed), self._emitted)
-            state.deadline = inf
+            state.deadline, state.fell_silent = inf, bool(self._awaited)
 
     def _emit(self, state: AssetState, row: array, time: float) -> None:
         for column, value in state.confirmed.items():
@@ -370,6 +464,9 @@ class Framer:
         if len(self._closed) == self._closed.maxlen:
             self.drops["shed"] += 1
         self._closed.append(row)
+        if state.unconfirmed:
+            state.unconfirmed = state.unconfirmed.difference(state.confirmed)
+        self._unconfirmed.append(state.unconfirmed)
         self._emitted += 1
         if self._silent:
             self._silent.pop(state.index, None)

@@ -6,6 +6,7 @@ Its other paths start from the record, and give the record's time, quality and v
 
 from collections.abc import Callable
 from datetime import tzinfo
+from functools import partial
 from math import isnan
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from edge.engine.records import UNAVAILABLE
 from edge.engine.sources import Sender
 from edge.mqtt.lookup import SensorLookup
 from edge.mqtt.payloads.json_text import parse
+from edge.mqtt.repeated_hour import RepeatedHour
 from edge.mqtt.values import LARGEST, Rejected, brief, to_seconds
 
 # Readings that were made together: the asset, their timestamp, their columns and their values.
@@ -58,6 +60,7 @@ class Decoder:
         self._lookup = lookup
         self._zone = zone
         self._report = report
+        self._repeated_hour = RepeatedHour()
         self._named_a_sensor = False  # by the current message, even with a bad value
 
     def route(self, topic: str) -> tuple[Match, ...]:
@@ -134,7 +137,9 @@ class Decoder:
                 if (time := source.time.get(record, message)) is ABSENT:
                     self._on_missing_time(asset, source.time.text)
                 else:
-                    timestamp = to_seconds(time, source.timezone or self._zone, source.time_format)
+                    choose = partial(self._repeated_hour.choose, hash((asset, min(columns))))
+                    zone = source.timezone or self._zone
+                    timestamp = to_seconds(time, zone, source.time_format, choose)
             found.append((asset, timestamp, columns, values))
         except Rejected as rejection:
             self._report(*rejection.args)

@@ -1,7 +1,7 @@
 """The values in a payload: numbers, words and times, and the error for one that is unusable."""
 
 import re
-import time
+from collections.abc import Callable
 from datetime import datetime, tzinfo
 from math import nan
 
@@ -21,6 +21,8 @@ OFF = "off false no closed stopped stop inactive not_home clear low aus falsch n
 SWITCH = dict.fromkeys(ON.split(), 1.0) | dict.fromkeys(OFF.split(), 0.0)
 
 YEAR_2200 = 7_258_118_400  # as Unix time; no later time is accepted
+
+Choose = Callable[[float, float], float]
 
 
 class Rejected(Exception):
@@ -55,30 +57,37 @@ def brief(value: object) -> str:
     return repr(value[:60] if isinstance(value, str) else value)
 
 
-def to_seconds(value: object, zone: tzinfo | None, form: str | None = None) -> float:
+def to_seconds(
+    value: object, zone: tzinfo | None, form: str | None = None, choose: Choose = min
+) -> float:
     """A time in any usual form, as seconds since 1970.
 
-    `zone` applies to text that names no time zone; None is this machine's. `form` is a `strptime`
-    format, for text that is not ISO 8601.
+    `zone` applies to a time that names no time zone; None is this machine's. `form` is a `strptime`
+    format, for text that is not ISO 8601. `choose` is given the earliest and the latest moment that
+    such a local time can mean, which differ in the hour that comes twice when summer time ends.
 
     >>> to_seconds(1772612102500, None), to_seconds("2026-03-04T08:15:02.5000000Z", None)
     (1772612102.5, 1772612102.5)
     """
     try:
         if form:
-            return _from_date(datetime.strptime(text_of(value), form), zone)
+            return _from_date(datetime.strptime(text_of(value), form), zone, choose)
         if type(value) is float or type(value) is int:
-            return _from_number(value)
+            return _from_number(value, zone, choose)
         if isinstance(value, str):
             if value.replace(".", "", 1).isdecimal():
-                return _from_number(float(value))
-            return _from_date(datetime.fromisoformat(value.strip()), zone)
+                return _from_number(float(value), zone, choose)
+            return _from_date(datetime.fromisoformat(value.strip()), zone, choose)
     except (ValueError, OverflowError, OSError, re.error):
         pass
     raise Rejected("time", f"{brief(value)} is not {form or 'an ISO 8601 or Unix time'}")
 
 
-def _from_number(number: float) -> float:
+def _from_number(number: float, zone: tzinfo | None, choose: Choose) -> float:
+    # YYYYMMDDhhmm or YYYYMMDDhhmmss. As a Unix time, such a number would be before 1977.
+    if 1970e8 <= number < 2100e8 or 1970e10 <= number < 2100e10:
+        moment = datetime.strptime(str(int(number)).ljust(14, "0"), "%Y%m%d%H%M%S")
+        return _from_date(moment, zone, choose)
     # Read in the wrong unit, a time since 1971 would fall after the year 2200.
     for per_second in (1, 10**3, 10**6, 10**9):
         if 0 <= number < YEAR_2200 * per_second:
@@ -86,13 +95,12 @@ def _from_number(number: float) -> float:
     raise ValueError(number)
 
 
-def _from_date(moment: datetime, zone: tzinfo | None) -> float:
+def _from_date(moment: datetime, zone: tzinfo | None, choose: Choose) -> float:
     if moment.year <= 1970:
         raise Rejected("time", f"the device's clock is not set: it says {moment}")
     if moment.year >= 2200:
         raise ValueError(moment)
     if moment.tzinfo:
         return moment.timestamp()
-    # An hour comes twice when summer time ends; a live reading is from the one nearer to now.
     first, second = (moment.replace(tzinfo=zone, fold=fold).timestamp() for fold in (0, 1))
-    return second if first < second and time.time() > (first + second) / 2 else first
+    return choose(first, max(first, second))  # in the hour that spring skips, `second` is earlier

@@ -75,12 +75,13 @@ class Daemon:
             timeout = max(0.0, min(1.0, gateway.deadline - began, self._stats_at - began))
             client.wait(timeout)
             waited = min(timeout, self._now() - began)
-        framer.wall_ahead = time.time() - self._advance_clock(waited)
+        self._advance_clock(waited)
+        gateway.pipeline.set_wall_clock(time.time())
         for messages in client.receive(settings.read_time):
             self._advance_clock()
             gateway.router.feed(messages)
         now = self._advance_clock()
-        framer.expire(now)
+        gateway.pipeline.expire()
         if framer and not gateway.congested:
             frames, since = gateway.step(), max(now - self._stepped_at, 1e-6)
             self._rate = self._rate * exp(-since) + frames

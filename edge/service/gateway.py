@@ -64,7 +64,7 @@ class Gateway:
     @property
     def deadline(self) -> float:
         """The arrival time until which the loop may sleep."""
-        return min(self.pipeline.framer.deadline, self._journal.deadline)
+        return min(self.pipeline.deadline, self._journal.deadline)
 
     def step(self) -> int:
         """Process and publish one batch of waiting frames. Returns how many it held."""
@@ -159,6 +159,7 @@ class Gateway:
 
     def close(self) -> None:
         """Publish what is waiting, disconnect, and save the journal and the state."""
+        self.pipeline.stop_waiting()
         while self.pipeline.framer and not self.congested:
             self.step()
         if self.pipeline.framer:

@@ -1,5 +1,7 @@
-"""The framer and engine of one bundle, with the table that gives each asset a row in them."""
+"""The clocks, framer and engine of one bundle, and the table that gives each asset a row."""
 
+import time
+from collections.abc import Collection
 from math import isfinite
 
 import numpy as np
@@ -7,15 +9,18 @@ import numpy as np
 from edge.bundle import Bundle
 from edge.config.settings import Limits
 from edge.config.topics import level
+from edge.engine.clocks import YEAR_1971, AssetClock, ClockContext, WrongClock
 from edge.engine.engine import Engine
 from edge.engine.framer import Framer
 from edge.engine.records import Results
-from edge.engine.sources import NO_SENDER, Sender
+from edge.engine.sources import NO_SENDER, Record, Roles, Sender
 from edge.errors import InputError
-from edge.events import EventKind
 from edge.mqtt.decoder import Readings
 from edge.mqtt.values import Rejected
+from edge.service.notices import ClockNotices, Episode
 from edge.service.tuning import DEFAULT_SETTINGS, ServiceSettings
+
+RETAINED_VALUES = 50_000  # that are remembered, which bounds the memory
 
 
 class AssetTable:
@@ -75,10 +80,36 @@ class AssetTable:
         return freed
 
 
+class _FramedAsset:
+    """Passes what an asset's clock decides on to the pipeline's framer and notices."""
+
+    def __init__(self, pipeline: "Pipeline", row: int) -> None:
+        self._pipeline, self._framer, self._row = pipeline, pipeline.framer, row
+
+    def add(self, time: float, columns: list[int], values: list[float]) -> None:
+        self._framer.add(self._row, columns, values, self._pipeline.now, time)
+
+    def add_late(self, time: float, columns: list[int], values: list[float]) -> None:
+        self._framer.add_late(self._row, columns, values, time)
+
+    def miss(self, columns: Collection[int], lasting: bool) -> None:
+        self._framer.miss(self._row, columns, lasting)
+
+    def restart(self, time: float) -> None:
+        self._framer.restart(self._row, time)
+
+    def report(self, finding: WrongClock) -> None:
+        # Devices that count from zero have no time of day by design, which needs no notice.
+        announce = finding.source is not None or finding.time >= YEAR_1971
+        clock = self._framer.clock_at(self._row, finding.time)
+        self._pipeline.notices.add(self._row, clock, finding, announce)
+
+
 class Pipeline:
     """Takes readings by asset name, and gives the engine's results.
 
-    The caller keeps `now` at the arrival time of the messages that it feeds in.
+    The caller keeps `now` at the arrival time of the messages that it feeds in, and calls `expire`
+    by `deadline`.
     """
 
     def __init__(
@@ -92,8 +123,26 @@ class Pipeline:
         self.now = now
         self.assets = AssetTable(limits.assets, settings)
         self.engine = Engine(bundle, limits.assets)
-        self.framer = Framer(bundle.sensors, len(bundle.physical), bundle.period, limits.backlog)
+        physical = len(bundle.physical)
+        self.framer = Framer(bundle.sensors, physical, bundle.period, limits.backlog)
+        self._names = [sensor.name for sensor in bundle.sensors]
+        self.notices = ClockNotices(self._names, physical, self._unusable)
+        awaited = frozenset(c for c, sensor in enumerate(bundle.physical) if sensor.awaited)
+        self._roles = Roles(physical, awaited)
+        self._clocks: dict[int, AssetClock] = {}  # by row, of the assets with payload time
+        self._shared = ClockContext(self.framer.drops, settings.clocks)
+        self._shared.wall_lead = time.time() - now
+        self._retained: dict[tuple[str, str], float] = {}  # steady values, by asset and sensor
         self._batch = max(1, settings.batch_values // len(bundle.sensors))
+
+    @property
+    def deadline(self) -> float:
+        """The arrival time before which `expire` has nothing to do."""
+        return min(self.framer.deadline, self._shared.deadline)
+
+    def set_wall_clock(self, wall: float) -> None:
+        """Give the gateway's date and time at `now`."""
+        self.framer.wall_ahead = self._shared.wall_lead = wall - self.now
 
     def add(
         self,
@@ -106,21 +155,45 @@ class Pipeline:
         row = self.assets.index.get(asset)
         if row is None:
             row = self.assets.admit(asset, self.now)
-        self.framer.add(row, columns, values, self.now, timestamp)
+        if timestamp is None:
+            self.framer.add(row, columns, values, self.now)
+            return
+        if not (clock := self._clocks.get(row)):
+            timeline = _FramedAsset(self, row)
+            clock = AssetClock(self.bundle.period, self._roles, timeline, self._shared)
+            self._clocks[row] = clock
+        clock.add(sender, Record(timestamp, self.now, columns, values))
 
     def add_retained(self, readings: Readings, sender: Sender) -> bool:
         """Use what a retained message shows of a break in the link. Returns whether it was used."""
-        return False
+        asset, timestamp, columns, values = readings
+        row, changed = self.assets.index.get(asset), {}
+        for column, value in zip(columns, values, strict=True):
+            if column >= self._roles.physical or column in self._roles.awaited:
+                continue
+            key = asset, self._names[column]
+            # A device that does not retain its later messages leaves an old one with the broker.
+            is_new = timestamp is not None or self._retained.get(key) != value
+            if key in self._retained or len(self._retained) < RETAINED_VALUES:
+                self._retained[key] = value
+            else:
+                is_new = timestamp is not None
+            if row is not None and self.framer.differs(row, column, value, timestamp) and is_new:
+                changed[column] = value
+        if row is None:
+            return False
+        if changed and timestamp is not None:
+            self.add(asset, timestamp, list(changed), list(changed.values()), sender)
+        elif changed:
+            self.framer.add_changes(row, changed, self.now)
+        return bool(changed)
 
     def interrupt(self) -> None:
         """The link to the broker has broken, so messages may be missed."""
-
-    def open_episodes(self, row: int) -> list[tuple[EventKind, tuple[str, ...]]]:
-        """The kind and the sensors of each of the asset's episodes that has not ended."""
-        return self.engine.open_episodes(row)
+        self.framer.interrupt()
 
     def timed(self, asset: str) -> bool:
-        return self.framer.timed(self.assets.index.get(asset, -1))
+        return self.assets.index.get(asset) in self._clocks
 
     def set_availability(self, asset: str, columns: list[int], values: list[float]) -> None:
         if asset not in self.assets.index and any(map(isfinite, values)):
@@ -128,12 +201,27 @@ class Pipeline:
         if asset in self.assets.index:
             self.framer.set_availability(self.assets.index[asset], columns, values, self.now)
 
+    def expire(self) -> None:
+        """End the waits for other sources and for the rest of a frame that are over by `now`."""
+        self._shared.expire(self.now)
+        self.framer.expire(self.now)
+
+    def stop_waiting(self) -> None:
+        """Pass on every reading that is waiting for another source, as before a stop."""
+        for clock in list(self._shared.waiting):
+            clock.expire(self.now, at_once=True)
+
     def step(self) -> Results:
         """Run the engine on one batch of the waiting frames."""
-        results = self.engine.step(self.framer.take(self._batch))
+        frames = self.notices.mark(self.framer.take(self._batch).grouped())
+        results = self.notices.annotate(frames, self.engine.step(frames))
         np.add.at(self.assets.frames, results.assets, 1)
         self.assets.last_seen[results.assets] = self.now
         return results
+
+    def open_episodes(self, row: int) -> list[Episode]:
+        """The kind and the sensors of each of the asset's episodes that has not ended."""
+        return self.notices.open_episodes(row, self.engine.open_episodes(row))
 
     def make_room(self) -> list[str]:
         """Forget idle assets and return their names. No frame may be waiting: rows are reused."""
@@ -141,6 +229,9 @@ class Pipeline:
         for row in freed:
             self.framer.forget(row)
             self.engine.memory.forget(row)
+            self.notices.forget(row)
+            if clock := self._clocks.pop(row, None):
+                self._shared.waiting.discard(clock)
         return list(freed.values())
 
     def check_room(self, old: "Pipeline") -> None:
@@ -149,8 +240,18 @@ class Pipeline:
             raise InputError(f"limits.assets: {len(old.assets.names):,} are already in use")
 
     def inherit(self, old: "Pipeline") -> None:
-        """Take over the assets and open frames, and what was learnt if it fits this bundle."""
+        """Take over the assets, clocks and open frames, and what was learnt if it fits."""
         self.assets.resume(old.assets.names, old.assets.frames, self.now)
         self.framer.inherit(old.framer)
-        if self.bundle.fingerprint == old.bundle.fingerprint:
+        same_bundle = self.bundle.fingerprint == old.bundle.fingerprint
+        if same_bundle:
             self.engine.memory.restore(old.engine.memory.snapshot(len(old.assets.names)))
+        self._clocks, self._shared, self._retained = old._clocks, old._shared, old._retained
+        columns = {c: self._names.index(n) for c, n in enumerate(old._names) if n in self._names}
+        for row, clock in self._clocks.items():
+            clock.timeline = _FramedAsset(self, row)
+            clock.move(columns, self.bundle.period, self._roles)
+        self.notices.inherit(old.notices, same_bundle)
+
+    def _unusable(self, row: int, time: float) -> set[int]:
+        return self._clocks[row].unusable(time) if row in self._clocks else set()

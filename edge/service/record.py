@@ -27,6 +27,7 @@ from edge.mqtt.lookup import MAX_SENSORS, SensorLookup
 from edge.mqtt.stats import Stats, log
 from edge.mqtt.values import Rejected, brief
 from edge.service.admission import Admission
+from edge.service.dating import Dating
 from edge.service.echoes import EchoDetector, Origin, as_sent
 from edge.service.listener import Listener
 from edge.service.tuning import DEFAULT_SETTINGS, ServiceSettings
@@ -69,6 +70,7 @@ class Recorder:
         self._sensors = sensors or {}
         self._asset_limit = assets
         self._admission = Admission(assets, settings)
+        self._dating = Dating(self._write, self.stats, settings.clocks)
         self._detector = EchoDetector(settings.echoes)
         self._positions: dict[str, int] = {}  # of the sensors that a gateway has estimated
         self._held: dict[tuple[str, str], list[tuple[Row, Origin]]] = {}  # by asset and sensor
@@ -89,11 +91,18 @@ class Recorder:
         if asset not in self._admission.assets:
             _check_name(asset)
         if replaced := self._admission.hear(asset, columns, time.monotonic()):
+            self._dating.finish(replaced)
             self._detector.forget(replaced)
             for name in self._positions:
                 self._release(replaced, name)
         self._admission.assets[asset].timed |= timestamp is not None
-        when = iso_time(time.time() if timestamp is None else timestamp)
+        if timestamp is None:
+            self._write(asset, time.time(), columns, values)
+        else:
+            self._dating.add(asset, timestamp, columns, values, sender)
+
+    def _write(self, asset: str, seconds: float, columns: list[int], values: list[float]) -> None:
+        when = iso_time(seconds)
         for column, value in zip(columns, values, strict=True):
             if (name := self._names[column]).startswith(FORMULA):
                 self.stats.drop("sensor_name", f"{name!r} would be a formula; give it an alias")
@@ -130,11 +139,14 @@ class Recorder:
 
     def close(self) -> None:
         """Write all that is buffered or held."""
+        for asset in self._admission.assets:
+            self._dating.finish(asset)
         for asset, name in list(self._held):
             self._release(asset, name)
         self.flush()
 
     def flush(self) -> None:
+        self._dating.expire()
         lines = self.unwritten.getvalue().encode()
         self.unwritten.seek(0)
         self.unwritten.truncate()

@@ -1,6 +1,8 @@
 """The tuning values of the running gateway. Users' own settings are in `edge.config`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from edge.engine.clocks import ClockSettings
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ class ServiceSettings:
     """The least time between rewrites of the event journal."""
 
     echoes: EchoSettings = EchoSettings()
+    clocks: ClockSettings = field(default_factory=ClockSettings)
+    """How the devices' clocks are judged."""
 
 
 DEFAULT_SETTINGS = ServiceSettings()

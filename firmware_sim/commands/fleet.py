@@ -32,6 +32,7 @@ from firmware_sim.scenario import (
     default_scenario,
 )
 from firmware_sim.terminal import plain_console, print_scorecard
+from firmware_sim.troubles import TROUBLE_KINDS, Trouble
 
 GATEWAY_WAIT_SECONDS = 10.0  # how long to wait for the gateway's "online" status
 PROGRESS_SECONDS = 10.0  # between progress lines
@@ -92,6 +93,7 @@ def load_scenario(file: Path) -> Scenario:
         every=list_of(frames),
         jitter=number(0, MAX_JITTER),
         skew=number(0, MAX_SKEW),
+        zone_error=number(-24, 24),
         adc_bits=number(4, 24, whole=True),
         deadband=number(0, 10),
         heartbeat=frames,
@@ -106,6 +108,16 @@ def load_scenario(file: Path) -> Scenario:
         size=number(-1000, 1000),
         asset=number(0, MAX_DEVICES - 1, whole=True),
     )
+    trouble = _section(
+        Trouble,
+        kind=_one_of(TROUBLE_KINDS),
+        start=number(0, MAX_FRAMES, whole=True),
+        frames=frames,
+        size=number(-MAX_FRAMES, MAX_FRAMES),
+        sensor=parsed(str),
+        asset=number(0, MAX_DEVICES - 1, whole=True),
+        device=number(0, MAX_DEVICES - 1, whole=True),
+    )
     scenario = _section(
         Scenario,
         assets=number(1, MAX_DEVICES, whole=True),
@@ -114,6 +126,7 @@ def load_scenario(file: Path) -> Scenario:
         seed=number(0, 2**32, whole=True),
         firmware=list_of(firmware),
         incidents=list_of(incident),
+        troubles=list_of(trouble),
     )
     return load(file, scenario)
 

@@ -9,6 +9,7 @@ import pytest
 from firmware_sim.device import Device, Firmware
 from firmware_sim.incidents import build_asset
 from firmware_sim.network import Address, Message, Network
+from firmware_sim.troubles import Trouble
 from testbed.mosquitto import Broker
 
 FRAMES = 200
@@ -24,13 +25,15 @@ def broker(tmp_path_factory):
 def play(broker, plant, sensors):
     """The reports of one device, with `frame` for its timestamp, and its statuses."""
 
-    def reports(number=0, seed=0, **firmware):
+    def reports(number=0, seed=0, troubles=(), **firmware):
         received = []
         with Network(Address("127.0.0.1", broker.port)) as network:
             listener = network.listen("listener", ["sim/#"], received.append)
             assert network.wait_for(lambda: listener.ready, 60)
             asset = build_asset("a", plant, sensors, [])
-            device = Device(network, asset, sensors, Firmware(**firmware), number, seed)
+            device = Device(
+                network, asset, sensors, Firmware(**firmware), number, seed, troubles, lambda _: 7.5
+            )
 
             def settled():
                 return network.connected and sum("json" in m.topic for m in received) == device.sent
@@ -41,7 +44,9 @@ def play(broker, plant, sensors):
             assert network.wait_for(settled, 60)
             listener.send(Message("sim/end", b""))
             assert network.wait_for(lambda: Message("sim/end", b"") in received, 60)
-        bodies = [json.loads(each.payload) for each in received if "json" in each.topic]
+        bodies = [
+            json.loads(each.payload.rstrip(b"\0")) for each in received if "json" in each.topic
+        ]
         for body in bodies:
             body["frame"] = (body.pop("time") - plant.times[0]) / plant.period
         return bodies, Counter(each.payload for each in received if "status" in each.topic)
@@ -109,3 +114,28 @@ def test_a_sleeping_device_leaves_gaps_and_no_will(play):
 def test_a_seed_makes_a_run_repeatable(play):
     firmware = {"jitter": 0.1, "loss": 0.1, "repeat": 0.1, "reorder": 0.1}
     assert play(**firmware) == play(**firmware) != play(seed=1, **firmware)
+
+
+@pytest.mark.parametrize(
+    ("trouble", "frames"),
+    [
+        (Trouble("resend", 10, size=8), [9, 2, 3, 4, 5, 6, 10]),
+        (Trouble("backlog", 10, 3), [9, 10, 11, 12, 13]),
+        (Trouble("clock", 10, 2, size=-5), [9, 5, 6, 12]),
+        (Trouble("leap", 10), [9, 19, 11]),
+        (Trouble("double", 10, 1), [9, 10, 10, 11]),
+    ],
+)
+def test_troubles_of_time_change_the_stamps(play, trouble, frames):
+    bodies, _ = play(troubles=[trouble])
+    assert [round(each["frame"]) for each in bodies[9 : 9 + len(frames)]] == frames
+
+
+def test_troubles_of_values_replace_or_add_a_reading(play, plant, sensors):
+    kinds = ("code", "zero", "dead", "spot", "echo")
+    bodies, _ = play(troubles=[Trouble(kind, 10 * n, 3) for n, kind in enumerate(kinds)])
+    assert [bodies[row][sensors.physical[0]] for row in (2, 12)] == [-200, 0]
+    column = sensors.physical_count
+    truth, sigma = plant.values[:, column], sensors.standard_deviations[column]
+    virtual = [bodies[row].get(sensors.virtual[0]) for row in (22, 23, 30, 31, 40)]
+    assert virtual == [truth[20], None, truth[30] + 4 * sigma, None, 7.5]

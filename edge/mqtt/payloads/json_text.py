@@ -9,6 +9,8 @@ from edge.mqtt.values import Rejected
 
 # JSON has no such numbers, but Python and Arduino write them.
 _NOT_FINITE = re.compile(rb"(?<=[:,\[]) ?-?(?:nan|inf|infinity)(?=\s*[,}\]])", re.IGNORECASE)
+# Firmware written in C may send the NUL that ends its string.
+_PADDING = b" \t\n\r\v\f\0"
 
 
 def parse(payload: bytes) -> Any:
@@ -20,12 +22,13 @@ def parse(payload: bytes) -> Any:
     try:
         return orjson.loads(payload)
     except orjson.JSONDecodeError:
-        text = payload.strip()
+        text = payload.strip(_PADDING)
     if not text:
         raise Rejected("empty", "the payload is empty")
-    if not text.startswith((b"{", b"[")):
-        return text.decode(errors="replace")
+    structured = text.startswith((b"{", b"["))
     try:
-        return orjson.loads(_NOT_FINITE.sub(b"null", text))
+        return orjson.loads(_NOT_FINITE.sub(b"null", text) if structured else text)
     except orjson.JSONDecodeError as error:
+        if not structured:
+            return text.decode(errors="replace")
         raise Rejected("malformed", f"not JSON: {error}") from None

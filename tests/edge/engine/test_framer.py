@@ -135,15 +135,6 @@ def test_late_and_repeated_readings_are_counted_and_dropped():
     assert framer.drops == {"late": 1, "repeated": 1}
 
 
-def test_one_wild_stamp_never_freezes_an_asset():
-    framer = make()
-    for stamp in (5000, 3, 5010, 9e9, 5020, 5030, 5040, 5050):
-        row(framer, stamp)
-    frames = framer.take()
-    assert frames.times.tolist() == [5000, 5010, 9e9, 5040, 5050]
-    assert (np.diff(frames.clocks) > 0).all()
-
-
 def test_a_jump_of_the_wall_clock_moves_the_date_and_not_the_clock():
     framer = make()
     framer.add(0, [A, B, C], [1, 2, 3], 50_000)
@@ -243,8 +234,45 @@ def test_endless_stalls_hold_no_frame_open():
     assert len(framer) == 1
 
 
-def test_a_rebooted_devices_count_from_zero_never_replaces_a_real_date():
+@both_clocks
+@pytest.mark.parametrize("delay", [0.005, 0.05, 1])
+@pytest.mark.parametrize("spacing", [0.01, 3])
+def test_readings_that_come_again_unchanged_change_no_frame(timed, delay, spacing):
+    once = [(10 * n + spacing * c, c, n) for n in range(20) for c in (A, B, C)]
+    twice = once + [(time + delay, column, value) for time, column, value in once]
+    np.testing.assert_equal(vars(play(twice, timed)), vars(play(once, timed)))
+
+
+@pytest.mark.parametrize("unchanged", [A, B, C])
+def test_rounds_that_arrive_at_once_keep_their_unchanged_readings(unchanged):
+    rounds = [(n / 1000, c, 7 if c == unchanged else n) for n in range(9) for c in (A, B, C)]
+    assert play(rounds, timed=False).readings[:, unchanged].tolist() == [7] * 9
+
+
+def test_a_steady_value_is_unconfirmed_from_a_break_until_it_is_heard():
     framer = make()
-    for stamp in (START, 10, 20, 30, 40, START + 50):
+    framer.add(0, [A, B, C, SLOW], [1, 2, 3, 4], 0)
+    framer.interrupt()
+    framer.add(0, [A, B, C], [1, 2, 3], 10)
+    framer.add(0, [A, B, C, SLOW], [1, 2, 3, 4], 20)
+    assert np.argwhere(framer.take().unconfirmed).tolist() == [[1, SLOW]]
+
+
+@pytest.mark.parametrize(("stamp", "doubted"), [(100, True), (10, False)])
+def test_a_silence_that_no_backlog_fills_is_a_break(stamp, doubted):
+    framer = make()
+    framer.add(0, [A, B, C, SLOW], [1, 2, 3, 4], 0, 0)
+    framer.expire(99)
+    row(framer, stamp, now=100)
+    assert (framer.take().unconfirmed is not None) == doubted
+
+
+def test_a_steady_sensors_late_change_is_held_but_in_doubt():
+    framer = make()
+    framer.add(0, [A, B, C, SLOW], [1, 2, 3, 4], 0, 0)
+    for stamp in (10, 20, 30):
         row(framer, stamp)
-    assert framer.take().times.tolist() == [START, START + 50]
+    framer.add(0, [SLOW], [5], 0, 5)
+    row(framer, 40)
+    frames = framer.take()
+    assert (frames.readings[-1, SLOW], frames.unconfirmed[-1, SLOW]) == (5, True)

@@ -1,4 +1,3 @@
-import time
 from math import isnan
 from zoneinfo import ZoneInfo
 
@@ -50,6 +49,8 @@ def test_anything_else_is_rejected(payload):
         "2026-03-04T03:15:02-0500",
         "2026-03-04T09:15:02",
         "2026-03-04 09:15:02",
+        20260304091502,
+        "20260304091502",
     ],
 )
 def test_every_usual_form_gives_the_same_moment(value):
@@ -62,9 +63,3 @@ def test_every_usual_form_gives_the_same_moment(value):
 def test_what_is_no_time_or_comes_from_an_unset_clock_is_rejected(value):
     with pytest.raises(Rejected):
         to_seconds(value, BERLIN)
-
-
-@pytest.mark.parametrize("now", [1792888200, 1792891800])
-def test_the_repeated_hour_of_autumn_is_the_one_nearer_to_now(monkeypatch, now):
-    monkeypatch.setattr(time, "time", lambda: now + 2)
-    assert to_seconds("2026-10-25T02:30:00", BERLIN) == now

@@ -14,6 +14,9 @@ def bundle_path(tmp_path_factory):
 
 @pytest.mark.parametrize("trial", TRIALS)
 def test_the_gateway_keeps_its_promises_through(trial, tmp_path, bundle_path):
-    if trial.__name__ in ("tenfold_traffic", "unruly_firmware") and not MOSQUITTO:
+    if (
+        trial.__name__ in ("tenfold_traffic", "unruly_firmware", "troubled_devices")
+        and not MOSQUITTO
+    ):
         pytest.skip("the embedded broker does not deliver every message at this pace")
     assert trial(tmp_path, bundle_path, SHORT)["frames sent"]

@@ -69,6 +69,7 @@ def test_after_a_restart_every_input_is_stale_until_it_is_heard(tmp_path, bundle
     saved(bundle, rows, tmp_path / "s")
     pipeline = restored(bundle, tmp_path / "s")
     pipeline.add("pump", rows[200]["time"], [0], [rows[200][bundle.physical[0].name]])
+    pipeline.stop_waiting()
     pipeline.framer.flush()
     assert pipeline.step().substituted[0, 1:].all()
 

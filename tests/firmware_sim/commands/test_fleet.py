@@ -11,6 +11,7 @@ from firmware_sim.cli import main
 from firmware_sim.commands.fleet import load_scenario
 from firmware_sim.dialects import DIALECTS
 from firmware_sim.plant import simulate
+from firmware_sim.scenario import DEFAULT_DIALECTS
 from testbed.daemon import Daemon
 from testbed.mosquitto import Broker, needs_mosquitto
 from testbed.site import INPUTS
@@ -92,7 +93,9 @@ def test_missing_gateway_inputs_are_listed(daemon, fleet):
     daemon.configure(inputs=[{"topic": "plant/{asset}"}])
     status, _, err = fleet()
     assert status == 2
-    assert yaml.safe_load(err.partition("\n")[2]) == INPUTS[1:]
+    assert yaml.safe_load(err.partition("\n")[2]) == [
+        DIALECTS[name].input for name in DEFAULT_DIALECTS[1:]
+    ]
 
 
 @needs_mosquitto
