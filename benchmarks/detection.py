@@ -1,142 +1,148 @@
-"""Anomaly detection on SKAB and Tennessee Eastman, and false alarms on ordinary data.
+"""The monitor on labelled anomalies, engine wear and ordinary data.
 
-python -m benchmarks.detection DATA_DIR [DETECTOR...]
+python -m benchmarks.detection DATA_DIR [labelled] [wear] [ordinary] [incidents] [choice]
 """
 
 import sys
-from collections.abc import Callable
+from collections import Counter
 from dataclasses import replace
-from functools import partial
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from sklearn.metrics import average_precision_score
 
-from benchmarks.monitored import monitored
-from benchmarks.protocol import complete_rows
-from trainer.replay import replay
+from benchmarks.monitored import DEFAULTS, LABELLED, NOT_SENSORS, Case, cases, labels
+from benchmarks.protocol import complete_rows, print_table
+from benchmarks.rivals.detectors import DETECTORS, detect
+from edge.events import Severity
+from edge.monitor.settings import MonitorSettings
 
-ORDINARY = ("appliances", "air_quality", "beijing_air", "gas_turbine")
-SKAB_HISTORY, TEP_ONSET = 400, 160
-# A peer alarms above this quantile of its scores on the history.
-QUANTILE = 0.999
-
-# Takes a table, how many of its rows are history, and the lengths of the runs that follow.
-# Returns, for each run, which rows are alarmed.
-Detector = Callable[[pl.DataFrame, int, list[int]], list[np.ndarray]]
-
-
-def softgauge(table: pl.DataFrame, rows: int, runs: list[int]) -> list[np.ndarray]:
-    bundle, split = monitored(table, rows)
-    assets, names = np.repeat(np.arange(len(runs)), runs), tuple(map(str, range(len(runs))))
-    results = replay(bundle, replace(split.test, assets=assets, asset_names=names))
-    return np.split(results.anomaly | results.drift | results.fault, np.cumsum(runs)[:-1])
-
-
-def peer(fit: Callable, table: pl.DataFrame, rows: int, runs: list[int]) -> list[np.ndarray]:
-    """`fit` takes z-scored rows and returns a function from such rows to scores [T, k]."""
-    values = table.drop("time", strict=False).to_numpy().astype(float)
-    values = (values - values[:rows].mean(axis=0)) / values[:rows].std(axis=0).clip(1e-9)
-    score = fit(values[:rows])
-    levels = np.quantile(score(values[:rows][:: rows // 5000 + 1]), QUANTILE, axis=0)
-    return np.split((score(values[rows:]) > levels).any(axis=1), np.cumsum(runs)[:-1])
+TEP_ONSET = 160
+ORDINARY = (
+    "appliances",
+    "beijing_air",
+    "gas_turbine",
+    "air_quality",
+    "occupancy",
+    "pump",
+    "chiller",
+)
+# The settings that bear most on detection, and the values to choose among.
+CHOICES = {"bias_span": (256, 512, 1024), "clear_below": (0.8, 0.9), "tail_freedom": (10, 30)}
 
 
-def pca(history: np.ndarray, components: int | None = None) -> Callable:
-    """T2 and Q. By default, the components that explain 85% of the variance."""
-    _, singular, axes = np.linalg.svd(history, full_matrices=False)
-    variances = singular**2 / len(history)
-    kept = components or np.searchsorted(np.cumsum(variances) / variances.sum(), 0.85) + 1
+def figures(name: str, found: list[tuple], truth: list[np.ndarray]) -> tuple[float, float, float]:
+    """F1, the share of normal rows alarmed, and average precision, from scores and alarms by run."""
 
-    def score(rows: np.ndarray) -> np.ndarray:
-        squares = (rows @ axes.T) ** 2
-        t2, q = squares[:, :kept] @ (1 / variances[:kept]), squares[:, kept:].sum(axis=1)
-        return np.column_stack((t2, q))
+    def f1(alarmed: np.ndarray, faulty: np.ndarray) -> float:
+        return 2 * (alarmed & faulty).sum() / (alarmed.sum() + faulty.sum())
 
-    return score
+    scores, alarms = zip(*found, strict=True)
+    alarmed, faulty = np.concatenate(alarms), np.concatenate(truth)
+    pooled = np.mean([*map(f1, alarms, truth)]) if name == "servers" else f1(alarmed, faulty)
+    precisions = [
+        average_precision_score(y, s) for y, s in zip(truth, scores, strict=True) if y.any()
+    ]
+    return float(pooled), float(alarmed[~faulty].mean()), float(np.mean(precisions))
 
 
-def river_model(name: str, history: np.ndarray) -> Callable:
-    """Learns the history, then only scores: it would otherwise learn a lasting fault."""
-    from river import anomaly, feature_extraction
+def softgauge(folder: Path, name: str, settings: MonitorSettings) -> tuple[float, float, float]:
+    replays = (results for case in cases(folder, name) for results in case.replays(settings))
+    found = [(results.score, results.severity > Severity.LOW) for results in replays]
+    return figures(name, found, labels(folder, name))
 
-    if name == "HalfSpaceTrees":
-        limits = dict(enumerate(zip(history.min(axis=0), history.max(axis=0), strict=True)))
-        model = anomaly.HalfSpaceTrees(limits=limits, window_size=len(history), seed=0)
-    else:
-        gamma = 1 / history.shape[1]
-        features = feature_extraction.RBFSampler(gamma, n_components=4, seed=0)
-        model = features | anomaly.OneClassSVM(nu=0.1)
-    for row in history.tolist():
-        model.learn_one(dict(enumerate(row)))
-    # The SVM's score is a decision function, which is higher for a normal row.
-    sign = 1 if name == "HalfSpaceTrees" else -1
-    return lambda rows: (
-        sign * np.array([[model.score_one(dict(enumerate(row)))] for row in rows.tolist()])
+
+def peer(folder: Path, name: str, transform) -> tuple[float, float, float]:
+    def filled(table: pl.DataFrame) -> np.ndarray:
+        numbers = table.drop("time", *NOT_SENSORS, strict=False).cast(pl.Float64).fill_nan(None)
+        return numbers.fill_null(strategy="forward").fill_null(strategy="backward").to_numpy()
+
+    found = [
+        each
+        for case in cases(folder, name)
+        for each in detect(transform, filled(case.past), [*map(filled, case.runs)])
+    ]
+    return figures(name, found, labels(folder, name))
+
+
+def row(label: str, by_set: list[tuple[float, float, float]]) -> list[str]:
+    f1, _, precision = np.mean(by_set, axis=0)
+    cells = [f"{f1:.2f} ({false:.0%}), {precision:.2f}" for f1, false, precision in by_set]
+    return [label, *cells, f"{f1:.3f}, {precision:.3f}"]
+
+
+def labelled(folder: Path) -> None:
+    ours = {"Softgauge": DEFAULTS, "The same, without MCStream": replace(DEFAULTS, modes=0)}
+    rows = [row(k, [softgauge(folder, name, v) for name in LABELLED]) for k, v in ours.items()]
+    rows += [row(k, [peer(folder, name, v) for name in LABELLED]) for k, v in DETECTORS.items()]
+    print_table(["F1 (false alarms), average precision", *LABELLED, "Mean"], rows)
+    normal, *faulty = cases(folder, "tep")[0].replays()
+    detected = np.mean([(each.severity[TEP_ONSET:] > Severity.LOW).mean() for each in faulty])
+    episodes = [sum(event.state == "start" for event in each.events) for each in faulty]
+    false = (normal.severity > Severity.LOW).mean()
+    print(f"Tennessee Eastman: {detected:.1%} at {false:.1%} false alarms; episodes {episodes}\n")
+
+
+def choice(folder: Path) -> None:
+    """Each set is judged under the settings that do best on the other four."""
+    grid = [dict(zip(CHOICES, values, strict=True)) for values in product(*CHOICES.values())]
+    table = np.array(
+        [[softgauge(folder, n, replace(DEFAULTS, **each)) for n in LABELLED] for each in grid]
     )
+    merit = table[:, :, 0] + table[:, :, 2]
+    best = (merit.sum(axis=1, keepdims=True) - merit).argmax(axis=0)
+    rows = [row(", ".join(map(str, each.values())), table[i]) for i, each in enumerate(grid)]
+    rows.append(row("Chosen without the set", table[best, range(len(LABELLED))]))
+    print_table([", ".join(CHOICES), *LABELLED, "Mean"], rows)
 
 
-DETECTORS: dict[str, Detector] = {
-    "Softgauge": softgauge,
-    "PCA": partial(peer, pca),
-    "PCA-11": partial(peer, partial(pca, components=11)),
-    "HalfSpaceTrees": partial(peer, partial(river_model, "HalfSpaceTrees")),
-    "OneClassSVM": partial(peer, partial(river_model, "OneClassSVM")),
-}
-
-
-def skab(folder: Path, detector: Detector) -> tuple[float, float]:
-    """F1 and the share of normal rows alarmed, pooled over the runs."""
-    table = pl.read_parquet(folder / "skab.parquet").filter(~pl.col("run").str.contains("free"))
-    alarms, labels = [], []
-    for run in table.partition_by("run"):
-        readings = run.drop("run", "label", "changepoint")
-        alarms += detector(readings, SKAB_HISTORY, [len(run) - SKAB_HISTORY])
-        labels.append(run["label"].to_numpy()[SKAB_HISTORY:] > 0)
-    alarmed, faulty = np.concatenate(alarms), np.concatenate(labels)
-    return 2 * (alarmed & faulty).sum() / (alarmed.sum() + faulty.sum()), alarmed[~faulty].mean()
-
-
-def tennessee_eastman(folder: Path, detector: Detector) -> tuple[float, float]:
-    """The mean share of faulty rows alarmed, and the share of the normal run alarmed."""
-    table = pl.read_parquet(folder / "tep.parquet")
-    names = ["d00", *(f"d{fault:02}_te" for fault in range(22))]
-    runs = [table.filter(run=name).drop("run", "label", "fault") for name in names]
-    normal, *faulty = detector(pl.concat(runs), len(runs[0]), [len(run) for run in runs[1:]])
-    return float(np.mean([run[TEP_ONSET:].mean() for run in faulty])), normal.mean()
+def wear(folder: Path) -> None:
+    (case,), leads = cases(folder, "engines"), []
+    for run, results in zip(case.runs, case.replays(), strict=True):
+        leads += run["remaining"].to_numpy()[results.severity > 0][:1].tolist()
+    warned = [lead for lead in leads if lead <= 125]
+    print(
+        f"Engines: {len(warned)} of {len(case.runs)} warned, a median {np.median(warned):g} ",
+        end="",
+    )
+    print(f"cycles ahead; {len(leads) - len(warned)} early\n")
 
 
 def ordinary(folder: Path) -> None:
-    print("| Set | Physical | Anomaly or fault | Episodes | Drift | Episodes |")
-    print("|---" * 6 + "|")
-    for name, keep_all in product(ORDINARY, (True, False)):
+    rows = []
+    for name in ORDINARY:
         table = complete_rows(folder, name)
-        bundle, split = monitored(table, int(0.8 * len(table)), keep_all)
-        results = split.replay(bundle)
-        starts = [event.kind for event in results.events if event.state == "start"]
-        drifts = starts.count("drift")
-        print(
-            f"| {name} | {'all' if keep_all else 'default:'} {len(bundle.physical)} "
-            f"| {(results.anomaly | results.fault).mean():.2%} | {len(starts) - drifts} "
-            f"| {results.drift.mean():.0%} | {drifts} |",
-            flush=True,
-        )
+        (results,) = Case(table[: (split := len(table) * 4 // 5)], [table[split:]]).replays()
+        kinds = Counter(event.kind for event in results.events if event.state == "start")
+        shares = (f"{(results.severity > level).mean():.1%}" for level in (Severity.LOW, 0))
+        rows.append([name, *shares, kinds["anomaly"], kinds["drift"], kinds["sensor_fault"]])
+    print_table(["Set", "An alarm", "Any episode", "Anomalies", "Drifts", "Sensor faults"], rows)
 
 
-def main(folder: Path, names: list[str]) -> None:
-    print("| Detector | SKAB F1 | False alarms | Tennessee Eastman detection | False alarms |")
-    print("|---" * 5 + "|")
-    for name in names or DETECTORS:
-        cells = ["", ""]
-        if name != "PCA-11":  # SKAB has only eight sensors
-            f1, false_alarms = skab(folder, DETECTORS[name])
-            cells = [f"{f1:.3f}", f"{false_alarms:.1%}"]
-        cells += [f"{share:.1%}" for share in tennessee_eastman(folder, DETECTORS[name])]
-        print("|", " | ".join([name, *cells]), "|", flush=True)
-    print()
-    ordinary(folder)
+def incidents(folder: Path) -> None:
+    """Four stretches of the labelled faults, 2% of the rows in all, are put into each history."""
+    rows = []
+    for name in LABELLED:
+        found, rng = [], np.random.default_rng(0)
+        for case in cases(folder, name):
+            past, faults = case.past, pl.concat(case.runs).filter(pl.col("label") > 0)
+            sensors = past.drop("time", *NOT_SENSORS, strict=False).columns
+            values, length = (
+                past.select(sensors).cast(pl.Float64).to_numpy().copy(),
+                len(past) // 200,
+            )
+            for start in rng.integers(len(past) - length, size=4):
+                source = rng.integers(len(faults) - length)
+                values[start : start + length] = faults.select(sensors)[source : source + length]
+            spoilt = Case(past.with_columns(pl.DataFrame(values, sensors)), case.runs)
+            found += [(each.score, each.severity > Severity.LOW) for each in spoilt.replays()]
+        rows.append(figures(name, found, labels(folder, name)))
+    print_table(["History", *LABELLED, "Mean"], [row("with unmarked incidents", rows)])
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:])
+    parts = {each.__name__: each for each in (labelled, wear, ordinary, incidents, choice)}
+    for part in sys.argv[2:] or parts:
+        parts[part](Path(sys.argv[1]))

@@ -13,7 +13,7 @@ import polars as pl
 from river.drift import ADWIN, PageHinkley
 from scipy.signal import lfilter
 
-from benchmarks.monitored import monitored
+from benchmarks.monitored import Case, read
 from trainer.replay import replay
 
 HISTORY, STEADY, TRIALS, LEAD_IN, LENGTH = 10_000, 100_000, 9, 500, 3000
@@ -66,17 +66,18 @@ def first(flags: np.ndarray) -> float:
 
 def compare(memory: float, rng: np.random.Generator) -> str:
     values = stream(HISTORY + STEADY, memory, rng)
-    bundle, split = monitored(pl.DataFrame(values), HISTORY)
+    bundle = Case(pl.DataFrame(values[:HISTORY]), []).bundle()
+    later = read(pl.DataFrame(values[HISTORY:]), bundle)
     history, steady = values[:HISTORY], values[HISTORY:]
     peers = [calibrated(settings, history, steady) for settings in PEERS.values()]
-    times, assets = split.test.times[: LEAD_IN + LENGTH], split.test.assets[: LEAD_IN + LENGTH]
+    times, assets = later.times[: LEAD_IN + LENGTH], later.assets[: LEAD_IN + LENGTH]
     runs = steady[: TRIALS * len(times)].reshape(TRIALS, len(times), -1)
     for kind, direction in DIRECTIONS.items():
         for size, ramp in SHIFTS:
             course = np.clip(np.arange(1 - LEAD_IN, LENGTH + 1) / ramp, 0, 1)
             delays = []
             for rows in runs + size * np.outer(course, direction):
-                test = replace(split.test, readings=rows, times=times, assets=assets)
+                test = replace(later, readings=rows, times=times, assets=assets)
                 results = replay(bundle, test)
                 ours = first(results.drift), first(results.drift | results.anomaly)
                 delays.append([*ours, *(first_alarm(copy.deepcopy(p), rows) for p in peers)])
@@ -84,7 +85,7 @@ def compare(memory: float, rng: np.random.Generator) -> str:
             cells = [f"{delay:,.0f}" if delay < np.inf else "missed" for delay in medians]
             shift = f"{size}, sudden" if ramp == 1 else f"{size} over {ramp:,} frames"
             print("|", " | ".join([str(memory), kind, shift, *cells]), "|", flush=True)
-    starts = [event.kind for event in replay(bundle, split.test).events if event.state == "start"]
+    starts = [event.kind for event in replay(bundle, later).events if event.state == "start"]
     counts = (f"{starts.count(kind)} {kind}" for kind in ("drift", "anomaly", "sensor_fault"))
     return f"Events in {STEADY:,} steady frames at {memory}: {', '.join(counts)}"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.monitored import monitored
+from benchmarks.monitored import Case, read
 from benchmarks.protocol import SETS, complete_rows
 from edge.bundle import Bundle
 from edge.engine.records import Results
@@ -35,7 +35,7 @@ def spoil(readings: np.ndarray, fault: str, size: float, rng: np.random.Generato
 def named(results: Results, since: float) -> dict[str, float]:
     """When each sensor was first reported faulty."""
     starts = [e for e in results.events if (e.kind, e.state) == ("sensor_fault", "start")]
-    return {event.sensors[0]: event.time for event in reversed(starts) if event.time >= since}
+    return {name: e.time for e in reversed(starts) if e.time >= since for name in e.sensors}
 
 
 def trial(bundle: Bundle, clean: History, column: int, rng: np.random.Generator) -> list[tuple]:
@@ -62,10 +62,11 @@ def trial(bundle: Bundle, clean: History, column: int, rng: np.random.Generator)
 
 def trials(folder: Path, name: str, rng: np.random.Generator) -> np.ndarray:
     table = complete_rows(folder, name)
-    bundle, split = monitored(table, int(0.8 * len(table)))
-    correlation = np.abs(np.ma.corrcoef(np.ma.masked_invalid(split.history.readings[::4]).T))
+    case = Case(table[: (split := len(table) * 4 // 5)], [])
+    bundle = case.bundle()
+    correlation = np.abs(np.ma.corrcoef(np.ma.masked_invalid(case.history.readings[::4]).T))
     redundant = np.flatnonzero((correlation > 0.9).sum(axis=0) > 1)
-    test, outcomes = split.test, []
+    test, outcomes = read(table[split:], bundle), []
     for column in np.resize(rng.permutation(redundant), TRIALS):
         start = rng.integers(len(test.times) - LEAD_IN - LENGTH)
         rows = slice(start, start + LEAD_IN + LENGTH)

@@ -101,6 +101,16 @@ class Batch:
         state[self._distinct_assets] = after[self._last]
         return after
 
+    def lagged(self, state: np.ndarray, keep: np.ndarray | float, add: np.ndarray) -> np.ndarray:
+        """As `scan`, but returns the state before each row."""
+        before = state[self._rows].copy()
+        after = self.scan(state, keep, add)
+        if self.depth > 1:
+            first = before[self._first]
+            before[1:] = after[:-1]
+            before[self._first] = first
+        return before
+
     def hold(self, state: np.ndarray, rows: np.ndarray, when: np.ndarray) -> np.ndarray:
         """The latest of `rows` at which `when` was true."""
         if self.depth == 1:
@@ -123,13 +133,7 @@ class Batch:
 
     def before(self, state: np.ndarray, rows: np.ndarray, when: np.ndarray) -> np.ndarray:
         """As `hold`, but of the earlier rows only."""
-        first = state[self._rows].copy()
-        held = self.hold(state, rows, when)
-        if self.depth == 1:
-            return first
-        earlier = np.roll(held, 1, axis=0)
-        earlier[self._first] = first[self._first]
-        return earlier
+        return self.lagged(state, ~when, np.where(when, rows, 0))
 
     def read(self, state: np.ndarray) -> np.ndarray:
         """The current state of each row's asset. It may be a view, so do not write to it."""

@@ -22,11 +22,12 @@ import yaml
 from edge import migration
 from edge.errors import InputError, suggestion
 from edge.estimator import Estimator
+from edge.monitor.model import MonitorModel
 from edge.sensor import NEVER, Kind, Sensor
 
 FORMAT = 2
 SENSOR_MAP = "sensor_map.yaml"
-REFERENCE = "monitor.npz"
+MONITOR = "monitor.npz"
 
 # The keys of a sensor's entry in the sensor map, which people read and may edit.
 _DEFAULTS = {key.name: key.default for key in fields(Sensor) if key.default is not MISSING}
@@ -47,18 +48,27 @@ class Bundle:
     virtual: tuple[Sensor, ...]
     # Each estimates a consecutive run of `virtual`. All but the first come from an earlier bundle.
     estimators: tuple[Estimator, ...]
-    reference: Mapping[str, np.ndarray]  # the arrays of the monitor's model
+    monitor: MonitorModel
     training: Mapping[str, Any] = field(default_factory=dict)  # how it was made, for people
-    format_1_fingerprint: str = ""  # set for a format 1 bundle, so that its saved state still loads
+    constant: tuple[Sensor, ...] = ()  # never changed in the history; only watched for a change
+    format_1: migration.Origin | None = None  # if loaded from that format, for its saved state
 
     @property
     def sensors(self) -> tuple[Sensor, ...]:
+        """Those whose values are published."""
         return self.physical + self.virtual
+
+    @property
+    def inputs(self) -> tuple[Sensor, ...]:
+        """Those whose readings are taken in."""
+        return self.sensors + self.constant
 
     @cached_property
     def fingerprint(self) -> str:
         """Equal for two bundles only if state learnt with one fits the other."""
-        return self.format_1_fingerprint or _fingerprint(self.sensors, self._payload())
+        if self.format_1:
+            return self.format_1.fingerprint
+        return _fingerprint(self.inputs, self._payload())
 
     def files(self) -> dict[str, bytes]:
         """The folder's content by file name. Equal bundles give equal bytes."""
@@ -70,6 +80,7 @@ class Bundle:
             "training": dict(self.training),
             "physical": {sensor.name: _to_entry(sensor) for sensor in self.physical},
             "virtual": {sensor.name: _to_entry(sensor) for sensor in self.virtual},
+            "constant": {sensor.name: _to_entry(sensor) for sensor in self.constant},
             "checksums": {name: _checksum(content) for name, content in payload.items()},
             "sensors_checksum": _sensors_checksum(self.period, self.physical, self.virtual),
         }
@@ -77,7 +88,7 @@ class Bundle:
         return {**payload, SENSOR_MAP: text.encode()}
 
     def _payload(self) -> dict[str, bytes]:
-        payload = {REFERENCE: _pack(self.reference)}
+        payload = {MONITOR: _pack(self.monitor.arrays())}
         for index, estimator in enumerate(self.estimators):
             arrays = dict(vars(estimator))
             model_file, arrays_file = _estimator_files(index)
@@ -114,7 +125,7 @@ def _from_map(folder: Path, sensor_map: dict[str, Any]) -> Bundle:
     checksums = sensor_map["checksums"]
     models = sum(name.endswith(".tflite") for name in checksums)
     pairs = [_estimator_files(index) for index in range(max(models, 1))]
-    content = {name: (folder / name).read_bytes() for name in (REFERENCE, *chain(*pairs))}
+    content = {name: (folder / name).read_bytes() for name in (MONITOR, *chain(*pairs))}
     for name, data in content.items():
         if _checksum(data) != checksums[name]:
             raise InputError(f"{folder / name}: its checksum is wrong; copy the bundle again")
@@ -128,7 +139,7 @@ def _from_map(folder: Path, sensor_map: dict[str, Any]) -> Bundle:
             "its period, or its sensors' names, order, scales or full circles, are not the model's"
         )
     ZoneInfo(sensor_map["timezone"])  # an unknown zone is refused here, not at the first frame
-    old = sensor_map["format"] == 1
+    old, monitor = sensor_map["format"] == 1, _unpack(content[MONITOR])
     translate = migration.estimator_arrays if old else dict
     estimators = tuple(Estimator(content[m], **translate(_unpack(content[a]))) for m, a in pairs)
     if sum(estimator.count for estimator in estimators) != len(virtual):
@@ -139,9 +150,12 @@ def _from_map(folder: Path, sensor_map: dict[str, Any]) -> Bundle:
         physical=physical,
         virtual=virtual,
         estimators=estimators,
-        reference=_unpack(content[REFERENCE]),
+        monitor=migration.monitor_model(monitor) if old else MonitorModel.from_arrays(monitor),
         training=dict(sensor_map["training"]),
-        format_1_fingerprint=_fingerprint(physical + virtual, content) if old else "",
+        constant=tuple(_from_entry(*entry) for entry in (sensor_map.get("constant") or {}).items()),
+        format_1=migration.Origin(_fingerprint(physical + virtual, content), monitor)
+        if old
+        else None,
     )
 
 

@@ -1,8 +1,15 @@
 """Format 1, which release 0.1.0 stored, translated into the present format as it is loaded."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from edge.events import episode_id
+from edge.events import EventKind, episode_id
+from edge.monitor.flags import Tolerances
+from edge.monitor.model import MonitorModel, gaussian_limit, score_freedoms, whitening_of
+from edge.monitor.monitor import Monitor
+from edge.monitor.rules import Cause
+from edge.monitor.settings import MonitorSettings
 
 Arrays = dict[str, np.ndarray]
 
@@ -27,6 +34,93 @@ _MODEL_STATE_NAMES = {
 _MODEL_STATE = (*_MODEL_STATE_NAMES, "shadow_", "spot_", "moving_sums")
 
 
+class Origin(NamedTuple):
+    """What the state that was saved with a format-1 bundle refers to."""
+
+    fingerprint: str
+    monitor: Arrays  # the content of its `monitor.npz`
+
+
+def monitor_model(old: Arrays) -> MonitorModel:
+    """A model with one mode, from a format-1 `monitor.npz`.
+
+    That holds a covariance and each sensor's largest usual steps, but no dynamics and no held-out
+    scores. So the plant is taken to be a first-order autoregression whose steps are always that
+    large, and limits are those of a Gaussian plant, with the room that real ones typically need.
+    """
+    settings, count = MonitorSettings(), len(old["mean"])
+    fitted = np.linalg.inv(old["precision"])
+    covariance = fitted + np.diag(old["optimism"])  # with what held-out rows added to its errors
+    steps = np.minimum(old["step_scale"] ** 2, 2 * covariance.diagonal())
+    persistence = float(np.clip(1 - np.median(steps / covariance.diagonal()) / 2, 0, 0.99))
+    reverting, floor = (1 - persistence) ** 2 * covariance, settings.variance_floor * np.eye(count)
+    covariances = (
+        reverting + np.diag(steps),
+        covariance,
+        reverting + np.diag(steps) / settings.fast_span,
+        covariance + settings.along_relations * covariance @ covariance,
+    )
+    room, tail = 2.0, 1 - settings.quantile
+    limits = [gaussian_limit(each, settings.false_alarms) for each in score_freedoms(count)]
+    return MonitorModel(
+        settings=settings,
+        scales=np.ones(count),
+        centres=old["mean"][None],
+        centre_modes=np.zeros(1, np.intp),
+        means=old["mean"][None],
+        autoregression=np.vstack((persistence * np.eye(count), np.zeros((count, count))))[None],
+        whitening=np.array([[whitening_of(each) for each in (*(covariances + floor), fitted)]]),
+        score_limits=np.log(limits) + np.log([1, 1, room]) / 2,
+        distance_limits=np.full(2, count * gaussian_limit(count, tail)),
+        sensor_limits=np.full((2, count), room * gaussian_limit(1, settings.false_alarms)),
+        usual_residuals=np.full(count, np.sqrt(room * gaussian_limit(1, tail))),
+        exceedance_limits=np.full(count, 0.6),
+        error_factors=np.sqrt(1 + old["optimism"] * old["precision"].diagonal()),
+        trained_range=old["familiar"],
+        possible_range=old["believable"],
+        working_range=old["working"],
+        largest_step=np.maximum(old["greatest_step"] / 1.5, 1e-3),
+        longest_rest=(old["long_rest"] - 16) / 1.25,
+        longest_gap=np.zeros(count),
+        rounding_steps=np.ones((1, count)),
+    )
+
+
+def resume_monitor(old: Arrays, origin: Origin, monitor: Monitor, tolerances: Tolerances) -> None:
+    """Carries the open episodes and accepted modes in a format-1 state's memory over."""
+    bundle, count = origin.monitor, len(origin.monitor["mean"])
+    to_scores = np.linalg.inv(bundle["whitening"] / bundle["position_scale"])
+    kind: EventKind
+    for asset, position in enumerate(old["monitor.position"]):
+        for kind in ("anomaly", "drift"):
+            # The numbers count from 1, through the physical sensors and then the virtual ones.
+            named = [
+                number - 1 for number in old[f"monitor.{kind}_sensors"][asset].tolist() if number
+            ]
+            if named and named[0] < count:
+                monitor.resume_episode(asset, kind, named)
+            elif named:
+                tolerances.resume_episode(asset, [number - count for number in named])
+        for sensor in np.flatnonzero(old["monitor.faults_before"][asset]).tolist():
+            cause = {0: Cause.NONE, 3: Cause.STUCK}.get(
+                old["monitor.convicted"][asset, sensor], Cause.DISAGREES
+            )
+            monitor.resume_episode(asset, "sensor_fault", [sensor], cause)
+        accepted = old["monitor.accepted_modes"][asset, : old["monitor.accepted_count"][asset]]
+        centres = list(accepted @ to_scores)
+        if (offset := old["monitor.creep_accepted"][asset]).any():
+            centres.insert(0, bundle["mean"] + offset)
+        # The newest come first, and are the last to lose their places.
+        distances = [
+            np.linalg.norm((position - each) @ bundle["whitening"])
+            for each in (*centres, bundle["mean"])
+        ]
+        for index in reversed(range(len(centres))):
+            monitor.resume_accepted_mode(
+                asset, centres[index], current=index == np.argmin(distances)
+            )
+
+
 def estimator_arrays(old: Arrays) -> Arrays:
     """The content of a format-1 `model.npz`, under the names of `Estimator`'s fields."""
     return {_ESTIMATOR_NAMES.get(name, name): array for name, array in old.items()}
@@ -43,7 +137,11 @@ def memory_arrays(old: Arrays) -> Arrays:
     for model in [name.split(".")[0] for name in memory if name.endswith(".shadow_totals")]:
         parts = (memory[f"{model}.shadow_totals"], memory[f"{model}.shadow_recent"][:, None])
         memory[f"{model}.shadow_sums"] = np.concatenate(parts, axis=1)
-    return memory
+    return memory | {
+        "tolerances.excused": old["monitor.accepted_strays"].astype(float),
+        "monitor.rules.previous": old["monitor.reading"],
+        "monitor.rules.rests": old["monitor.rests"],
+    }
 
 
 def journal_lines(header: dict, entries: list) -> tuple[dict, list[dict]]:

@@ -8,9 +8,10 @@ import numpy as np
 
 from edge.batch import Batch, Memory
 from edge.monitor.monitor import Monitor
+from edge.monitor.settings import MonitorSettings
 from edge.sensor import Sensor
 from tests.examples import ar1
-from trainer.calibration.monitor.reference import build_reference
+from trainer.calibration.monitor.fit import fit_monitor
 
 # Four sensors follow cause a, four follow cause b, and nothing tells of the last.
 NAMES = ("a1", "a2", "a3", "a4", "b1", "b2", "b3", "b4", "lone")
@@ -27,44 +28,48 @@ def sensors_of(names=NAMES, **described):
     return tuple(Sensor(name, stale_after=3.0, **described.get(name, {})) for name in names)
 
 
-def reference_of(history, sensors, seed=0):
-    return build_reference(history, np.r_[1e9, np.ones(len(history) - 1)], sensors, 1.0, seed)
+def fitted(history, sensors=None, **settings):
+    """The model of a history with a row every second, and its suspect rows."""
+    rows, sensors = len(history), sensors or sensors_of(NAMES[: history.shape[1]])
+    elapsed, assets = np.r_[1e9, np.ones(rows - 1)], np.zeros(rows, int)
+    return fit_monitor(history, elapsed, assets, sensors, 1.0, 0, MonitorSettings(**settings))
 
 
 @cache
-def usual_reference():
-    return reference_of(plant(5000, seed=0), sensors_of())
+def usual_model():
+    return fitted(plant(5000, seed=0))[0]
 
 
 @dataclass
 class Watched:
     """One asset, with a frame every second. Successive calls carry on where the last stopped."""
 
-    reference: dict = field(default_factory=usual_reference)
+    model: object = field(default_factory=usual_model)
     sensors: tuple = field(default_factory=sensors_of)
     capacity: int = 1
     period: float = 1.0
 
     def __post_init__(self):
         self.memory, self.frames = Memory(self.capacity), np.zeros(self.capacity)
-        self.monitor = Monitor(self.reference, self.sensors, ["virtual"], self.period, self.memory)
+        self.monitor = Monitor(self.model, self.sensors, self.period, self.memory)
 
     @classmethod
     def trained_on(cls, history, **described):
         sensors = sensors_of(NAMES[: history.shape[1]], **described)
-        return cls(reference_of(history, sensors), sensors)
+        return cls(fitted(history, sensors)[0], sensors)
 
-    def __call__(self, values, *, assets=None, strayed=False, elapsed=1.0, fresh=None):
-        rows = len(values)
-        batch = Batch(np.zeros(rows, int) if assets is None else assets)
+    def __call__(self, values, *, assets=None, elapsed=1.0, fresh=None):
+        batch = Batch(np.zeros(len(values), int) if assets is None else assets)
         times = batch.count(self.frames) - 1
         elapsed = np.where(times == 0, 1e9, elapsed)
         fresh = ~np.isnan(values) if fresh is None else fresh
-        inputs = self.monitor.screen(batch, times, elapsed, values, fresh)
-        strayed = np.broadcast_to(strayed, rows)[:, None]
-        verdict = self.monitor.watch(batch, times, elapsed, inputs, strayed)
+        readings = values * [s.deviation for s in self.sensors] + [s.mean for s in self.sensors]
+        inputs, verdict = self.monitor.step(batch, times, elapsed, readings, values, fresh)
         seen = SimpleNamespace(**vars(inputs) | vars(verdict))
-        seen.events = sorted(inputs.events + verdict.events, key=lambda e: (e.asset, e.time))
+        seen.anomaly, seen.drift, seen.fault = verdict.anomaly, verdict.drift, verdict.fault
+        seen.severity = verdict.severities.max(axis=1)
+        seen.events = sorted(verdict.events, key=lambda e: (e.asset, e.time))
         seen.story = [(event.kind, event.state) for event in seen.events]
-        seen.faulty = [e.sensors[0] for e in inputs.events if e.state == "start"]
+        starts = [e for e in seen.events if (e.kind, e.state) == ("sensor_fault", "start")]
+        seen.faulty = list(dict.fromkeys(name for event in starts for name in event.sensors))
         return seen

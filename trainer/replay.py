@@ -28,7 +28,7 @@ def replay_batches(
     for start in range(0, len(history.times), BATCH_ROWS):
         rows = slice(start, start + BATCH_ROWS)
         times = history.times[rows]
-        readings = readings_of(bundle.sensors, history, rows)
+        readings = readings_of(bundle.inputs, history, rows)
         yield engine.step(Frames(history.assets[rows], times, times, readings))
 
 
@@ -64,13 +64,15 @@ def with_sensors_of(bundle: Bundle, history: History) -> History:
             f"the history's period is {history.period:g} s and the bundle's is "
             f"{bundle.period:g} s; give the files or the data frame themselves"
         )
-    absent = [sensor.name for sensor in bundle.physical if sensor.name not in history.names]
+    present = {*history.names, *(sensor.name for sensor in history.constant)}
+    absent = [sensor.name for sensor in bundle.physical if sensor.name not in present]
     notes = (Note(name, "is in the bundle but not here", "taken as silent") for name in absent)
     return replace(
         history,
-        sensors=bundle.sensors,
-        readings=readings_of(bundle.sensors, history, slice(None)),
+        sensors=bundle.inputs,
+        readings=readings_of(bundle.inputs, history, slice(None)),
         period=bundle.period,
+        constant=(),
         notes=(*history.notes, *notes),
     )
 
@@ -92,4 +94,8 @@ def readings_of(sensors: tuple[Sensor, ...], history: History, rows: slice) -> n
     given = history.readings[rows]
     readings = np.full((len(given), len(sensors)), np.nan)
     readings[:, present] = given[:, [column_of[sensors[i].name] for i in present]]
+    constants = {sensor.name: sensor.mean for sensor in history.constant}
+    for column, sensor in enumerate(sensors):
+        if sensor.name in constants:
+            readings[:, column] = constants[sensor.name]
     return readings

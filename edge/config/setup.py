@@ -22,7 +22,7 @@ def load_setup(file: Path) -> tuple[Config, Bundle]:
         raise InputError(f'{file}: "bundle" is missing: the folder that "softgauge train" wrote')
     bundle = load_bundle(config.bundle)
 
-    names = [sensor.name for sensor in bundle.sensors]
+    names = [sensor.name for sensor in bundle.inputs]
     known = {*names, *(alias for each in config.sensors.values() for alias in each.alias)}
     unknown = [("sensors", name) for name in config.sensors if name not in names]
     for index, source in enumerate(config.inputs):

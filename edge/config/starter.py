@@ -63,12 +63,12 @@ def starter_config(bundle: Bundle, folder: str = ".") -> str:
     text = OPENING.format(folder=_quoted(folder), physical=_listed(bundle.physical))
     if bundle.virtual:
         text += SHADOW.format(virtual=_listed(bundle.virtual))
-    if aliases := _statestream_names(bundle.sensors):
+    if aliases := _statestream_names(bundle.inputs):
         domains = sorted({name.partition(".")[0] for name in aliases})
         return text + HOME_ASSISTANT.format(
             topics="\n".join(f"  - topic: homeassistant/{d}/{{sensor}}/state" for d in domains),
             sensors="\n".join(
-                _settings(s, aliases[s.name]) for s in bundle.sensors if s.name in aliases
+                _settings(s, aliases[s.name]) for s in bundle.inputs if s.name in aliases
             ),
         )
     return text + ANY_PLANT.format(example=_quoted(bundle.physical[0].name))

@@ -20,10 +20,11 @@ from edge.engine.holding import Held, Holding, Overdue
 from edge.engine.records import Z_90, Frames, Results, Values
 from edge.engine.settings import Settings
 from edge.engine.validity import Validity
-from edge.engine.virtual import VirtualSensors
+from edge.engine.virtual import Estimates, VirtualSensors
 from edge.events import EventKind
+from edge.monitor.flags import ConstantSensors, Tolerances
 from edge.monitor.monitor import Monitor
-from edge.monitor.records import Inputs
+from edge.monitor.records import Inputs, Verdict
 
 
 class Engine:
@@ -33,14 +34,18 @@ class Engine:
         settings = settings or Settings()
         self.memory = memory = Memory(capacity)
         self._physical = start = len(bundle.physical)
-        self._validity = Validity(bundle.sensors)
+        self._validity = Validity(bundle.inputs)
         self._holding = Holding(bundle.physical, memory, settings.counters)
         self._overdue = Overdue(bundle.physical, bundle.period)
         self._channels = Channels(bundle.physical)
         # A counter's total cannot be recovered from its rate, nor an angle from its sine or cosine.
         self._has_no_stand_in = np.array([s.kind in ("counter", "angle") for s in bundle.physical])
-        names = [sensor.name for sensor in bundle.virtual]
-        self._monitor = Monitor(bundle.reference, bundle.physical, names, bundle.period, memory)
+        self.monitor = Monitor(
+            bundle.monitor, bundle.physical, bundle.period, memory.section("monitor")
+        )
+        self.tolerances = Tolerances(bundle.virtual, memory.section("tolerances"))
+        self._constants = ConstantSensors(bundle.constant, memory.section("constants"))
+        self._published = len(bundle.sensors)
         self._models: list[tuple[VirtualSensors, slice]] = []
         for number, estimator in enumerate(each for each in bundle.estimators if each.count):
             columns, own = slice(start, start := start + estimator.count), f"model{number}"
@@ -54,12 +59,14 @@ class Engine:
 
     def accept(self, asset: int) -> None:
         """Ends the asset's alarms and takes its present behaviour as normal."""
-        self._monitor.accept(asset)
+        for part in (self.monitor, self.tolerances, self._constants):
+            part.accept(asset)
 
     def open_episodes(self, asset: int) -> list[tuple[EventKind, tuple[str, ...]]]:
         """The kind and the sensors of each of the asset's episodes that has not ended."""
         stuck = (each for model, _ in self._models for each in model.screening.open_episodes(asset))
-        return [*self._monitor.open_episodes(asset), *stuck]
+        parts = self.monitor, self.tolerances.episodes, self._constants.episodes
+        return [*(each for part in parts for each in part.open_episodes(asset)), *stuck]
 
     def shadow(self, asset: int) -> dict[str, dict[str, float | int | None]]:
         """The measured error and the tolerance of each virtual sensor that has true readings."""
@@ -74,7 +81,9 @@ class Engine:
         held = self._holding.step(batch, frames.clocks, readings[:, :physical])
         elapsed = held.elapsed
         channels = self._channels.encode(held.levels)
-        inputs = self._monitor.screen(batch, times, elapsed, channels[:, :physical], held.fresh)
+        inputs, verdict = self.monitor.step(
+            batch, times, elapsed, held.levels, channels[:, :physical], held.fresh
+        )
         stand_ins = inputs if inputs.substituted.any() else None
         if stand_ins:
             channels = np.where(inputs.substituted[:, self._channels.owners], 0, channels)
@@ -87,8 +96,7 @@ class Engine:
             for model, columns in self._models
         ]
         estimates = _side_by_side([part.uncorrected for part in parts], batch.size, float)
-        missed = _side_by_side([part.out_of_tolerance for part in parts], batch.size, bool)
-        verdict = self._monitor.watch(batch, times, elapsed, inputs, missed)
+        self._add_episodes(batch, times, readings, parts, estimates, verdict)
 
         measured, substituted = self._physical_values(held, stand_ins)
         weak = substituted
@@ -96,13 +104,8 @@ class Engine:
             weak = weak | (overdue := errors.variances > 0)
             measured.bands[overdue] = self._overdue.bands(held, errors)[overdue]
         columns = [(*measured, weak, substituted & verdict.extrapolating[:, None])]
-        severity = (verdict.anomaly | verdict.drift | inputs.fault) * np.int8(2)
-        fault, events = inputs.fault, inputs.events + verdict.events
         for (model, _), part in zip(self._models, parts, strict=True):
             columns.append((*part.published, part.degraded, model.doubtful(batch, part, verdict)))
-            if screened := part.screened:
-                severity = np.maximum(severity, screened.severity)
-                fault, events = fault | (screened.severity > 0), events + screened.events
         warming_up = _side_by_side([part.only_warming_up for part in parts], batch.size, bool)
         values, bands, degraded, doubtful = (
             np.concatenate(arrays, axis=1) for arrays in zip(*columns, strict=True)
@@ -114,19 +117,44 @@ class Engine:
             values=values,
             bands=bands,
             estimates=estimates,
+            residuals=inputs.residuals,
             substituted=substituted,
             qualities=qualities,
             quality=quality.of_frames(
                 qualities, estimates, inputs.substituted, warming_up, verdict.extrapolating
             ),
             score=verdict.score,
-            drift_score=verdict.drift * 1.0,
-            severity=severity,
+            drift_score=verdict.drift_score,
+            severity=verdict.severities.max(axis=1),
             anomaly=verdict.anomaly,
             drift=verdict.drift,
-            fault=fault,
-            events=sorted(events, key=lambda e: (e.asset, e.time)),
+            fault=verdict.fault,
+            events=sorted(verdict.events, key=lambda e: (e.asset, e.time)),
         )
+
+    def _add_episodes(
+        self,
+        batch: Batch,
+        times: np.ndarray,
+        readings: np.ndarray,
+        parts: list[Estimates],
+        estimates: np.ndarray,
+        verdict: Verdict,
+    ) -> None:
+        """Adds to the monitor's verdict what the readings of virtual and constant sensors show."""
+        virtual, constant = (
+            readings[:, self._physical : self._published],
+            readings[:, self._published :],
+        )
+        if constant.size:
+            verdict.add("anomaly", *self._constants.step(batch, times, verdict.periods, constant))
+        for part in parts:
+            if part.screened:
+                verdict.add("sensor_fault", part.screened.severity, part.screened.events)
+        if any(part.screened for part in parts):
+            missed = _side_by_side([part.out_of_tolerance for part in parts], batch.size, bool)
+            found = self.tolerances.step(batch, times, verdict.periods, missed, virtual, estimates)
+            verdict.add("drift", *found)
 
     def _physical_values(self, held: Held, stand_ins: Inputs | None) -> tuple[Values, np.ndarray]:
         """Each physical sensor's reading or else its stand-in, and which of them are replaced."""

@@ -1,6 +1,7 @@
 """What goes into the engine and what comes out.
 
 B is the number of frames. The N columns are `Bundle.sensors`: P physical, then V virtual.
+The readings that go in have more columns after those, one for each of `Bundle.constant`.
 """
 
 from dataclasses import dataclass
@@ -63,6 +64,7 @@ class Results:
     values: np.ndarray  # [B, N] measured where fresh and sound, else the estimate, else NaN
     bands: np.ndarray  # [B, N] half-width of the 90% band; NaN for a sound reading, or no value
     estimates: np.ndarray  # [B, V] the model's own, before any spot reading corrects it
+    residuals: np.ndarray  # [B, P] reading less what the others expect, in standard deviations
     substituted: np.ndarray  # [B, P] physical sensors that are stale or faulty
     qualities: np.ndarray  # [B, N] the Quality of each value
     quality: np.ndarray  # [B] the Quality of the frame

@@ -23,7 +23,7 @@ class EpisodeSettings:
     """The timing of one kind of episode, in periods."""
 
     off_delay: float = 4  # the least calm that ends an episode
-    repeat_within: float = 100  # a return within this time lengthens the off-delay, up to this
+    repeat_within: float = 64  # a return within this time lengthens the off-delay, up to this
     stale_after: float = 1000  # an alarm that has not grown for this long becomes a notice
 
 
@@ -34,6 +34,7 @@ class Description(NamedTuple):
     message: str
     details: tuple[Detail, ...] = ()
     joined: Sequence[int] = ()  # other conditions of the same cause, which share the episode
+    urgent: bool = False  # whether an alarm's severity is high, and not medium
 
 
 class Conditions(NamedTuple):
@@ -164,6 +165,8 @@ class Episodes:
         named, events = list(description.sensors), []
         number = max(episode[members].max(), self._named[asset, 0, named].max(initial=0))
         members = [member for member in members if not episode[member]]
+        if description.urgent and severity > Severity.LOW and not number:
+            severity = Severity.HIGH
         if not number:
             number = np.setdiff1d(np.arange(1, len(episode) + 1), episode)[0]
             self._started[asset, number - 1] = time

@@ -1,114 +1,138 @@
-"""The modes that an asset has found since training, learnt by an MCStream of its own.
+"""The operating modes that an asset finds after training, learnt by an MCStream of its own.
 
-It sees only ticks that the history does not explain. A micro-cluster that becomes core is a mode
-in which the plant has settled: reason for drift, and the new ground for telling anomalies.
-A plant that keeps drifting outruns its micro-clusters, so the trail behind it is such a mode too.
+While an anomaly lasts, the stream clusters the plant's smoothed position. A micro-cluster that
+becomes core shows that the plant has settled there: that is a new mode. The monitor then measures
+from the new mode, so that further anomalies show, and reports the mode itself as drift.
+
+A new mode has its own mean, and shares the dynamics of the nearest trained mode. So to enter one is
+just to replace the bias. Each asset has a fixed number of places for new modes.
 """
-
-from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
 from edge.batch import Memory
 from edge.mcstream import MCStream
-from edge.monitor.novelty import Novelty, Sighting
+from edge.monitor.model import MEAN_INNOVATION, Gaussian, Gaussians, MonitorModel
 
-# Ticks in one place that make a mode; anything briefer is an anomaly.
-PROBATION = 12
-# Ticks elsewhere after which an unused mode starts to fade.
-MEMORY = 250
-CAPACITY = 16
-# Each tick closes this share of the way from the trail to the plant.
-TRAIL_RATE = 0.5
-# A new mode is known less well, as is the history to a plant that drifts: they get this much room.
-DRIFTED_ROOM = 1.5
-# Accepting a mode also accepts movement that has this many times its usual energy, or more.
-UNREST = 3.0
-
-
-@dataclass(frozen=True)
-class Placement:
-    """One frame's scores. The first two are of its position alone, as if it were at rest."""
-
-    from_history: float
-    from_accepted: float  # the nearer of the history and the accepted modes
-    in_new_mode: bool  # it would alarm but for a settled mode
-    score: float  # from the nearest mode of any kind, as it really moves
-    offsets: np.ndarray  # [P] from that nearest centre
-    energies: np.ndarray  # [2, P] less what was accepted
+TRAINED = 0  # in place of a new mode's number, which counts from 1
+AS_TRAINED = -1  # the trained mode, and without the bias that it has gathered since
+_FREE, _LEARNT, _ACCEPTED = range(3)
 
 
 class NewModes:
-    def __init__(
-        self, reference: Mapping[str, np.ndarray], novelty: Novelty, memory: Memory
-    ) -> None:
-        self._novelty, self._radius = novelty, float(reference["new_mode_radius"])
-        self._usual = reference["usual_energies"]
-        self._count = count = self._usual.shape[1]
-        self._states = memory.allocate("monitor.modes", MCStream.state_size(count, CAPACITY))
-        self._accepted = memory.allocate("monitor.accepted_modes", CAPACITY, count)
-        self._accepted_count = memory.allocate("monitor.accepted_count", dtype=np.int64)
-        self._allowance = memory.allocate("monitor.accepted_energies", 2, count)
-        self._trail = memory.allocate("monitor.trail", count)
-        self._trail_ticks = memory.allocate("monitor.trail_ticks")
-        self._streams: dict[int, MCStream] = {}
+    """Positions are z-scores, and a bias is a position less the mean of a trained mode."""
 
-    def place(self, asset: int, sighting: Sighting, row: int, drifting: bool) -> Placement:
-        accepted = self._accepted[asset, : self._accepted_count[asset]]
-        others = sighting.points[row] - np.concatenate((accepted, self._settled(asset)))
-        if sighting.weights is not None:
-            others *= sighting.weights[row]
-        # Accepted unrest scatters the position too.
-        others /= DRIFTED_ROOM * np.sqrt(1 + self._allowance[asset, 0])
-        offsets = np.concatenate((sighting.offsets[row : row + 1], others))
-        energies = sighting.energies[row] / (1 + self._allowance[asset])
-        eased = offsets.copy()
-        eased[0] /= DRIFTED_ROOM if drifting else 1
-        both = np.array((offsets, eased)), np.array((self._usual, energies))[:, None]
-        at_rest, moving = self._novelty.scores(*both).max(axis=2).tolist()
-        score = min(moving)
-        nearest = eased[moving.index(score)]
-        known = len(accepted) + 1
-        from_accepted = min(at_rest[:known])
-        in_new_mode = from_accepted > 1 > min(at_rest) or min(moving[:known]) > 1 > score
-        return Placement(at_rest[0], from_accepted, in_new_mode, score, nearest, energies)
+    def __init__(self, model: MonitorModel, gaussians: Gaussians, memory: Memory) -> None:
+        self._model, self._gaussians, settings = model, gaussians, model.settings
+        modes, count = model.means.shape
+        self._radius = float(np.sqrt(count * np.exp(model.score_limits[0])))
+        self._places = places = max(int(settings.modes), 1)
+        # For each trained mode: the new mode that stands in its place, and its own bias meanwhile.
+        self.current = memory.allocate("current", modes, dtype=np.int8)
+        self._own_bias = memory.allocate("own_bias", modes, count)
+        self.status = memory.allocate("status", places + 1, dtype=np.int8)
+        self.scores = memory.allocate("scores", places + 1)  # the anomaly score that led to each
+        self._centres = memory.allocate("centres", places + 1, count)
+        self._last_used = memory.allocate("last_used", places + 1)
+        self._streams = memory.allocate("streams", MCStream.state_size(count, places))
 
-    def learn(self, asset: int, point: np.ndarray) -> None:
-        self._stream(asset).learn(point)
-        rate = TRAIL_RATE if self._trail_ticks[asset] else 1
-        self._trail[asset] += rate * (point - self._trail[asset])
-        self._trail_ticks[asset] += 1
+    def unaccepted(self, assets: np.ndarray | int, current: np.ndarray) -> np.ndarray:
+        """Whether each asset's `current` mode is a new one that no operator has accepted."""
+        return self.status[assets, current] == _LEARNT
 
-    def accept(self, asset: int, sighting: Sighting, row: int) -> None:
-        """Keeps the present point, its unrest and the settled modes. The oldest make room."""
-        earlier = self._accepted[asset, : self._accepted_count[asset]]
-        centres = np.vstack((sighting.points[row], self._settled(asset), earlier))[:CAPACITY]
-        self._accepted[asset, : len(centres)], self._accepted_count[asset] = centres, len(centres)
-        unrest = sighting.energies[row] / self._usual.mean(axis=1, keepdims=True)
-        # One frame's energies are a rough measure, so none counts for less than the typical one.
-        unrest = np.maximum(unrest, np.median(unrest, axis=1, keepdims=True))
-        self._allowance[asset] = np.maximum(self._allowance[asset], unrest * (unrest > UNREST))
-        self.forget(asset)
+    def has_settled(self, asset: int, mode: int, position: np.ndarray) -> bool:
+        """Learns one position of an anomaly, and says whether a core micro-cluster covers it."""
+        settings = self._model.settings
+        if not settings.modes:
+            return False
+        points = round(settings.settling_time / settings.fast_span)
+        stream = MCStream(
+            len(position),
+            self._radius,
+            memory=8 * points,
+            min_points=points,
+            capacity=self._places,
+            state=self._streams[asset],
+        )
+        point = position @ self._metric(self._gaussians.complete[mode], MEAN_INNOVATION)
+        return stream.learn(point) <= 1
+
+    def stop_learning(self, asset: int) -> None:
+        """Forgets the positions so far, so that brief anomalies never add up to a mode."""
+        self._streams[asset] = 0
+
+    def distance(self, gaussian: Gaussian, offset: np.ndarray) -> float:
+        """The length of the offset between two smoothed positions, in radii of a mode."""
+        return float(
+            np.linalg.norm(offset @ self._metric(gaussian, MEAN_INNOVATION)) / self._radius
+        )
+
+    def add(self, asset: int, centre: np.ndarray, score: float) -> int:
+        """The number of a mode at `centre`. It takes a free place, or the least valuable one."""
+        number = int(np.lexsort((self._last_used[asset, 1:], self.status[asset, 1:]))[0]) + 1
+        self._centres[asset, number], self.scores[asset, number] = centre, score
+        self.status[asset, number] = _LEARNT
+        self._last_used[asset, number] = self._last_used[asset].max() + 1
+        return number
+
+    def nearest(
+        self,
+        asset: int,
+        mode: int,
+        gaussian: Gaussian,
+        bias: np.ndarray,
+        at: np.ndarray,
+        vector: int,
+    ) -> int:
+        """The known mode that the plant has moved to, or else its current one.
+
+        `at` is where it is, as a bias. `vector` is INNOVATION if that is one frame, and
+        MEAN_INNOVATION if it is an average.
+        """
+        current = int(self.current[asset, mode])
+        biases = np.vstack((self._biases(asset, mode, bias), np.zeros(len(bias))))
+        distances = np.linalg.norm((at - biases) @ self._metric(gaussian, vector), axis=1)
+        distances[1:-1][self.status[asset, 1:] == _FREE] = np.inf
+        if (
+            vector == MEAN_INNOVATION
+            and distances[TRAINED] < self._radius * self._model.settings.clear_below
+        ):
+            return TRAINED
+        best = int(distances.argmin())
+        reach = np.inf if best == TRAINED else self._radius
+        if distances[best] >= min(reach, distances[current] / 2):
+            return current
+        return AS_TRAINED if best == len(biases) - 1 else best
+
+    def enter(self, asset: int, mode: int, number: int, bias: np.ndarray) -> np.ndarray:
+        """Leaves the current mode, whose `bias` is kept for a return, and gives the new one's."""
+        biases, current = self._biases(asset, mode, bias), self.current[asset, mode]
+        if current == TRAINED:
+            self._own_bias[asset, mode] = bias
+        elif current != number:
+            self._centres[asset, current] = self._model.means[mode] + bias
+        if number == AS_TRAINED:
+            number, biases = TRAINED, np.zeros_like(biases)
+        self.current[asset, mode] = number
+        self._last_used[asset, number] = self._last_used[asset].max() + 1
+        return biases[number]
+
+    def accept(self, asset: int) -> None:
+        """Keeps every mode that was learnt for good."""
+        self.status[asset, self.status[asset] == _LEARNT] = _ACCEPTED
 
     def forget(self, asset: int) -> None:
-        """Forgets all but the accepted, so that a fault which comes again is an anomaly again."""
-        self._states[asset] = self._trail_ticks[asset] = 0
+        """Frees the modes that were left and not accepted: a fault that returns alarms again."""
+        left = self.status[asset] == _LEARNT
+        left[self.current[asset]] = False
+        self.status[asset, left] = _FREE
 
-    def _settled(self, asset: int) -> np.ndarray:
-        centres = self._stream(asset).trusted_centres()
-        if self._trail_ticks[asset] <= PROBATION:
-            return centres
-        return np.vstack((centres, self._trail[asset]))
+    def _biases(self, asset: int, mode: int, bias: np.ndarray) -> np.ndarray:
+        biases = self._centres[asset] - self._model.means[mode]
+        biases[TRAINED] = self._own_bias[asset, mode]
+        biases[self.current[asset, mode]] = bias
+        return biases
 
-    def _stream(self, asset: int) -> MCStream:
-        if asset not in self._streams:
-            self._streams[asset] = MCStream(
-                self._count,
-                self._radius,
-                memory=MEMORY,
-                min_points=PROBATION,
-                capacity=CAPACITY,
-                state=self._states[asset],
-            )
-        return self._streams[asset]
+    def _metric(self, gaussian: Gaussian, vector: int) -> np.ndarray:
+        """Two places are as far apart as the innovations that a move between them would cause."""
+        return gaussian.gain @ gaussian.whitening[vector]

@@ -129,7 +129,7 @@ def check(file: Path, seconds: float) -> int:
         return 0
 
     sample = LiveSample()
-    lookup = SensorLookup(bundle.sensors, config.sensors, grows=True)
+    lookup = SensorLookup(bundle.inputs, config.sensors, grows=True)
     listener = Listener(config, lookup, ZoneInfo(bundle.timezone), sample, Stats())
     log.info("listening for %g s", seconds)
     connected, access = _listen(listener, seconds, f"{config.prefix}/check")
@@ -153,7 +153,7 @@ def check(file: Path, seconds: float) -> int:
 def _time_model(bundle: Bundle) -> float:
     """CPU seconds for a frame on its own, monitor included."""
     engine = Engine(bundle)
-    readings = np.full((1, len(bundle.sensors)), np.nan)
+    readings = np.full((1, len(bundle.inputs)), np.nan)
     readings[0, : len(bundle.physical)] = [sensor.mean for sensor in bundle.physical]
     began = time.process_time()
     for frame in range(TIMED_FRAMES):
@@ -185,7 +185,7 @@ def _listen(listener: Listener, seconds: float, probe: str) -> tuple[bool, str]:
 def _report(
     bundle: Bundle, sample: LiveSample, names: list[str], retained: set[int]
 ) -> Iterator[str]:
-    unknown_names = names[len(bundle.sensors) :]
+    unknown_names = names[len(bundle.inputs) :]
     width = max(len(sensor.name) for sensor in bundle.sensors)
     yield f"\n{'sensor':{width}}  role      readings        last"
     for column, sensor in enumerate(bundle.sensors):

@@ -106,7 +106,7 @@ class Gateway:
                 self._echoes.forget(name)
                 self._publisher.home_assistant.announced.discard(name)
         # Gateways that share the assets each receive the topics of all of them.
-        topics = len(pipeline.assets.index) * self.config.share[1] * len(pipeline.bundle.sensors)
+        topics = len(pipeline.assets.index) * self.config.share[1] * len(pipeline.bundle.inputs)
         self.router.route_limit = CACHED_ROUTES + min(topics, MAX_ASSET_ROUTES)
         self._episodes.end_overdue(pipeline.now, time.time())
         self._journal.deliver(session, self.config.prefix, pipeline.now)
@@ -192,7 +192,7 @@ class Gateway:
             handlers[f"{config.prefix}/accept"] = self._on_accept
         if config.outputs.home_assistant:
             handlers[f"{config.outputs.discovery_prefix}/status"] = self._on_home_assistant_status
-        lookup = SensorLookup(bundle.sensors, config.sensors)
+        lookup = SensorLookup(bundle.inputs, config.sensors)
         zone = ZoneInfo(bundle.timezone)
         self._echoes = EchoFilter(self.pipeline, self._detector, config.sensors, self.stats)
         self.router = Router(

@@ -124,8 +124,8 @@ class Pipeline:
         self.assets = AssetTable(limits.assets, settings)
         self.engine = Engine(bundle, limits.assets)
         physical = len(bundle.physical)
-        self.framer = Framer(bundle.sensors, physical, bundle.period, limits.backlog)
-        self._names = [sensor.name for sensor in bundle.sensors]
+        self.framer = Framer(bundle.inputs, physical, bundle.period, limits.backlog)
+        self._names = [sensor.name for sensor in bundle.inputs]
         self.notices = ClockNotices(self._names, physical, self._unusable)
         awaited = frozenset(c for c, sensor in enumerate(bundle.physical) if sensor.awaited)
         self._roles = Roles(physical, awaited)
@@ -133,7 +133,7 @@ class Pipeline:
         self._shared = ClockContext(self.framer.drops, settings.clocks)
         self._shared.wall_lead = time.time() - now
         self._retained: dict[tuple[str, str], float] = {}  # steady values, by asset and sensor
-        self._batch = max(1, settings.batch_values // len(bundle.sensors))
+        self._batch = max(1, settings.batch_values // len(bundle.inputs))
 
     @property
     def deadline(self) -> float:

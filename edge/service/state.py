@@ -46,6 +46,9 @@ class State:
             return
         pipeline.assets.resume(saved["assets"].tolist(), saved["frames"], pipeline.now)
         pipeline.engine.memory.restore(_memory(saved, pipeline))
+        if saved["format"] == 1 and (origin := pipeline.bundle.format_1):
+            engine = pipeline.engine
+            migration.resume_monitor(_arrays(saved), origin, engine.monitor, engine.tolerances)
         pipeline.engine.restart()
         log.info("%s: restored the state of %d assets", self.file, len(pipeline.assets.index))
 
@@ -95,8 +98,12 @@ class State:
             self._stats.warn("state", f"{file}: cannot save the state: {error.strerror}")
 
 
+def _arrays(saved: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {key[7:]: array for key, array in saved.items() if key.startswith("memory.")}
+
+
 def _memory(saved: dict[str, np.ndarray], pipeline: Pipeline) -> dict[str, np.ndarray]:
-    memory = {key[7:]: array for key, array in saved.items() if key.startswith("memory.")}
+    memory = _arrays(saved)
     if saved["format"] != 1:
         return memory
     # Arrays that format 1 has no counterpart for start at zero, as those of a new asset do.

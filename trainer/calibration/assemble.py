@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from edge.bundle import Bundle
 from edge.engine.runtime import Model
 from edge.events import iso_time
+from edge.sensor import NEVER, Sensor
 from trainer.calibration.estimator import calibrate
-from trainer.calibration.monitor.reference import build_reference
+from trainer.calibration.monitor.fit import fit_monitor
 from trainer.calibration.stationarity import provisional_reasons
 from trainer.dataset.constraints import Constraints
 from trainer.dataset.options import Options
@@ -20,6 +23,7 @@ class BundlePair:
 
     final: Bundle  # the one that is saved
     validation: Bundle  # not fitted on the held-out rows, so its errors there are honest
+    suspect: np.ndarray  # whether each row of the history looks like part of an incident
 
 
 def assemble(dataset: Dataset, constraints: Constraints, fit: Fit, options: Options) -> BundlePair:
@@ -41,16 +45,32 @@ def assemble(dataset: Dataset, constraints: Constraints, fit: Fit, options: Opti
     if reasons := provisional_reasons(dataset, constraints, fit, options.calibration):
         facts["provisional"] = reasons
     estimator = calibrate(dataset, kept, fit, options.calibration)
-    inputs = dataset.channels.take(kept, axis=1).astype(float)
+    monitor, suspect = fit_monitor(
+        dataset.channels.take(kept, axis=1),
+        dataset.elapsed,
+        history.assets,
+        physical,
+        history.period,
+        options.seed,
+        options.monitor,
+    )
     bundle = Bundle(
         period=history.period,
         timezone=history.timezone,
         physical=physical,
         virtual=virtual,
         estimators=(estimator,),
-        reference=build_reference(inputs, dataset.elapsed, physical, history.period, options.seed),
+        monitor=monitor,
         training=facts,
+        constant=tuple(map(_watched, history.constant)),
     )
     test_outputs = Model(fit.validation_model)(estimator.test_features)
     for_validation = replace(estimator, model=fit.validation_model, test_outputs=test_outputs)
-    return BundlePair(bundle, replace(bundle, estimators=(for_validation,)))
+    return BundlePair(bundle, replace(bundle, estimators=(for_validation,)), suspect)
+
+
+def _watched(constant: Sensor) -> Sensor:
+    """A change counts however long it waits for a frame, and 0 or 1 may come as "off" or "on"."""
+    return replace(
+        constant, stale_after=NEVER / 2, kind="state" if constant.mean in (0, 1) else "level"
+    )

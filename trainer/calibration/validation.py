@@ -59,7 +59,7 @@ def measure_errors(dataset: Dataset, bundles: BundlePair, fit: Fit) -> tuple[Bun
         for sensor, error in zip(bundles.final.virtual, errors, strict=True)
     )
     final, validation = (replace(b, virtual=virtual) for b in (bundles.final, bundles.validation))
-    return BundlePair(final, validation), held_out
+    return replace(bundles, final=final, validation=validation), held_out
 
 
 def replay_held_out(dataset: Dataset, bundle: Bundle) -> HeldOut:

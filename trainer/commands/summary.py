@@ -8,6 +8,7 @@ they are unplugged.
 from edge.bundle import Bundle
 from trainer.commands.reading import print_table, printable
 from trainer.history.guesses import guess_devices, is_housekeeping
+from trainer.history.table import counted
 from trainer.train import Training
 
 TEXT_COLUMNS = ("device", "sensor", "decision", "unit", "remark")
@@ -50,6 +51,10 @@ def _verdict(training: Training) -> list[str]:
     if training.provisional:
         lines.append("Verdict: provisional: run in shadow first, because")
         lines += [f"  {reason}" for reason in training.provisional]
+    if count := len(training.incidents):
+        lines.append(
+            f"The monitor did not learn {counted(count, 'suspected incident')}: see the report."
+        )
     if training.retraining and training.retraining.plug_in:
         lines.append(
             f"Worth plugging back in for a while: {', '.join(training.retraining.plug_in)}"

@@ -10,6 +10,7 @@ from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
 
 from edge.errors import InputError, suggestion
+from edge.monitor.settings import MonitorSettings
 from trainer.dataset.tuning import (
     CalibrationSettings,
     Fac2tSettings,
@@ -63,6 +64,7 @@ class Options:
     model: ModelSettings
     calibration: CalibrationSettings
     retraining: RetrainingSettings
+    monitor: MonitorSettings
 
     def __init__(
         self,
@@ -81,6 +83,7 @@ class Options:
         model: ModelSettings | None = None,
         calibration: CalibrationSettings | None = None,
         retraining: RetrainingSettings | None = None,
+        monitor: MonitorSettings | None = None,
     ) -> None:
         vars(self).update(
             tolerance=_tolerances(tolerance),
@@ -97,6 +100,7 @@ class Options:
             model=_settings("model", model, ModelSettings),
             calibration=_settings("calibration", calibration, CalibrationSettings),
             retraining=_settings("retraining", retraining, RetrainingSettings),
+            monitor=_settings("monitor", monitor, MonitorSettings),
         )
 
 

@@ -50,6 +50,7 @@ def _without_ignored(history: History, options: Options) -> History:
             raise InputError(f'"{min(both)}" is matched by both --ignore and {option}')
     if ignored.issuperset(history.names):
         raise InputError("--ignore leaves no sensor")
+    history = replace(history, constant=tuple(s for s in history.constant if s.name not in ignored))
     if ignored.isdisjoint(history.names):
         return history
     return _without(history, ignored, "matched by --ignore")

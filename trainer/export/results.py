@@ -24,6 +24,7 @@ from trainer.history.writing import guard, write_rows, write_text_row
 from trainer.replay import engine_for, replay
 
 _MONITOR = ("score", "anomaly", "drift", "fault", "quality")
+_LATER_MONITOR = ("drift_score", "severity")  # these come last, so that no other column moves
 
 
 def replay_table(bundle: Bundle, history: History) -> tuple[pl.DataFrame, list[dict[str, object]]]:
@@ -108,6 +109,7 @@ def _column_names(bundle: Bundle) -> list[str]:
         *(name + part for name in names for part in ("", ".low", ".high")),
         *(f"monitor.{part}" for part in _MONITOR),
         *(f"{name}.quality" for name in names),
+        *(f"monitor.{part}" for part in _LATER_MONITOR),
     ]
 
 
@@ -122,6 +124,8 @@ def _columns(bundle: Bundle, results: Results) -> Iterator[np.ndarray | pl.Serie
     words = pl.Series([quality.name.lower() for quality in Quality])
     for qualities in (results.quality, *results.qualities.T):
         yield words.gather(qualities.astype(np.uint32))
+    yield results.drift_score
+    yield results.severity
 
 
 def _event_payloads(history: History, results: Results) -> list[dict[str, object]]:

@@ -126,7 +126,7 @@ class ReadOptions:
             self,
             timezone=self.timezone or bundle.timezone,
             period=bundle.period,
-            sensors=bundle.sensors,
+            sensors=bundle.inputs,
             physical=len(bundle.physical),
         )
 

@@ -38,7 +38,8 @@ class Recording:
         self._bundle, self._history = bundle, history
         self._timeline = Timeline(history, history.times, history.assets)
         self._traces = Traces(self._timeline, bundle.sensors)
-        self._monitor = Extents(self._timeline, len(LANES) + 1)
+        self._expectations = Traces(self._timeline, bundle.physical)
+        self._monitor = Extents(self._timeline, len(LANES) + 2)
         self._episodes: list[Episode] = []
         self._open: dict[tuple[int, str, tuple[str, ...]], Episode] = {}
         self._frames = 0
@@ -53,17 +54,23 @@ class Recording:
         estimates = np.where(np.isfinite(results.bands), results.values, replaced)
         readings = readings_of(self._bundle.sensors, self._history, rows)
         self._traces.add(rows, readings, estimates, results.bands)
+        physical, split = self._bundle.physical, len(self._bundle.physical)
+        # The monitor sees a counter's rate and an angle's sine, which these charts do not show.
+        deviations = [s.deviation if s.kind in ("level", "state") else np.nan for s in physical]
+        expected = readings[:, :split] - results.residuals * deviations
+        expected = np.where(results.substituted, estimates[:, :split], expected)
+        self._expectations.add(rows, readings[:, :split], expected, results.bands[:, :split])
         lanes = results.anomaly, results.drift, results.fault, results.quality != Quality.GOOD
-        self._monitor.add(rows, np.column_stack([*lanes, results.score]))
+        self._monitor.add(rows, np.column_stack([*lanes, results.score, results.drift_score]))
         for event in results.events:
             row = np.argmax((results.assets == event.asset) & (results.times >= event.time))
             self._note(event, int(self._timeline.columns[rows][row]))
 
     def render(self, totals: ResultsWriter) -> str:
         timeline, bundle = self._timeline, self._bundle
-        scores = self._monitor[len(LANES)]
+        scores = self._monitor[len(LANES)], self._monitor[len(LANES) + 1]
         scale = Scale(0, float(np.clip(1.05 * np.nan_to_num(scores).max(), 1.25, HIGHEST_SCORE)))
-        named: dict[str, list[Episode]] = {sensor.name: [] for sensor in bundle.sensors}
+        named: dict[str, list[Episode]] = {sensor.name: [] for sensor in bundle.inputs}
         for episode in self._episodes[:MAX_EPISODES]:
             for name in episode.start.sensors:
                 named[name].append(episode)
@@ -83,10 +90,17 @@ class Recording:
             qualities={q.name.lower(): totals.qualities[q] / totals.frames for q in Quality},
             kinds=Counter(episode.start.kind for episode in self._episodes),
             episodes=self._episodes[:MAX_EPISODES],
-            score=line(timeline, scale, scores),
+            scores=[line(timeline, scale, each) for each in scores],
             scale=scale,
             lanes={lane: self._stretches(self._monitor[i][1] > 0) for i, lane in enumerate(LANES)},
-            traces=[self._traces[i] for i in order[:MAX_TRACES]],
+            traces=[
+                (
+                    self._expectations
+                    if named[sensors[i].name] and i < len(bundle.physical)
+                    else self._traces
+                )[i]
+                for i in order[:MAX_TRACES]
+            ],
             named=named,
             errors=errors,
             over=over,
@@ -95,8 +109,7 @@ class Recording:
         )
 
     def _note(self, event: Event, column: int) -> None:
-        # Only faults can overlap, and the end of another kind may name other sensors.
-        key = event.asset, event.kind, event.sensors if event.kind == "sensor_fault" else ()
+        key = event.asset, event.kind, event.sensors
         if event.state == "start":
             self._open[key] = Episode(event, column, int(self._last_columns[event.asset]))
             self._episodes.append(self._open[key])

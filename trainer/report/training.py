@@ -3,6 +3,7 @@
 Physical sensors stay plugged in; virtual ones are estimated from them.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from edge.bundle import Bundle
+from edge.events import iso_time
 from trainer.calibration.assemble import BundlePair
 from trainer.calibration.validation import HeldOut, Outage, simulate_outages
 from trainer.dataset.constraints import Constraints
@@ -33,6 +35,17 @@ _DECISION_COLUMNS = {
 }
 
 
+@dataclass(frozen=True)
+class Incident:
+    """A stretch of the history that is unlike all the rest, and that the monitor did not learn."""
+
+    asset: str  # empty unless the history has several
+    start: float
+    end: float
+    sensor: str  # the one that was furthest from its level just before
+    option: str  # what leaves it out of a training; empty if the history has no dates
+
+
 @dataclass(frozen=True, repr=False)
 class Training:
     """What `train` found: a bundle, and the evidence for it."""
@@ -51,6 +64,7 @@ class Training:
     provisional: tuple[str, ...] = ()  # reasons to test the estimates live before unplugging
     notes: tuple[Note, ...] = ()  # what was wrong with the data
     retraining: Retraining | None = None
+    incidents: tuple[Incident, ...] = ()
 
     @classmethod
     def of(
@@ -77,6 +91,7 @@ class Training:
             provisional=tuple(bundles.final.training.get("provisional", ())),
             notes=history.notes + dataset.notes,
             retraining=retraining,
+            incidents=tuple(_incidents(dataset, selection.physical, bundles.suspect)),
         )
 
     def __repr__(self) -> str:
@@ -155,6 +170,18 @@ class Training:
             overview=overview(history),
             notes=self.notes,
         )
+
+
+def _incidents(dataset: Dataset, physical: np.ndarray, suspect: np.ndarray) -> Iterator[Incident]:
+    history, rows = dataset.history, np.flatnonzero(suspect)
+    breaks = (np.diff(rows) > 1) | (np.diff(history.assets[rows]) != 0)
+    for stretch in np.split(rows, np.flatnonzero(breaks) + 1) if rows.size else ():
+        start, end = history.times[stretch[[0, -1]]].tolist()
+        scores = np.nan_to_num(dataset.channels[np.ix_(stretch, physical)])
+        sensor = history.names[physical[np.abs(scores - scores[0]).max(axis=0).argmax()]]
+        asset = history.asset_names[history.assets[stretch[0]]] * (len(history.asset_names) > 1)
+        option = f"--exclude {iso_time(start)}..{iso_time(end)}" * history.timed
+        yield Incident(asset, start, end, sensor, option)
 
 
 @dataclass(frozen=True)

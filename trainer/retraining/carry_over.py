@@ -21,7 +21,7 @@ from trainer.dataset.constraints import stated_limits, unlearnable
 from trainer.dataset.options import Options, limit_in_unit
 from trainer.dataset.prepare import HELD_OUT_SHARE, Dataset, prepare
 from trainer.dataset.roles import with_role
-from trainer.history.table import History
+from trainer.history.table import History, Note
 from trainer.regression.fit import rms
 from trainer.replay import readings_of, replay_batches
 from trainer.retraining.false_readings import without_false_readings
@@ -41,9 +41,10 @@ class Retraining:
 def retraining_dataset(history: History, old: Bundle, options: Options) -> tuple[Dataset, Options]:
     """A dataset of the plugged-in and the relearnable sensors, and options that fix their roles.
 
-    The history has the columns of `old.sensors`.
+    The history has the columns of `old.inputs`.
     """
     _check(history, old, options)
+    history = _constants_apart(history, old)
     history = without_false_readings(history, old, options.retraining)
     split = len(old.physical)
     history = replace(history, sensors=tuple(replace(s, unchecked=False) for s in history.sensors))
@@ -56,6 +57,17 @@ def retraining_dataset(history: History, old: Bundle, options: Options) -> tuple
         dataset = _prepared(history, old, enough)
     names = tuple(dataset.history.names)
     return dataset, replace(options, keep=names[:split], emulate=names[split:], ignore=())
+
+
+def _constants_apart(history: History, old: Bundle) -> History:
+    """The history of `old.sensors`. A constant sensor that has changed is no longer watched."""
+    count = len(old.sensors)
+    pairs = zip(old.constant, history.readings[:, count:].T, strict=True)
+    same = tuple(s for s, column in pairs if np.allclose(column[np.isfinite(column)], s.mean))
+    changed = (s.name for s in old.constant if s not in same)
+    notes = (Note(name, "is no longer constant", "train afresh to use it") for name in changed)
+    history = history.only(list(range(count))) if old.constant else history
+    return replace(history, constant=same, notes=(*history.notes, *notes))
 
 
 def _prepared(history: History, old: Bundle, relearnt: np.ndarray) -> Dataset:
@@ -108,7 +120,9 @@ def carry_over(
     if reasons:
         distinct = {reason.partition(" (")[0]: reason for reason in reasons}
         final = replace(final, training={**final.training, "provisional": list(distinct.values())})
-    return BundlePair(_joined(final, rest), _joined(validation, rest)), comparison
+    return replace(
+        new, final=_joined(final, rest), validation=_joined(validation, rest)
+    ), comparison
 
 
 def _unchecked(history: History, old: Bundle, min_checks: int) -> set[str]:
@@ -160,7 +174,7 @@ def _joined(new: Bundle, old: Bundle) -> Bundle:
 
 
 def _check(history: History, old: Bundle, options: Options) -> None:
-    if history.names != [sensor.name for sensor in old.sensors]:
+    if history.names != [sensor.name for sensor in old.inputs]:
         raise InputError(
             "previous: the history does not have that bundle's sensors in its order; "
             "read it with ReadOptions().for_bundle(bundle)"

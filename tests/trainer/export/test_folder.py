@@ -34,8 +34,8 @@ def test_an_interrupt_between_two_files_leaves_the_folder_as_it_was(
     if existing:
         write_bundle(plant_training, tmp_path)
     before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
-    reference = {**plant_training.bundle.reference, "extra": [1.0]}
-    other = replace(plant_training, bundle=replace(plant_training.bundle, reference=reference))
+    monitor = replace(plant_training.bundle.monitor, score_limits=[1.0, 2.0, 3.0])
+    other = replace(plant_training, bundle=replace(plant_training.bundle, monitor=monitor))
     move = Path.replace
 
     def interrupted(source, target):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.examples import ar1
-from tests.watching import LONE, NAMES, A, Watched, plant, reference_of, sensors_of
+from tests.watching import LONE, NAMES, A, Watched, fitted, plant, sensors_of
 
 ANOMALY = [("anomaly", "start"), ("anomaly", "end")]
 DRIFT = [("drift", "start"), ("drift", "end")]
@@ -55,7 +55,7 @@ def test_a_lasting_shift_becomes_drift_and_never_normal():
 def test_a_lasting_shift_of_a_wide_plant_becomes_drift():
     rng, sensors = np.random.default_rng(0), sensors_of([f"s{i}" for i in range(60)])
     values = np.tile(plant(3400)[:, 2:8], 10) + rng.normal(0, 0.2, (3400, 60))
-    watched = Watched(reference_of(values[:3000], sensors), sensors)
+    watched = Watched(fitted(values[:3000], sensors)[0], sensors)
     seen = watched(values[3000:] + rng.normal(0, 2, 60))
     assert seen.drift[150:].all() and not seen.anomaly[200:].any()
 

@@ -5,8 +5,7 @@ import pytest
 
 from edge.engine.records import Quality
 from firmware_sim.plant import simulate
-from tests.watching import LONE, Watched, plant, reference_of, sensors_of, usual_reference
-from trainer.calibration.monitor.sample import MOST_ROWS, STRETCH, choose_rows
+from tests.watching import LONE, Watched, fitted, plant, sensors_of, usual_model
 from trainer.replay import replay
 from trainer.train import Options, train
 
@@ -61,15 +60,9 @@ def test_a_sensor_that_only_trended_in_the_history_may_trend_on_but_is_extrapola
     assert seen.story == [] and seen.extrapolating[-400:].all()
 
 
-def test_a_seed_gives_the_same_reference():
-    again = reference_of(plant(5000, seed=0), sensors_of())
-    assert all(np.array_equal(again[key], array) for key, array in usual_reference().items())
-
-
-def test_a_long_history_is_sampled_in_stretches_from_end_to_end():
-    rows, after_skip = choose_rows(np.zeros((300_000, 1)))
-    assert len(rows) <= MOST_ROWS + STRETCH and (rows[0], rows[-1]) == (0, 299_999)
-    assert np.flatnonzero(after_skip).tolist() == list(range(0, len(rows), STRETCH))
+def test_a_seed_gives_the_same_model():
+    again = fitted(plant(5000, seed=0))[0].arrays()
+    assert all(np.array_equal(again[key], array) for key, array in usual_model().arrays().items())
 
 
 def test_a_change_of_mode_that_the_history_shows_a_few_times_is_no_anomaly():
@@ -83,8 +76,8 @@ def test_a_plant_that_wanders_for_hours_has_not_drifted(plant_history):
     history = plant_history.readings
     later = (simulate(10_000).values[len(history) :] - history.mean(axis=0)) / history.std(axis=0)
     sensors = sensors_of(plant_history.names)
-    reference = reference_of((history - history.mean(axis=0)) / history.std(axis=0), sensors)
-    assert Watched(reference, sensors)(later).story == []
+    model, _ = fitted((history - history.mean(axis=0)) / history.std(axis=0), sensors)
+    assert Watched(model, sensors)(later).story == []
 
 
 def test_with_every_sensor_kept_the_product_stands_in_for_one_that_fails(plant_history):

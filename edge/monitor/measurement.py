@@ -1,0 +1,139 @@
+"""Measures frames against the monitor's model: stand-ins, innovations, averages and scores.
+
+A stand-in is the value that replaces a stale or faulty sensor's reading: its conditional mean given
+the other sensors, plus the offset that it has lately had from that mean. Nothing is decided here.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge.batch import Batch, Memory
+from edge.monitor.filters import Bias, Filters, Timing
+from edge.monitor.isolation import TESTED, Evidence
+from edge.monitor.model import (
+    ABSENT,
+    LEVEL,
+    READING,
+    RETURNED,
+    Gaussian,
+    Gaussians,
+    MonitorModel,
+)
+from edge.monitor.rules import Checks
+from edge.sensor import Sensor
+
+
+@dataclass(frozen=True)
+class Measured:
+    """Some frames and all that is known of them. Arrays are [frames] or [frames, sensors]."""
+
+    assets: np.ndarray
+    timing: Timing
+    checks: Checks
+    modes: np.ndarray  # the nearest trained mode
+    codes: np.ndarray  # whether each sensor is absent or rounded, as the model's codes say
+    out: np.ndarray  # stale or faulty
+    values: np.ndarray  # z-scores less the mode's mean, with stand-ins where `out`
+    bias: np.ndarray  # the slow EWMA of `values`
+    vectors: np.ndarray  # [4, frames, sensors] the model's, up to LEVEL
+    evidence: Evidence
+    scores: np.ndarray  # [3, frames] of an anomaly, the SHIFT and the LEVEL; 1 is the limit
+
+
+class Measurement:
+    """Keeps each asset's averages, and what an operator has accepted as normal for it."""
+
+    def __init__(self, model: MonitorModel, sensors: Sequence[Sensor], memory: Memory) -> None:
+        self._model, settings, (modes, count) = model, model.settings, model.means.shape
+        self.gaussians = Gaussians(model, np.array([sensor.deviation for sensor in sensors]))
+        self.filters = Filters(count, memory.section("filters"), settings)
+        self._bias = Bias.of_plant(modes, count, memory.section("bias"), settings)
+        self._offsets = Bias.of_residuals(modes, count, memory.section("offsets"), settings)
+        self._absent = memory.allocate("absent", count)
+        self.accepted_noise = memory.allocate("accepted_noise")  # as a share of the trained noise
+        self.accepted_level = memory.allocate("accepted_level", modes, count)
+
+    def step(
+        self, batch: Batch, timing: Timing, checks: Checks, isolated: np.ndarray, learn: np.ndarray
+    ) -> Measured:
+        """`isolated` sensors are left out. The slow averages learn only where `learn` [frames]."""
+        model, due, shape = self._model, timing.due, checks.scores.shape
+        out, codes = checks.unusable | isolated, np.where(isolated, np.int8(ABSENT), checks.codes)
+        any_out, absent, sampled = out.any(), codes == ABSENT, due[:, None]
+        # 1 for a sensor that was late in the previous sample, and 2 for one that was out.
+        before = batch.lagged(self._absent, ~sampled, sampled * (absent + 1.0 * out))
+        codes[(before > 0) & ~absent] = RETURNED
+        modes = model.modes_of(checks.scores, ~out if any_out else None)
+        groups = list(self.gaussians.groups(modes, codes if codes.any() else None))
+
+        values = checks.scores - model.means[modes]
+        residuals, errors = np.empty((2, *shape))
+        for rows, gaussian in groups:
+            residuals[rows] = gaussian.reading_residuals(values[rows], absent[rows])
+            errors[rows] = gaussian.errors
+        learn = sampled & learn[:, None]
+        _, offsets = self._offsets.step(batch, modes, residuals, learn & ~absent)
+        residuals -= offsets
+        if any_out:
+            values = values - residuals * out
+
+        mean, bias = self._bias.step(batch, modes, values, learn)
+        restarts = self.filters.restarts(batch, timing, modes)
+        anew = restarts[:, None] | ((before > 1) & ~out)
+        regressors = self.filters.regressors(batch, due, anew, values, bias)
+        innovations = np.empty(shape)
+        for rows, gaussian in groups:
+            innovations[rows] = gaussian.innovations(values[rows], regressors[rows])
+        vectors = self.filters.vectors(batch, timing, restarts, values, mean, innovations)
+        if (accepted := self.accepted_level[batch.assets, modes]).any():
+            vectors[LEVEL] -= self._nearest_on_the_way(modes, vectors[LEVEL], accepted)
+
+        whitened, contributions = np.empty(vectors.shape), np.empty((2, *shape))
+        for rows, gaussian in groups:
+            whitened[:, rows] = part = vectors[:, rows] @ gaussian.whitening[:READING]
+            contributions[:, rows] = gaussian.standardised_residuals(part[TESTED], TESTED) ** 2
+        if (noise := batch.read(self.accepted_noise)).any():
+            whitened /= 1 + noise[:, None]
+            contributions /= (1 + noise[:, None]) ** 2
+        statistics = self.filters.statistics(batch, due, restarts, whitened)
+        distances = np.einsum("sbp,sbp->sb", whitened[TESTED], whitened[TESTED])
+        evidence = Evidence(contributions, distances, residuals, errors, offsets)
+        scores = np.exp((statistics - model.score_limits[:, None]) / 2)
+        # Among many sensors one counts for little, so one that is far over its own limit is enough.
+        worst = (contributions / model.sensor_limits[:, None]).max(axis=2)
+        scores[TESTED] = np.maximum(scores[TESTED], np.sqrt(worst) / 2)
+        return Measured(
+            batch.assets, timing, checks, modes, codes, out, values, mean, vectors, evidence, scores
+        )
+
+    def gaussian(self, frames: Measured, row: int) -> Gaussian:
+        """The distributions that one frame was measured against."""
+        return self.gaussians.of(frames.modes[row], frames.codes[row])
+
+    def without(self, frames: Measured, row: int, out: np.ndarray) -> Evidence:
+        """One frame's residuals and errors, had the sensors in `out` been left out of it."""
+        mode, codes = frames.modes[row], np.where(out, np.int8(ABSENT), frames.codes[row])
+        gaussian, offsets = self.gaussians.of(mode, codes), frames.evidence.offsets[row]
+        values = frames.checks.scores[row] - self._model.means[mode]
+        residuals = gaussian.reading_residuals(values, codes == ABSENT) - offsets
+        return frames.evidence._replace(
+            residuals=residuals, errors=gaussian.errors, offsets=offsets
+        )
+
+    def move(self, asset: int, mode: int, bias: np.ndarray) -> None:
+        """Measures the asset's later frames in `mode` from another bias."""
+        self._bias.set(asset, mode, bias)
+        self._offsets.set(asset, mode, self.gaussians.complete[mode].residuals(bias, READING))
+        self.filters.restart(asset)
+
+    def _nearest_on_the_way(
+        self, modes: np.ndarray, levels: np.ndarray, accepted: np.ndarray
+    ) -> np.ndarray:
+        """The point nearest to each level, on the line from the trained level to the accepted."""
+        shares = np.empty(len(levels))
+        for rows, gaussian in self.gaussians.groups(modes, None):
+            level, way = (each[rows] @ gaussian.whitening[LEVEL] for each in (levels, accepted))
+            shares[rows] = (level * way).sum(axis=1) / ((way * way).sum(axis=1) + 1e-12)
+        return shares.clip(0, 1)[:, None] * accepted

@@ -1,0 +1,218 @@
+"""The monitor's model: a vector autoregression around each operating mode's mean and a slow bias.
+
+With y the z-scores of the P physical sensors less the mean of the present mode, and b the bias:
+
+    y[t] - b = A (y[t-1] - b) + B (EWMA of y - b) + e[t]          e is the innovation
+
+Each mode has its own A and B, and a covariance for each of five vectors:
+
+    INNOVATION       e                  a jump, or noise
+    SHIFT            EWMA of (y - b)    a change within the last few hundred periods
+    MEAN_INNOVATION  EWMA of e          a push in one direction
+    LEVEL            EWMA of y          a change since training, however slow
+    READING          y                  what each sensor should read, given the others
+
+A covariance C is stored as a whitening matrix W, with W W' = inverse(C), so that |v W| is the
+Mahalanobis distance of v.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from functools import lru_cache
+from statistics import NormalDist
+from typing import Self
+
+import numpy as np
+
+from edge.monitor.settings import MonitorSettings
+from edge.sensor import Sensor
+
+INNOVATION, SHIFT, MEAN_INNOVATION, LEVEL, READING = range(5)
+# What is known of a sensor in a frame. Higher codes stand for ever coarser rounding.
+SOUND, RETURNED, ABSENT, ROUNDED = range(4)
+
+_UNKNOWN_VARIANCE = 1e5  # of an absent sensor's value: infinite, for all purposes
+_CACHE_NUMBERS = 1 << 18  # of matrices for patterns of absent sensors: 2 MB
+
+
+@dataclass(frozen=True)
+class MonitorModel:
+    """The content of `monitor.npz`, for K modes and P sensors.
+
+    Values are z-scores, divided by `scales`.
+    """
+
+    settings: MonitorSettings
+
+    scales: np.ndarray  # [P] standard deviations without the history's incidents, over those with
+    centres: np.ndarray  # [M, P] a frame is in the mode of the nearest
+    centre_modes: np.ndarray  # [M]
+    means: np.ndarray  # [K, P]
+    autoregression: np.ndarray  # [K, 2 P, P] A above B
+    whitening: np.ndarray  # [K, 5, P, P]
+
+    # Control limits, set on held-out rows. Where there are two, they are for INNOVATION and SHIFT.
+    score_limits: np.ndarray  # [3] logarithms of the anomaly, SHIFT and LEVEL distances
+    distance_limits: np.ndarray  # [2] ordinary squared distances, without the worst sensor
+    sensor_limits: np.ndarray  # [2, P] of one sensor's contribution to them
+    usual_residuals: np.ndarray  # [P] the largest usual residual of a reading, in its errors
+    exceedance_limits: np.ndarray  # [P] of the share of recent frames that are over that
+    error_factors: np.ndarray  # [P] a stand-in's held-out error, over the one that C implies
+
+    # What each sensor has done by itself
+    trained_range: np.ndarray  # [2, P] outside it, estimates are extrapolating
+    possible_range: np.ndarray  # [2, P] outside it, a reading may be a sensor's error code
+    working_range: np.ndarray  # [2, P] outside it, the sensor idles and may stand still for ever
+    largest_step: np.ndarray  # [P] from one frame to the next
+    longest_rest: np.ndarray  # [P] periods without a change, within the working range
+    longest_gap: np.ndarray  # [P] periods for which it may ordinarily be stale
+    rounding_steps: np.ndarray  # [Q, P] in its unit: its resolution, then coarser ones that matter
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Every field and setting by name."""
+        named = asdict(self.settings) | {f.name: getattr(self, f.name) for f in fields(self)[1:]}
+        return {name: np.asarray(value) for name, value in named.items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        """The reverse of `arrays`."""
+        settings = MonitorSettings(
+            **{f.name: arrays[f.name].item() for f in fields(MonitorSettings)}
+        )
+        return cls(settings, *(arrays[field.name] for field in fields(cls)[1:]))
+
+    def modes_of(self, scores: np.ndarray, known: np.ndarray | None = None) -> np.ndarray:
+        """The mode of each row of finite `scores`, going by the sensors that are `known`."""
+        if len(self.means) == 1:
+            return np.zeros(len(scores), np.intp)
+        weights = np.ones(scores.shape) if known is None else known
+        distances = weights @ self.centres.T**2 - 2 * (weights * scores) @ self.centres.T
+        return self.centre_modes[distances.argmin(axis=1)]
+
+
+def rescaled(sensors: Sequence[Sensor], scales: np.ndarray) -> list[Sensor]:
+    """The sensors, with the standard deviations that a model with these `scales` works in."""
+    pairs = zip(sensors, scales.tolist(), strict=True)
+    return [replace(sensor, deviation=sensor.deviation * scale) for sensor, scale in pairs]
+
+
+def score_freedoms(count: int) -> np.ndarray:
+    """The degrees of freedom of the anomaly, SHIFT and LEVEL statistics of a Gaussian plant.
+
+    The first is a mean of two logarithms, one of them smoothed, and so is steadier.
+    """
+    return count * np.array([3, 1, 1])
+
+
+def gaussian_limit(freedom: float, chance: float) -> float:
+    """What a chi-squared variable, over its degrees of freedom, exceeds with this chance.
+
+    This is the approximation of Wilson and Hilferty, since the gateway has no SciPy.
+
+    >>> round(10 * gaussian_limit(10, 0.01), 1)
+    23.2
+    """
+    variance = 2 / (9 * freedom)
+    return (1 - variance - NormalDist().inv_cdf(chance) * variance**0.5) ** 3
+
+
+def whitening_of(covariance: np.ndarray) -> np.ndarray:
+    """The whitening matrix whose axes lie closest to the sensors' own (ZCA of the correlations)."""
+    scale = np.sqrt(covariance.diagonal())
+    variances, axes = np.linalg.eigh(covariance / np.outer(scale, scale))
+    return axes / np.sqrt(variances) @ axes.T / scale[:, None]
+
+
+class Gaussian:
+    """One mode's distributions, for one pattern of absent and rounded sensors."""
+
+    def __init__(
+        self, whitening: np.ndarray, autoregression: np.ndarray, variances: np.ndarray | float = 0.0
+    ) -> None:
+        """`variances` are those that the pattern adds to the sensors' own."""
+        count = whitening.shape[-1]
+        gain = np.eye(count) - autoregression[:count] - autoregression[count:]
+        self.autoregression = np.vstack((autoregression, gain))  # for y[t-1], its EWMA and b
+        self.gain = gain  # from a lasting offset to the innovation that it causes
+        self.whitening = whitening
+        self.root_precisions = np.sqrt(np.einsum("sij,sij->si", whitening, whitening))
+        # The standard deviation of each sensor's true value, given the other sensors.
+        self.errors = np.sqrt(np.maximum(self.root_precisions[READING] ** -2 - variances, 0))
+        # Takes the part that absent sensors explain out of an innovation. None if there are none.
+        self.imputation: np.ndarray | None = None
+
+    def standardised_residuals(self, whitened: np.ndarray, vector: int | slice) -> np.ndarray:
+        """Each sensor's residual given the others, in its own standard errors.
+
+        Its square is the reconstruction-based contribution (Alcala and Qin, 2009): how much the
+        squared distance falls if that sensor is replaced by what the others expect of it.
+        """
+        products = whitened @ self.whitening[vector].swapaxes(-1, -2)
+        return products / self.root_precisions[vector, None]
+
+    def innovations(self, values: np.ndarray, regressors: np.ndarray) -> np.ndarray:
+        """The values less their prediction from the previous values, their EWMA and the bias."""
+        innovations = values - regressors @ self.autoregression
+        return innovations if self.imputation is None else innovations @ self.imputation
+
+    def reading_residuals(self, values: np.ndarray, absent: np.ndarray) -> np.ndarray:
+        """As `residuals` for READING, with no trace of `absent` values in the others' means."""
+        return values * absent + self.residuals(values * ~absent, READING)
+
+    def residuals(self, values: np.ndarray, vector: int) -> np.ndarray:
+        """Each sensor's value less its conditional mean given the others."""
+        whitening = self.whitening[vector]
+        return values @ whitening @ whitening.T / self.root_precisions[vector] ** 2
+
+
+class Gaussians:
+    """Makes the `Gaussian` for each mode and pattern, and keeps the most recent ones."""
+
+    def __init__(self, model: MonitorModel, deviations: np.ndarray) -> None:
+        pairs = zip(model.whitening.astype(float), model.autoregression.astype(float), strict=True)
+        self.complete = [Gaussian(*pair) for pair in pairs]
+        self._colouring = np.linalg.inv(model.whitening[:, INNOVATION].astype(float))
+        # By code and sensor. A rounding error may last, so it counts at its largest: half a step.
+        self._variances = np.zeros((ROUNDED + len(model.rounding_steps) - 1, len(deviations)))
+        self._variances[ABSENT] = _UNKNOWN_VARIANCE
+        self._variances[ROUNDED:] = (model.rounding_steps[1:] / deviations / 2) ** 2
+        self._cached = lru_cache(max(_CACHE_NUMBERS // (9 * len(deviations) ** 2), 4))(self._make)
+
+    def of(self, mode: int, codes: np.ndarray | None) -> Gaussian:
+        """`codes` [P] are int8, or None if every sensor is SOUND."""
+        if codes is None or not codes.any():
+            return self.complete[mode]
+        return self._cached(mode, codes.tobytes())
+
+    def groups(
+        self, modes: np.ndarray, codes: np.ndarray | None
+    ) -> Iterator[tuple[slice | list[int], Gaussian]]:
+        """The rows that share each `Gaussian`."""
+        if len(modes) == 1 or (codes is None and len(self.complete) == 1):
+            yield slice(None), self.of(modes[0], None if codes is None else codes[0])
+            return
+        rows: dict[tuple[int, bytes], list[int]] = {}
+        for row, mode in enumerate(modes.tolist()):
+            rows.setdefault((mode, b"" if codes is None else codes[row].tobytes()), []).append(row)
+        for (mode, _), alike in rows.items():
+            yield alike, self.of(mode, None if codes is None else codes[alike[0]])
+
+    def _make(self, mode: int, pattern: bytes) -> Gaussian:
+        """Adds noise D' D to each covariance. With D W = U S V, the new whitening is
+        W (I + V' S^2 V)^(-1/2), which costs P^2 for each sensor concerned and not P^3."""
+        codes, complete = np.frombuffer(pattern, np.int8), self.complete[mode]
+        count, changed, whitening = len(codes), np.flatnonzero(codes), complete.whitening
+        variances = np.tile(self._variances[codes, np.arange(count)], (len(whitening), 1))
+        variances[INNOVATION, codes == RETURNED] = _UNKNOWN_VARIANCE
+        noise = np.zeros((len(whitening), 2 * len(changed), count))
+        noise[:, : len(changed)] = np.sqrt(variances[:, changed, None]) * whitening[:, changed]
+        # The sensor's past values are regressors, so their errors reach the others' innovations.
+        past = complete.autoregression[changed] + complete.autoregression[count + changed]
+        errors = np.minimum(np.sqrt(variances[INNOVATION]), complete.errors)[changed, None]
+        noise[INNOVATION, len(changed) :] = errors * past @ whitening[INNOVATION]
+        _, sizes, axes = np.linalg.svd(noise, full_matrices=False)
+        shrunk = axes.swapaxes(1, 2) * (1 - 1 / np.hypot(1, sizes))[:, None]
+        whitening = whitening - whitening @ shrunk @ axes
+        gaussian = Gaussian(whitening, complete.autoregression[: 2 * count], variances[READING])
+        gaussian.imputation = whitening[INNOVATION] @ self._colouring[mode]
+        return gaussian
