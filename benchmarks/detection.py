@@ -34,7 +34,7 @@ CHOICES = {"bias_span": (256, 512, 1024), "clear_below": (0.8, 0.9), "tail_freed
 
 
 def figures(name: str, found: list[tuple], truth: list[np.ndarray]) -> tuple[float, float, float]:
-    """F1, the share of normal rows alarmed, and average precision, from scores and alarms by run."""
+    """F1, the share of normal rows alarmed, and average precision, from each run's findings."""
 
     def f1(alarmed: np.ndarray, faulty: np.ndarray) -> float:
         return 2 * (alarmed & faulty).sum() / (alarmed.sum() + faulty.sum())

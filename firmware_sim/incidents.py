@@ -5,7 +5,8 @@ only the measured values. In frame t of its n frames, an incident adds size * si
 affected sensor, where sigma is that sensor's standard deviation and the shape is:
 
     anomaly  cos(2 pi t / 7 + j) for the j-th affected sensor
-    drift    min(4 t / n, 1) times the first principal component, scaled to a largest entry of 1
+    drift    min(4 t / n, 1) times the first principal component, scaled to a largest entry of 1,
+             plus a quarter for every second sensor and less a quarter for the others
     bias     1
     absurd   1, with a size of 1,000
     ramp     (t + 1) / n
@@ -120,10 +121,11 @@ def _shape(
         case "anomaly":
             return np.cos(2 * np.pi * steps / ANOMALY_PERIOD_FRAMES + np.arange(size[1]))
         case "drift":
-            # Moving along the first principal component keeps the sensors consistent.
+            # A move along the first principal component is normal, so the sensors also move apart.
+            apart = (-1) ** np.arange(size[1]) / 4
             direction = np.linalg.eigh(correlation)[1][:, -1]
             settled = np.minimum(steps / (SETTLING_SHARE * size[0]), 1)
-            return settled * direction / direction[np.abs(direction).argmax()]
+            return settled * (direction / direction[np.abs(direction).argmax()] + apart)
         case "ramp":
             return (steps + 1) / size[0]
         case "noise":

@@ -58,6 +58,7 @@ class Episodes:
     ) -> None:
         self._kind, self._names, self._settings = kind, names, settings
         self.severity = memory.allocate("severity", count, dtype=np.int8)  # at present; 0 if closed
+        self._announced = memory.allocate("announced", count, dtype=np.int8)  # before it went stale
         self._calm_for = memory.allocate("calm_for", count)
         self._quiet_for = memory.allocate("quiet_for", count)
         self._quiet_before = memory.allocate("quiet_before", count)
@@ -133,7 +134,7 @@ class Episodes:
         stale = batch.scan(self._standing_for, standing, standing * spent) > settings.stale_after
         batch.keep_last(self._active, np.maximum(left, present).max(axis=1) > 0)
         due = np.maximum(present, raised)
-        due[stale] = Severity.LOW
+        due[stale & (raised <= batch.read(self._announced))] = Severity.LOW
         due[calm_for >= np.minimum(settings.off_delay + extra, settings.repeat_within)] = 0
         return due
 
@@ -174,6 +175,7 @@ class Episodes:
             self._named[asset, 0, named], self._named[asset, 1, named] = number, range(len(named))
             events = [self._event(asset, time, number, description.message, description.details)]
         episode[members], self.severity[asset, members] = number, severity
+        self._announced[asset, members] = severity
         self._calm_for[asset, members] = self._standing_for[asset, members] = 0
         self._active[asset] = True
         return events

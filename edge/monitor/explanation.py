@@ -110,13 +110,12 @@ class Explanation:
         return Description(sensors, f"{text}.{_see_also(details)} {DRIFT_ADVICE}", details)
 
     def _contributions(self, vector: int) -> np.ndarray:
-        """Each sensor's term of the squared distance. Of two that disagree, the one that moved has
-        the larger."""
-        values, whitening = (
-            self._frames.vectors[vector, self._row],
-            self._gaussian.whitening[vector],
-        )
-        return (values * (values @ whitening @ whitening.T)).clip(0)
+        """Each sensor's reconstruction-based contribution. Two sensors that only check each other
+        have equal ones, so up to a quarter is added for how far a sensor has moved."""
+        values = self._frames.vectors[vector, self._row]
+        whitened, moved = values @ self._gaussian.whitening[vector], np.abs(values)
+        parts = self._gaussian.standardised_residuals(whitened[None], vector)[0] ** 2
+        return parts * (1 + moved / (4 * moved.max() + 1e-12))
 
     def _most_responsible(self, parts: np.ndarray) -> list[int]:
         parts = parts * ~self._frames.out[self._row]

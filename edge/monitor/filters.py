@@ -96,6 +96,10 @@ class Bias:
         total, weight = sums[:, 0], sums[:, 1]
         return total / (weight + 1), total / np.maximum(weight, self._prior)
 
+    def forget(self, asset: int, column: int) -> None:
+        """Sets one value's mean to 0 in every mode."""
+        self._sums[asset, :, 0, column] = 0
+
     def set(self, asset: int, mode: int, values: np.ndarray) -> None:
         """Replaces one mean, as if it had just been measured."""
         self._sums[asset, mode, 0], self._sums[asset, mode, 1] = self._prior * values, self._prior
@@ -168,6 +172,8 @@ class Filters:
         logs = np.log(
             np.log1p(whitened**2 / freedom).sum(axis=2) * freedom / whitened.shape[2] + 0.01
         )
+        # The level is an average far from its origin, so its tails are not discounted.
+        logs[LEVEL] = np.log((whitened[LEVEL] ** 2).mean(axis=1) + 0.01)
         rate = due * (2 / self._settings.fast_span)
         keep = (1 - rate) * ~(restarts & due)
         smoothed = batch.scan(self._smoothed, keep, rate * ~restarts * logs[INNOVATION])

@@ -11,7 +11,7 @@ from edge.monitor.episodes import Conditions, Description, Episodes, EpisodeSett
 from edge.sensor import Sensor
 
 # A constant that is rounded to three significant digits has not changed.
-_ROUNDING = 0.005
+ROUNDING = 0.005
 
 
 class _Flags:
@@ -97,7 +97,7 @@ class ConstantSensors(_Flags):
             batch,
             times,
             periods,
-            np.abs(changes) > _ROUNDING * np.abs(self._constants),
+            np.abs(changes) > ROUNDING * np.abs(self._constants),
             None,
             (changes + self._constants, self._constants),
             lambda details: (

@@ -127,7 +127,7 @@ class Isolation:
         )
         # One jump is proof only if it upsets the whole plant's score. A spike makes two.
         disagrees = jumped & over[INNOVATION] & (abnormal[:, None] | (jumps > 2.5))
-        disagrees |= shifted & (best[SHIFT] | jumped_most)
+        disagrees |= shifted & alone[INNOVATION] & (best[SHIFT] | jumped_most)
         # So is one that has stopped moving, however well another explains it.
         frozen = checks.frozen & (shifted | large & over[INNOVATION] & leading[INNOVATION])
         consistent = others_led < _OTHERS_LED

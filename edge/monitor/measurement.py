@@ -10,10 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge.batch import Batch, Memory
-from edge.monitor.filters import Bias, Filters, Timing
+from edge.monitor.filters import ANOMALY, Bias, Filters, Timing
 from edge.monitor.isolation import TESTED, Evidence
 from edge.monitor.model import (
     ABSENT,
+    INNOVATION,
     LEVEL,
     READING,
     RETURNED,
@@ -40,6 +41,7 @@ class Measured:
     vectors: np.ndarray  # [4, frames, sensors] the model's, up to LEVEL
     evidence: Evidence
     scores: np.ndarray  # [3, frames] of an anomaly, the SHIFT and the LEVEL; 1 is the limit
+    excused: np.ndarray  # whether the LEVEL would be drift, had an operator not accepted it
 
 
 class Measurement:
@@ -87,8 +89,10 @@ class Measurement:
         for rows, gaussian in groups:
             innovations[rows] = gaussian.innovations(values[rows], regressors[rows])
         vectors = self.filters.vectors(batch, timing, restarts, values, mean, innovations)
+        excused = np.zeros(batch.size, bool)
         if (accepted := self.accepted_level[batch.assets, modes]).any():
-            vectors[LEVEL] -= self._nearest_on_the_way(modes, vectors[LEVEL], accepted)
+            nearest, excused = self._nearest_on_the_way(modes, vectors[LEVEL], accepted)
+            vectors[LEVEL] -= nearest
 
         whitened, contributions = np.empty(vectors.shape), np.empty((2, *shape))
         for rows, gaussian in groups:
@@ -102,10 +106,21 @@ class Measurement:
         evidence = Evidence(contributions, distances, residuals, errors, offsets)
         scores = np.exp((statistics - model.score_limits[:, None]) / 2)
         # Among many sensors one counts for little, so one that is far over its own limit is enough.
-        worst = (contributions / model.sensor_limits[:, None]).max(axis=2)
-        scores[TESTED] = np.maximum(scores[TESTED], np.sqrt(worst) / 2)
+        worst = (contributions[INNOVATION] / model.sensor_limits[INNOVATION]).max(axis=1)
+        scores[ANOMALY] = np.maximum(scores[ANOMALY], np.sqrt(worst) / 2)
         return Measured(
-            batch.assets, timing, checks, modes, codes, out, values, mean, vectors, evidence, scores
+            batch.assets,
+            timing,
+            checks,
+            modes,
+            codes,
+            out,
+            values,
+            mean,
+            vectors,
+            evidence,
+            scores,
+            excused,
         )
 
     def gaussian(self, frames: Measured, row: int) -> Gaussian:
@@ -128,12 +143,19 @@ class Measurement:
         self._offsets.set(asset, mode, self.gaussians.complete[mode].residuals(bias, READING))
         self.filters.restart(asset)
 
+    def forget_offset(self, asset: int, sensor: int) -> None:
+        """Measures a sensor from its trained relation to the others again."""
+        self._offsets.forget(asset, sensor)
+
     def _nearest_on_the_way(
         self, modes: np.ndarray, levels: np.ndarray, accepted: np.ndarray
-    ) -> np.ndarray:
-        """The point nearest to each level, on the line from the trained level to the accepted."""
-        shares = np.empty(len(levels))
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The point nearest to each level on the line from the trained level to the accepted one,
+        and whether that point is far enough from the trained level to be drift."""
+        shares, lengths = np.empty((2, len(levels)))
         for rows, gaussian in self.gaussians.groups(modes, None):
             level, way = (each[rows] @ gaussian.whitening[LEVEL] for each in (levels, accepted))
-            shares[rows] = (level * way).sum(axis=1) / ((way * way).sum(axis=1) + 1e-12)
-        return shares.clip(0, 1)[:, None] * accepted
+            lengths[rows] = (way * way).mean(axis=1)
+            shares[rows] = ((level * way).mean(axis=1) / (lengths[rows] + 1e-12)).clip(0, 1)
+        scores = shares * np.sqrt(lengths / np.exp(self._model.score_limits[-1]))
+        return shares[:, None] * accepted, scores > self._model.settings.clear_below

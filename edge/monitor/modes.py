@@ -118,7 +118,7 @@ class NewModes:
         return biases[number]
 
     def accept(self, asset: int) -> None:
-        """Keeps every mode that was learnt for good."""
+        """Makes every learnt mode normal. Accepted modes are the last to give up their places."""
         self.status[asset, self.status[asset] == _LEARNT] = _ACCEPTED
 
     def forget(self, asset: int) -> None:

@@ -31,7 +31,7 @@ from edge.sensor import Sensor
 DRIFT_TIMING = EpisodeSettings(off_delay=16, repeat_within=1000)
 _GROWTH = 1.5  # a score this many times its slow average is growing
 _ORDINARY = 0.5  # drift is dated from when its score was last below this
-_MEDIUM = np.int8(Severity.MEDIUM)
+_LOW, _MEDIUM = np.int8(Severity.LOW), np.int8(Severity.MEDIUM)
 
 
 class _Due(NamedTuple):
@@ -67,6 +67,7 @@ class Monitor:
         self._slow_excess = memory.allocate("slow_excess", 2)  # of the two scores, over 1
         self._last_drift = memory.allocate("last_drift", 2)  # its score, and when that was ordinary
         self._anomalous_for = memory.allocate("anomalous_for")
+        self._drift_under_for = memory.allocate("drift_under_for")
         self._samples = memory.allocate("samples")
         self._accepting = memory.allocate("accepting", dtype=bool)
 
@@ -120,12 +121,14 @@ class Monitor:
         def attempt(part: Batch, rows: np.ndarray) -> tuple[np.ndarray, Callable[[int], bool]]:
             whole = part.size == size
             at = slice(None) if whole else rows
+            # The bias does not learn an anomaly until that has become drift or a notice.
+            alarming = part.read(self._anomaly.severity) > _LOW
             frames = self._measurement.step(
                 part,
                 timing if whole else Timing._make(each[rows] for each in timing),
                 checks if whole else Checks._make(each[rows] for each in checks),
                 isolated=part.read(self._isolation.causes) > 0,
-                learn=part.read(self._anomaly.severity)[:, 0] == 0,
+                learn=~(alarming & (part.read(self._drift.severity) == 0))[:, 0],
             )
             self._write_inputs(inputs, at, frames.out, frames.checks.scores, frames.evidence)
             due = self._assess(part, times[at], frames, verdict, at)
@@ -180,11 +183,15 @@ class Monitor:
         conditions = Conditions(raised[:, None], calm[:, None], growing[:, :1])
         due_anomaly = self._anomaly.due(batch, periods, conditions)
         urgent = in_new_mode | (drift_score > settings.drift_alarm)
-        raised = (in_new_mode | quiet & (level > 1)) * (urgent + np.int8(Severity.LOW))
+        raised = (in_new_mode | quiet & (level > 1)) * (urgent + _LOW)
         calm = quiet & (level < settings.clear_below)
         due_drift = self._drift.due(
             batch, periods, Conditions(raised[:, None], calm[:, None], growing[:, 1:])
         )
+        # An alarm whose score has settled back under the limit stays open as a notice.
+        under = drift_score < 1
+        eased = batch.scan(self._drift_under_for, under, under * periods) > settings.settling_time
+        due_drift[eased] = np.minimum(due_drift[eased], _LOW)
 
         in_alarm = anomaly[:, 0] > Severity.LOW
         isolations = self._isolation.find(batch, sampled, abnormal, in_alarm, evidence, checks)
@@ -201,7 +208,8 @@ class Monitor:
             doubtful |= checks.stepped & (evidence.errors >= settings.checkable_error)
         if not sampled.all():  # between two samples nothing is decided, but a jump is doubted
             doubtful |= self._isolation.jumps(evidence) & ~sampled[:, None]
-        verdict.extrapolating[at] = (doubtful > frames.out).any(axis=1) | (current != TRAINED)
+        untrained = (current != TRAINED) | frames.excused
+        verdict.extrapolating[at] = (doubtful > frames.out).any(axis=1) | untrained
         verdict.drift_score[at] = drift_score
         verdict.severities[at] = np.concatenate(
             (anomaly, drift, faults.max(axis=1, keepdims=True)), axis=1
@@ -248,7 +256,7 @@ class Monitor:
             errors = np.hypot(evidence.errors * self._model.error_factors, evidence.offsets) * out
             scores = scores - evidence.residuals * out
         inputs.values[at], inputs.uncertainty[at], inputs.substituted[at] = scores, errors, out
-        inputs.residuals[at] = evidence.residuals
+        inputs.residuals[at] = evidence.residuals + evidence.offsets
         inputs.unknown[at] = out & (evidence.errors > self._settings.useless_error)
 
     # One row at which something may change
@@ -330,6 +338,11 @@ class Monitor:
         causes[list(description.sensors)] = found[sensor]
         self._isolation.isolate(asset, causes, frames.evidence.residuals[row])
         self._measurement.filters.restart(asset)
+        if any(
+            names[:1] == (self._sensors[sensor].name,)
+            for _, names in self._drift.open_episodes(asset)
+        ):
+            self._measurement.forget_offset(asset, sensor)  # it was the start of this fault
         slight = self._isolation.is_slight(frames.evidence, row, sensor)
         severity = Severity.LOW if slight and found[sensor] != Cause.STUCK else Severity.MEDIUM
         return self._faults.open(asset, time, sensor, severity, description)

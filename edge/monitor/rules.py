@@ -16,6 +16,7 @@ from edge.sensor import Sensor
 _FROZEN_AFTER, _STUCK_FACTOR = 16, 4
 # A sensor that has rested this long in the history, as a set point does, may rest for any time.
 _RESTS_BY_NATURE = 48
+_LOSS_SPAN = 128  # frames, of the EWMA of how often a sensor's gaps begin
 _ERROR_CODE = 100  # standard deviations; so far out, several devices may be wrong at once
 _NEW_STEP = 1.2  # times the history's largest
 _STEP_DOUBT = 1500  # periods for which such a step is doubted, unless the reading comes back
@@ -76,8 +77,10 @@ class Rules:
         self._before = memory.allocate("previous", count)
         self._rests = memory.allocate("rests", count)
         self._unheard = memory.allocate("unheard", count)
+        self._loss = memory.allocate("loss", count)
         self._step_left = memory.allocate("step_left", count)
         self._step_offset = memory.allocate("step_offset", count)
+        self._step_stands = memory.allocate("step_stands", count)
         self._out_of_range = memory.allocate("out_of_range", count)
         self._against_rounding = memory.allocate("against_rounding", *self._coarser.shape)
 
@@ -99,12 +102,19 @@ class Rules:
         unusable = ~((scores >= low) & (scores <= high))
         if (fresh > unusable).all():
             batch.clear(self._unheard, self._out_of_range)
+            batch.scan(self._loss, 1 - 1 / _LOSS_SPAN, unheard)
         else:
             # Time in which no sensor reported, as across a restart, counts against none of them.
             waited = periods * fresh.any(axis=1, keepdims=True)
             unheard = batch.scan(self._unheard, ~fresh, ~fresh * waited)
             stale = np.isnan(scores)
-            causes[stale & (unheard > self._silent_after + 1e-6)] = Cause.SILENT
+            # Where a share p of readings is being lost, n in a row go by chance once in p^-n.
+            began = (unheard > 0) & (unheard <= waited)
+            loss = batch.scan(self._loss, 1 - 1 / _LOSS_SPAN, began / _LOSS_SPAN)
+            by_chance = np.log(self._model.settings.false_alarms) / np.log(loss + 1e-12) * periods
+            causes[stale & (unheard > np.maximum(self._silent_after, by_chance) + 1e-6)] = (
+                Cause.SILENT
+            )
             impossible = self._impossible(batch, scores, steps, unusable & ~stale)
             causes[impossible] = Cause.OUT_OF_RANGE
             unusable = stale | impossible
@@ -139,7 +149,8 @@ class Rules:
         offsets = batch.scan(
             self._step_offset, left > 0, np.where(counted & (steps == steps), steps, 0)
         )
-        return np.abs(offsets) > _NEW_STEP / 2 * self._model.largest_step
+        away = np.abs(offsets) > _NEW_STEP / 2 * self._model.largest_step
+        return batch.hold(self._step_stands, away, unheard_of | ~away) > 0
 
     def _impossible(
         self, batch: Batch, scores: np.ndarray, steps: np.ndarray, beyond: np.ndarray

@@ -34,7 +34,7 @@ REFRESH_SECONDS = 0.2
 GATEWAY_START_SECONDS = 30.0
 # The `softgauge-edge` script may not be on the PATH, but this interpreter has the package.
 GATEWAY_COMMAND = (sys.executable, "-m", "edge.cli")
-INCIDENTS = (Incident("anomaly", 360, frames=40, size=2.0), Incident("drift", 800))
+INCIDENTS = (Incident("anomaly", 360, frames=40, size=2.0), Incident("drift", 800, size=6.0))
 INCIDENT_MESSAGES = {
     "anomaly": "plant: injecting an anomaly, a surge in {sensors}",
     "drift": "plant: injecting a drift to an operating point that training never saw",

@@ -27,12 +27,13 @@ def test_an_anomaly_moves_only_its_sensors_and_only_while_it_lasts(after):
     assert np.array_equal(truth, sensed)
 
 
-def test_a_drift_moves_related_sensors_together_and_settles(after, plant):
+def test_a_drift_moves_the_plant_changes_its_relations_and_settles(after, plant):
     truth, _ = after("drift", 200)
     settled = dict(zip(plant.names, truth[-1], strict=True))
     assert not truth[:201].any()
     assert np.allclose(truth[400], truth[-1])
-    assert min(settled["pump_speed"], settled["motor_power"], settled["motor_current"]) > 3
+    related = [settled[name] for name in ("pump_speed", "motor_power", "motor_current")]
+    assert min(related) > 2 and np.ptp(related) > 1
 
 
 @pytest.mark.parametrize("kind", FAULT_KINDS)

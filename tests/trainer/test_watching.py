@@ -136,3 +136,15 @@ def test_the_replay_report_shows_the_drift_score_crossing_its_limit(charts):
     limit = 100 - int(re.search(r'"line level" d="M0 (\d+)', charts["Drift score"])[1]) / 2
     drift = heights(charts["Drift score"], "reading")
     assert drift[:48].max() < limit < drift[80:].min()
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_losing_a_tenth_of_the_readings_at_random_raises_nothing(training, seed):
+    values = plant(2000, seed)
+    values[1:][np.random.default_rng(seed).random(values[1:].shape) < 0.1] = np.nan
+    assert softgauge.replay(training, table(values).fill_nan(None), events=True)[1] == []
+
+
+def test_the_replay_report_still_shows_the_gap_while_the_change_lasts_as_drift(charts):
+    gap = heights(charts["a1"], "reading") - heights(charts["a1"], "estimate")
+    assert gap[80:].mean() > 15

@@ -14,7 +14,9 @@ import numpy as np
 
 from edge.bundle import Bundle
 from edge.engine.channels import Channels
+from edge.engine.records import Quality
 from edge.errors import InputError
+from edge.monitor.flags import ROUNDING
 from trainer.calibration.assemble import BundlePair
 from trainer.calibration.validation import replay_held_out
 from trainer.dataset.constraints import stated_limits, unlearnable
@@ -26,6 +28,9 @@ from trainer.regression.fit import rms
 from trainer.replay import readings_of, replay_batches
 from trainer.retraining.false_readings import without_false_readings
 
+# A plant that has moved beyond the old history's range raises no drift if its relations hold. It
+# counts as drifted here once this share of the new history is extrapolating.
+_BEYOND_SHARE = 0.05
 DRIFTED = "the plant has drifted, so old models stay extrapolating until true readings check them"
 
 
@@ -63,7 +68,9 @@ def _constants_apart(history: History, old: Bundle) -> History:
     """The history of `old.sensors`. A constant sensor that has changed is no longer watched."""
     count = len(old.sensors)
     pairs = zip(old.constant, history.readings[:, count:].T, strict=True)
-    same = tuple(s for s, column in pairs if np.allclose(column[np.isfinite(column)], s.mean))
+    same = tuple(
+        s for s, column in pairs if np.allclose(column[np.isfinite(column)], s.mean, ROUNDING)
+    )
     changed = (s.name for s in old.constant if s not in same)
     notes = (Note(name, "is no longer constant", "train afresh to use it") for name in changed)
     history = history.only(list(range(count))) if old.constant else history
@@ -127,11 +134,21 @@ def carry_over(
 
 def _unchecked(history: History, old: Bundle, min_checks: int) -> set[str]:
     """The virtual sensors whose old models have not been confirmed since the plant drifted."""
-    batches = [(results.drift, results.estimates) for results in replay_batches(old, history)]
-    drift, estimates = map(np.concatenate, zip(*batches, strict=True))
+    # Neither earlier marks nor the doubt that follows a large step say where the plant now runs.
+    unmarked = replace(
+        old,
+        virtual=tuple(replace(each, unchecked=False) for each in old.virtual),
+        monitor=replace(old.monitor, largest_step=np.full(len(old.physical), np.inf)),
+    )
+    batches = [
+        (results.drift, results.quality == Quality.EXTRAPOLATING, results.estimates)
+        for results in replay_batches(unmarked, history)
+    ]
+    drift, beyond, estimates = map(np.concatenate, zip(*batches, strict=True))
     last_rows = np.diff(history.assets, append=-1) != 0
-    drifted = drift[last_rows].mean() >= 0.5
-    since = drift if drifted else history.times >= np.quantile(history.times, 1 - HELD_OUT_SHARE)
+    drifted = drift[last_rows].mean() >= 0.5 or beyond.mean() > _BEYOND_SHARE
+    latest = history.times >= np.quantile(history.times, 1 - HELD_OUT_SHARE)
+    since = drift | beyond if drifted else latest
     truth = readings_of(old.virtual, history, slice(None))[since]
     errors = Channels(old.virtual).difference(
         np.where(np.isinf(truth), np.nan, truth), estimates[since]

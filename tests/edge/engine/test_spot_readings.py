@@ -81,7 +81,7 @@ def test_spot_readings_out_of_tolerance_raise_drift_and_end_the_good_mark(bundle
 def test_in_an_accepted_mode_only_evidence_makes_estimates_good_again(
     bundle, live, evidence, quality
 ):
-    live.readings[:] += 3
+    live.readings[:] += 5.5
     outcomes = around_accepting(bundle, with_spots(live) if evidence else part(live, only=["a"]))
     assert [results.drift[-1] for results in outcomes] == [True, False]
     assert np.median(outcomes[1].qualities[-200:, 1]) == Quality[quality]
@@ -102,7 +102,7 @@ def test_an_angles_correction_is_sound_all_round_the_circle():
 
 
 def test_spot_readings_that_miss_the_promise_do_not_clear_an_accepted_mode(bundle, live):
-    live.readings[:] += 3
+    live.readings[:] += 5.5
     plain = replay(bundle, part(live, only=["a"])).estimates[:, 0]
     live.readings[:, 1] = plain + 1.2 * bundle.virtual[0].tolerance
     _, results = around_accepting(bundle, with_spots(live))

@@ -87,17 +87,6 @@ def test_a_rain_gauge_starts_no_run_of_drift(seed):
 
 
 @seeds
-def test_a_quickly_swinging_fault_of_the_process_opens_at_most_five_episodes(seed):
-    """A sticking valve makes three sensors swing, each a little after the one before."""
-    values = plant(1000, seed)
-    phases = 2 * np.pi * np.arange(800)[:, None] / 3 - [0, 0.8, 1.6]
-    values[200:, [0, 4, LONE]] += [3, 2, 2] * np.sin(phases)
-    seen = Watched()(values)
-    assert 1 <= len(starts(seen)) <= 5
-    assert seen.anomaly[220:].mean() > 0.9
-
-
-@seeds
 def test_gaps_like_those_of_the_history_raise_nothing(seed):
     def gappy(rows, seed):
         rng, lost = np.random.default_rng(seed), np.zeros((rows, len(NAMES)), bool)
@@ -141,18 +130,6 @@ def test_a_season_that_moves_the_sensors_along_their_relations_is_no_alarm(seed)
 
 
 @seeds
-@pytest.mark.parametrize("sign", [1, -1])
-def test_wear_is_drift_that_says_since_when_and_advises_inspection_first(seed, sign):
-    values = plant(4000, seed)
-    values[1000:, 1] += sign * np.linspace(0, 1.2, 3000)
-    seen = Watched()(values)
-    assert {event.kind for event in seen.events} == {"drift"} and seen.drift[-1]
-    first = seen.events[0]
-    assert iso_time(1000) <= re.match(r"Since (\S+),", first.message)[1] < iso_time(first.time)
-    assert first.message.index("Inspect the machine") < first.message.index("retrain")
-
-
-@seeds
 def test_a_lasting_steady_change_sinks_to_a_notice_and_a_new_anomaly_shows_on_top(seed):
     values = plant(4000, seed)
     values[200:] += [3, -3, 3, -3, 4, 4, 0, 0, 5]
@@ -164,3 +141,38 @@ def test_a_lasting_steady_change_sinks_to_a_notice_and_a_new_anomaly_shows_on_to
     assert before.drift[500:].all() and after.drift.all()
     assert after.story == [("anomaly", "start"), ("anomaly", "end")]
     assert after.severity[5] > Severity.LOW and after.severity[-1] == Severity.LOW
+
+
+@seeds
+@pytest.mark.parametrize("cycle", [3, 12, 40])
+def test_a_fault_of_the_process_opens_at_most_five_episodes(seed, cycle):
+    """A sticking valve makes three sensors swing, each a little after the one before."""
+    values = plant(1000, seed)
+    phases = 2 * np.pi * np.arange(800)[:, None] / cycle - [0, 0.8, 1.6]
+    values[200:, [0, 4, LONE]] += [3, 2, 2] * np.sin(phases)
+    seen = Watched()(values)
+    assert 1 <= len(starts(seen)) <= 5
+    assert seen.anomaly[220:].mean() > 0.9
+
+
+@seeds
+def test_losing_a_tenth_of_the_readings_at_random_raises_nothing(seed):
+    lost = np.random.default_rng(seed).random((2000, len(NAMES))) < 0.1
+    lost[0] = False
+    assert Watched()(held(plant(2000, seed), lost), fresh=~lost).story == []
+
+
+@seeds
+@pytest.mark.parametrize(("sign", "side"), [(1, "above"), (-1, "below")])
+def test_wear_is_drift_that_says_which_sensor_how_much_and_since_when(seed, sign, side):
+    values, wear = plant(4000, seed), np.r_[np.zeros(1000), np.linspace(0, 1.2, 3000)]
+    values[:, 1] += sign * wear
+    seen = Watched(sensors=sensors_of(a2={"unit": "bar", "mean": 50, "deviation": 10}))(values)
+    assert {event.kind for event in seen.events} == {"drift"} and seen.drift[-1]
+    first = seen.events[0]
+    assert first.sensors[0] == "a2" and first.time > 1000
+    told = re.match(rf"Since (\S+), a2 reads (\S+) bar {side} what the other", first.message)
+    assert told, first.message
+    assert iso_time(1000) <= told[1] < iso_time(first.time)
+    assert float(told[2]) == pytest.approx(10 * wear[int(first.time)], rel=0.4)
+    assert first.message.index("Inspect the machine") < first.message.index("retrain")

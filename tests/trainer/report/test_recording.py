@@ -19,7 +19,7 @@ def test_a_failed_sensor_is_listed_and_drawn_first_where_it_failed(
     events = [json.loads(line) for line in (tmp_path / "e").read_text().splitlines()]
     starts = [event for event in events if event["state"] == "start"]
     assert page.count('<td class="whole legend">') == len(starts) > 0
-    assert re.findall(r"<figcaption>\s*<b>(.*?)</b>", page)[:2] == ["Score", failed]
+    assert re.findall(r"<figcaption>\s*<b>(.*?)</b>", page)[:3] == ["Score", "Drift score", failed]
     first, width = map(
         int, re.search(r'"faint sensor_fault" x="(\d+)" width="(\d+)"', page).groups()
     )

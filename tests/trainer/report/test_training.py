@@ -134,7 +134,8 @@ def test_a_bundle_that_only_monitors_says_so(plant_history):
     training = train(plant_history, Options(physical="all"))
     assert training.headline.startswith("Keep all 24 sensors")
     page = render(training)
-    assert 'id="estimates"' not in page and "no stand-in" in section(page, "failures")
+    assert 'id="estimates"' not in page and "Effect on" not in section(page, "failures")
+    assert all(name in section(page, "failures") for name in plant_history.names)
 
 
 def test_a_retraining_is_compared_with_the_old_bundle(plant_training):
