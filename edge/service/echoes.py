@@ -222,7 +222,7 @@ class EchoFilter:
 
     def _keeps(self, asset: str, column: int, value: float) -> bool:
         position = column - self._first
-        if position < 0 or not math.isfinite(value):
+        if not (0 <= position < len(self._virtual) and math.isfinite(value)):
             return True
         sensor, expected = self._virtual[position], self._expected.get(asset)
         sent = as_sent(value, self._sensors.get(sensor.name))

@@ -1,6 +1,7 @@
 """Estimates that come back on an input topic, and real readings that look like them."""
 
 import csv
+from dataclasses import replace
 from math import floor, log10
 
 import numpy as np
@@ -133,3 +134,15 @@ def test_a_coarse_real_sensor_is_not_called_an_echo(bundle, rows, plant_history,
     measured = [as_shown(value, sensor) for value in truth(plant_history, sensor)]
     kept = taken(bundle, rows[:600], lambda n, _: None if (n + 1) % every else measured[n])
     assert kept.sum() > 0.95 * 600 / every and LOGGED not in caplog.text
+
+
+def test_a_constant_sensor_is_passed_on_and_its_change_is_an_anomaly(bundle):
+    standby = replace(bundle.physical[0], name="standby", mean=0.0)
+    pipeline = Pipeline(replace(bundle, constant=(standby,)), Limits(), 0)
+    sink = EchoFilter(pipeline, EchoDetector(EchoSettings()), {}, Stats())
+    columns = [*range(len(bundle.physical)), len(bundle.sensors)]
+    for frame, value in enumerate([0.0, 0.0, 1.0]):
+        readings = [*(sensor.mean for sensor in bundle.physical), value]
+        sink.add("pump", 1.7e9 + frame * bundle.period, columns, readings)
+    events = [(event.kind, event.sensors) for event in pipeline.step().events]
+    assert ("anomaly", ("standby",)) in events
