@@ -10,5 +10,6 @@ modes.py        the operating modes that an asset finds after training
 episodes.py     the alarm state machine
 explanation.py  what events say
 flags.py        episodes of constant sensors that change, and of estimates out of tolerance
+records.py      what the monitor hands to the engine
 monitor.py      all of them together, frame by frame
 """

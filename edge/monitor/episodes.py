@@ -4,8 +4,8 @@
                        open --raised to a higher severity--> closed, and open again at once
                        open --long without growing--> open as a notice, with no event
 
-A condition that comes back soon after a calm lengthens its own off-delay by that calm, so that a
-flickering fault does not chatter. Times are counted in periods of the history.
+If a condition comes back soon, the time for which it was absent is added to its off-delay, so that
+a flickering fault does not chatter. Times are counted in periods of the history.
 """
 
 from collections.abc import Callable, Sequence

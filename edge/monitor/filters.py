@@ -31,7 +31,7 @@ _BURST, _BURST_SECONDS = 0.05, 0.5
 
 
 class Timing(NamedTuple):
-    """How each frame stands to the history's period. Arrays are [frames]."""
+    """The timing of each frame, in periods of the history. Arrays are [frames]."""
 
     periods: np.ndarray  # the time that it covers; a long gap counts as one period
     due: np.ndarray  # whether it is the period's sample, which advances the averages
@@ -63,7 +63,7 @@ class Bias:
     """A slow EWMA of P values for each mode, which starts as their plain mean."""
 
     def __init__(self, modes: int, count: int, memory: Memory, span: float, prior: float) -> None:
-        """Until it rests on `prior` frames, the shrunk mean takes the missing ones to be 0."""
+        """With fewer than `prior` frames, the shrunk mean counts the missing ones as 0."""
         self._modes, self._span, self._prior = np.arange(modes)[:, None, None], span, prior
         self._sums = memory.allocate("sums", modes, 2, count)  # of values, and of weights
 
@@ -172,7 +172,7 @@ class Filters:
         logs = np.log(
             np.log1p(whitened**2 / freedom).sum(axis=2) * freedom / whitened.shape[2] + 0.01
         )
-        # The level is an average far from its origin, so its tails are not discounted.
+        # The level is an average, which has no spikes to discount, so its distance is Gaussian.
         logs[LEVEL] = np.log((whitened[LEVEL] ** 2).mean(axis=1) + 0.01)
         rate = due * (2 / self._settings.fast_span)
         keep = (1 - rate) * ~(restarts & due)
@@ -184,5 +184,5 @@ class Filters:
         self._mode[asset] = 0
 
     def forget_shift(self, asset: int, bias: np.ndarray) -> None:
-        """Takes what a past anomaly has left out of the averages that drift is measured on."""
+        """Clears the traces of a past anomaly from the averages that drift is measured on."""
         self._averages[asset, SHIFT - 1], self._averages[asset, LEVEL - 1] = 0, bias

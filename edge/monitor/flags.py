@@ -10,12 +10,12 @@ from edge.monitor import explanation
 from edge.monitor.episodes import Conditions, Description, Episodes, EpisodeSettings
 from edge.sensor import Sensor
 
-# A constant that is rounded to three significant digits has not changed.
+# A constant may move by this share of its value, as rounding to three significant digits does.
 ROUNDING = 0.005
 
 
 class _Flags:
-    """Sensors that are flagged together share an episode. Accepting it excuses them."""
+    """Sensors that are flagged together share an episode. Accepting it silences their flags."""
 
     def __init__(self, kind: EventKind, sensors: Sequence[Sensor], memory: Memory) -> None:
         self._sensors, names = sensors, [sensor.name for sensor in sensors]
@@ -44,8 +44,11 @@ class _Flags:
         start: Callable[[tuple[Detail, ...]], str],
         end: str,
     ) -> tuple[np.ndarray, list[Event]]:
-        """The highest severity in each frame, and the events. An excuse ends where it is `lapsing`.
-        `compared` holds the values that were read, and those that were expected."""
+        """The highest severity in each frame, and the events.
+
+        An accepted sensor can raise an episode again once `lapsing` has been true for it.
+        `compared` holds the values that were read, and those that were expected.
+        """
         events: list[Event] = []
         for row in np.flatnonzero(batch.read(self._accepting)).tolist():
             asset = batch.assets[row]

@@ -28,7 +28,7 @@ from edge.sensor import Sensor
 
 TESTED = slice(INNOVATION, SHIFT + 1)  # the two vectors whose RBC is taken
 _LEADING = 0.5  # the share of the largest contribution that puts a sensor among the leaders
-_ALARM = 2  # times its limit, a residual is an alarm and not a notice
+_ALARM = 2  # a residual over this many times its limit is an alarm, and not a notice
 _OTHERS_LED = 3  # test 4 allows this many recent frames to have had other leaders
 
 # What is remembered of each sensor: counts of recent frames, and one flag.
@@ -46,7 +46,7 @@ class Evidence(NamedTuple):
 
     @property
     def excess(self) -> np.ndarray:
-        """The residual with or without that part, whichever is smaller."""
+        """The residual with or without the learnt offset, whichever is smaller."""
         trained = self.residuals + self.offsets
         return np.where(np.abs(trained) < np.abs(self.residuals), trained, self.residuals)
 
@@ -125,10 +125,10 @@ class Isolation:
         jumped_most = (jumps > 0.25) & (
             jumps >= (jumps * leading[SHIFT]).max(axis=1, keepdims=True)
         )
-        # One jump is proof only if it upsets the whole plant's score. A spike makes two.
+        # A jump counts if the frame is abnormal, or if it is the third: one spike makes two jumps.
         disagrees = jumped & over[INNOVATION] & (abnormal[:, None] | (jumps > 2.5))
         disagrees |= shifted & alone[INNOVATION] & (best[SHIFT] | jumped_most)
-        # So is one that has stopped moving, however well another explains it.
+        # A suspect that has stopped moving is blamed, however well another sensor explains things.
         frozen = checks.frozen & (shifted | large & over[INNOVATION] & leading[INNOVATION])
         consistent = others_led < _OTHERS_LED
         disagrees &= consistent & ~frozen.any(axis=1, keepdims=True)

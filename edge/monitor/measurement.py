@@ -41,7 +41,7 @@ class Measured:
     vectors: np.ndarray  # [4, frames, sensors] the model's, up to LEVEL
     evidence: Evidence
     scores: np.ndarray  # [3, frames] of an anomaly, the SHIFT and the LEVEL; 1 is the limit
-    excused: np.ndarray  # whether the LEVEL would be drift, had an operator not accepted it
+    excused: np.ndarray  # whether the LEVEL would count as drift if it had not been accepted
 
 
 class Measurement:
@@ -105,7 +105,7 @@ class Measurement:
         distances = np.einsum("sbp,sbp->sb", whitened[TESTED], whitened[TESTED])
         evidence = Evidence(contributions, distances, residuals, errors, offsets)
         scores = np.exp((statistics - model.score_limits[:, None]) / 2)
-        # Among many sensors one counts for little, so one that is far over its own limit is enough.
+        # One sensor of many barely moves the distance, so being far over its own limit also counts.
         worst = (contributions[INNOVATION] / model.sensor_limits[INNOVATION]).max(axis=1)
         scores[ANOMALY] = np.maximum(scores[ANOMALY], np.sqrt(worst) / 2)
         return Measured(

@@ -28,7 +28,8 @@ from edge.monitor.settings import MonitorSettings
 from edge.sensor import Sensor
 
 INNOVATION, SHIFT, MEAN_INNOVATION, LEVEL, READING = range(5)
-# What is known of a sensor in a frame. Higher codes stand for ever coarser rounding.
+# What is known of a sensor in a frame. RETURNED means that it was ABSENT in the previous one.
+# Codes from ROUNDED up stand for ever coarser rounding.
 SOUND, RETURNED, ABSENT, ROUNDED = range(4)
 
 _UNKNOWN_VARIANCE = 1e5  # of an absent sensor's value: infinite, for all purposes
@@ -44,8 +45,8 @@ class MonitorModel:
 
     settings: MonitorSettings
 
-    scales: np.ndarray  # [P] standard deviations without the history's incidents, over those with
-    centres: np.ndarray  # [M, P] a frame is in the mode of the nearest
+    scales: np.ndarray  # [P] standard deviation without the history's incidents / that with them
+    centres: np.ndarray  # [M, P] cluster centres; a frame is in the mode of the nearest one
     centre_modes: np.ndarray  # [M]
     means: np.ndarray  # [K, P]
     autoregression: np.ndarray  # [K, 2 P, P] A above B
@@ -56,7 +57,7 @@ class MonitorModel:
     distance_limits: np.ndarray  # [2] ordinary squared distances, without the worst sensor
     sensor_limits: np.ndarray  # [2, P] of one sensor's contribution to them
     usual_residuals: np.ndarray  # [P] the largest usual residual of a reading, in its errors
-    exceedance_limits: np.ndarray  # [P] of the share of recent frames that are over that
+    exceedance_limits: np.ndarray  # [P] of the share of recent frames over the usual residual
     error_factors: np.ndarray  # [P] a stand-in's held-out error, over the one that C implies
 
     # What each sensor has done by itself
@@ -105,7 +106,7 @@ def score_freedoms(count: int) -> np.ndarray:
 
 
 def gaussian_limit(freedom: float, chance: float) -> float:
-    """What a chi-squared variable, over its degrees of freedom, exceeds with this chance.
+    """What a chi-squared variable divided by its degrees of freedom exceeds with this chance.
 
     This is the approximation of Wilson and Hilferty, since the gateway has no SciPy.
 

@@ -1,8 +1,8 @@
 """The operating modes that an asset finds after training, learnt by an MCStream of its own.
 
 While an anomaly lasts, the stream clusters the plant's smoothed position. A micro-cluster that
-becomes core shows that the plant has settled there: that is a new mode. The monitor then measures
-from the new mode, so that further anomalies show, and reports the mode itself as drift.
+gathers enough points (a core one) shows that the plant has settled there: that is a new mode. The
+monitor then measures from the new mode, so that further anomalies show, and reports it as drift.
 
 A new mode has its own mean, and shares the dynamics of the nearest trained mode. So to enter one is
 just to replace the bias. Each asset has a fixed number of places for new modes.
@@ -15,7 +15,7 @@ from edge.mcstream import MCStream
 from edge.monitor.model import MEAN_INNOVATION, Gaussian, Gaussians, MonitorModel
 
 TRAINED = 0  # in place of a new mode's number, which counts from 1
-AS_TRAINED = -1  # the trained mode, and without the bias that it has gathered since
+AS_TRAINED = -1  # the trained mode, with its bias reset to 0
 _FREE, _LEARNT, _ACCEPTED = range(3)
 
 
@@ -27,7 +27,7 @@ class NewModes:
         modes, count = model.means.shape
         self._radius = float(np.sqrt(count * np.exp(model.score_limits[0])))
         self._places = places = max(int(settings.modes), 1)
-        # For each trained mode: the new mode that stands in its place, and its own bias meanwhile.
+        # For each trained mode: the new mode that replaces it now, and the bias to return to.
         self.current = memory.allocate("current", modes, dtype=np.int8)
         self._own_bias = memory.allocate("own_bias", modes, count)
         self.status = memory.allocate("status", places + 1, dtype=np.int8)

@@ -64,8 +64,9 @@ class Monitor:
         self._anomaly = Episodes("anomaly", 1, names, memory.section("anomaly"), timing)
         self._drift = Episodes("drift", 1, names, memory.section("drift"), DRIFT_TIMING)
         self._faults = Episodes("sensor_fault", count, names, memory.section("faults"), timing)
-        self._slow_excess = memory.allocate("slow_excess", 2)  # of the two scores, over 1
-        self._last_drift = memory.allocate("last_drift", 2)  # its score, and when that was ordinary
+        self._slow_excess = memory.allocate("slow_excess", 2)  # EWMAs of each score less 1
+        # The last drift score taken outside an anomaly, and the time when it was last ordinary.
+        self._last_drift = memory.allocate("last_drift", 2)
         self._anomalous_for = memory.allocate("anomalous_for")
         self._drift_under_for = memory.allocate("drift_under_for")
         self._samples = memory.allocate("samples")
@@ -167,7 +168,7 @@ class Monitor:
         abnormal, in_anomaly = score > 1, anomaly[:, 0] > 0
         samples = batch.scan(self._samples, 1.0, sampled)
 
-        # A passing anomaly moves the averages of drift too, so the drift score waits for its end.
+        # A passing anomaly moves the averages of drift too, so the drift score is held meanwhile.
         lasting = batch.scan(self._anomalous_for, in_anomaly, in_anomaly * periods)
         lasting = lasting > 2 * settings.settling_time
         quiet, (_, of_shift, of_level) = lasting | ~(abnormal | in_anomaly), frames.scores
@@ -206,7 +207,7 @@ class Monitor:
         doubtful = (checks.scores < low) | (checks.scores > high)
         if checks.stepped.any():
             doubtful |= checks.stepped & (evidence.errors >= settings.checkable_error)
-        if not sampled.all():  # between two samples nothing is decided, but a jump is doubted
+        if not sampled.all():  # only one frame a period is judged, but any jump casts doubt
             doubtful |= self._isolation.jumps(evidence) & ~sampled[:, None]
         untrained = (current != TRAINED) | frames.excused
         verdict.extrapolating[at] = (doubtful > frames.out).any(axis=1) | untrained
@@ -252,7 +253,7 @@ class Monitor:
     ) -> None:
         errors: np.ndarray | float = 0.0
         if out.any():
-            # How far a relation has moved since training is a guide to how far it still will.
+            # A relation that has moved since training may move as far again: add its offset.
             errors = np.hypot(evidence.errors * self._model.error_factors, evidence.offsets) * out
             scores = scores - evidence.residuals * out
         inputs.values[at], inputs.uncertainty[at], inputs.substituted[at] = scores, errors, out

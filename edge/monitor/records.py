@@ -31,7 +31,7 @@ class Verdict:
     events: list[Event]
 
     def add(self, kind: EventKind, severity: np.ndarray, events: list[Event]) -> None:
-        """Takes in other episodes of a kind. Their scores are at least at the limit."""
+        """Adds episodes found outside the monitor. Their alarms raise the score to at least 1."""
         column = get_args(EventKind).index(kind)
         self.severities[:, column] = np.maximum(self.severities[:, column], severity)
         scores = self.drift_score if kind == "drift" else self.score

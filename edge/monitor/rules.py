@@ -11,14 +11,14 @@ from edge.monitor.filters import Timing
 from edge.monitor.model import ABSENT, ROUNDED, MonitorModel
 from edge.sensor import Sensor
 
-# A reading is frozen once it has stood still for this many periods more than it ever did, and is
-# stuck at this many times that rest.
+# A reading is frozen once it has stood still for this many periods longer than its longest rest in
+# the history. It is stuck after this many times that rest, plus the same margin.
 _FROZEN_AFTER, _STUCK_FACTOR = 16, 4
 # A sensor that has rested this long in the history, as a set point does, may rest for any time.
 _RESTS_BY_NATURE = 48
 _LOSS_SPAN = 128  # frames, of the EWMA of how often a sensor's gaps begin
 _ERROR_CODE = 100  # standard deviations; so far out, several devices may be wrong at once
-_NEW_STEP = 1.2  # times the history's largest
+_NEW_STEP = 1.2  # a step over this many times the history's largest casts doubt on estimates
 _STEP_DOUBT = 1500  # periods for which such a step is doubted, unless the reading comes back
 _SPIKE = 24  # periods within which it may come back gradually
 # Readings count as rounded once the odds against so many round numbers in a row pass this.
@@ -46,7 +46,7 @@ class Checks(NamedTuple):
     unheard: np.ndarray  # periods without a reading, while other sensors reported
     rests: np.ndarray  # periods without a change
     frozen: np.ndarray  # at rest for longer than it ever was while working
-    stuck: np.ndarray  # so long that it is faulty even if no other sensor contradicts it
+    stuck: np.ndarray  # frozen so long that it is faulty even if no other sensor contradicts it
     stepped: np.ndarray  # it alone has stepped further than it ever did, and has not come back
 
 
@@ -144,7 +144,7 @@ class Rules:
         left = batch.scan(
             self._step_left, ~unheard_of, unheard_of * _STEP_DOUBT - timing.periods[:, None]
         )
-        # A spike may fade. Later, only a step can be the way back, and not a slow move.
+        # At first any move back counts, since a spike may fade. Later, only a large step does.
         counted = (left > _STEP_DOUBT - _SPIKE) | (left > 0) & (sizes > 0.7 * _NEW_STEP)
         offsets = batch.scan(
             self._step_offset, left > 0, np.where(counted & (steps == steps), steps, 0)

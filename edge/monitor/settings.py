@@ -19,7 +19,8 @@ class MonitorSettings:
     shrinkage: float = 0.5  # of estimates from few rows, in units of sensors / rows
     along_relations: float = 1.0  # extra room for drift where the sensors move together
 
-    # The limits: a quantile of held-out rows, raised until a Gaussian has `false_alarms` beyond it
+    # The limits: a quantile of the scores of held-out rows, raised so that a Gaussian plant would
+    # exceed it with the probability `false_alarms`
     quantile: float = 0.995
     false_alarms: float = 1e-6
     clear_below: float = 0.8  # the score under which a condition counts as gone
@@ -33,5 +34,5 @@ class MonitorSettings:
 
     # Modes and incidents
     modes: int = 8  # the most that training finds, and the most new ones; 0 turns MCStream off
-    settling_time: float = 96  # in one place, after which the plant is in a new mode
+    settling_time: float = 96  # a plant that stays this long in an unknown state is in a new mode
     incident_share: float = 0.03  # of a history: less than this may be an incident, and is no mode

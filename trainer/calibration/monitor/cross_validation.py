@@ -1,8 +1,8 @@
 """Fits the monitor's autoregression and covariances, with blocked cross-validation.
 
 The rows are cut into five blocks of time. Each is scored by a model fitted to the other four, so
-the scores are those of a plant that has moved on by as much as this one does. The autoregression is
-a ridge regression, and the covariances are of its held-out innovations.
+the scores include the plant's usual change from one block to another. The autoregression is a
+ridge regression, and the covariances are of its held-out innovations.
 """
 
 from collections.abc import Iterator

@@ -22,7 +22,8 @@ from trainer.calibration.monitor.modes import find_modes
 from trainer.dataset.imputation import impute
 
 _MOST_NUMBERS = 2_000_000  # rows times sensors; a longer history is sampled in even stretches
-_APART = 1.5  # times as far above the median as the limit quantile is
+# A score stands apart if it is this many times as far above the median as the limit quantile is.
+_APART = 1.5
 _LEAST_SCALE = 1e-4  # below it, a sensor is constant but for the incidents
 _STRETCH, _FEWEST_STRETCHES = 2048, 5
 

@@ -13,7 +13,7 @@ _IMPOSSIBLE_RANGES, _IMPOSSIBLE_DEVIATIONS = 2.0, 10.0
 # A sensor that stands still for this many frames within this share of an end of its range idles
 # there: it is off or saturated, and may stay so for any time.
 _IDLE_FRAMES, _END = 4, 0.02
-_HABIT = 3  # what has happened this many times is ordinary
+_HABIT = 3  # a gap is ordinary if the history has this many that are as long
 _ROUND_STEPS = np.outer(10.0 ** np.arange(-6, 7), [1, 5]).ravel()
 _COARSER_STEPS = 4
 
@@ -77,7 +77,7 @@ def _describe(
 
 def _physical_bounds(sensor: Sensor) -> tuple[float, float]:
     """As z-scores, and a standard deviation wider, since noise may cross them."""
-    # They are not in the terms of an angle's sine or a counter's rate.
+    # An angle is monitored as its sine and a counter as its rate, to which the bounds do not apply.
     direct = sensor.kind in ("level", "state")
     low = sensor.min if direct and sensor.min is not None else -np.inf
     high = sensor.max if direct and sensor.max is not None else np.inf

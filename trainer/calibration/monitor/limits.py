@@ -15,7 +15,7 @@ from edge.monitor.model import READING, gaussian_limit, score_freedoms
 from edge.monitor.settings import MonitorSettings
 from trainer.calibration.monitor.cross_validation import Fit, Sample
 
-# What a Gaussian plant's quantile is of the chi-squared one, since distances discount their tails.
+# A Gaussian plant's quantile as a share of the chi-squared one; below 1, as spikes are discounted.
 _LEAST_EXCESS = 0.85
 
 
@@ -44,7 +44,7 @@ def _limit(
     squares: np.ndarray, freedoms: np.ndarray, settings: MonitorSettings, tests: int = 1
 ) -> np.ndarray:
     """The limit of each statistic in `squares` [statistics, T, ...], which is a squared distance
-    for each degree of freedom. So many `tests` share the false alarms."""
+    per degree of freedom. The false-alarm rate is divided among `tests` (Bonferroni)."""
     tail = (1 - settings.quantile) / tests
     excess = np.quantile(squares, 1 - tail, axis=1) / (chdtri(freedoms, tail) / freedoms)
     limits = np.array([gaussian_limit(each, settings.false_alarms / tests) for each in freedoms])
