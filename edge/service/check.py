@@ -186,11 +186,14 @@ def _report(
     bundle: Bundle, sample: LiveSample, names: list[str], retained: set[int]
 ) -> Iterator[str]:
     unknown_names = names[len(bundle.inputs) :]
-    width = max(len(sensor.name) for sensor in bundle.sensors)
+    width = max(len(sensor.name) for sensor in bundle.inputs)
     yield f"\n{'sensor':{width}}  role      readings        last"
-    for column, sensor in enumerate(bundle.sensors):
+    for column, sensor in enumerate(bundle.inputs):
         physical, values = column < len(bundle.physical), sample.values(column)
-        if len(values):
+        constant = column >= len(bundle.sensors)
+        if len(values) and constant:
+            notes = [f"always {sensor.mean:g} in the history"]
+        elif len(values):
             notes = sample.differences(column, sensor)
             if physical and (missing := sample.assets - sample.series[column].keys()):
                 notes.append(f"not heard from {_short_list(sorted(missing))}")
@@ -198,9 +201,9 @@ def _report(
             notes = ["not heard, but for a retained value, which is not taken as fresh"]
         else:
             notes = ["not heard" + suggestion(sensor.name, unknown_names[:200])]
-        if physical or len(values):
+        if physical or constant or len(values):
             last = f"{values[-1]:.6g}" if len(values) and np.isfinite(values[-1]) else "-"
-            role = "physical" if physical else "virtual"
+            role = "physical" if physical else "constant" if constant else "virtual"
             line = f"{sensor.name:{width}}  {role:8}  {len(values):8}  {last:>10}"
             yield f"{line}  {'; '.join(notes)}".rstrip()
     heard = sum(bool(sample.series[column]) for column in range(len(bundle.physical)))

@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from edge.cli import main
 from edge.sensor import Sensor
-from edge.service.check import LiveSample
+from edge.service.check import LiveSample, _report
 from testbed.daemon import Daemon
 from testbed.mosquitto import Peer, wait_for
 
@@ -59,3 +61,9 @@ def test_live_readings_are_compared_with_the_history(level, noise, gap, expected
         sample.add("a", step * gap, [0], [value])
     found = sample.differences(0, AIR)
     assert [expected in text for text in found] == [True] if expected else found == []
+
+
+def test_check_lists_a_constant_sensor(bundle):
+    bundle = replace(bundle, constant=(Sensor("standby"),))
+    lines = _report(bundle, LiveSample(), [sensor.name for sensor in bundle.inputs], set())
+    assert ["standby", "constant", "0", "-", "not", "heard"] in [line.split() for line in lines]
