@@ -57,10 +57,13 @@ def random_troubles(
     """
     random, troubles, turn = Random(seed), [], list[str]()
     for asset, count in enumerate(devices):
+        spot = -SIZES["spot"]
         for stretch in frames[:: 2 * length]:
             turn = turn or random.sample(kinds, len(kinds))
             kind, start = turn.pop(), stretch + random.randrange(length)
             size = random.choice((5, -5, 60, -60, 1e6)) if kind == "clock" else None
+            if kind == "spot":  # two in a row with the same error would bear each other out
+                size = spot = -spot
             lasting = random.randint(length // 2, length)
             troubles.append(
                 Trouble(kind, start, lasting, size, None, asset, random.randrange(count))
