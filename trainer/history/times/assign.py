@@ -238,6 +238,9 @@ def _usual_span(walls: list[np.ndarray]) -> tuple[float, float] | None:
     rest = times[few : len(times) - few]
     far = max(np.clip(np.ptp(rest), DAY, 365 * DAY), _LONE_GAP_RATIO * np.diff(rest).max(initial=0))
     gaps = np.flatnonzero(np.diff(times) > far)
+    # More than a few rows after a pause of under a year are a recording that has resumed.
+    apart = np.minimum(gaps + 1, len(times) - 1 - gaps)
+    gaps = gaps[(apart <= _LONE_COUNT) | (times[gaps + 1] - times[gaps] > 365 * DAY)]
     start, end = gaps[gaps < few].max(initial=-1) + 1, gaps[gaps >= few].min(initial=len(times) - 1)
     return times[start], times[end]
 

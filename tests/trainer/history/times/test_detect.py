@@ -174,6 +174,11 @@ def test_a_later_run_or_a_file_of_one_row_is_not_lone(read):
     assert len(read(*days).times) == 30
 
 
+def test_a_recording_that_resumes_briefly_after_two_weeks_is_kept(read):
+    runs = every(60, 3000) + every(60, 19, START + timedelta(days=16))
+    assert len(read(table({"time": runs, "a": wave(3019)})).times) == 3019
+
+
 def test_a_date_takes_the_time_of_day_that_follows_it(read):
     local, utc = every(1800, 60, START - timedelta(hours=6)), every(1800, 60)
     columns = {
