@@ -41,7 +41,7 @@ class Measured:
     vectors: np.ndarray  # [4, frames, sensors] the model's, up to LEVEL
     evidence: Evidence
     scores: np.ndarray  # [3, frames] of an anomaly, the SHIFT and the LEVEL; 1 is the limit
-    excused: np.ndarray  # whether the LEVEL would count as drift if it had not been accepted
+    at_accepted_level: np.ndarray  # the LEVEL would be drift, had it not been accepted
 
 
 class Measurement:
@@ -89,9 +89,9 @@ class Measurement:
         for rows, gaussian in groups:
             innovations[rows] = gaussian.innovations(values[rows], regressors[rows])
         vectors = self.filters.vectors(batch, timing, restarts, values, mean, innovations)
-        excused = np.zeros(batch.size, bool)
+        at_accepted_level = np.zeros(batch.size, bool)
         if (accepted := self.accepted_level[batch.assets, modes]).any():
-            nearest, excused = self._nearest_on_the_way(modes, vectors[LEVEL], accepted)
+            nearest, at_accepted_level = self._nearest_on_the_way(modes, vectors[LEVEL], accepted)
             vectors[LEVEL] -= nearest
 
         whitened, contributions = np.empty(vectors.shape), np.empty((2, *shape))
@@ -120,7 +120,7 @@ class Measurement:
             vectors,
             evidence,
             scores,
-            excused,
+            at_accepted_level,
         )
 
     def gaussian(self, frames: Measured, row: int) -> Gaussian:

@@ -4,9 +4,9 @@
     sensor fault  a plain rule fails, or one sensor explains a disagreement alone
     drift         the averages have left the trained relations, or the plant is in a new mode
 
-A frame is scored before it is learnt, and the slow averages learn nothing during an anomaly. All
-rows of a batch are measured at once. The rare row at which something starts or ends is then handled
-by itself, and the rows after it are measured again.
+A frame is scored before it is learnt, and the slow averages learn nothing of an anomaly until it
+has become drift or a notice. All rows of a batch are measured at once. The rare row at which
+something starts or ends is then handled by itself, and the rows after it are measured again.
 """
 
 from collections.abc import Callable, Sequence
@@ -168,14 +168,9 @@ class Monitor:
         abnormal, in_anomaly = score > 1, anomaly[:, 0] > 0
         samples = batch.scan(self._samples, 1.0, sampled)
 
-        # A passing anomaly moves the averages of drift too, so the drift score is held meanwhile.
-        lasting = batch.scan(self._anomalous_for, in_anomaly, in_anomaly * periods)
-        lasting = lasting > 2 * settings.settling_time
-        quiet, (_, of_shift, of_level) = lasting | ~(abnormal | in_anomaly), frames.scores
-        level = np.maximum(np.maximum(of_shift * ~lasting, of_level), in_new_mode)
-        when = np.array((quiet, quiet & (level < _ORDINARY) | (samples == 1))).T
-        drift_score, since = batch.hold(self._last_drift, np.array((level, times)).T, when).T
-        drift_score = np.maximum(drift_score, in_new_mode)
+        drift_score, since, level, quiet = self._drift_scores(
+            batch, times, frames, in_anomaly, in_new_mode, samples == 1
+        )
         both, rate = np.array((score, drift_score)).T, sampled[:, None] / settings.bias_span
         slow = 1 + batch.scan(self._slow_excess, 1 - rate, rate * np.maximum(both - 1, 0))
         growing = both > _GROWTH * slow
@@ -203,14 +198,7 @@ class Monitor:
             sound = sound & (agrees | ~isolated)
         due_faults = self._faults.due(batch, periods, Conditions(wrong, sound))
 
-        low, high = self._model.trained_range
-        doubtful = (checks.scores < low) | (checks.scores > high)
-        if checks.stepped.any():
-            doubtful |= checks.stepped & (evidence.errors >= settings.checkable_error)
-        if not sampled.all():  # only one frame a period is judged, but any jump casts doubt
-            doubtful |= self._isolation.jumps(evidence) & ~sampled[:, None]
-        untrained = (current != TRAINED) | frames.excused
-        verdict.extrapolating[at] = (doubtful > frames.out).any(axis=1) | untrained
+        verdict.extrapolating[at] = self._extrapolating(frames, current)
         verdict.drift_score[at] = drift_score
         verdict.severities[at] = np.concatenate(
             (anomaly, drift, faults.max(axis=1, keepdims=True)), axis=1
@@ -234,6 +222,39 @@ class Monitor:
         return _Due(
             due_anomaly, due_drift, due_faults, isolations, since, ticks, may_have_moved, changes
         )
+
+    def _drift_scores(
+        self,
+        batch: Batch,
+        times: np.ndarray,
+        frames: Measured,
+        in_anomaly: np.ndarray,
+        in_new_mode: np.ndarray,
+        first: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The published drift score, when it was last ordinary, each frame's own drift score, and
+        whether that one counts. `first` marks an asset's first sample."""
+        # A passing anomaly moves the averages of drift too, so the drift score is held meanwhile.
+        lasting = batch.scan(self._anomalous_for, in_anomaly, in_anomaly * frames.timing.periods)
+        lasting = lasting > 2 * self._settings.settling_time
+        of_anomaly, of_shift, of_level = frames.scores
+        quiet = lasting | ~((of_anomaly > 1) | in_anomaly)
+        level = np.maximum(np.maximum(of_shift * ~lasting, of_level), in_new_mode)
+        when = np.array((quiet, quiet & (level < _ORDINARY) | first)).T
+        drift_score, since = batch.hold(self._last_drift, np.array((level, times)).T, when).T
+        return np.maximum(drift_score, in_new_mode), since, level, quiet
+
+    def _extrapolating(self, frames: Measured, current: np.ndarray) -> np.ndarray:
+        """Whether each frame is unlike the history. `current` numbers the mode that it is in."""
+        checks, evidence, sampled = frames.checks, frames.evidence, frames.timing.due
+        low, high = self._model.trained_range
+        doubtful = (checks.scores < low) | (checks.scores > high)
+        if checks.stepped.any():
+            doubtful |= checks.stepped & (evidence.errors >= self._settings.checkable_error)
+        if not sampled.all():  # only one frame a period is judged, but any jump casts doubt
+            doubtful |= self._isolation.jumps(evidence) & ~sampled[:, None]
+        untrained = (current != TRAINED) | frames.at_accepted_level
+        return (doubtful > frames.out).any(axis=1) | untrained
 
     def _fault_scores(
         self, evidence: Evidence, causes: np.ndarray, unusable: np.ndarray, faults: np.ndarray

@@ -40,7 +40,8 @@ _SUMMARIES = word_set("total totals sum summe gesamt average avg mean min max mi
 _YEAR_1971, _YEAR_1990, _YEAR_2200 = 365 * DAY, 7305 * DAY, 84006 * DAY
 
 # Stamps are lone if at most this share of all times, or this many, lie apart from the rest: by a
-# day at least, by more than the rest's span or a year, and by many times its widest gap.
+# day at least, by more than the rest's span or a year, and by many times its widest gap. More than
+# `_LONE_COUNT` of them must lie over a year apart from the rest.
 _LONE_SHARE = 0.01
 _LONE_COUNT = 3
 _LONE_GAP_RATIO = 10
