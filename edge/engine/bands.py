@@ -9,6 +9,10 @@
 `trained` is the band measured in training. An input is uncertain if it is a stand-in (an estimate
 of a missing or faulty reading), an overdue or unconfirmed held reading, or clipped to the model's
 limits.
+
+Inputs that follow each other also jump together, so the errors of held readings are not
+independent. They follow a one-factor model, whose loadings are each input's multiple correlation
+with the others.
 """
 
 from typing import NamedTuple
@@ -60,6 +64,10 @@ class Bands:
         self._gains = (Z_90 * estimator.sensitivity) ** 2  # from input variance to squared band
         self._channel_gains = self._gains[inputs.owners]
         self._total_gain = self._gains.sum(axis=0)
+        precision = estimator.whitening @ estimator.whitening.T
+        own = 1 / (precision.diagonal() * np.linalg.inv(precision).diagonal())
+        own = own[: len(self._gains), None].clip(0, 1)  # the variance that no other input explains
+        self._own_gains, self._loadings = self._gains * own, np.sqrt(self._gains * (1 - own))
         self._has_ageing = bool(estimator.ageing.any())
         self._history_end, self._longest_ageing = estimator.ageing_period.tolist()
         self._warm_up = Z_90**2 * estimator.warm_up_variance
@@ -105,7 +113,8 @@ class Bands:
             outside |= from_clipping > self._trained
         added: np.ndarray | float = 0.0
         if held is not None:
-            from_holding = held.variances @ self._gains
+            together = np.sqrt(held.variances) @ self._loadings
+            from_holding = held.variances @ self._own_gains + together**2
             added += from_holding
             weak |= (from_holding > marked) & (self._trained + from_holding > self._promised)
             weak |= (held.variances * held.unconfirmed) @ self._gains > marked
