@@ -76,9 +76,8 @@ class Bands:
         self._promised = (Z_90 * outputs.promise) ** 2
         from_clock = Z_90**2 * clock_variance
         self._from_clock = np.where(from_clock > self._marked, from_clock, 0.0)
-        self._warm_up_limit = (
-            np.maximum(settings.warm_up_factor * estimator.band, Z_90 * outputs.tolerance) ** 2
-        )
+        allowed = Z_90 * settings.warm_up_share * outputs.tolerance
+        self._warm_up_limit = np.maximum(settings.warm_up_factor * estimator.band, allowed) ** 2
         self._stand_in_shares = memory.allocate("stand_in_shares", *self._warm_up.shape)
 
     def step(

@@ -5,6 +5,9 @@ its total weight so that it is unbiased from the first frame:
 
     sum = exp(-elapsed / span) * sum + w * x,   weight likewise,   average = sum / weight
 
+A frame's weight w is that of the time since the previous frame, and 1 for one period. After a long
+gap it is 1 too, since the frame says nothing of the gap: that share of the average stays unfilled.
+
 The time of day is a Fourier series: a sine and a cosine for each harmonic.
 """
 
@@ -15,6 +18,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from edge.batch import Batch, Memory
+from edge.monitor.filters import LONGEST_GAP
 
 DAY = 86400.0
 # Every zone changes its offset on a quarter of an hour.
@@ -59,9 +63,10 @@ class Features:
             # A frame weighs as the time that it covers, so a burst does not outvote an hour.
             terms = np.ones((batch.size, 1, count + 1))
             terms[:, 0, :count] = channels
-            weights = np.minimum(elapsed / self._period + 1e-6, 1.0)[:, None, None]
+            covered = np.where(elapsed > LONGEST_GAP * self._period, self._period, elapsed)
+            weights = 1e-6 - np.expm1(covered[:, None, None] * self._rates) / self._newest[:, None]
             keep = np.exp(elapsed[:, None, None] * self._rates)
-            sums = batch.scan(self._sums, keep, (terms * weights).repeat(len(self._rates), axis=1))
+            sums = batch.scan(self._sums, keep, terms * weights)
             past = sums[:, :, :count] / sums[:, :, count:] - channels[:, None]
             features[:, count : self._waves_at] = past.reshape(batch.size, -1)
             empty = 1 - sums[:, :, count] * self._newest

@@ -26,8 +26,10 @@ class BandSettings:
     # Unknown once they add this share of what they would add if no input were known at all.
     unknown_share: float = 0.6
     # Degraded while moving averages that are empty, or filled from stand-ins, make the band this
-    # many times as wide as usual, and wider than the tolerance allows.
+    # many times as wide as usual, and add an RMS error over this share of the tolerance. The share
+    # is under 1 since that error comes all at once: when the plant has just changed mode unseen.
     warm_up_factor: float = 2.0
+    warm_up_share: float = 1 / 3
 
 
 @dataclass(frozen=True)
