@@ -8,6 +8,7 @@ Four rules keep that to one frame per round:
 - A reading that follows most of a period of quiet starts a new round, so a lost message does not
   leave every later frame straddling two.
 - A sensor is no longer awaited once a frame has closed without it, past its `stale_after`.
+  It is awaited again once it reports for the present round, or for the one that has just closed.
 - Readings that come again unchanged within half a period are dropped.
 
 Timestamps are taken at their word. `edge.engine.clocks` decides beforehand which to believe.
@@ -152,7 +153,7 @@ class Framer:
         else:
             if not state.timed:
                 self._start_timeline(state, stamp, timed=True)
-            if stamp < state.floor:
+            if stamp < state.floor and not self._returns(state, columns, stamp):
                 self.add_late(asset, columns, values, stamp)
                 return
             time = stamp
@@ -362,6 +363,11 @@ class Framer:
         if asset not in self._assets:
             self._assets[asset] = AssetState(asset, self._blank, self._awaited)
         return self._assets[asset]
+
+    def _returns(self, state: AssetState, columns: Sequence[int], stamp: float) -> bool:
+        """Whether the last frame would have taken these readings, had it waited for them."""
+        in_last_round = not state.begun and stamp >= state.opened - QUIET * self._period
+        return in_last_round and not state.not_awaited.isdisjoint(columns)
 
     def _is_repeat(
         self, state: AssetState, columns: Sequence[int], values: Sequence[float], time: float

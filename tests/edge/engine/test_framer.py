@@ -276,3 +276,14 @@ def test_a_steady_sensors_late_change_is_held_but_in_doubt():
     row(framer, 40)
     frames = framer.take()
     assert (frames.readings[-1, SLOW], frames.unconfirmed[-1, SLOW]) == (5, True)
+
+
+@pytest.mark.parametrize("lag", [0, 0.5, 4])
+def test_a_sensor_that_returns_last_in_its_round_with_the_earliest_stamp_is_awaited_again(lag):
+    framer = make()
+    for time in range(0, 100, 10):
+        framer.add(0, [A, B], [time] * 2, time, START + time)
+        if not 10 <= time < 60:
+            framer.add(0, [C], [time], time + 0.1, START + time - lag)
+    assert framer.take().readings[-3:, C].tolist() == [70, 80, 90]
+    assert not framer.drops

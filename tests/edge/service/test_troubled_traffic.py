@@ -64,10 +64,14 @@ def troubled(messages, period, random):
     }
     breaks = [(*span(20), random.random() < 0.5) for _ in range(random.randint(0, 2))]
     arrivals = [(start, BREAK) for start, _, _ in breaks]
+    skewed, last_leaps = set(skews), {}
     for index, (arrival, device, stamp, *readings) in enumerate(messages):
         start, end, offset = skews.get(device, (0, 0, 0))
         stamp += offset * (start <= arrival < end)
-        stamp += random.choice([540, 1e8]) * (random.random() < 0.003)
+        leap = random.choice([540, 1e8]) * (random.random() < 0.003)
+        if leap and leap == last_leaps.get(device):  # the same leap twice in a row is a wrong clock
+            skewed.add(device)
+        stamp, last_leaps[device] = stamp + leap, leap
         arrival += period * 1.1 * (random.random() < reorder)
         lost = random.random() < loss
         for start, end, buffered in breaks:
@@ -80,7 +84,7 @@ def troubled(messages, period, random):
             delay, shift = random.choice([(0.05, 0), (1, 1), (100 * period, 0)])
             arrivals.append((arrival + delay, device, stamp + shift, *readings))
     last = messages[-1][0]
-    return sorted((a for a in arrivals if a[0] <= last), key=lambda a: a[0]), set(skews)
+    return sorted((a for a in arrivals if a[0] <= last), key=lambda a: a[0]), skewed
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +97,7 @@ def untroubled(bundle, messages):
     return run(bundle, messages)[0]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(12), 42, 257])
 def test_no_mix_of_troubles_gives_a_wrong_estimate_marked_good(bundle, messages, untroubled, seed):
     arrivals, skewed = troubled(messages, bundle.period, Random(seed))
     results, _ = run(bundle, arrivals)
