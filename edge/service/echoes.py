@@ -10,10 +10,15 @@ to the log-likelihood ratio. P is the mass that the estimate's error distributio
 that would match, or the share of this sensor's readings that have matched before, if that is more.
 A reading that matches nothing is real, and resets the ratio.
 
+An echo that has waited in a queue may be much later. Among so many estimates only a match in every
+digit is evidence. For that, P = (precision / band) * (the number of estimates since then that lie
+within a band of the reading).
+
 An echo that is taken as measured is published in the estimate's place, and then comes back again,
 so no more evidence would arrive. Hence some readings are withheld before the test has decided:
 
 - matches from a sensor that has never sent a real reading, or with strong evidence against them;
+- matches with a much older estimate, unless they are within the band of the latest one;
 - for a few frames, a sensor's unlikely repeats of its own recent readings. This shows whether it
   then follows the estimate.
 """
@@ -37,6 +42,8 @@ from edge.service.tuning import EchoSettings
 
 # The relative error of a number that was published with 7 digits and then stored in 32 bits.
 PRECISION = 7e-7
+# Estimates take round values such as a bound or a state exactly, and so do real readings.
+ROUND_DIGITS = 4
 
 
 class Origin(Enum):
@@ -66,6 +73,41 @@ class _Test:
     last_value: float = math.nan
 
 
+class _Published:
+    """What was lately published for one asset. A row has each position's value and its band."""
+
+    def __init__(self, window: int) -> None:
+        self.frames = 0
+        self.rows: deque[array] = deque(maxlen=window)  # the latest first
+        self._long = array("f")  # the rows of the long window, joined, the latest last
+
+    def add(self, row: array, long_window: int) -> None:
+        if self.rows and len(row) != len(self.rows[0]):
+            del self._long[:]
+        self.frames += 1
+        self.rows.appendleft(row)
+        self._long.extend(row)
+        if self.frames % len(self.rows) == 0:  # not for every row, since it moves all the others
+            del self._long[: -max(long_window, 1) * len(row)]
+
+    def late_match(self, position: int, value: float) -> tuple[float, bool]:
+        """The probability that a real reading matches an estimate in the long window as this one
+        does, or 1 if it matches none; and whether the latest band, if any, fails to cover it.
+        """
+        at, width = 2 * position, len(self.rows[0]) if self.rows else 0
+        reach = PRECISION * abs(value)
+        if at >= width or abs(float(f"{value:.{ROUND_DIGITS}g}") - value) <= reach:
+            return 1.0, False
+        values, bands = np.frombuffer(self._long, np.float32).reshape(-1, width)[::-1].T[at:][:2]
+        distances = np.abs(values - np.float64(value))
+        (ages,) = ((distances <= reach) & (bands > 0)).nonzero()
+        if not len(ages):
+            return 1.0, False
+        since, band = slice(ages[0] + 1), float(bands[ages[0]])
+        nearby = np.count_nonzero((distances[since] <= band) & (bands[since] > 0))
+        return max(int(nearby), 1) * reach / band, not distances[0] <= bands[0]
+
+
 class EchoDetector:
     """Is told the estimates that are published, and says where each reading comes from.
 
@@ -74,41 +116,43 @@ class EchoDetector:
 
     def __init__(self, settings: EchoSettings) -> None:
         self.settings = settings
-        self._rows: dict[str, deque[array]] = {}  # by asset, the latest first
-        self._frames: dict[str, int] = {}
+        self._published: dict[str, _Published] = {}  # by asset
         self._tests: dict[str, dict[int, _Test]] = {}
 
     def __len__(self) -> int:
         """The number of assets."""
-        return len(self._rows)
+        return len(self._published)
 
     def published(self, asset: str, row: array) -> None:
         """`row` has each position's value and then its band, which is NaN for a measurement."""
-        if asset not in self._rows:
-            self._rows[asset], self._frames[asset] = deque(maxlen=self.settings.window), 0
-        self._rows[asset].appendleft(row)
-        self._frames[asset] += 1
+        settings = self.settings
+        if asset not in self._published:
+            self._published[asset] = _Published(settings.window)
+        share = settings.capacity // max(len(self._published) * len(row), 1)
+        self._published[asset].add(row, min(settings.long_window, share))
 
     def forget(self, asset: str) -> None:
-        for table in (self._rows, self._frames, self._tests):
-            table.pop(asset, None)
+        self._published.pop(asset, None)
+        self._tests.pop(asset, None)
 
     def warming_up(self, asset: str, position: int) -> bool:
         """Whether the sensor is being estimated, but a late echo may be of an unseen estimate."""
-        rows = self._rows.get(asset, ())
+        rows = self._published[asset].rows if asset in self._published else ()
         return len(rows) < self.settings.window and bool(_estimates(rows, position))
 
     def origin(
         self, asset: str, position: int, name: str, value: float, doubted: Callable[[], bool] = bool
     ) -> Origin:
         """`value` is as it was sent. `doubted()` says if a real sensor is unlikely to repeat it."""
-        settings, frame, rows = self.settings, self._frames.get(asset, 0), self._rows.get(asset, ())
+        settings = self.settings
+        published = self._published.get(asset) or _Published(settings.window)
+        frame, rows = published.frames, published.rows
         tests = self._tests.setdefault(asset, {})
         if not (test := tests.get(position)):
             test = tests[position] = _Test(deque(maxlen=settings.window), settings.patience)
             # A sensor that has been published as measured has already sent a real reading.
             test.mismatches = int(any(_measured(row, position) for row in rows))
-        origin = self._update(test, frame, value, _estimates(rows, position), doubted)
+        origin = self._update(test, published, position, value, doubted)
         test.last_frame, test.last_value = frame, value
         if origin in (Origin.SENSOR, Origin.UNDECIDED):
             test.taken.append((frame, value))
@@ -125,23 +169,25 @@ class EchoDetector:
     def _update(
         self,
         test: _Test,
-        frame: int,
+        published: _Published,
+        position: int,
         value: float,
-        estimates: list[tuple[float, float]],
         doubted: Callable[[], bool],
     ) -> Origin:
-        settings, step = self.settings, resolution(value)
+        settings, step, frame = self.settings, resolution(value), published.frames
+        estimates, outdated = _estimates(published.rows, position), False
         reach, oldest = step / 2 + PRECISION * abs(value), frame - settings.window
         repeated = any(at > oldest and abs(taken - value) <= reach for at, taken in test.taken)
         if any(abs(estimate - value) <= reach for estimate, _ in estimates):
-            if value != test.last_value:  # a value that stays is no independent evidence
-                usual = test.matches / (test.matches + test.mismatches + 1)
-                test.evidence -= math.log(max(_chance(estimates, step, reach), usual, PRECISION))
-                test.evidence = min(test.evidence, 2 * settings.echo_evidence)
-                test.new_matches += 1
+            self._on_match(test, value, _chance(estimates, step, reach))
         elif not repeated:
-            self._on_mismatch(test)
-            return Origin.SENSOR
+            chance, outdated = published.late_match(position, value)
+            # A disputed reading is published with a band too, and its sensor may send it again.
+            own = not test.evidence and any(taken == value for _, taken in test.taken)
+            if own or chance > settings.late_chance:
+                self._on_mismatch(test)
+                return Origin.SENSOR
+            self._on_match(test, value, chance)
 
         test.echoing |= test.evidence >= settings.echo_evidence
         if test.echoing:
@@ -154,12 +200,20 @@ class EchoDetector:
             test.withhold_until = frame + 2 * settings.window
             test.patience *= settings.patience_growth
         if (
-            frame < test.withhold_until
+            outdated
+            or frame < test.withhold_until
             or test.evidence > settings.suspect_evidence
             or not test.mismatches
         ):
             return Origin.SUSPECTED
         return Origin.UNDECIDED if test.evidence else Origin.SENSOR
+
+    def _on_match(self, test: _Test, value: float, chance: float) -> None:
+        if value != test.last_value:  # a value that stays is no independent evidence
+            usual = test.matches / (test.matches + test.mismatches + 1)
+            test.evidence -= math.log(max(chance, usual, PRECISION))
+            test.evidence = min(test.evidence, 2 * self.settings.echo_evidence)
+            test.new_matches += 1
 
     def _on_mismatch(self, test: _Test) -> None:
         if test.echoing:  # true spot readings may come among the echoes

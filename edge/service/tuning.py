@@ -10,7 +10,14 @@ class EchoSettings:
     """The test for estimates that come back as readings. Evidence is a log-likelihood ratio."""
 
     window: int = 12
-    """An echo may be this many frames late."""
+    """A rounded echo may be this many frames late."""
+    long_window: int = 1000
+    """An echo that keeps all its digits may be this many frames late, as after a queue."""
+    capacity: int = 500_000
+    """The values and bands that are kept for that, of all assets together: 2 MB. Where they do
+    not fit, each asset's long window is shorter."""
+    late_chance: float = 0.01
+    """The most probability with which a real reading may match an estimate in the long window."""
     echo_evidence: float = 25.0
     """At this, a sensor's readings are called echoes. Evidence is capped at twice this."""
     mismatch_evidence: float = 8.0

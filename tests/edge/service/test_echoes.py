@@ -99,6 +99,45 @@ def test_a_real_sensor_is_replaced_by_its_echo_and_comes_back(
     assert caplog.text.count(LOGGED) == 1
 
 
+def as_published(value):
+    return float(f"{value:.7g}")
+
+
+@pytest.mark.parametrize("lag", [13, 40, 140])
+@pytest.mark.parametrize("real_before", [False, True])
+def test_an_echo_that_has_waited_in_a_queue_is_recognised(
+    bundle, rows, plant_history, caplog, lag, real_before
+):
+    measured = truth(plant_history, bundle.virtual[0])
+
+    def reading(number, published):
+        if number >= 200:
+            return as_published(published[-lag])
+        return measured[number] if real_before and number == 10 else None
+
+    kept = taken(bundle, rows[:260], reading)
+    assert not kept[202 if real_before else 200 :].any()
+    assert caplog.text.count(LOGGED) == 1
+
+
+def test_a_late_echo_does_not_confirm_a_wild_reading(bundle, rows, plant_history):
+    sensor = bundle.virtual[0]
+    wild = truth(plant_history, sensor)[50] + 3.0000001 * sensor.deviation
+
+    def reading(number, published):
+        return {50: wild, 80: wild, 130: as_published(wild)}.get(number)
+
+    assert np.flatnonzero(taken(bundle, rows[:131], reading)).tolist() == [50, 80]
+
+
+def test_true_spot_readings_with_many_digits_are_not_taken_for_late_echoes(
+    bundle, rows, plant_history
+):
+    measured = np.random.default_rng(0).normal(truth(plant_history, bundle.virtual[0]), 0.01)
+    kept = taken(bundle, rows[:1500], lambda n, _: None if n % 5 else as_published(measured[n]))
+    assert kept[::5].all()
+
+
 def test_true_spot_readings_among_echoes_are_taken(bundle, rows, plant_history):
     measured = truth(plant_history, bundle.virtual[0])
 
