@@ -60,6 +60,7 @@ class WrongClock(NamedTuple):
     time: float  # the asset's time from which this holds
     source: Source | None  # None for the whole asset, against the gateway's clock
     offset: float  # seconds ahead
+    tentative: bool = False  # it rests on one round: enough to doubt estimates, not for a notice
 
 
 class Timeline(Protocol):
@@ -120,6 +121,7 @@ class AssetClock:
         self.timeline = timeline
         self.shared = shared
         self.doubtful = False  # whether its time of day is in doubt
+        self._suspected = False  # the same, tentatively, before the asset is known to be live
         self._settings = shared.settings
         self._first: list[tuple[Sender, Record]] | None = []  # all records, until it has a time
         self._starts_at = inf
@@ -289,6 +291,8 @@ class AssetClock:
             record = record.moved({c: c for c in record.columns if c < self.roles.physical})
             if not record.columns:
                 return
+        if self._live_lead is None and source.votes and not self.doubtful:
+            self._suspect_time_of_day(source, time)
         if self._is_due(source, time - now):
             self._merger.add_due(source, time, record, self._tolerance)
         elif self._merger.add(source, time, record):
@@ -487,6 +491,24 @@ class AssetClock:
         if self.doubtful != (abs(offset) > limit):
             self.doubtful = not self.doubtful
             self.timeline.report(WrongClock(self._merger.time, None, offset * self.doubtful))
+        elif self._suspected:
+            self.timeline.report(WrongClock(self._merger.time, None, 0.0, tentative=True))
+        self._suspected = False
+
+    def _suspect_time_of_day(self, source: Source, time: float) -> None:
+        """Doubt it from `time`, once a single round has kept pace with arrival.
+
+        No earlier doubt is possible: the first round of a slow clock is that of a backlog too.
+        """
+        offset = source.lead - source.correction - self.shared.wall_lead
+        if source.paced and source.arrived - source.paced_since >= self._settings.live_span:
+            suspected = abs(offset) > self._settings.doubtful_offset
+        else:
+            paced = self._suspected and any(each.paced for each in self.sources.voters)
+            suspected = paced and not self._in_burst(source)
+        if suspected != self._suspected:
+            self._suspected = suspected
+            self.timeline.report(WrongClock(time, None, offset * suspected, tentative=True))
 
     def _agreeing(self, source: Source, margin: float) -> list[Source]:
         """The voters whose latest lead is within `margin` of this source's."""

@@ -78,7 +78,8 @@ class _DatedAsset:
         """The trainer sorts a history by time."""
 
     def report(self, finding: WrongClock) -> None:
-        self._stats.warn("clock", f"{self._name}: {describe(finding)}")
+        if not finding.tentative:
+            self._stats.warn("clock", f"{self._name}: {describe(finding)}")
 
 
 class Dating:

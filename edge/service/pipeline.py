@@ -100,9 +100,9 @@ class _FramedAsset:
 
     def report(self, finding: WrongClock) -> None:
         # Devices that count from zero have no time of day by design, which needs no notice.
-        announce = finding.source is not None or finding.time >= YEAR_1971
+        dated = finding.source is not None or finding.time >= YEAR_1971
         clock = self._framer.clock_at(self._row, finding.time)
-        self._pipeline.notices.add(self._row, clock, finding, announce)
+        self._pipeline.notices.add(self._row, clock, finding, dated and not finding.tentative)
 
 
 class Pipeline:

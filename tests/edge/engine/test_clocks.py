@@ -40,7 +40,8 @@ class Rig:
         self.framer.restart(0, time)
 
     def report(self, finding):
-        self.findings.append((finding.source and finding.source.sender.topic, finding.offset))
+        if not finding.tentative:
+            self.findings.append((finding.source and finding.source.sender.topic, finding.offset))
 
     def wait(self, seconds):
         end = self.now + seconds

@@ -13,6 +13,7 @@ import pytest
 from edge.events import iso_time
 from testbed.daemon import Daemon
 from testbed.mosquitto import Broker, Peer, wait_for
+from tests.examples import PERIOD, history_of, pairs
 from trainer.export.folder import write_bundle
 from trainer.history.options import ReadOptions
 from trainer.history.read import read_history
@@ -257,6 +258,32 @@ def test_a_whole_asset_that_is_hours_off_is_a_notice(live, asset):
     (notice,) = [each for each in live.events(asset, 1) if each["kind"] == "sensor_fault"]
     assert notice["severity"] == "low" and "8 h" in notice["message"]
     assert "sensor_fault" not in [each["kind"] for each in live.events("right")]
+
+
+def test_what_depends_on_the_time_of_day_is_not_good_on_a_doubtful_clock(tmp_path, broker, peer):
+    columns = pairs(8000)
+    daily = np.sin(2 * np.pi * PERIOD * np.arange(8000) / 86400) + 0.05 * columns["lone"]
+    history = history_of({"a": columns["a"], "a2": columns["a2"], "daily": daily})
+    options = Options(keep=("a",), emulate=("a2", "daily"), tolerance=("50%",))
+    period, offsets = 1.5, {"right": 0, "east": 8 * HOUR, "west": -8 * HOUR}
+    path = save(with_period(train(history, options).bundle, period), tmp_path)
+    with Daemon(tmp_path, broker, path, inputs=INPUTS):
+        peer.wait(STATUS)
+        times = (time.time() + period * np.arange(4)).tolist()
+        rounds = list(zip(times, columns["a"].tolist(), strict=False))
+        for stamp, value in rounds:
+            peer.publish("plant/backlog/node", {"time": stamp - 8 * HOUR, "a": value})
+        for stamp, value in rounds:
+            time.sleep(max(0, stamp - time.time()))
+            for asset, offset in offsets.items():
+                peer.publish(f"plant/{asset}/node", {"time": stamp + offset, "a": value})
+        qualities = {
+            asset: [r["qualities"] for r in peer.wait(f"softgauge/shed/{asset}/readings", 4)[:4]]
+            for asset in (*offsets, "backlog")
+        }
+    assert qualities["right"] == qualities["backlog"] == [{}] * 4
+    assert qualities["east"] == [{"daily": "degraded"}] * 4
+    assert qualities["west"][1:] == [{"daily": "degraded"}] * 3  # a backlog begins the same way
 
 
 @pytest.mark.parametrize("asset", ["right", "ahead3", "ahead3600", "prompt", "east"])

@@ -173,8 +173,19 @@ def test_a_reload_keeps_the_clocks_and_their_notices(bundle, messages):
     assert [(each.state, each.severity) for each in new.step().events] == [("end", Severity.LOW)]
 
 
-@pytest.mark.parametrize(("pace", "doubted"), [(1, True), (1e-3, False)], ids=["live", "backlog"])
-def test_the_engine_is_told_of_a_doubtful_time_of_day(monkeypatch, bundle, messages, pace, doubted):
+@pytest.mark.parametrize(
+    ("hours_ahead", "live_rounds", "doubted", "notices"),
+    [
+        pytest.param(8, 20, range(20), 1, id="ahead"),
+        pytest.param(-8, 20, range(1, 20), 1, id="behind"),
+        pytest.param(0, 20, [], 0, id="right"),
+        pytest.param(-8, 0, [], 0, id="backlog"),
+        pytest.param(-8, 1, [1], 0, id="backlog that pauses for one period"),
+    ],
+)
+def test_the_engine_is_told_of_a_doubtful_time_of_day(
+    monkeypatch, bundle, messages, hours_ahead, live_rounds, doubted, notices
+):
     told, step = [], Engine.step
 
     def noting(engine, frames):
@@ -184,7 +195,11 @@ def test_the_engine_is_told_of_a_doubtful_time_of_day(monkeypatch, bundle, messa
 
     monkeypatch.setattr(Engine, "step", noting)
     first = messages[0][0]
-    sent = [(first + 8 * 3600 + pace * (m[0] - first), *m[1:]) for m in messages[: 20 * DEVICES]]
+    hurry = first + live_rounds * bundle.period + 1
+    sent = [
+        (min(arrival, hurry) + 1e-3 * max(arrival - hurry, 0) - 3600 * hours_ahead, *rest)
+        for arrival, *rest in messages[: 20 * DEVICES]
+    ]
     results, _ = run(bundle, sent)
-    assert told[2:] == [doubted] * 18
-    assert [event.severity for event in results.events] == [Severity.LOW] * doubted
+    assert np.flatnonzero(told).tolist() == list(doubted) and len(told) == 20
+    assert [event.severity for event in results.events] == [Severity.LOW] * notices
