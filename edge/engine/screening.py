@@ -10,9 +10,11 @@ The error is the reading less the estimate. A reading is believed unless it is o
 
     disputed   Its departure is large (innovation gating). It is published, with a band that reaches
                the estimate, but corrects nothing. A different reading with a like error has a small
-               departure, and so bears it out.
-    flatlined  Its run is far longer than any usual one, and not at a value where the sensor rests.
-               The estimate is published instead, or if that is unreliable the reading is disputed.
+               departure, and so bears it out. A reading that has long repeated is disputed at a
+               departure of a few promised errors, however wide the estimate's band is.
+    flatlined  Its run is far longer than any usual one at that value. The estimate is published
+               instead, or if that is unreliable the reading is disputed. This never applies
+               to a value at which the sensor rests, if that is a state or near an end of its range.
     stuck      It is disputed, and its run is too long, or the run's CUSUM of departures too high.
                The estimate is published, and a sensor fault is open, until the reading changes.
 """
@@ -38,7 +40,7 @@ class Screened:
     measured: np.ndarray  # there is a reading to publish
     errors: np.ndarray  # the reading less the estimate, in standard deviations; NaN if stuck
     disputed: np.ndarray  # the reading is disputed or flatlined
-    wild: np.ndarray  # as `disputed`, and it is not a value at which the sensor rests
+    wild: np.ndarray  # as `disputed`, unless that is during a rest that has not flatlined
     stuck: np.ndarray  # the channel is stuck
     ignored: np.ndarray  # the channel is stuck or flatlined
     changed: np.ndarray  # a reading begins a new run
@@ -71,8 +73,9 @@ class Screening:
         runs = [(s.usual_run or settings.assumed_run, s.longest_rest or np.inf) for s in sensors]
         limits = settings.run_factor * np.array(runs)
         self._run_limit, self._rest_limit = limits[:, 0], limits.max(axis=1)
+        self._is_state = np.array([bool(sensor.states) for sensor in sensors])
         # A state's estimate is either right or a whole state out, so departures do not add up.
-        self._slack = np.array([np.inf if s.states else settings.cusum_slack for s in sensors])
+        self._slack = np.where(self._is_state, np.inf, settings.cusum_slack)
 
         self._last = memory.allocate("last", 2, count)  # the reading and its error
         self._before_run = memory.allocate("error_before_run", count)
@@ -112,8 +115,8 @@ class Screening:
         changed = read & (readings != last_reading)
         run = batch.scan(self._run, ~changed, read)
         moved = channels.difference(errors, batch.hold(self._before_run, last_error, changed))
-        scale = np.maximum(estimates.bands, self._promised)
-        departure = np.minimum(np.abs(errors), np.abs(moved)) / scale
+        distance = np.minimum(np.abs(errors), np.abs(moved))
+        departure = distance / np.maximum(estimates.bands, self._promised)
 
         resting = (readings == self._rests).any(axis=0)
         usual = (readings >= self._seen[0]) & (readings <= self._seen[1])
@@ -125,9 +128,14 @@ class Screening:
         proven = (run >= limit) | (run >= settings.shortest_run) & (cusum > settings.cusum_limit)
         found = proven & (reliable & departed | read & ~plausible)
         stuck = batch.hold(self._stuck, found, found | changed) > 0
-        flatlined = ~resting & (run >= settings.run_factor * limit)
+        # A plant may idle for any length of time, with its sensors at an end of their range.
+        inside = np.minimum(readings - self._seen[0], self._seen[1] - readings)
+        idle = resting & (self._is_state | (inside <= self._promised))
+        flatlined = ~idle & (run >= settings.run_factor * limit)
+        repeated = run >= np.maximum(self._run_limit, settings.shortest_run)
+        outdated = repeated & (distance > settings.outdated_above * self._promised)
         measured = plausible & ~stuck & ~(flatlined & reliable)
-        disputed = plausible & ~stuck & (departed | flatlined)
+        disputed = plausible & ~stuck & (departed | outdated | flatlined)
 
         ages, gaps = self._ages_and_gaps(batch, elapsed, read, run)
         silent = ages > settings.missed_readings * np.maximum(gaps, self._stale_after)
@@ -140,7 +148,7 @@ class Screening:
             batch, times, elapsed / self._period, conditions, describe, _ending
         )
         errors = np.where(plausible & ~stuck, errors / channels.deviation, np.nan)
-        wild, severity = disputed & ~resting, severity.max(axis=1)
+        wild, severity = disputed & (~resting | flatlined), severity.max(axis=1)
         return Screened(
             measured,
             errors,

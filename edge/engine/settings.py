@@ -42,6 +42,9 @@ class ScreeningSettings:
 
     # Beyond this departure a reading is disputed, until a different reading bears it out.
     disputed_above: float = 2.0
+    # So is one that has repeated for longer than a moving sensor does, once it has departed by this
+    # many promised errors, however wide the band is.
+    outdated_above: float = 3.0
     # A run is too long at this many times the usual length, and flatlined at as many times that.
     run_factor: float = 2.0
     # No run is too long, or shows a stuck channel, with fewer readings than this.

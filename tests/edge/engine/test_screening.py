@@ -3,8 +3,12 @@
 import numpy as np
 import pytest
 
+from edge.batch import Batch, Memory
 from edge.engine.engine import Engine
-from edge.engine.records import Frames, Quality
+from edge.engine.records import Frames, Quality, Values
+from edge.engine.screening import Screening
+from edge.engine.settings import ScreeningSettings
+from edge.sensor import Sensor
 from tests.examples import ar1, history_of, names, part
 from trainer.train import Options, train
 
@@ -103,3 +107,33 @@ def test_a_wild_spot_reading_corrects_nothing_until_another_bears_it_out(bundle,
     results, _ = run(bundle, spots)
     assert results.qualities[180, HEAT] == Quality.GOOD
     assert results.values[181, HEAT] > plain.values[181, HEAT] + 0.1
+
+
+def screen_a_rest(value, estimates, band=1.0):
+    """A sensor with a promised error of 1 repeats `value`, at which it has rested for 20 frames."""
+    runs = {"usual_run": 2, "rests": (0.0, 5.0), "longest_rest": 20}
+    sensor = Sensor("level", seen=(0.0, 10.0), tolerance=1.0, **runs)
+    screening = Screening([sensor], np.array([[-99], [99]]), 60, Memory(1), ScreeningSettings())
+    ones = np.ones((len(estimates), 1))
+    readings = np.vstack(([value + 0.1], value * ones[1:]))
+    batch, times = Batch(np.zeros(len(ones), int)), 60.0 * np.arange(len(ones))
+    expected = Values(np.array(estimates, float)[:, None], band * ones)
+    return screening.step(batch, times, 60 * ones[:, 0], readings, expected, ones > 0)
+
+
+@pytest.mark.parametrize("value", [0.0, 5.0])
+def test_a_resting_reading_is_disputed_once_the_estimate_leaves_it_however_wide_the_band(value):
+    screened = screen_a_rest(value, [value] * 10 + [value + 2.5] * 10 + [value + 4] * 10, band=3)
+    assert np.flatnonzero(screened.disputed).tolist() == list(range(20, 30))
+    assert screened.measured.all() and not screened.events
+
+
+def test_a_resting_reading_is_believed_if_its_estimate_was_as_wrong_before_the_rest():
+    assert not screen_a_rest(5.0, [9.0] * 30, band=3).disputed.any()
+
+
+@pytest.mark.parametrize(("value", "measured"), [(5.0, 80), (0.0, 500)])
+def test_only_a_rest_at_an_end_of_the_range_may_last_for_ever(value, measured):
+    screened = screen_a_rest(value, [value] * 500)
+    assert np.flatnonzero(screened.measured).tolist() == list(range(measured))
+    assert not screened.events
