@@ -217,6 +217,7 @@ class RetrainingSettings:
     window: int = 24  # readings; an even number
     max_delay: int = 5  # frames by which logged estimates may be late
     straight_share: float = 0.2  # the share of runs of three estimates that lie on a line
+    spot_run: int = 8  # a spot reading and the estimates after it that are fitted together
     strong_distance: float = 0.1  # a window closer than this holds estimates
     weak_distance: float = 0.4  # so does one closer than this, if it adjoins such windows
     min_strong_windows: int = 4  # in a row; fewer can be chance

@@ -12,6 +12,8 @@ sensor's would be. It is the least of:
     steps    median |step of reading - gain * step of replay|
     triples  how far the straightest runs of three readings are from a line (for frequent spots)
     scatter  the RMS distance from a fitted line, less what rounding explains (for rounded logs)
+    spots    the RMS distance of the closest short run from the replay, as corrected by that run's
+             first reading (for frequent spots in rounded logs)
 
 Windows are then classified by hysteresis thresholding: those under a strong threshold, and those
 under a weak one that adjoin them.
@@ -20,12 +22,14 @@ under a weak one that adjoin them.
 from dataclasses import replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import binary_closing, binary_dilation, binary_propagation
 from scipy.stats import norm
 
 from edge.bundle import Bundle
 from edge.engine.channels import Channels
 from edge.engine.records import Z_90
+from edge.estimator import Estimator
 from edge.sensor import Sensor
 from trainer.dataset.tuning import RetrainingSettings
 from trainer.history.table import History, Note
@@ -42,6 +46,7 @@ def without_false_readings(history: History, old: Bundle, settings: RetrainingSe
     bands = np.concatenate([estimator.band for estimator in old.estimators])
     # What is left of the error one period after a spot reading is the size of its usual step.
     step_shares = np.concatenate([estimator.spot_weights[0, 3] for estimator in old.estimators])
+    weights = np.hstack([_spot_weights(e, old.period, settings.spot_run) for e in old.estimators])
     notes = []
     for column, sensor in enumerate(old.virtual):
         rows = np.flatnonzero(~np.isnan(residuals[:, column]))
@@ -54,7 +59,7 @@ def without_false_readings(history: History, old: Bundle, settings: RetrainingSe
             earlier = estimates[np.maximum(rows - delay, 0), column, None]
             late = Channels([sensor]).difference(read[:, None], earlier)[:, 0]
             late = np.where(np.isnan(late), residual, late)
-            estimated |= _logged_estimates(read, late, error, step, settings)
+            estimated |= _logged_estimates(read, late, error, step, weights[:, column], settings)
         frozen = _frozen(read, residual, sensor, settings)
         for problem, found in (
             ("holds Softgauge's own estimates", estimated),
@@ -84,9 +89,13 @@ def _logged_estimates(
     residuals: np.ndarray,
     error: float,
     step: float,
+    weights: np.ndarray,
     settings: RetrainingSettings,
 ) -> np.ndarray:
-    """Whether each reading is an estimate. `error` and `step` are the real sensor's usual ones."""
+    """Whether each reading is an estimate. `error` and `step` are the real sensor's usual ones.
+
+    `weights` are the sensor's own from `_spot_weights`.
+    """
     window, strong, margin = settings.window, settings.strong_distance, settings.min_true_windows
     windows = len(residuals) // window
     if not windows:
@@ -110,6 +119,8 @@ def _logged_estimates(
     halves, replayed = (x.reshape(2 * windows, -1) for x in (read, read - residual))
     scatter = _scatter(halves, replayed, 2 * rounding).reshape(windows, 2).min(axis=1)
     off_line = np.minimum(scatter, _triples(steps, moves, settings.straight_share))
+    corrected = _after_spots(readings, residuals, weights)
+    off_line = np.minimum(off_line, corrected[: windows * window].reshape(windows, -1).min(axis=1))
     distance = np.minimum(distance, off_line / usual_step)
     constant = np.ptp(read, axis=1) == 0
     seeds = (distance < strong) & ~constant
@@ -121,6 +132,31 @@ def _logged_estimates(
     found = binary_closing(padded, np.ones(margin))[margin:-margin]
     # The windows in which the sensor was unplugged or plugged in are part estimate.
     return np.pad(binary_dilation(found).repeat(window), (0, len(residuals) % window), mode="edge")
+
+
+def _spot_weights(estimator: Estimator, period: float, run: int) -> np.ndarray:
+    """[run, sensors, 3] the correction's weights at a spot reading and in the frames after it."""
+    ages = period * np.arange(1, run)
+    nearest = np.abs(np.log(estimator.spot_ages / ages[:, None])).argmin(axis=1)
+    at_the_reading = np.tile([1.0, 0.0, 0.0], (1, estimator.count, 1))
+    return np.vstack((at_the_reading, estimator.spot_weights[nearest, :3].swapaxes(1, 2)))
+
+
+def _after_spots(readings: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """For each reading, the RMS residual if it is a spot reading and the next few are estimates.
+
+    Those would follow the equation in `edge.engine.spots`, whose two errors are fitted by least
+    squares. The result is infinite where the readings vary too little for that to explain most.
+    """
+    run = len(weights)
+    read, residual = (sliding_window_view(x, run) for x in (readings, residuals))
+    replay = read - residual
+    shifts = residual - weights[:, 2] * (replay - replay[:, :1])
+    basis = weights[:, :2]
+    left = shifts - shifts @ (basis @ np.linalg.pinv(basis))
+    squares = (left**2).sum(axis=1)
+    distances = np.where(2 * squares < run * read.var(axis=1), np.sqrt(squares / (run - 2)), np.inf)
+    return np.pad(distances, (0, run - 1), constant_values=np.inf)
 
 
 def _triples(steps: np.ndarray, moves: np.ndarray, share: float) -> np.ndarray:

@@ -9,7 +9,7 @@ from edge.errors import InputError
 from tests.examples import ar1, history_of, names, pairs, part
 from trainer.dataset.tuning import RetrainingSettings
 from trainer.export.folder import write_bundle
-from trainer.replay import replay
+from trainer.replay import replay, with_sensors_of
 from trainer.retraining.false_readings import without_false_readings
 from trainer.train import Options, train
 
@@ -187,3 +187,18 @@ def test_a_last_value_that_the_historian_repeats_is_not_learnt(old, new):
 def test_an_old_model_stays_if_the_new_one_is_clearly_worse(old, new):
     new.readings[:1200, B2] += 4
     assert train(new, Options(previous=old)).retraining.carried == ("b2",)
+
+
+def test_rounded_estimates_between_frequent_spot_readings_are_found(plant_training, plant_history):
+    old = plant_training.bundle
+    column, resolution = len(old.physical), old.virtual[0].error / 10
+    true = part(with_sensors_of(old, plant_history), slice(1500))
+    logged = part(true, only=names(old.physical))
+    logged.readings[::10, column] = true.readings[::10, column]
+    logged.readings[:, column] = replay(old, logged).values[:, column]
+    for history, dropped in ((logged, True), (true, False)):
+        history.readings[:, column] = (
+            resolution * (history.readings[:, column] / resolution).round()
+        )
+        kept = without_false_readings(history, old, RetrainingSettings()).readings[:, column]
+        assert (np.isnan(kept) == dropped).all()
