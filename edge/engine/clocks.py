@@ -6,52 +6,19 @@ No single record or source moves an asset's time. Each record is in one of three
     ahead       It is held until the source's next record and the other sources confirm the jump.
     behind      It is late. Only the sources together can turn the asset's time back.
 
-A source whose records keep missing by the same offset has a wrong clock. While the asset is *live*,
-which is when timestamps keep pace with arrival, the offset is the source's lead (see `sources`)
-less the median lead. In a backlog arrival says nothing, so it is measured against the timestamps
-that the other sources send meanwhile. A clock that runs ahead is corrected, since no reading comes
-from the future. One that lags looks like a delay, and is corrected only if its input says so.
-
-The gateway's own clock may be wrong too. It breaks ties and raises doubt, but dates nothing here.
+`agreement` says which case holds, and whether a source's clock is wrong. This module acts on that.
+A clock that runs ahead is corrected, since no reading comes from the future. One that lags looks
+like a delay, and is corrected only if its input says so.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping
 from math import inf
-from statistics import median_high, median_low
 from typing import NamedTuple, Protocol
 
-from edge.engine.framer import OVERDUE, QUIET
+from edge.engine.agreement import YEAR_1971, ClockAgreement, ClockSettings
 from edge.engine.merging import Merger
 from edge.engine.sources import Excursion, Record, Roles, Sender, Source, Sources
-
-YEAR_1971 = 365 * 86_400  # an earlier stamp counts from a device's start, and is no date
-
-
-@dataclass(frozen=True)
-class ClockSettings:
-    """How clocks are judged. Times are in seconds."""
-
-    resolution: float = 1.0
-    """Stamps are often whole seconds. Clocks agree within this, or within a shorter period, and
-    always within half a period."""
-    wait: float = 2.0
-    """How long a backlog waits for a source that sends nothing."""
-    steps: int = 2
-    """How often stamps must advance at one offset before that offset is believed."""
-    lag_steps: int = 4
-    """The same for a live source that has fallen behind, since a delay often passes."""
-    live_span: float = 1.0
-    """The least time for which stamps must keep pace with arrival for an asset to be live."""
-    reset_periods: float = 10.0
-    """Sources that are less far behind are sending readings again, and have no new clock."""
-    excused_periods: float = 5.0
-    """For this long after unusable stamps, they explain why a source's sensors seem silent."""
-    doubtful_offset: float = 600.0
-    """A live asset whose time is this far from the gateway's has a doubtful time of day."""
-    capacity: int = 400_000
-    """The readings that may wait, of all assets together. It bounds the memory to about 20 MB."""
 
 
 class WrongClock(NamedTuple):
@@ -114,21 +81,57 @@ class ClockContext:
         self.deadline = min(deadlines.values(), default=inf)
 
 
+class _TimeOfDay:
+    """Reports when an asset's time of day is in doubt. An `offset` is from the gateway's clock."""
+
+    def __init__(self, settings: ClockSettings, report: Callable[[WrongClock], None]) -> None:
+        self._settings, self._report = settings, report
+        self._doubtful = False
+        self._suspected = False  # the same, tentatively, before the asset is known to be live
+
+    def conclude(self, time: float, offset: float) -> None:
+        """Take the offset of an asset that is live."""
+        limit = self._settings.doubtful_offset / (2 if self._doubtful else 1)  # hysteresis
+        if self._doubtful != (abs(offset) > limit):
+            self._doubtful = not self._doubtful
+            self._report(WrongClock(time, None, offset * self._doubtful))
+        elif self._suspected:
+            self._report(WrongClock(time, None, 0.0, tentative=True))
+        self._suspected = False
+
+    def suspect(
+        self, time: float, offset: float, source: Source, voters: list[Source], period: float
+    ) -> None:
+        """Take one source's offset, which counts once a single round has kept pace with arrival.
+
+        No earlier doubt is possible: the first round of a slow clock is that of a backlog too.
+        """
+        if source.paced and source.arrived - source.paced_since >= self._settings.live_span:
+            suspected = abs(offset) > self._settings.doubtful_offset and not self._doubtful
+        else:
+            paced = self._suspected and any(each.paced for each in voters)
+            suspected = paced and not source.in_burst(period)
+        if suspected != self._suspected:
+            self._suspected = suspected
+            self._report(WrongClock(time, None, offset * suspected, tentative=True))
+
+
 class AssetClock:
     """The time of one asset. Records go in through `add`, and come out on `timeline`."""
 
     def __init__(self, period: float, roles: Roles, timeline: Timeline, shared: ClockContext):
         self.timeline = timeline
         self.shared = shared
-        self.doubtful = False  # whether its time of day is in doubt
-        self._suspected = False  # the same, tentatively, before the asset is known to be live
         self._settings = shared.settings
         self._first: list[tuple[Sender, Record]] | None = []  # all records, until it has a time
         self._starts_at = inf
-        self._live_lead: float | None = None  # the lead when it was last live; kept in a backlog
         self._review_at = -inf
         self.sources = Sources(roles)
         self._merger = Merger(self.sources, period, self._emit)
+        self._agreement = ClockAgreement(
+            self.sources, self._merger, shared.settings, lambda: shared.wall_lead
+        )
+        self._time_of_day = _TimeOfDay(shared.settings, lambda each: self.timeline.report(each))
         self.move({}, period, roles)
 
     def move(self, columns: Mapping[int, int], period: float, roles: Roles) -> None:
@@ -138,13 +141,11 @@ class AssetClock:
         self._merger.move(columns, period)
         self.sources.move(columns, roles)
         self.period, self.roles = period, roles
-        self._tolerance = max(period / 2, min(period, self._settings.resolution))
-        # A smaller lag still reaches its frame.
-        self._allowed_lag = max(QUIET * period, self._tolerance)
-        self._overdue = OVERDUE * period
+        self._agreement.set_period(period)
 
     def add(self, sender: Sender, record: Record) -> None:
         """Take a record at its arrival."""
+        agreement = self._agreement
         source = self.sources.find(sender, record.columns)
         while self.sources.dissolved:
             self._dissolve(self.sources.dissolved.pop())
@@ -154,13 +155,13 @@ class AssetClock:
         if record.stamp < YEAR_1971 <= self._merger.time:
             self.shared.drops["late"] += 1  # the device has rebooted, and has yet to find the time
             return
-        stepped = not 0 <= record.stamp - source.stamp <= self._overdue
-        source.observe(record.stamp, record.arrived, self.period, self._tolerance / 2)
+        stepped = not 0 <= record.stamp - source.stamp <= agreement.overdue
+        source.observe(record.stamp, record.arrived, self.period, agreement.tolerance / 2)
         if source.paced:
             self._compare_lead(source)
-        if source.held and record.stamp < source.held[-1].stamp and self._keeps_offset(source):
+        if source.held and record.stamp < source.held[-1].stamp and agreement.keeps_offset(source):
             self._conclude_from_stamps(source)  # before this record ends the evidence
-        if source.offset and (stepped or source.lagging) and self._is_right_again(source):
+        if source.offset and (stepped or source.lagging) and agreement.is_right_again(source):
             self._conclude(source, 0.0)
         self._sort(source, record)
         if source.held:
@@ -215,28 +216,20 @@ class AssetClock:
         self._starts_at = min(self._starts_at, record.arrived + wait)
         heard = sum(len(each.columns & self.roles.awaited) for each in self.sources.voters)
         lead = record.stamp - record.arrived
-        if heard == len(self.roles.awaited) or self._agrees_with_wall(lead):
+        if heard == len(self.roles.awaited) or self._agreement.agrees_with_wall(lead):
             self._start(record.arrived)
         else:
             self.shared.keep(self, record, self._starts_at)
 
     def _start(self, now: float) -> None:
-        """Begin at the time of most sources, or of one that agrees with the gateway's clock."""
+        """Set the asset's time from the records so far, and then take them in their order."""
         records, self._first = self._first or [], None
         first: dict[Source, Record] = {}
         for sender, record in records:
             source = self.sources.find(sender, record.columns)
             if source not in first or first[source].stamp < YEAR_1971 <= record.stamp:
                 first[source] = record
-        voters = [each for each in first if each.votes] or list(first)
-        voters = [each for each in voters if first[each].stamp >= YEAR_1971] or voters
-        right = [each for each in voters if self._agrees_with_wall(each.stamp - now)]
-        start = median_low(first[each].stamp for each in right or voters)
-        # A source may have begun before the others, if it has since reached them.
-        present = median_low(each.stamp for each in right or voters) - self._overdue
-        start = min([start, *(first[each].stamp for each in voters if each.stamp >= present)])
-        # A start in the future is a jump from the gateway's time, and needs confirming like any.
-        self._merger.start(min(start, now + self.shared.wall_lead), now)
+        self._merger.start(self._agreement.start_time(first, now), now)
         for source in self.sources:
             source.stamp = -inf
         for sender, record in records:
@@ -246,14 +239,11 @@ class AssetClock:
 
     def _sort(self, source: Source, record: Record) -> None:
         time, latest = record.stamp - source.correction, source.time
-        earliest = max(self._merger.time, latest) - self._overdue
-        if source.correction:  # any step back may mean that the correction no longer holds
-            earliest = max(earliest, latest - self.period / 2)
         if source.lagging:
             self._refuse(source, record)
-        elif time < earliest or self._still_behind(source, time, record.arrived):
+        elif self._agreement.is_behind(source, time, record.arrived):
             self._fall_behind(source, record)
-        elif self._is_jump(source, time, record.arrived):
+        elif self._agreement.is_jump(source, time, record.arrived):
             self._hold(source, record)
         else:
             if source.excursion and time > latest:
@@ -261,29 +251,8 @@ class AssetClock:
                 self._drop_held(source, keep=[])
             self._accept(source, record)
 
-    def _still_behind(self, source: Source, time: float, now: float) -> bool:
-        """Whether a source that has gone back in time has yet to return."""
-        if not source.excursion or source.held:
-            return False
-        if source.correction and self._live_lead is not None:
-            # Its clock may have been put right, and only a live record can show that it has not.
-            return time - now < self._live_lead - self._tolerance
-        return time <= source.time
-
-    def _in_burst(self, source: Source) -> bool:
-        """Whether its records come faster than they were made, as in a backlog."""
-        return not source.paced and source.pause < self.period / 2
-
-    def _is_jump(self, source: Source, time: float, now: float) -> bool:
-        """Whether `time` is further ahead than a round, and than arrival time accounts for."""
-        if self._live_lead is not None and source.held and self._in_burst(source):
-            return time > source.time + self._overdue
-        if self._live_lead is not None and time - now > self._live_lead - self._tolerance:
-            return time - now > self._live_lead + self._tolerance
-        reached = max(source.time, self._merger.time if source.awaited else self._merger.front)
-        return time > max(reached + self._overdue, now + self._merger.lead + self._tolerance)
-
     def _accept(self, source: Source, record: Record) -> None:
+        agreement = self._agreement
         time, now = record.stamp - source.correction, record.arrived
         if source.correction and max(record.columns) >= self.roles.physical:
             # A virtual sensor's readings check the model, so their time must be their own.
@@ -291,19 +260,13 @@ class AssetClock:
             record = record.moved({c: c for c in record.columns if c < self.roles.physical})
             if not record.columns:
                 return
-        if self._live_lead is None and source.votes and not self.doubtful:
-            self._suspect_time_of_day(source, time)
-        if self._is_due(source, time - now):
-            self._merger.add_due(source, time, record, self._tolerance)
+        if agreement.live_lead is None and source.votes:
+            offset = source.lead - source.correction - self.shared.wall_lead
+            self._time_of_day.suspect(time, offset, source, self.sources.voters, self.period)
+        if agreement.is_due(source, time - now):
+            self._merger.add_due(source, time, record, agreement.tolerance)
         elif self._merger.add(source, time, record):
             self.shared.keep(self, record, now + self._settings.wait)
-
-    def _is_due(self, source: Source, lead: float) -> bool:
-        """Whether arrival time has reached a record, so that no other source need be waited for."""
-        if not source.votes or self._in_burst(source):
-            return False
-        live = self._live_lead is not None and lead >= self._live_lead - self._tolerance
-        return live or lead <= self._merger.lead + self._tolerance
 
     def _emit(self, time: float, record: Record) -> None:
         self.timeline.add(time, record.columns, record.values)
@@ -354,19 +317,20 @@ class AssetClock:
             self._sort(source, record)
 
     def _fall_behind(self, source: Source, record: Record) -> None:
-        if source.held and not self._is_reset(record.stamp):
+        agreement = self._agreement
+        if source.held and not agreement.is_reset(record.stamp):
             # A record that has come again, or out of order, says nothing about the held ones.
             self.timeline.add_late(record.stamp - source.correction, record.columns, record.values)
             return
         if source.held:
             self._drop_held(source, keep=[])
         run = self._stray(source, record)
-        if self._live_lead is None and run.steps >= self._settings.steps:
-            if self._is_reset(source.stamp) and self._all_moved(source, self._overdue):
+        if agreement.live_lead is None and run.steps >= self._settings.steps:
+            if agreement.is_reset(source.stamp) and agreement.all_moved(source, agreement.overdue):
                 self._follow(source, live=False)
                 self._accept(source, record)
                 return
-            if source.physical and self._keeps_offset(source):
+            if source.physical and agreement.keeps_offset(source):
                 self._conclude_from_stamps(source)
                 self._sort(source, record)
                 return
@@ -374,170 +338,79 @@ class AssetClock:
 
     # Judging by the other sources' stamps
 
-    def _heard_lately(self, source: Source, now: float) -> bool:
-        return now - source.arrived <= self._overdue + self._settings.wait
-
-    def _peers(self, source: Source, now: float) -> list[Source]:
-        """The other voters that are reporting, with a clock that is right or corrected."""
-        others = (each for each in self.sources.voters if each is not source and not each.lagging)
-        return [each for each in others if each.stamp == -inf or self._heard_lately(each, now)]
-
     def _judge_jump(self, source: Source, now: float, waited: bool = False) -> None:
         """Accept a source's held records, correct its clock, or go on holding them."""
+        agreement = self._agreement
         first, latest = source.held[0], source.held[-1]
         landing, time = first.stamp - source.correction, latest.stamp - source.correction
-        peers = [each for each in self._peers(source, now) if not each.absent or each.held]
-        live = self._live_lead
+        peers = [each for each in agreement.peers(source, now) if not each.absent or each.held]
+        live = agreement.live_lead
         if latest.stamp < first.stamp + self.period / 2:
             # The source has not confirmed it, but the others may have been there when it came.
             run = source.excursion
             if not (waited and live is None and run and abs(landing - run.expected) <= self.period):
                 return
-        elif live is None or time - latest.arrived > live + self._tolerance:
-            if not self._peers_confirm(source, peers, time):
-                if (waited or source.absent) and self._keeps_offset(source):
+        elif live is None or time - latest.arrived > live + agreement.tolerance:
+            if not agreement.peers_confirm(source, peers, time):
+                if (waited or source.absent) and agreement.keeps_offset(source):
                     self._conclude_from_stamps(source)
                 return
-            self._live_lead = None
+            agreement.live_lead = None
         elif not waited:
             return  # a gap in a backlog or a step of the clock: the end of the backlog will tell
-        moved = landing > self._merger.front + self._overdue
+        moved = landing > self._merger.front + agreement.overdue
         self._accept_held(source, before=max(latest.stamp, first.stamp + self.period))
         self._sort_held(source)
         for other in self.sources if moved else ():
             if other.held and other.excursion and other is not source:
                 other.excursion.expected = max(other.excursion.expected, landing)
-                if abs(other.held[0].stamp - other.correction - landing) <= self._overdue:
+                if abs(other.held[0].stamp - other.correction - landing) <= agreement.overdue:
                     self._accept_held(other, before=other.held[0].stamp + self.period)
                     self._sort_held(other)
-
-    def _peers_confirm(self, source: Source, peers: list[Source], time: float) -> bool:
-        """Whether enough of the other sources have reached `time` for the asset to jump there."""
-        behind = [each for each in peers if each.stamp - each.correction < time - self._overdue]
-        if any(self._agrees_with_wall(each.lead) for each in behind):
-            return False
-        reached = len(peers) - len(behind)
-        if self._live_lead is not None:  # arrival time says otherwise, so it takes a majority
-            return 2 * (reached + source.votes) > len(self.sources.voters)
-        return reached >= len(behind) and bool(peers or source.votes)
-
-    def _keeps_offset(self, source: Source) -> bool:
-        """Whether a source's stray stamps have advanced in step with the others' right ones."""
-        run = source.excursion
-        if self._live_lead is not None or not run or run.steps < self._settings.steps:
-            return False
-        times = [each.time for each in self._peers(source, source.arrived) if not each.excursion]
-        if not times:
-            return False
-        advance = median_high(times) - run.expected
-        return advance >= self.period / 2 and abs(run.latest - run.first - advance) <= self._overdue
 
     def _conclude_from_stamps(self, source: Source) -> None:
         assert source.excursion
         offset = source.excursion.first - source.excursion.expected
-        self._conclude(source, offset if abs(offset) > self._overdue else 0.0)
-
-    def _is_right_again(self, source: Source) -> bool:
-        """Whether the latest stamp of a wrong clock fits the asset's time as it stands."""
-        if self._live_lead is not None:
-            # One delayed record could make a clock that is a little ahead look right.
-            clear = not 0 < source.offset <= self._settings.reset_periods * self.period
-            clear &= source.pause >= self.period / 2
-            return clear and abs(source.lead - self._live_lead) <= self._tolerance / 2
-        return -self._tolerance <= source.stamp - self._merger.front <= self._overdue
+        self._conclude(source, offset if abs(offset) > self._agreement.overdue else 0.0)
 
     # Judging by arrival time
 
-    def _agrees_with_wall(self, lead: float) -> bool:
-        return abs(lead - self.shared.wall_lead) <= self._tolerance
-
     def _compare_lead(self, source: Source) -> None:
         """Compare the clock of a source that keeps pace with arrival with the asset's."""
+        agreement = self._agreement
         now, settings = source.arrived, self._settings
         steady = source.paced >= settings.steps and now - source.paced_since >= settings.live_span
-        if steady and now >= self._review_at:
-            self._review(now)
-        if self._live_lead is None:
+        due = steady and now >= self._review_at
+        if due and (lead := agreement.median_lead(now)) is not None:
+            self._review_at = now + self.period
+            self._set_lead(lead)
+        if agreement.live_lead is None:
             return
-        offset, tolerance = source.lead - self._live_lead, self._tolerance
+        offset, tolerance = source.lead - agreement.live_lead, agreement.tolerance
         # Nothing comes from the future, but a few late records may be a passing delay.
         certain = offset > source.offset or (steady and source.paced >= settings.lag_steps)
         if source.offset and abs(offset) <= tolerance / 2:
             if certain:
                 self._conclude(source, 0.0)
-        elif not source.offset and -self._allowed_lag <= offset <= tolerance:
+        elif not source.offset and -agreement.allowed_lag <= offset <= tolerance:
             return
-        elif (steady or offset > source.offset) and self._takes_over(source, offset):
+        elif (steady or offset > source.offset) and agreement.takes_over(source, offset):
             self._follow(source, live=True)
         elif abs(offset - source.offset) > tolerance / 2:
             certain &= source.physical or offset > 0  # a laboratory's results always come late
-            if certain and not self._all_moved(source, tolerance):
+            if certain and not agreement.all_moved(source, tolerance):
                 self._conclude(source, offset)
-
-    def _review(self, now: float) -> None:
-        """Set the asset's lead to the median of the sources that are on its time."""
-        live, wall = self._live_lead, self.shared.wall_lead
-        voters = [s for s in self.sources.voters if s.paced and self._heard_lately(s, now)]
-        leads = [each.lead for each in voters if not (each.offset or each.excursion)]
-        if live is not None:
-            leads = [lead for lead in leads if abs(lead - live) <= self._tolerance]
-        if leads:
-            self._review_at = now + self.period
-            self._set_lead(min(median_low(leads), median_high(leads), key=lambda x: abs(x - wall)))
-
-    def _set_lead(self, lead: float) -> None:
-        self._live_lead, offset = lead, lead - self.shared.wall_lead
-        limit = self._settings.doubtful_offset / (2 if self.doubtful else 1)  # hysteresis
-        if self.doubtful != (abs(offset) > limit):
-            self.doubtful = not self.doubtful
-            self.timeline.report(WrongClock(self._merger.time, None, offset * self.doubtful))
-        elif self._suspected:
-            self.timeline.report(WrongClock(self._merger.time, None, 0.0, tentative=True))
-        self._suspected = False
-
-    def _suspect_time_of_day(self, source: Source, time: float) -> None:
-        """Doubt it from `time`, once a single round has kept pace with arrival.
-
-        No earlier doubt is possible: the first round of a slow clock is that of a backlog too.
-        """
-        offset = source.lead - source.correction - self.shared.wall_lead
-        if source.paced and source.arrived - source.paced_since >= self._settings.live_span:
-            suspected = abs(offset) > self._settings.doubtful_offset
-        else:
-            paced = self._suspected and any(each.paced for each in self.sources.voters)
-            suspected = paced and not self._in_burst(source)
-        if suspected != self._suspected:
-            self._suspected = suspected
-            self.timeline.report(WrongClock(time, None, offset * suspected, tentative=True))
-
-    def _agreeing(self, source: Source, margin: float) -> list[Source]:
-        """The voters whose latest lead is within `margin` of this source's."""
-        return [each for each in self.sources.voters if abs(each.lead - source.lead) <= margin]
-
-    def _all_moved(self, source: Source, margin: float) -> bool:
-        """Whether most sources agree with this one, and none is left on the asset's time."""
-        moved = self._agreeing(source, margin)
-        left = (p for p in self._peers(source, source.arrived) if not (p.offset or p in moved))
-        return 2 * len(moved) > len(self.sources.voters) and not any(left)
-
-    def _takes_over(self, source: Source, offset: float) -> bool:
-        """Whether the asset should follow a live source that is `offset` ahead of it."""
-        assert self._live_lead is not None
-        if not source.votes:
-            return False
-        if self._agrees_with_wall(source.lead) and not self._agrees_with_wall(self._live_lead):
-            agreeing = len(self._agreeing(source, self._tolerance))
-            return offset > 0 or 2 * agreeing >= len(self.sources.voters)
-        return self._all_moved(source, self._tolerance)
 
     # Conclusions
 
-    def _is_reset(self, stamp: float) -> bool:
-        return stamp < self._merger.time - self._settings.reset_periods * self.period
+    def _set_lead(self, lead: float) -> None:
+        self._agreement.live_lead = lead
+        self._time_of_day.conclude(self._merger.time, lead - self.shared.wall_lead)
 
     def _follow(self, source: Source, live: bool) -> None:
         """Make this source's clock the asset's."""
-        if self._is_reset(source.stamp):
+        agreement = self._agreement
+        if agreement.is_reset(source.stamp):
             self._merger.release_up_to(inf, source.arrived)
             self.timeline.restart(source.stamp)
             self._merger.start(source.stamp, source.arrived)
@@ -545,7 +418,7 @@ class AssetClock:
                 self._drop_held(each, keep=[])
         if live:
             self._set_lead(source.lead)
-        for each in self._agreeing(source, self._tolerance if live else self._overdue):
+        for each in agreement.agreeing(source, agreement.tolerance if live else agreement.overdue):
             self._conclude(each, 0.0)
 
     def _dissolve(self, source: Source) -> None:

@@ -94,6 +94,10 @@ class Source:
         """Whether its clock is wrong and is not corrected, so that its readings are not used."""
         return self.offset != self.correction
 
+    def in_burst(self, period: float) -> bool:
+        """Whether its records come faster than they were made, as in a backlog."""
+        return not self.paced and self.pause < period / 2
+
     def observe(self, stamp: float, now: float, period: float, jitter: float) -> None:
         """Note a record. The lead counts as constant while it varies by no more than `jitter`."""
         self.stamp, self.lead = stamp, stamp - now

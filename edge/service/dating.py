@@ -10,7 +10,8 @@ from collections.abc import Callable, Collection
 from itertools import pairwise
 from statistics import median_high
 
-from edge.engine.clocks import AssetClock, ClockContext, ClockSettings, WrongClock
+from edge.engine.agreement import ClockSettings
+from edge.engine.clocks import AssetClock, ClockContext, WrongClock
 from edge.engine.framer import OVERDUE
 from edge.engine.sources import Record, Roles, Sender
 from edge.mqtt.lookup import MAX_SENSORS

@@ -9,7 +9,8 @@ import numpy as np
 from edge.bundle import Bundle
 from edge.config.settings import Limits
 from edge.config.topics import level
-from edge.engine.clocks import YEAR_1971, AssetClock, ClockContext, WrongClock
+from edge.engine.agreement import YEAR_1971
+from edge.engine.clocks import AssetClock, ClockContext, WrongClock
 from edge.engine.engine import Engine
 from edge.engine.framer import Framer
 from edge.engine.records import Results

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from edge.engine.clocks import ClockSettings
+from edge.engine.agreement import ClockSettings
 
 
 @dataclass(frozen=True)

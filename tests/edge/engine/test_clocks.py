@@ -5,7 +5,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from edge.engine.clocks import AssetClock, ClockContext, ClockSettings
+from edge.engine.agreement import ClockSettings
+from edge.engine.clocks import AssetClock, ClockContext
 from edge.engine.framer import Framer
 from edge.engine.sources import Record, Roles, Sender
 from edge.sensor import Sensor
