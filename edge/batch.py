@@ -7,20 +7,28 @@ and the result does not depend, beyond rounding, on how a stream was cut into ba
 
 import math
 import mmap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+Lasting = dict[str, float | list[float]]
+
 
 class Memory:
-    """Named arrays with the asset as their first axis. A new asset's rows are all zero."""
+    """Named arrays with the asset as their first axis. A new asset's rows are all zero.
+
+    Most fit only the bundle that they were allocated for. The columns of a *lasting* array have
+    keys, such as sensors' names, by which their values pass from one bundle's memory to another's.
+    """
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self._arrays: dict[str, np.ndarray] = {}
         self._prefix = ""
+        self._columns: dict[str, np.ndarray] = {}  # of the lasting arrays, by name and key
+        self._kept: dict[int, Lasting] = {}  # by asset, the values that no column has a key for
 
     def section(self, name: str) -> "Memory":
         """The same memory, in which every name that is allocated begins with `name` and a dot."""
@@ -39,8 +47,31 @@ class Memory:
         self._arrays[name] = np.ndarray((self.capacity, *shape), dtype, pages)
         return self._arrays[name]
 
+    def allocate_lasting(self, name: str, keys: Sequence[str], *shape: int) -> np.ndarray:
+        """Zeros [capacity, *shape, keys], for values that are nearly always zero."""
+        array = self.allocate(name, *shape, len(keys))
+        self._columns.update({f"{name}/{key}": array[..., at] for at, key in enumerate(keys)})
+        return array
+
+    def lasting(self, assets: int) -> dict[int, Lasting]:
+        """The lasting values that are not zero, of each of the first `assets` that has any."""
+        found = {asset: dict(values) for asset, values in self._kept.items()}
+        for key, column in self._columns.items():
+            for asset in np.unique(column[:assets].nonzero()[0]).tolist():
+                found.setdefault(asset, {})[key] = column[asset].tolist()
+        return found
+
+    def adopt(self, asset: int, values: Lasting) -> None:
+        """Takes over lasting values. Those for other bundles are kept, for when one returns."""
+        for key, value in values.items():
+            if key in self._columns:
+                self._columns[key][asset] = value
+            else:
+                self._kept.setdefault(asset, {})[key] = value
+
     def forget(self, asset: int) -> None:
         """Resets an asset's state to zeros."""
+        self._kept.pop(asset, None)
         for array in self._arrays.values():
             array[asset] = 0
 
@@ -74,28 +105,32 @@ class Batch:
         # A slice is several times quicker than an index array.
         self._rows = slice(int(assets[0]), int(assets[0]) + 1) if self.size == 1 else assets
 
-    def scan(self, state: np.ndarray, keep: np.ndarray | float, add: np.ndarray) -> np.ndarray:
+    def scan(
+        self, state: np.ndarray, keep: np.ndarray | float, add: np.ndarray, plus: np.ufunc = np.add
+    ) -> np.ndarray:
         """`state = keep * state + add` for each row in turn; returns the state after each.
 
         Moving averages, run lengths and latches are all of this form. `keep` broadcasts against
         `add`, and both must be finite. This is a parallel prefix scan (Hillis and Steele), which
         costs log2(depth) passes over the rows, where depth is the most rows of one asset.
+        With `np.maximum` as `plus`, it is the running peak of numbers that are not negative.
 
         >>> Batch(np.array([0, 0, 0, 1])).scan(np.array([8.0, 0.0]), 0.5, np.ones(4))
         array([5.  , 3.5 , 2.75, 1.  ])
         """
         if self.depth == 1:
-            after = keep * state[self._rows] + add
+            after = plus(keep * state[self._rows], add)
             state[self._rows] = after
             return after
         after = add.astype(state.dtype)
         shape = np.broadcast_shapes(np.shape(keep), (self.size,) + (1,) * (add.ndim - 1))
         carry = np.broadcast_to(keep, shape).astype(state.dtype)
-        after[self._first] += carry[self._first] * state[self._distinct_assets]
-        carry[self._first] = 0
+        first = self._first
+        after[first] = plus(after[first], carry[first] * state[self._distinct_assets])
+        carry[first] = 0
         stride = 1
         while stride < self.depth and carry.any():
-            after[stride:] += carry[stride:] * after[:-stride]
+            plus(after[stride:], carry[stride:] * after[:-stride], out=after[stride:])
             carry[stride:] = carry[stride:] * carry[:-stride]
             stride *= 2
         state[self._distinct_assets] = after[self._last]
@@ -167,8 +202,10 @@ class _RewindableBatch(Batch):
         super().__init__(assets)
         self._history: list[tuple[np.ndarray, np.ndarray]] = []
 
-    def scan(self, state: np.ndarray, keep: np.ndarray | float, add: np.ndarray) -> np.ndarray:
-        after = super().scan(state, keep, add)
+    def scan(
+        self, state: np.ndarray, keep: np.ndarray | float, add: np.ndarray, plus: np.ufunc = np.add
+    ) -> np.ndarray:
+        after = super().scan(state, keep, add, plus)
         self._history.append((state, after))
         return after
 

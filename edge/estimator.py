@@ -4,6 +4,7 @@ Figures are in standard deviations of the sensor concerned. C is the number of i
 features, P of physical sensors, and V of the virtual sensors that this model estimates.
 """
 
+import hashlib
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +16,10 @@ _BY_SENSOR = (
     "sensitivity",
     "warm_up_variance",
     "ageing",
-    "distance_limit",
+    "log_scale_weights",
+    "log_scale_bias",
+    "log_scale_limits",
+    "residual_weights",
     "plausible",
     "spot_weights",
 )
@@ -34,14 +38,21 @@ class Estimator:
     outputs: np.ndarray  # [2, V] the output that is each sensor's first and second channel, or -1
 
     # What sets the width of an estimate's band
-    band: np.ndarray  # [V] half-width that held 90% of held-out errors
+    band: np.ndarray  # [V] half-width that held 90% of held-out errors, at a scale of 1
+    log_scale_weights: np.ndarray  # [F, V] from the features to the logarithm of the scale
+    log_scale_bias: np.ndarray  # [V]
+    log_scale_limits: np.ndarray  # [2, V] the lowest and highest logarithm in the history
+    residual_weights: np.ndarray  # [C, V] from the inputs' squared residuals to the squared scale
     sensitivity: np.ndarray  # [P, V] how far an estimate moves when a physical sensor moves by 1
     warm_up_variance: np.ndarray  # [K, V] what each moving average adds while it is still empty
     ageing: np.ndarray  # [V] growth of the squared band with each second since the history ended
     ageing_period: np.ndarray  # [2] when that was, and the seconds after which the growth stops
+
+    # What the inputs did in the history. An input's residual is what the others do not predict.
+    input_range: np.ndarray  # [2, C] their range, a little widened
     input_mean: np.ndarray  # [C]
     whitening: np.ndarray  # [C, C] |(channels - input_mean) @ whitening| is a Mahalanobis distance
-    distance_limit: np.ndarray  # [V] the square of that distance up to which `band` holds
+    residual_limits: np.ndarray  # [2, 3, C] the usual range of the residuals and of two EWMAs
 
     # Spot readings: true readings of a virtual sensor that arrive now and then
     plausible: np.ndarray  # [2, V] a spot reading outside these is not a measurement
@@ -56,6 +67,16 @@ class Estimator:
     def count(self) -> int:
         """The number of virtual sensors."""
         return len(self.band)
+
+    @property
+    def history_end(self) -> float:
+        """The time of the last row that the model learnt from."""
+        return float(self.ageing_period[0])
+
+    @property
+    def identity(self) -> str:
+        """Names the model, in whatever bundle it is."""
+        return hashlib.sha256(self.model).hexdigest()[:16]
 
     def only(self, sensors: list[int]) -> "Estimator":
         """The same model, used for some of its virtual sensors."""

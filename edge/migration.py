@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edge.engine.parity import SPANS, residual_matrix
 from edge.events import EventKind, episode_id
 from edge.monitor.flags import Tolerances
 from edge.monitor.model import MonitorModel, gaussian_limit, score_freedoms, whitening_of
@@ -13,6 +14,8 @@ from edge.monitor.settings import MonitorSettings
 
 Arrays = dict[str, np.ndarray]
 
+_USUAL_RESIDUAL = 3.0  # standard deviations
+
 _ESTIMATOR_NAMES = {
     "limits": "input_limits",
     "spans": "ewma_spans",
@@ -21,14 +24,12 @@ _ESTIMATOR_NAMES = {
     "dated": "ageing_period",
     "centre": "input_mean",
     "whitener": "whitening",
-    "familiar": "distance_limit",
 }
 
 # State that each model has for itself. Format 1 told the models apart by appending "+" signs.
 _MODEL_STATE_NAMES = {
     "guessed_past": "stand_in_shares",
     "shadow_strayed": "shadow_latched",
-    "shadow_proof": "shadow_since_doubt",
     "spotted": "ever_read",
 }
 _MODEL_STATE = (*_MODEL_STATE_NAMES, "shadow_", "spot_", "moving_sums")
@@ -123,7 +124,20 @@ def resume_monitor(old: Arrays, origin: Origin, monitor: Monitor, tolerances: To
 
 def estimator_arrays(old: Arrays) -> Arrays:
     """The content of a format-1 `model.npz`, under the names of `Estimator`'s fields."""
-    return {_ESTIMATOR_NAMES.get(name, name): array for name, array in old.items()}
+    new = {_ESTIMATOR_NAMES.get(name, name): array for name, array in old.items()}
+    del new["familiar"]
+    # Bands do not vary with the operating point, and residuals are taken to be Gaussian.
+    # The limits were twice as wide as the history's range, and the trusted range is 1.2 times.
+    count, (low, high) = len(new["band"]), new["input_limits"]
+    usual = _USUAL_RESIDUAL * np.sqrt(residual_matrix(new["whitening"])[1])
+    return new | {
+        "log_scale_weights": np.zeros((new["test_features"].shape[1], count), np.float32),
+        "log_scale_bias": np.zeros(count),
+        "log_scale_limits": np.zeros((2, count)),
+        "residual_weights": np.zeros((len(low), count)),
+        "input_range": np.stack((0.8 * low + 0.2 * high, 0.2 * low + 0.8 * high)),
+        "residual_limits": np.array([[-usual] * len(SPANS), [usual] * len(SPANS)]),
+    }
 
 
 def memory_arrays(old: Arrays) -> Arrays:
@@ -140,6 +154,7 @@ def memory_arrays(old: Arrays) -> Arrays:
     return memory | {
         "tolerances.excused": old["monitor.accepted_strays"].astype(float),
         "monitor.rules.previous": old["monitor.reading"],
+        "steps.previous": np.full(old["monitor.reading"].shape, np.nan),
         "monitor.rules.rests": old["monitor.rests"],
     }
 

@@ -39,8 +39,9 @@ class Sensor:
     longest_rest: float = 0.0  # the most readings in a row at one of those
 
     tolerance: float | None = None  # allowed RMS error of a virtual sensor
+    tolerance_stated: bool = False  # whether the user gave it, and it is not just the default
     error: float | None = None  # its RMS error on held-out rows
-    unchecked: bool = False  # its model is from before a drift, and no true reading has verified it
+    unchecked: bool = False  # its model was carried over in doubt, which true readings must end
 
     @property
     def turn(self) -> float:
@@ -57,6 +58,11 @@ class Sensor:
     def promise(self) -> float:
         """The RMS error that a virtual sensor should keep within. A forced one may have more."""
         return max(self.tolerance or 0.0, self.error or 0.0, 1e-6 * self.deviation)
+
+    @property
+    def misses_stated_tolerance(self) -> bool:
+        """Whether a virtual sensor's measured error is over what the user asked for."""
+        return self.tolerance_stated and (self.error or 0.0) > (self.tolerance or 0.0)
 
     @property
     def reports_changes(self) -> bool:

@@ -1,14 +1,14 @@
-"""The 90% band of each estimate, by first-order propagation of its inputs' uncertainty.
+"""The 90% band of each estimate: its usual error here, plus what its inputs' uncertainty adds.
 
-    band^2 = trained^2 * max(1, d^2 / limit)      d: Mahalanobis distance of the inputs
+    band^2 = (trained * scale)^2
            + warm-up variance of the moving averages that are empty or filled from stand-ins
            + ageing * (seconds since the history ended)
            + sum over inputs of (1.645 * sensitivity * uncertainty)^2
            + 1.645^2 * variance of the estimate over the time of day, if the clock is in doubt
 
-`trained` is the band measured in training. An input is uncertain if it is a stand-in (an estimate
-of a missing or faulty reading), an overdue or unconfirmed held reading, or clipped to the model's
-limits.
+`trained` is the band measured in training, and `scale` says how hard the present operating point
+is. An input is uncertain if it is a stand-in (an estimate of a missing or faulty reading), an
+overdue or unconfirmed held reading, or clipped to the model's limits.
 
 Inputs that follow each other also jump together, so the errors of held readings are not
 independent. They follow a one-factor model, whose loadings are each input's multiple correlation
@@ -22,6 +22,7 @@ import numpy as np
 from edge.batch import Batch, Memory
 from edge.engine.channels import Channels
 from edge.engine.holding import HeldErrors
+from edge.engine.parity import unexplained_shares
 from edge.engine.records import Z_90
 from edge.engine.settings import BandSettings
 from edge.estimator import Estimator
@@ -30,7 +31,7 @@ from edge.monitor.records import Inputs
 NEGLIGIBLE = 1e-4  # the share of a moving average below which old stand-ins are forgotten
 
 
-class Doubts(NamedTuple):
+class InputFlaws(NamedTuple):
     """What is wrong with the inputs of some frames. Each is None if it applies to none."""
 
     stand_ins: Inputs | None = None
@@ -39,13 +40,33 @@ class Doubts(NamedTuple):
 
 
 class Uncertainty(NamedTuple):
-    """Arrays are [frames, virtual sensors]."""
+    """Arrays are [frames, virtual sensors], in standard deviations."""
 
-    bands: np.ndarray  # half-widths in standard deviations; NaN if the estimate is unknown
-    added: np.ndarray | float  # the part of the squared band that is due to the `Doubts`
-    warming_up: np.ndarray  # moving averages that are still filling widen it markedly
-    weak_inputs: np.ndarray  # so do the `Doubts`
-    outside_training: np.ndarray  # the inputs are beyond those that the model learnt from
+    bands: np.ndarray  # half-widths; NaN if the estimate is unknown
+    added: np.ndarray | float  # the part of the squared band that is due to the `InputFlaws`
+    warm_up: np.ndarray  # the part that is due to moving averages that are still filling
+    warming_up: np.ndarray  # that part is most of the band
+    weak_inputs: np.ndarray  # the `InputFlaws` widen it markedly
+
+
+class Scale(NamedTuple):
+    """The size of each estimate's error at an operating point, as a multiple of its usual size.
+
+    It is a log-linear model of the features, which keeps within the values that it had in the
+    history. The variance also grows with the squared residuals of the inputs that matter: the
+    parts of them that the other inputs do not predict. The fields are those of an `Estimator`.
+    """
+
+    log_scale_weights: np.ndarray
+    log_scale_bias: np.ndarray
+    log_scale_limits: np.ndarray
+    residual_weights: np.ndarray
+
+    def __call__(self, features: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        low, high = self.log_scale_limits
+        logs = features @ self.log_scale_weights + self.log_scale_bias
+        growth = 1 + residuals**2 @ self.residual_weights
+        return np.exp(np.minimum(np.maximum(logs, low), high)) * np.sqrt(growth)
 
 
 class Bands:
@@ -64,9 +85,7 @@ class Bands:
         self._gains = (Z_90 * estimator.sensitivity) ** 2  # from input variance to squared band
         self._channel_gains = self._gains[inputs.owners]
         self._total_gain = self._gains.sum(axis=0)
-        precision = estimator.whitening @ estimator.whitening.T
-        own = 1 / (precision.diagonal() * np.linalg.inv(precision).diagonal())
-        own = own[: len(self._gains), None].clip(0, 1)  # the variance that no other input explains
+        own = unexplained_shares(estimator.whitening)[: len(self._gains), None]
         self._own_gains, self._loadings = self._gains * own, np.sqrt(self._gains * (1 - own))
         self._has_ageing = bool(estimator.ageing.any())
         self._history_end, self._longest_ageing = estimator.ageing_period.tolist()
@@ -85,31 +104,27 @@ class Bands:
         batch: Batch,
         times: np.ndarray,
         elapsed: np.ndarray,
-        channels: np.ndarray,
+        scale: np.ndarray,
         clipped: np.ndarray,
         empty: np.ndarray,
-        doubts: Doubts,
+        flaws: InputFlaws,
     ) -> Uncertainty:
-        """`clipped` is what the model's limits cut off the input `channels`, and `empty` is the
-        unfilled share of each moving average."""
+        """`scale` is from `Scale`, `clipped` is what the model's limits cut off the input
+        channels, and `empty` is the unfilled share of each moving average."""
         estimator, settings = self._estimator, self._settings
-        stand_ins, held, clock = doubts
-        whitened = (channels - estimator.input_mean) @ estimator.whitening
-        distance = np.einsum("bc,bc->b", whitened, whitened)[:, None] / estimator.distance_limit
+        stand_ins, held, clock = flaws
         from_stand_ins = None if stand_ins is None else stand_ins.uncertainty**2 @ self._gains
         earlier = self._earlier_stand_ins(batch, elapsed, from_stand_ins)
         warm_up = (empty * empty) @ self._warm_up + earlier
-        squares = self._trained * np.maximum(distance, 1.0) + warm_up
+        squares = self._trained * scale**2 + warm_up
         if self._has_ageing:
             age = (times - self._history_end).clip(0, self._longest_ageing)
             squares += np.multiply.outer(age, estimator.ageing)
-        warming_up, outside = warm_up > self._warm_up_limit, distance > 1
+        warming_up = warm_up > self._warm_up_limit
         weak, marked = np.zeros(squares.shape, bool), self._marked
 
         if clipped.any():
-            from_clipping = clipped**2 @ self._channel_gains
-            squares += from_clipping
-            outside |= from_clipping > self._trained
+            squares += clipped**2 @ self._channel_gains
         added: np.ndarray | float = 0.0
         if held is not None:
             together = np.sqrt(held.variances) @ self._loadings
@@ -127,7 +142,7 @@ class Bands:
             mostly = from_stand_ins > settings.unknown_share * self._total_gain
             unknown = (warming_up | weak) & mostly
             squares[unknown | stand_ins.substituted.all(axis=1, keepdims=True)] = np.nan
-        return Uncertainty(np.sqrt(squares + added), added, warming_up, weak, outside)
+        return Uncertainty(np.sqrt(squares + added), added, warm_up, warming_up, weak)
 
     def _earlier_stand_ins(
         self, batch: Batch, elapsed: np.ndarray, added: np.ndarray | None

@@ -1,7 +1,7 @@
 """The engine: frames in, values and events out.
 
-    reject invalid numbers -> hold readings -> isolate faulty sensors -> estimate virtual ones
-    -> detect anomalies -> quality
+    reject invalid numbers -> hold readings -> isolate faulty sensors, detect anomalies
+    -> estimate virtual sensors -> check their inputs -> quality
 
 A stand-in is an estimate that replaces a missing or faulty physical reading.
 
@@ -9,19 +9,22 @@ The daemon, `replay` and the trainer all drive this one class. Stages that a hea
 not need are skipped, because at one frame per step the overhead of NumPy calls dominates.
 """
 
+from functools import partial
+
 import numpy as np
 
 from edge.batch import Batch, Memory
 from edge.bundle import Bundle
 from edge.engine import quality
-from edge.engine.bands import Doubts
+from edge.engine.bands import InputFlaws
 from edge.engine.channels import Channels
 from edge.engine.holding import Held, Holding, Overdue
 from edge.engine.records import Z_90, Frames, Results, Values
 from edge.engine.settings import Settings
+from edge.engine.steps import Offsets, Steps
 from edge.engine.validity import Validity
 from edge.engine.virtual import Estimates, VirtualSensors
-from edge.events import EventKind
+from edge.events import EventKind, Severity
 from edge.monitor.flags import ConstantSensors, Tolerances
 from edge.monitor.monitor import Monitor
 from edge.monitor.records import Inputs, Verdict
@@ -52,6 +55,14 @@ class Engine:
             sensors = bundle.sensors[columns]
             model = VirtualSensors(bundle, estimator, sensors, memory.section(own), settings)
             self._models.append((model, columns))
+        self._period = bundle.period
+        self._steps = Steps(
+            bundle.physical,
+            bundle.monitor.largest_step * bundle.monitor.scales,
+            max(estimator.history_end for estimator in bundle.estimators),
+            memory.section("steps"),
+            settings.steps,
+        )
 
     def restart(self) -> None:
         """Marks every input as stale until its next reading."""
@@ -61,6 +72,18 @@ class Engine:
         """Ends the asset's alarms and takes its present behaviour as normal."""
         for part in (self.monitor, self.tolerances, self._constants):
             part.accept(asset)
+
+    def verify(self, asset: int, sensor: int) -> None:
+        """Ends the doubt about a physical sensor, which an operator has found to read correctly."""
+        self._steps.end(asset, sensor)
+        for model, _ in self._models:
+            model.verify(asset, sensor)
+
+    def lasting_doubts(self, asset: int) -> np.ndarray:
+        """[virtual sensors] which estimates are in a doubt that only new evidence can end."""
+        offsets = self._steps.of(np.array([asset]))
+        doubts = (model.lasting_doubts(asset, offsets) for model, _ in self._models)
+        return np.concatenate([np.empty(0, bool), *doubts])
 
     def open_episodes(self, asset: int) -> list[tuple[EventKind, tuple[str, ...]]]:
         """The kind and the sensors of each of the asset's episodes that has not ended."""
@@ -89,13 +112,21 @@ class Engine:
             channels = np.where(inputs.substituted[:, self._channels.owners], 0, channels)
             channels[:, :physical] = inputs.values
         errors = self._overdue.errors(held, frames.unconfirmed, inputs.substituted)
-        doubts = Doubts(stand_ins, errors, frames.doubtful_clock)
+        flaws = InputFlaws(stand_ins, errors, frames.doubtful_clock)
 
         parts = [
-            model.step(batch, times, elapsed, channels, doubts, readings[:, columns])
+            model.step(
+                batch, times, elapsed, verdict.periods, channels, flaws, readings[:, columns]
+            )
             for model, columns in self._models
         ]
-        estimates = _side_by_side([part.uncorrected for part in parts], batch.size, float)
+        estimates = _side_by_side([part.own.values for part in parts], batch.size, float)
+        unusable = inputs.substituted | (errors.variances > 0) if errors else inputs.substituted
+        periods = np.maximum(verdict.periods, elapsed / self._period)
+        scores = np.where(unusable, np.nan, inputs.values)
+        offsets = self._steps.step(batch, times, periods, scores, partial(self._rules_out, parts))
+        # An anomaly may be any change in the plant, so it says nothing of which relations hold.
+        alarmed = verdict.severities[:, 0] > Severity.LOW
         self._add_episodes(batch, times, readings, parts, estimates, verdict)
 
         measured, substituted = self._physical_values(held, stand_ins)
@@ -103,14 +134,16 @@ class Engine:
         if errors:
             weak = weak | (overdue := errors.variances > 0)
             measured.bands[overdue] = self._overdue.bands(held, errors)[overdue]
-        columns = [(*measured, weak, substituted & verdict.extrapolating[:, None])]
+        doubtful = substituted & verdict.extrapolating[:, None]
+        columns, warming = [(*measured, quality.of_values(measured, weak, doubtful))], []
         for (model, _), part in zip(self._models, parts, strict=True):
-            columns.append((*part.published, part.degraded, model.doubtful(batch, part, verdict)))
-        warming_up = _side_by_side([part.only_warming_up for part in parts], batch.size, bool)
-        values, bands, degraded, doubtful = (
+            rated = model.rate(batch, part, offsets, alarmed)
+            columns.append((*part.published, rated.qualities))
+            warming.append(rated.only_warming_up)
+        warming_up = _side_by_side(warming, batch.size, bool)
+        values, bands, qualities = (
             np.concatenate(arrays, axis=1) for arrays in zip(*columns, strict=True)
         )
-        qualities = quality.of_values(Values(values, bands), degraded, doubtful)
         return Results(
             assets=frames.assets,
             times=times,
@@ -131,6 +164,12 @@ class Engine:
             fault=verdict.fault,
             events=sorted(verdict.events, key=lambda e: (e.asset, e.time)),
         )
+
+    def _rules_out(self, parts: list[Estimates], rows: np.ndarray, offsets: Offsets) -> np.ndarray:
+        impossible = np.zeros(offsets.sizes.shape, bool)
+        for (model, _), part in zip(self._models, parts, strict=True):
+            impossible |= model.rules_out(part, rows, offsets)
+        return impossible
 
     def _add_episodes(
         self,

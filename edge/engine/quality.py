@@ -1,17 +1,65 @@
 """The quality of every published value and frame. No other module decides one.
 
+An estimate's *promise* is the RMS error that it should keep within.
+
     good            a sound measurement, or an estimate that is expected to keep its promise
     degraded        a stand-in for a physical sensor; a reading that is overdue, unconfirmed or
-                    disputed; or an estimate that depends on such an input, or on a doubtful clock
-    extrapolating   an estimate for a plant that is outside its training, or in doubt
+                    disputed; or an estimate that is expected to miss its promise, since its band
+                    is too wide, its inputs are unsound, or its model never met the promise
+    extrapolating   an estimate that depends on inputs that are outside its training or in doubt,
+                    or that true readings have shown to be wrong
     unknown         no value
 
-The other stages only supply the facts, as boolean arrays of [frames, sensors].
+The other stages only supply the facts, as arrays of [frames, sensors].
 """
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from edge.engine.records import Quality, Values
+from edge.engine.settings import QualitySettings
+from edge.sensor import Sensor
+
+
+class Rated(NamedTuple):
+    """The qualities of some estimates. Arrays are [frames, virtual sensors]."""
+
+    qualities: np.ndarray
+    only_warming_up: np.ndarray  # degraded for no other reason than unfilled moving averages
+
+
+class Promises:
+    """Compares the estimates of some virtual sensors with their promises.
+
+    Bands and other sizes are in standard deviations.
+    """
+
+    def __init__(self, sensors: Sequence[Sensor], settings: QualitySettings) -> None:
+        promises = np.array([sensor.promise / sensor.deviation for sensor in sensors])
+        self._widest = settings.widest_band * promises
+        self._never_met = np.array([sensor.misses_stated_tolerance for sensor in sensors])
+        self._passing = settings.passing_doubt * promises
+        self._lasting = settings.lasting_doubt * promises
+
+    def doubt(self, passing: np.ndarray | float, lasting: np.ndarray | float) -> np.ndarray:
+        """Over 1 where too much of an estimate rests on inputs that cannot be vouched for."""
+        return np.maximum(passing / self._passing, lasting / self._lasting)
+
+    def rate(
+        self,
+        published: Values,
+        bands: np.ndarray,
+        warm_up: np.ndarray,
+        warming_up: np.ndarray,
+        unsound: np.ndarray,
+        doubtful: np.ndarray,
+    ) -> Rated:
+        """`warm_up` is the part of the squared `bands` that unfilled moving averages add."""
+        lasting = unsound | self._never_met | (bands**2 - warm_up > self._widest**2)
+        degraded = lasting | warming_up | (bands > self._widest)
+        return Rated(of_values(published, degraded, doubtful), degraded ^ lasting)
 
 
 def of_values(published: Values, degraded: np.ndarray, doubtful: np.ndarray) -> np.ndarray:

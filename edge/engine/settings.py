@@ -33,6 +33,25 @@ class BandSettings:
 
 
 @dataclass(frozen=True)
+class QualitySettings:
+    """When an estimate is no longer good. Sizes are multiples of its promised RMS error."""
+
+    widest_band: float = 2.0  # a 90% band wider than this makes it degraded
+    # It is extrapolating once this much of it rests on inputs that disagree or are unfamiliar,
+    passing_doubt: float = 1.5
+    lasting_doubt: float = 1.0  # or this much on inputs that have drifted or stepped
+
+
+@dataclass(frozen=True)
+class StepSettings:
+    """Which steps in a physical sensor's reading may have left it offset."""
+
+    step_factor: float = 1.2  # those over this many times the largest in the history
+    step_back_share: float = 0.7  # a step the other way undoes one if it is this share of that
+    return_speed: float = 2.0  # so does a gradual return, at this many RMS steps in each period
+
+
+@dataclass(frozen=True)
 class ScreeningSettings:
     """Which readings of a virtual sensor are believed.
 
@@ -74,8 +93,7 @@ class ShadowSettings:
     clear_below: float = 1.25
     # One reading's error is clipped to this, to limit the effect of a single spike.
     largest_error: float = 5.0
-    # The share of the EWMA that must come from readings taken since an estimate's quality was
-    # lowered, before they can restore it to good.
+    # The share of the EWMA that must come from new readings before they can end a doubt.
     verifying_weight: float = 0.5
 
 
@@ -85,5 +103,7 @@ class Settings:
 
     counters: CounterSettings = CounterSettings()
     bands: BandSettings = BandSettings()
+    quality: QualitySettings = QualitySettings()
+    steps: StepSettings = StepSettings()
     screening: ScreeningSettings = ScreeningSettings()
     shadow: ShadowSettings = ShadowSettings()

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge.batch import Batch, Memory
+from edge.engine.records import Quality
 from edge.engine.screening import Screened
 from edge.engine.settings import ShadowSettings
 from edge.sensor import Sensor
@@ -34,8 +35,14 @@ class Shadow:
     """Keeps each virtual sensor's total and recent error."""
 
     def __init__(
-        self, virtual: Sequence[Sensor], period: float, memory: Memory, settings: ShadowSettings
+        self,
+        virtual: Sequence[Sensor],
+        keys: Sequence[str],
+        period: float,
+        memory: Memory,
+        settings: ShadowSettings,
     ) -> None:
+        """`keys` name each sensor with its model, to which being out of tolerance belongs."""
         self._virtual, self._period, self._settings = virtual, period, settings
         self._promised = np.array([sensor.promise / sensor.deviation for sensor in virtual])
         # The sum of squared errors, their count and the recent error, before the present run.
@@ -44,8 +51,14 @@ class Shadow:
         self._run = memory.allocate("shadow_run", 2, 3, len(virtual))
         self._run_before = memory.allocate("shadow_run_before", 2, 3, len(virtual))
         self._run_disputed = memory.allocate("shadow_run_disputed", len(virtual))
-        self._latched = memory.allocate("shadow_latched", len(virtual))
-        self._since_doubt = memory.allocate("shadow_since_doubt", 2, len(virtual))
+        self._latched = memory.allocate_lasting("shadow_latched", keys)
+        self._filled = memory.allocate("shadow_filled", len(virtual))  # the EWMA of ones
+        self._since_doubt = memory.allocate("shadow_since_doubt", 3, len(virtual))
+        self._unplugged = memory.allocate("shadow_unplugged", 2, len(virtual))  # good, and all
+
+    def out_of_tolerance(self, batch: Batch) -> np.ndarray:
+        """As the true readings before this batch showed."""
+        return batch.read(self._latched) > self._settings.raise_above**2
 
     def step(self, batch: Batch, screened: Screened, comparable: np.ndarray) -> Comparison:
         """Compares the readings with the estimates that are `comparable`."""
@@ -65,27 +78,54 @@ class Shadow:
         sums = batch.scan(self._sums, 1 - ended[:, 0], ended[:, 1])
         batch.hold(self._run_disputed, screened.wild, ~np.isnan(screened.errors))
         recent = (1 - run[:, 0, 2]) * sums[:, 2] + run[:, 1, 2]
-        decisive = (recent > settings.raise_above**2) | (recent < settings.clear_below**2)
-        latched = batch.hold(self._latched, recent, decisive)
+        over, filled = (
+            recent > settings.raise_above**2,
+            batch.scan(self._filled, 1 - weights, weights),
+        )
+        within = (recent < settings.clear_below**2 * filled) & (filled > settings.verifying_weight)
+        latched = batch.hold(self._latched, recent * over, over | within)
         return Comparison(latched > settings.raise_above**2, weights, ratios)
 
-    def verified(self, batch: Batch, comparison: Comparison, doubtful: np.ndarray) -> np.ndarray:
-        """Whether the readings since an estimate became `doubtful` show it to be right."""
+    def verified(
+        self, batch: Batch, comparison: Comparison, doubtful: np.ndarray, doubt: np.ndarray
+    ) -> np.ndarray:
+        """Whether the readings since an estimate became `doubtful` show it to be right.
+
+        They stop doing so once the size of the `doubt` has grown by 1 since they were taken.
+        """
         weights = comparison.weights * doubtful
         keep = ((1 - weights) * doubtful)[:, None]
-        terms = np.stack((weights * comparison.ratios, weights), axis=1)
-        ratio, weight = batch.scan(self._since_doubt, keep, terms).swapaxes(0, 1)
-        return (weight > self._settings.verifying_weight) & (ratio <= weight)
+        terms = np.stack((weights * comparison.ratios, weights * doubt, weights), axis=1)
+        return self._verifies(batch.scan(self._since_doubt, keep, terms).swapaxes(0, 1), doubt)
+
+    def still_in_doubt(self, asset: int, doubtful: np.ndarray, doubt: np.ndarray) -> np.ndarray:
+        """Which `doubtful` estimates no readings have verified, and which they have shown wrong."""
+        wrong = self._latched[asset] > self._settings.raise_above**2
+        return doubtful & ~self._verifies(self._since_doubt[asset], doubt) | wrong
+
+    def count_qualities(self, batch: Batch, screened: Screened, qualities: np.ndarray) -> None:
+        """Counts the `qualities` that the estimates would have had in place of the readings."""
+        counted = np.stack((qualities == Quality.GOOD, screened.measured), axis=1)
+        batch.scan(self._unplugged, 1.0, 1.0 * (counted & screened.measured[:, None]))
 
     def report(self, asset: int) -> dict[str, dict[str, float | int | None]]:
-        """RMS error so far, in each sensor's unit, of the sensors that have had a true reading."""
+        """For each sensor that has had a true reading, its RMS error so far in its own unit, and
+        the share of those frames in which its estimate would have been good."""
         totals = self._sums[asset] + self._run[asset, 1] * (1 - self._run_disputed[asset])
         return {
             sensor.name: {
                 "readings": int(count),
                 "error": float(np.sqrt(squares / count) * sensor.deviation),
                 "tolerance": sensor.tolerance,
+                "good_unplugged": float(good / frames) if frames else None,
             }
-            for sensor, squares, count in zip(self._virtual, *totals[:2], strict=True)
+            for sensor, squares, count, good, frames in zip(
+                self._virtual, *totals[:2], *self._unplugged[asset], strict=True
+            )
             if count
         }
+
+    def _verifies(self, since_doubt: np.ndarray, doubt: np.ndarray) -> np.ndarray:
+        ratio, doubt_then, weight = since_doubt
+        right = (weight > self._settings.verifying_weight) & (ratio <= weight)
+        return right & ((doubt - 1) * weight < doubt_then)

@@ -1,24 +1,26 @@
-"""One model's virtual sensors: features -> TFLite model -> band -> correction by true readings."""
+"""One model's virtual sensors: features -> TFLite model -> band -> true readings -> quality."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from edge.batch import Batch, Memory
 from edge.bundle import Bundle
-from edge.engine.bands import Bands, Doubts, Uncertainty
+from edge.engine.bands import Bands, InputFlaws, Scale, Uncertainty
 from edge.engine.channels import Channels
 from edge.engine.features import DAY, Features
+from edge.engine.parity import PRESENT, Parity, Unvouched
+from edge.engine.quality import Promises, Rated
 from edge.engine.records import Z_90, Values
 from edge.engine.runtime import Model
 from edge.engine.screening import Screened, Screening
 from edge.engine.settings import Settings
 from edge.engine.shadow import Comparison, Shadow
 from edge.engine.spots import SpotCorrection
+from edge.engine.steps import Offsets
 from edge.errors import InputError
 from edge.estimator import Estimator
-from edge.monitor.records import Verdict
 from edge.sensor import Sensor
 
 # Two runtimes differ by rounding, about 1e-6; a broken one by whole standard deviations.
@@ -27,14 +29,14 @@ RUNTIME_AGREEMENT = 1e-2
 
 @dataclass(frozen=True)
 class Estimates:
-    """Arrays are [frames, virtual sensors]."""
+    """Arrays are [frames, virtual sensors], but for `residuals`."""
 
-    uncorrected: np.ndarray  # the model's own, in each sensor's unit; NaN if unknown
+    own: Values  # the model's own, as they would be published if no true reading ever came
     published: Values  # the true reading if there is one, else the corrected estimate
     uncertainty: Uncertainty
-    degraded: np.ndarray  # the published value rests on something unsound
-    only_warming_up: np.ndarray  # that is no more than moving averages that are still filling
-    out_of_tolerance: np.ndarray  # as recent true readings show
+    residuals: np.ndarray  # [frames, input channels] what the other inputs do not predict
+    unvouched: Unvouched
+    out_of_tolerance: np.ndarray  # as the latest true readings showed
     # These two are None until a virtual sensor has sent a reading.
     screened: Screened | None = None
     comparison: Comparison | None = None
@@ -51,7 +53,10 @@ class VirtualSensors:
         memory: Memory,
         settings: Settings,
     ) -> None:
-        self.shadow = Shadow(sensors, bundle.period, memory, settings.shadow)
+        def keys(named: Sequence[Sensor]) -> list[str]:
+            return [f"{estimator.identity}/{sensor.name}" for sensor in named]
+
+        self.shadow = Shadow(sensors, keys(sensors), bundle.period, memory, settings.shadow)
         self.screening = Screening(
             sensors,
             estimator.plausible,
@@ -60,9 +65,9 @@ class VirtualSensors:
             settings.screening,
         )
         inputs, self._outputs = Channels(bundle.physical), Channels(sensors)
+        self._estimator = estimator
         self._low, self._high = estimator.input_limits
         self._columns = estimator.outputs[estimator.outputs >= 0]
-        self._unchecked = np.array([sensor.unchecked for sensor in sensors])
         self._features = Features(
             len(inputs.owners),
             estimator.ewma_spans,
@@ -74,75 +79,128 @@ class VirtualSensors:
         self._model = _verified_model(estimator)
         clock = self._clock_variance(estimator.test_features)
         self._bands = Bands(estimator, inputs, self._outputs, clock, memory, settings.bands)
+        self._scale = Scale._make(getattr(estimator, name) for name in Scale._fields)
+        self._parity = Parity(estimator, inputs.owners, keys(bundle.physical), memory)
+        self._promises = Promises(sensors, settings.quality)
         self._spots = SpotCorrection(estimator, self._outputs, memory)
         self._ever_read = memory.allocate("ever_read", dtype=bool)
+        self._unchecked = np.array([sensor.unchecked for sensor in sensors])
+        self._checked = memory.allocate_lasting("checked", keys(sensors))
 
     def step(
         self,
         batch: Batch,
         times: np.ndarray,
         elapsed: np.ndarray,
+        periods: np.ndarray,
         inputs: np.ndarray,
-        doubts: Doubts,
+        flaws: InputFlaws,
         readings: np.ndarray,
     ) -> Estimates:
-        """`inputs` are the physical sensors' channels, and `readings` the virtual sensors' own."""
+        """`inputs` are the physical sensors' channels, and `readings` the virtual sensors' own.
+
+        Each frame comes `elapsed` seconds after the previous one, and covers so many `periods`.
+        """
         outputs = self._outputs
         bounded = np.minimum(np.maximum(inputs, self._low), self._high)
         features, empty = self._features.step(batch, times, elapsed, bounded)
         scores = outputs.scores(self._model(features)[:, self._columns].astype(float))
-        uncertainty = self._bands.step(
-            batch, times, elapsed, inputs, inputs - bounded, empty, doubts
-        )
-        if doubts.stand_ins is not None:
+        residuals, unvouched = self._parity.step(batch, periods, inputs)
+        scale = self._scale(features, residuals)
+        uncertainty = self._bands.step(batch, times, elapsed, scale, inputs - bounded, empty, flaws)
+        if flaws.stand_ins is not None:
             scores[np.isnan(uncertainty.bands)] = np.nan
-        own, bands = outputs.values(scores), uncertainty.bands * outputs.deviation
-        degraded = uncertainty.warming_up | uncertainty.weak_inputs
-        read, only_warming_up = np.isfinite(readings), degraded ^ uncertainty.weak_inputs
-        if not read.any() and not self._ever_read[batch.assets].any():
-            # `read` is all false, which saves making another such array.
-            return Estimates(own, Values(own, bands), uncertainty, degraded, only_warming_up, read)
+        own = Values(outputs.values(scores), uncertainty.bands * outputs.deviation)
+        missed = self.shadow.out_of_tolerance(batch)
+        estimates = Estimates(own, own, uncertainty, residuals, unvouched, missed)
+        if not np.isfinite(readings).any() and not self._ever_read[batch.assets].any():
+            return estimates
         self._ever_read[batch.assets] = True
+        return self._with_readings(batch, times, elapsed, estimates, readings)
 
-        reliable = ~(degraded | uncertainty.outside_training)
-        screened = self.screening.step(
-            batch, times, elapsed, readings, Values(own, bands), reliable
+    def rate(
+        self, batch: Batch, estimates: Estimates, offsets: Offsets | None, alarmed: np.ndarray
+    ) -> Rated:
+        """The qualities. Inputs may have these `offsets`, and some frames are `alarmed`."""
+        promises, uncertainty = self._promises, estimates.uncertainty
+        passing, lasting = estimates.unvouched
+        if offsets is not None:
+            lasting = np.maximum(lasting, self._moved_by(offsets))
+        doubt = promises.doubt(passing, lasting)
+        doubtful = doubt > 1
+        if self._unchecked.any():
+            doubtful |= self._unchecked & (batch.read(self._checked) == 0)
+        warming = uncertainty.warm_up, uncertainty.warming_up
+        weak, wrong = uncertainty.weak_inputs, alarmed[:, None] | estimates.out_of_tolerance
+        if not (estimates.screened and estimates.comparison):
+            return promises.rate(estimates.own, uncertainty.bands, *warming, weak, doubtful | wrong)
+
+        screened, comparison = estimates.screened, estimates.comparison
+        unplugged = promises.rate(
+            estimates.own, uncertainty.bands, *warming, weak, doubtful | alarmed[:, None]
         )
-        scores, disputed = outputs.offsets(own), screened.disputed & screened.measured
+        self.shadow.count_qualities(batch, screened, unplugged.qualities)
+        doubtful &= ~self.shadow.verified(batch, comparison, doubtful, doubt)
+        bands = estimates.published.bands / self._outputs.deviation
+        unsound = weak | screened.disputed & screened.measured
+        return promises.rate(estimates.published, bands, *warming, unsound, doubtful | wrong)
+
+    def lasting_doubts(self, asset: int, offsets: Offsets) -> np.ndarray:
+        """[virtual sensors] which are in a doubt that only new evidence can end."""
+        lasting = np.maximum(self._parity.drift(asset), self._moved_by(offsets)[0])
+        doubt = self._promises.doubt(0.0, lasting)
+        doubtful = (doubt > 1) | self._unchecked & (self._checked[asset] == 0)
+        return self.shadow.still_in_doubt(asset, doubtful, doubt)
+
+    def rules_out(self, estimates: Estimates, rows: np.ndarray, offsets: Offsets) -> np.ndarray:
+        """Which offsets the inputs of these rows show to be impossible, by this model's history."""
+        sizes = offsets.after(self._estimator.history_end)
+        return self._parity.rules_out(estimates.residuals[rows], sizes, PRESENT)
+
+    def verify(self, asset: int, sensor: int) -> None:
+        """Takes it that this physical sensor reads correctly, as an operator has checked."""
+        self._parity.forget(asset, sensor)
+        depends = self._promises.doubt(0.0, self._estimator.sensitivity[sensor]) > 1
+        self._checked[asset, self._unchecked & depends] = 1
+
+    def _moved_by(self, offsets: Offsets) -> np.ndarray:
+        """[frames, virtual sensors] by how many standard deviations the offsets move estimates."""
+        return np.abs(offsets.after(self._estimator.history_end)) @ self._estimator.sensitivity
+
+    def _with_readings(
+        self,
+        batch: Batch,
+        times: np.ndarray,
+        elapsed: np.ndarray,
+        estimates: Estimates,
+        readings: np.ndarray,
+    ) -> Estimates:
+        """The estimates, replaced or corrected by true readings, and compared with them."""
+        outputs, uncertainty = self._outputs, estimates.uncertainty
+        sound = ~(uncertainty.warming_up | uncertainty.weak_inputs)
+        reliable = sound & (self._promises.doubt(*estimates.unvouched) <= 1)
+        screened = self.screening.step(batch, times, elapsed, readings, estimates.own, reliable)
+        scores = outputs.offsets(estimates.own.values)
         correction, narrowing = self._spots.step(batch, elapsed, np.nan_to_num(scores), screened)
         # A spot reading says nothing of what has gone wrong with the inputs since.
         bands = np.sqrt(
             (uncertainty.bands**2 - uncertainty.added) * narrowing**2 + uncertainty.added
         )
         reach = np.fmax(np.abs(screened.errors), np.nan_to_num(bands, nan=Z_90))
-        bands = np.where(screened.measured, np.where(disputed, reach, np.nan), bands)
+        bands = np.where(screened.measured, np.where(screened.disputed, reach, np.nan), bands)
         published = Values(
             np.where(screened.measured, readings, outputs.values(scores + correction)),
             bands * outputs.deviation,
         )
         # The error of an estimate made from unsound inputs says nothing about the model.
-        comparison = self.shadow.step(batch, screened, ~degraded)
-        return Estimates(
-            own,
-            published,
-            uncertainty,
-            degraded | disputed,
-            only_warming_up & ~disputed,
-            comparison.out_of_tolerance,
-            screened,
-            comparison,
+        comparison = self.shadow.step(batch, screened, sound)
+        return replace(
+            estimates,
+            published=published,
+            out_of_tolerance=comparison.out_of_tolerance,
+            screened=screened,
+            comparison=comparison,
         )
-
-    def doubtful(self, batch: Batch, estimates: Estimates, verdict: Verdict) -> np.ndarray:
-        """Which estimates are outside the training or in doubt, and not verified by readings."""
-        alarmed = (verdict.anomaly | verdict.drift)[:, None]
-        doubtful = alarmed | verdict.extrapolating[:, None] | self._unchecked
-        outside = estimates.uncertainty.outside_training
-        if not estimates.comparison:
-            return doubtful | outside
-        doubtful = doubtful | outside & ~np.isnan(estimates.published.bands)
-        verified = self.shadow.verified(batch, estimates.comparison, doubtful) & ~alarmed
-        return doubtful & ~verified | estimates.out_of_tolerance
 
     def _clock_variance(self, features: np.ndarray) -> np.ndarray:
         """[virtual sensors] the mean square change of a z-score between two random times of day."""

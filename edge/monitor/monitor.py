@@ -249,8 +249,6 @@ class Monitor:
         checks, evidence, sampled = frames.checks, frames.evidence, frames.timing.due
         low, high = self._model.trained_range
         doubtful = (checks.scores < low) | (checks.scores > high)
-        if checks.stepped.any():
-            doubtful |= checks.stepped & (evidence.errors >= self._settings.checkable_error)
         if not sampled.all():  # only one frame a period is judged, but any jump casts doubt
             doubtful |= self._isolation.jumps(evidence) & ~sampled[:, None]
         untrained = (current != TRAINED) | frames.at_accepted_level

@@ -18,9 +18,6 @@ _FROZEN_AFTER, _STUCK_FACTOR = 16, 4
 _RESTS_BY_NATURE = 48
 _LOSS_SPAN = 128  # frames, of the EWMA of how often a sensor's gaps begin
 _ERROR_CODE = 100  # standard deviations; so far out, several devices may be wrong at once
-_NEW_STEP = 1.2  # a step over this many times the history's largest casts doubt on estimates
-_STEP_DOUBT = 1500  # periods for which such a step is doubted, unless the reading comes back
-_SPIKE = 24  # periods within which it may come back gradually
 # Readings count as rounded once the odds against so many round numbers in a row pass this.
 _ROUNDING_ODDS = 1e4
 
@@ -47,7 +44,6 @@ class Checks(NamedTuple):
     rests: np.ndarray  # periods without a change
     frozen: np.ndarray  # at rest for longer than it ever was while working
     stuck: np.ndarray  # frozen so long that it is faulty even if no other sensor contradicts it
-    stepped: np.ndarray  # it alone has stepped further than it ever did, and has not come back
 
 
 class Rules:
@@ -78,9 +74,6 @@ class Rules:
         self._rests = memory.allocate("rests", count)
         self._unheard = memory.allocate("unheard", count)
         self._loss = memory.allocate("loss", count)
-        self._step_left = memory.allocate("step_left", count)
-        self._step_offset = memory.allocate("step_offset", count)
-        self._step_stands = memory.allocate("step_stands", count)
         self._out_of_range = memory.allocate("out_of_range", count)
         self._against_rounding = memory.allocate("against_rounding", *self._coarser.shape)
 
@@ -125,32 +118,7 @@ class Rules:
             scaled = rests / self._rest_factors[codes, np.arange(codes.shape[1])]
             frozen, (bottom, top) = scaled > self._frozen_after, self._model.working_range
             stuck = (scaled > self._stuck_after) & (scores > bottom) & (scores < top)
-        stepped = self._stepped(batch, timing, steps)
-        return Checks(
-            readings, scores, unusable, causes, codes, unheard, rests, frozen, stuck, stepped
-        )
-
-    def _stepped(self, batch: Batch, timing: Timing, steps: np.ndarray) -> np.ndarray:
-        """After a knock or a swapped probe, readings may be ordinary ones and yet all be offset."""
-        sizes = np.abs(steps) / self._model.largest_step
-        unheard_of = sizes > _NEW_STEP
-        if not (unheard_of.any() or batch.read(self._step_left).max() > 0):
-            return unheard_of
-        unheard_of &= (
-            (unheard_of.sum(axis=1) == 1)[:, None]
-            & (timing.periods < 2)[:, None]
-            & ~timing.after_gap[:, None]
-        )
-        left = batch.scan(
-            self._step_left, ~unheard_of, unheard_of * _STEP_DOUBT - timing.periods[:, None]
-        )
-        # At first any move back counts, since a spike may fade. Later, only a large step does.
-        counted = (left > _STEP_DOUBT - _SPIKE) | (left > 0) & (sizes > 0.7 * _NEW_STEP)
-        offsets = batch.scan(
-            self._step_offset, left > 0, np.where(counted & (steps == steps), steps, 0)
-        )
-        away = np.abs(offsets) > _NEW_STEP / 2 * self._model.largest_step
-        return batch.hold(self._step_stands, away, unheard_of | ~away) > 0
+        return Checks(readings, scores, unusable, causes, codes, unheard, rests, frozen, stuck)
 
     def _impossible(
         self, batch: Batch, scores: np.ndarray, steps: np.ndarray, beyond: np.ndarray

@@ -11,7 +11,7 @@ from edge.sensor import NEVER, Sensor
 from trainer.calibration.estimator import calibrate
 from trainer.calibration.monitor.fit import fit_monitor
 from trainer.calibration.stationarity import provisional_reasons
-from trainer.dataset.constraints import Constraints
+from trainer.dataset.constraints import Constraints, stated_limits
 from trainer.dataset.options import Options
 from trainer.dataset.prepare import Dataset
 from trainer.regression.fit import Fit
@@ -30,8 +30,15 @@ def assemble(dataset: Dataset, constraints: Constraints, fit: Fit, options: Opti
     """The virtual sensors have their tolerances, but no measured errors yet."""
     history, kept = dataset.history, dataset.others(fit.virtual)
     physical = tuple(dataset.sensors[index] for index in kept)
+    stated = {*stated_limits(history, options)}
+    if options.previous:
+        stated |= {sensor.name for sensor in options.previous.virtual if sensor.tolerance_stated}
     virtual = tuple(
-        replace(dataset.sensors[index], tolerance=float(constraints.tolerances[index]))
+        replace(
+            dataset.sensors[index],
+            tolerance=float(constraints.tolerances[index]),
+            tolerance_stated=history.names[index] in stated,
+        )
         for index in fit.virtual
     )
     facts: dict[str, object] = {

@@ -1,8 +1,7 @@
 """Calibrating a fitted model: its bands, and the limits within which the gateway trusts it.
 
-    band          the 90% quantile of the absolute validation errors
-    distance      the squared Mahalanobis distance of the inputs, (x - mean)' S^-1 (x - mean),
-                  with a control limit from the history's own distances
+    band          see `trainer.calibration.bands`
+    residual      what the other inputs do not predict of one, with quantiles as control limits
     sensitivity   the RMS over the history of f(x + 1/2) - f(x - 1/2), for one input at a time
     warm-up       the mean square of f(x without its EWMAs) - f(x): the variance that an estimate
                   has in addition while they are still empty
@@ -12,17 +11,20 @@ f is the model, and x and f(x) are in standard deviations.
 
 import numpy as np
 
+from edge.batch import Batch
 from edge.engine.channels import Channels
+from edge.engine.parity import SPANS, moving_averages, residual_matrix
 from edge.engine.runtime import Model
 from edge.estimator import Estimator
+from trainer.calibration.bands import fit_bands
 from trainer.calibration.spots import fit_spot_weights
 from trainer.calibration.stationarity import slow_shares
 from trainer.dataset.imputation import DIAGONAL_LOADING, impute, moments
-from trainer.dataset.prepare import SAMPLE_ROWS, Dataset
+from trainer.dataset.prepare import Dataset, chunks
 from trainer.dataset.tuning import CalibrationSettings
 from trainer.regression.fit import Fit
 
-COVERAGE = 0.9  # the gateway publishes bands as 90% bands
+LIMIT_CELLS = 1_000_000  # residuals that the limits are quantiles of, which bounds the memory
 SENSITIVITY_ROWS = 32  # each costs two runs of the model for every input
 TEST_ROWS = 4  # stored in the bundle, for the gateway to check its runtime with
 
@@ -31,16 +33,13 @@ def calibrate(
     dataset: Dataset, physical: np.ndarray, fit: Fit, settings: CalibrationSettings
 ) -> Estimator:
     """Everything that the gateway needs in order to run `fit.model` on the `physical` sensors."""
-    channels = impute(dataset.inputs(physical))
-    if fit.virtual.size:
-        # The model knows only the rows in which there was something to learn.
-        channels = channels[dataset.measured[:, fit.virtual].any(axis=1)]
+    inputs, everything = dataset.encoding(physical), impute(dataset.inputs(physical))
+    # The model knows only the rows in which there was something to learn.
+    known = dataset.measured[:, fit.virtual].sum(axis=1) >= min(len(fit.virtual), 1)
+    channels = everything if known.all() else everything[known]
     mean, covariance = moments(channels)
     variances, axes = np.linalg.eigh(covariance)
     whitening = axes / np.sqrt(variances + DIAGONAL_LOADING)
-    sample = channels[:: len(channels) // SAMPLE_ROWS + 1]
-    distances = np.square((sample - mean) @ whitening).sum(axis=1)
-    limit = settings.distance_factor * max(np.quantile(distances, settings.distance_quantile), 1.0)
 
     model = Model(fit.model)
     points = fit.sample[:: len(fit.sample) // SENSITIVITY_ROWS + 1]
@@ -49,23 +48,30 @@ def calibrate(
     columns[0] = np.arange(len(fit.virtual))
     columns[1, outputs.angles] = np.arange(len(fit.virtual), len(outputs.owners))
     spot_ages, spot_weights = fit_spot_weights(dataset, fit, settings)
-    band, history = _band(fit.errors), dataset.history
+    sensitivity, history = _sensitivity(model, points, inputs, outputs), dataset.history
+    band, scale = fit_bands(
+        dataset, fit, mean, whitening, sensitivity[inputs.owners], settings.bands
+    )
     length = max(float(np.ptp(history.times)), history.period)
     growth = history.timed * settings.ageing_rate * slow_shares(dataset)[fit.virtual]
     return Estimator(
         model=fit.model,
-        input_limits=_input_limits(channels, settings.input_headroom),
+        input_limits=_widened_range(channels, settings.input_headroom),
         ewma_spans=fit.features.ewma_spans,
         harmonics=fit.features.harmonics,
         outputs=columns,
         band=band,
-        sensitivity=_sensitivity(model, points, dataset.encoding(physical), outputs),
+        **scale._asdict(),
+        sensitivity=sensitivity,
         warm_up_variance=_warm_up_variance(model, fit, len(mean), outputs),
         ageing=growth * band**2 / length,
         ageing_period=np.array([history.times.max(), settings.ageing_lengths * length]),
+        input_range=_widened_range(channels, settings.trusted_headroom),
         input_mean=mean,
         whitening=whitening,
-        distance_limit=np.full(len(fit.virtual), limit),
+        residual_limits=_residual_limits(
+            dataset, everything, known, mean, whitening, settings.residual_tail
+        ),
         plausible=_plausible_range(dataset, fit.virtual, settings.implausible_ranges),
         spot_ages=spot_ages,
         spot_weights=spot_weights,
@@ -74,10 +80,23 @@ def calibrate(
     )
 
 
-def _band(errors: np.ndarray) -> np.ndarray:
-    sizes = (np.abs(column[~np.isnan(column)]) for column in errors.T)
-    # With no error to go by, the band is the sensor's whole variation.
-    return np.array([max(np.quantile(s, COVERAGE), 1e-6) if s.size else 2.0 for s in sizes])
+def _residual_limits(
+    dataset: Dataset,
+    channels: np.ndarray,
+    known: np.ndarray,
+    mean: np.ndarray,
+    whitening: np.ndarray,
+    tail: float,
+) -> np.ndarray:
+    """[2, 3, C] the usual range of the residuals, and of their EWMAs, in the `known` rows."""
+    matrix, _ = residual_matrix(whitening)
+    history, stride = dataset.history, int(known.sum()) * len(matrix) // LIMIT_CELLS + 1
+    state, kept = np.zeros((len(history.asset_names), len(SPANS), len(matrix))), []
+    for rows in chunks(*channels.shape):
+        present, periods = (channels[rows] - mean) @ matrix, dataset.elapsed[rows] / history.period
+        residuals = moving_averages(Batch(history.assets[rows]), state, periods, present)
+        kept.append(residuals[known[rows]][::stride].astype(np.float32))
+    return np.quantile(np.concatenate(kept), [tail, 1 - tail], axis=0)
 
 
 def _sensitivity(
@@ -104,7 +123,7 @@ def _warm_up_variance(model: Model, fit: Fit, channels: int, outputs: Channels) 
     return -np.diff(np.maximum.accumulate(variances[::-1])[::-1], axis=0)
 
 
-def _input_limits(channels: np.ndarray, headroom: float) -> np.ndarray:
+def _widened_range(channels: np.ndarray, headroom: float) -> np.ndarray:
     low, high = channels.min(axis=0).astype(float), channels.max(axis=0).astype(float)
     return np.stack((low - headroom * (high - low), high + headroom * (high - low)))
 

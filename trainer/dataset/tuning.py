@@ -167,19 +167,37 @@ class ModelSettings:
 
 
 @dataclass(frozen=True)
+class BandSettings:
+    """The model of how large an estimate's error is at each operating point."""
+
+    # It is a ridge regression of log(|error| + error_offset * mean |error|). The offset keeps
+    # errors near zero from dominating, but flattens the fit, as does the penalty. The gain makes up
+    # for both.
+    error_offset: float = 0.5
+    penalty: float = 1.0
+    gain: float = 1.3
+    least_spread: float = 0.05  # added to each feature's standard deviation before scaling by it
+    # The error's variance grows by this share for each unit of the inputs' squared standardised
+    # residuals, which are averaged by how much the estimate depends on each input.
+    residual_growth: float = 0.125
+    max_rows: int = 20_000  # a longer history is sampled evenly
+
+
+@dataclass(frozen=True)
 class CalibrationSettings:
     """When an estimate is trusted, and when the user is advised to test before unplugging."""
 
     # Inputs are clipped to the range seen in training, widened at each end by this share of it.
     input_headroom: float = 0.5
-    # The control limit on the inputs' squared Mahalanobis distance: this factor times this quantile
-    # of the history's.
-    distance_factor: float = 2.0
-    distance_quantile: float = 0.999
+    trusted_headroom: float = 0.1  # the same for the range within which a model is trusted
+    # An input's residual is what the other inputs do not predict of it. Its usual range leaves out
+    # this share of the history at each end.
+    residual_tail: float = 0.0025
+    bands: BandSettings = BandSettings()
     # An estimate's band (its error interval) widens with time, because slow sensors go on drifting.
     # For each history length that passes, up to `ageing_lengths`, the squared band grows by
     # `ageing_rate` times the share of the sensor's variance that is slow (defined below).
-    ageing_rate: float = 3.0
+    ageing_rate: float = 1.5
     ageing_lengths: int = 4
 
     # Spot readings: occasional true readings of an estimated sensor, which correct the estimate
@@ -208,7 +226,6 @@ class RetrainingSettings:
 
     min_readings: int = 100  # true readings that a sensor needs to get a new model
     max_error_ratio: float = 1.25  # the old model stays if new error / old error is above this
-    min_checks: int = 20  # true readings needed to confirm an old model after the plant has drifted
     min_repeats: int = 96  # a value repeated this many times counts as frozen
 
     # A history may hold the old model's estimates, logged as if they were readings. They are found

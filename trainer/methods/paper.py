@@ -17,7 +17,7 @@ from trainer.dataset.imputation import impute
 from trainer.dataset.options import Options, Progress
 from trainer.dataset.prepare import HELD_OUT_SHARE, Dataset
 from trainer.export.tflite import Graph
-from trainer.regression.fit import Fit, error_floor, feature_sample, rms, scaled_errors
+from trainer.regression.fit import Fit, error_floor, rms, scaled_errors
 from trainer.selection.choose import Selection
 from trainer.selection.fac2t import cluster_sensors, representatives
 from trainer.selection.pca import block_grams, component_count, correlation
@@ -81,5 +81,6 @@ def fit_regressor(
         graph = Graph(x.shape[1])
         model = graph.finish(graph.dense(graph.input, np.zeros((x.shape[1], 1)), 0))
     errors = scaled_errors(dataset, virtual, held_out, Model(model)(x[held_out]))
-    floor = error_floor(dataset, virtual, np.arange(len(x)), model, x)
-    return Fit(virtual, FeatureSet(), model, model, held_out, errors, feature_sample(x), floor)
+    rows = np.arange(len(x))
+    floor = error_floor(dataset, virtual, rows, model, x)
+    return Fit(virtual, FeatureSet(), model, model, held_out, errors, x, rows, floor)

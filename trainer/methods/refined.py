@@ -25,7 +25,7 @@ from trainer.dataset.options import Options, Progress
 from trainer.dataset.prepare import HELD_OUT_SHARE, Dataset
 from trainer.dataset.tuning import ModelSettings
 from trainer.methods.paper import fit_regressor
-from trainer.regression.fit import Fit, error_floor, feature_sample, rms, scaled_errors
+from trainer.regression.fit import Fit, error_floor, rms, scaled_errors
 from trainer.regression.hybrid import Hybrid, Samples
 from trainer.selection.choose import Selection, choose_sensors
 
@@ -102,7 +102,8 @@ def _validation_fit(
         validation_model=model,
         rows=validation_rows,
         errors=scaled_errors(dataset, virtual, validation_rows, outputs[order]),
-        sample=feature_sample(samples.x),
+        x=samples.x,
+        x_rows=rows,
         error_floor=error_floor(dataset, virtual, rows, model, samples.x),
     )
 

@@ -27,8 +27,14 @@ class Fit:
     validation_model: bytes  # fitted in the same way, but without the rows held out for validation
     rows: np.ndarray  # [R] the dataset's rows for which there are errors, in order
     errors: np.ndarray  # [R, V] each from a model that was not fitted on that row
-    sample: np.ndarray  # [rows, F] features of evenly spaced rows
+    x: np.ndarray  # [S, F] the features of the rows that were learnt from or validated on
+    x_rows: np.ndarray  # [S] the dataset's row of each
     error_floor: np.ndarray  # [V] see `error_floor`
+
+    @property
+    def sample(self) -> np.ndarray:
+        """The features of a few evenly spaced rows."""
+        return self.x[:: len(self.x) // FEATURE_SAMPLE_ROWS + 1]
 
 
 def scaled_errors(
@@ -53,10 +59,6 @@ def error_floor(
     errors = scaled_errors(dataset, virtual, rows[every], Model(model)(features[every]))
     blocks = np.array_split(np.ma.masked_invalid(errors), FLOOR_BLOCKS)
     return rms(np.ma.vstack([part - part.mean(axis=0) for part in blocks]).filled(np.nan))
-
-
-def feature_sample(features: np.ndarray) -> np.ndarray:
-    return features[:: len(features) // FEATURE_SAMPLE_ROWS + 1].copy()
 
 
 def rms(errors: np.ndarray) -> np.ndarray:

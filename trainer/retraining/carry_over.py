@@ -4,8 +4,9 @@ A bundle holds the models of one training. A virtual sensor with enough true rea
 Any other is carried over: its model is copied from the old bundle, with its limits of validity.
 
 After retraining, a plant that has drifted counts as normal and raises no alarm, yet an old model
-may be wrong there. Unless true readings since the drift confirm it, its sensor is marked
-`unchecked`, and the gateway publishes its estimates with the quality `extrapolating`.
+may be wrong there. So the gateway goes on checking its inputs against the history that it learnt
+from. If it is in a lasting doubt when the new history ends, its sensor is also marked `unchecked`,
+and its estimates have the quality `extrapolating` until true readings confirm them.
 """
 
 from dataclasses import dataclass, replace
@@ -14,23 +15,19 @@ import numpy as np
 
 from edge.bundle import Bundle
 from edge.engine.channels import Channels
-from edge.engine.records import Quality
 from edge.errors import InputError
 from edge.monitor.flags import ROUNDING
 from trainer.calibration.assemble import BundlePair
 from trainer.calibration.validation import replay_held_out
 from trainer.dataset.constraints import stated_limits, unlearnable
 from trainer.dataset.options import Options, limit_in_unit
-from trainer.dataset.prepare import HELD_OUT_SHARE, Dataset, prepare
+from trainer.dataset.prepare import Dataset, prepare
 from trainer.dataset.roles import with_role
 from trainer.history.table import History, Note
 from trainer.regression.fit import rms
-from trainer.replay import readings_of, replay_batches
+from trainer.replay import engine_for, replay_batches
 from trainer.retraining.false_readings import without_false_readings
 
-# A plant that has moved beyond the old history's range raises no drift if its relations hold. It
-# counts as drifted here once this share of the new history is extrapolating.
-_BEYOND_SHARE = 0.05
 DRIFTED = "the plant has drifted, so old models stay extrapolating until true readings check them"
 
 
@@ -111,7 +108,7 @@ def carry_over(
         replace(s, error=old_errors[s.name]) if old_errors[s.name] > (s.error or 0) else s
         for s in rest.virtual
     )
-    unchecked = _unchecked(dataset.history, old, settings.min_checks) if carried else set()
+    unchecked = _unchecked(dataset.history, old) if carried else set()
     rest = replace(
         rest, virtual=tuple(replace(s, unchecked=s.name in unchecked) for s in rechecked)
     )
@@ -132,35 +129,13 @@ def carry_over(
     ), comparison
 
 
-def _unchecked(history: History, old: Bundle, min_checks: int) -> set[str]:
-    """The virtual sensors whose old models have not been confirmed since the plant drifted."""
-    # Neither earlier marks nor the doubt that follows a large step say where the plant now runs.
-    unmarked = replace(
-        old,
-        virtual=tuple(replace(each, unchecked=False) for each in old.virtual),
-        monitor=replace(old.monitor, largest_step=np.full(len(old.physical), np.inf)),
-    )
-    batches = [
-        (results.drift, results.quality == Quality.EXTRAPOLATING, results.estimates)
-        for results in replay_batches(unmarked, history)
-    ]
-    drift, beyond, estimates = map(np.concatenate, zip(*batches, strict=True))
-    last_rows = np.diff(history.assets, append=-1) != 0
-    drifted = drift[last_rows].mean() >= 0.5 or beyond.mean() > _BEYOND_SHARE
-    latest = history.times >= np.quantile(history.times, 1 - HELD_OUT_SHARE)
-    since = drift | beyond if drifted else latest
-    truth = readings_of(old.virtual, history, slice(None))[since]
-    errors = Channels(old.virtual).difference(
-        np.where(np.isinf(truth), np.nan, truth), estimates[since]
-    )
-    return {
-        sensor.name
-        for sensor, error, count in zip(
-            old.virtual, rms(errors), np.isfinite(errors).sum(0), strict=True
-        )
-        if (drifted or sensor.unchecked)
-        and (count < min_checks or error > max(sensor.tolerance or 0, sensor.error or 0))
-    }
+def _unchecked(history: History, old: Bundle) -> set[str]:
+    """The virtual sensors that are in a lasting doubt when the history ends, in any asset."""
+    engine = engine_for(old, history)
+    for _ in replay_batches(old, history, engine):
+        pass
+    doubts = np.any([engine.lasting_doubts(asset) for asset in np.unique(history.assets)], axis=0)
+    return {sensor.name for sensor, doubted in zip(old.virtual, doubts, strict=True) if doubted}
 
 
 def _with_tolerances(old: Bundle, new: Bundle, limits: dict[str, str]) -> Bundle:
@@ -171,7 +146,12 @@ def _with_tolerances(old: Bundle, new: Bundle, limits: dict[str, str]) -> Bundle
         name: limit_in_unit(text, 1.0) for name, text in limits.items() if "%" not in text
     }
     tolerances |= {sensor.name: sensor.tolerance for sensor in new.virtual}
-    virtual = tuple(replace(sensor, tolerance=tolerances[sensor.name]) for sensor in old.virtual)
+    stated = {name for name, text in limits.items() if "%" not in text}
+    stated |= {sensor.name for sensor in (*old.virtual, *new.virtual) if sensor.tolerance_stated}
+    virtual = tuple(
+        replace(sensor, tolerance=tolerances[sensor.name], tolerance_stated=sensor.name in stated)
+        for sensor in old.virtual
+    )
     return replace(old, virtual=virtual)
 
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edge.batch import Batch, Memory
-from edge.engine.bands import Doubts
+from edge.engine.bands import InputFlaws
 from edge.engine.engine import Engine
 from edge.engine.records import UNAVAILABLE, Frames, Quality
 from edge.engine.settings import Settings
@@ -88,8 +88,9 @@ def test_the_model_follows_an_input_no_further_than_its_limits(bundle):
     model = VirtualSensors(bundle, bundle.estimators[0], bundle.virtual, Memory(1), Settings())
     channels, times = np.array([[50.0, 0, 0], [500.0, 0, 0]]), np.ones(2)
     unread = np.full((2, 2), np.nan)
-    estimates = model.step(Batch(np.zeros(2, int)), times, times, channels, Doubts(), unread)
-    np.testing.assert_allclose(*estimates.uncorrected, atol=1e-4)
+    batch = Batch(np.zeros(2, int))
+    estimates = model.step(batch, times, times, times, channels, InputFlaws(), unread)
+    np.testing.assert_allclose(*estimates.own.values, atol=1e-4)
 
 
 @settings(max_examples=15)

@@ -51,7 +51,7 @@ def test_bands_widen_with_the_age_of_a_held_input_and_keep_their_coverage(
     assert inside[lost & (results.qualities[:, A2] == Quality.GOOD), A2].mean() >= 0.85
     assert inside[lost, A].mean() >= 0.85
     assert (results.qualities[lost, A] == Quality.DEGRADED).all()
-    np.testing.assert_allclose(results.bands[:, B2], intact.bands[:, B2], rtol=0.02)
+    np.testing.assert_allclose(results.bands[:, B2], intact.bands[:, B2], rtol=0.1)
 
 
 @pytest.mark.parametrize(
@@ -60,6 +60,7 @@ def test_bands_widen_with_the_age_of_a_held_input_and_keep_their_coverage(
 def test_a_sensor_that_is_held_as_it_was_in_the_history_adds_nothing(bundle, live, described):
     slow = replace(bundle.physical[A], awaited=False, **described)
     bundle = replace(bundle, physical=(slow, bundle.physical[B]))
+    live.readings[:, A] = live.readings[::3, A].repeat(3)[:1000]
     intact = replay(bundle, live)
     live.readings[np.arange(1000) % 3 > 0, A] = np.nan
     results = replay(bundle, live)

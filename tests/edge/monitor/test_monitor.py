@@ -5,7 +5,6 @@ from edge.batch import Batch, Memory
 from edge.events import Severity
 from edge.monitor.explanation import ANOMALY_SETTLED
 from edge.monitor.flags import Tolerances
-from tests.examples import ar1
 from tests.watching import LONE, NAMES, A, Watched, fitted, plant, sensors_of
 
 ANOMALY = [("anomaly", "start"), ("anomaly", "end")]
@@ -83,17 +82,6 @@ def test_a_backlog_on_the_arrival_clock_is_judged_frame_by_frame():
     values = plant(600)
     values[200:] += NEW_MODE
     assert Watched(period=60.0)(values, elapsed=0.001).story == Watched()(values).story
-
-
-@pytest.mark.parametrize(("frames", "fade"), [(500, 1), (1, 1), (1, 10)])
-def test_estimates_are_doubted_while_a_leap_that_nothing_can_check_stands(frames, fade):
-    history, values = plant(4000, seed=0), plant(1000)
-    history[:, LONE], values[:, LONE] = ar1(4000, 3, 0.98), 0.3 * ar1(1000, 4, 0.98) - 1
-    values[200 : 200 + frames, LONE] += 2
-    values[200 + frames :, LONE][:fade] += np.linspace(2, 0, fade + 1)[1:]
-    seen = Watched.trained_on(history)(values)
-    assert seen.extrapolating[200 : 200 + frames].all() and not seen.anomaly[250:700].any()
-    assert not seen.extrapolating[:200].any() and not seen.extrapolating[220 + frames :].any()
 
 
 def test_drift_ends_when_the_plant_returns():

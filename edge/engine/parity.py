@@ -1,0 +1,132 @@
+"""Parity relations: whether a model's inputs still agree with each other as they did in training.
+
+An input's residual is its reading less what the other inputs predict of it, by the linear relations
+of the model's own history. If that input alone is biased, its residual is the best estimate of the
+bias. The residual is watched as it is, and as a fast and a slow moving average (EWMA). While one of
+the three is outside its usual range, the input is suspected of that bias. When two inputs disagree,
+both are suspected.
+
+An input is *checked* if the others explain enough of its variance. The residual of any other is
+mostly its own value, which is no sign of a bias, so it counts for less.
+
+A bias in the slow average is drift. It is remembered at its largest until the plant returns: until
+that average is back at zero, or the fast one rules the bias out. Nothing here adapts to a change.
+
+Figures are in standard deviations. Shapes are in B frames, C input channels and V estimates.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from edge.batch import Batch, Memory
+from edge.estimator import Estimator
+
+PRESENT, FAST, SLOW = range(3)
+# The time constant of each, in periods. The limits in a bundle depend on them.
+SPANS = np.array([1, 16, 256])
+# An input counts as checked if the others explain at least this share of its variance.
+# The slow average of any other input follows the seasons, so it is not watched.
+CHECKED_SHARE = 0.64
+_SIDES = np.array([-1, 1])[:, None]  # too low, and too high
+
+
+class Unvouched(NamedTuple):
+    """[B, V] how much of each estimate rests on inputs that cannot be vouched for."""
+
+    passing: np.ndarray  # they disagree at present, or are beyond the range that the model knows
+    lasting: np.ndarray | float  # they have drifted apart
+
+
+def residual_matrix(whitening: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """R [C, C], so that `(channels - mean) @ R` are the residuals, and their variances [C]."""
+    precision = whitening @ whitening.T
+    return precision / precision.diagonal(), 1 / precision.diagonal()
+
+
+def unexplained_shares(whitening: np.ndarray) -> np.ndarray:
+    """[C] the share of each input's variance that is left in its residual."""
+    variances = np.square(np.linalg.inv(whitening)).sum(axis=0)
+    return (residual_matrix(whitening)[1] / variances).clip(0, 1)
+
+
+def moving_averages(
+    batch: Batch, state: np.ndarray, periods: np.ndarray, residuals: np.ndarray
+) -> np.ndarray:
+    """[B, 3, C] the residuals and their EWMAs, which start from 0.
+
+    A gap counts as one period, so that it erases no evidence.
+    """
+    rates = np.minimum(periods, 1)[:, None, None] / SPANS[:, None]
+    rates[:, PRESENT] = 1
+    return batch.scan(state, 1 - rates, rates * residuals[:, None])
+
+
+class Parity:
+    """Checks the inputs of one model."""
+
+    def __init__(
+        self, estimator: Estimator, owners: np.ndarray, keys: Sequence[str], memory: Memory
+    ) -> None:
+        """`owners` gives each channel's sensor, and `keys` name each sensor as this model's."""
+        self._estimator = estimator
+        self._matrix, _ = residual_matrix(estimator.whitening)
+        self._weights = np.minimum((1 - unexplained_shares(estimator.whitening)) / CHECKED_SHARE, 1)
+        self._low, self._high = estimator.residual_limits.copy()
+        unchecked = self._weights < 1
+        self._low[SLOW, unchecked], self._high[SLOW, unchecked] = -np.inf, np.inf
+        self._sensitivity = estimator.sensitivity[owners]
+        self._squared_sensitivity = self._sensitivity**2
+        self._averages = memory.allocate("residuals", len(SPANS), len(owners))
+        channels = [*keys, *(f"{keys[sensor]}/cosine" for sensor in owners[len(keys) :])]
+        self._drift = memory.allocate_lasting("drift", channels, len(_SIDES))
+        self._drift_age = memory.allocate("drift_age")  # periods for which it has been watched
+
+    def step(
+        self, batch: Batch, periods: np.ndarray, channels: np.ndarray
+    ) -> tuple[np.ndarray, Unvouched]:
+        """The residuals [B, C] of frames that each cover so many `periods`, and their effect."""
+        present = (channels - self._estimator.input_mean) @ self._matrix
+        residuals = moving_averages(batch, self._averages, periods, present)
+        unusual = (residuals < self._low) | (residuals > self._high)
+        biases = residuals * unusual * self._weights
+        low, high = self._estimator.input_range
+        beyond = np.maximum(np.maximum(low - channels, channels - high), 0)
+        passing = self._effect(np.abs(biases[:, :SLOW]).max(axis=1)) + beyond @ self._sensitivity
+        if not (biases[:, SLOW].any() or batch.read(self._drift).any()):
+            return present, Unvouched(passing, 0.0)
+
+        slow, fast = residuals[:, SLOW], residuals[:, FAST]
+        possible = ~self.rules_out(fast, slow, FAST)[:, None]
+        # After a change of bundle, the slow average must fill before it can show a return.
+        filled = batch.scan(self._drift_age, 1.0, periods) > SPANS[SLOW]
+        stands = possible & ((_SIDES * slow[:, None] > 0) | ~filled[:, None, None])
+        found = np.maximum(_SIDES * biases[:, None, SLOW], 0) * possible
+        drift = batch.scan(self._drift, stands, found, np.maximum)
+        return present, Unvouched(passing, self._effect(drift.max(axis=1)))
+
+    def rules_out(self, residuals: np.ndarray, offsets: np.ndarray, span: int) -> np.ndarray:
+        """Whether each of the first inputs cannot be reading too high by its offset.
+
+        That is so if its residual, less half the offset, is further the other way than is usual.
+        `span` says which kind of residuals they are.
+        """
+        count = offsets.shape[1]
+        halfway = residuals[:, :count] - offsets / 2
+        low, high = self._low[span, :count], self._high[span, :count]
+        return (offsets > 0) & (halfway < low) | (offsets < 0) & (halfway > high)
+
+    def drift(self, asset: int) -> np.ndarray:
+        """[V] the present `Unvouched.lasting`."""
+        return self._effect(self._drift[asset].max(axis=0))
+
+    def forget(self, asset: int, sensor: int) -> None:
+        """Removes from the averages and the drift all that a bias in this sensor could explain."""
+        averages, own = self._averages[asset], self._matrix[sensor]
+        averages -= averages[:, sensor, None] * own
+        drift = self._drift[asset]
+        drift[:] = np.maximum(drift - drift[:, sensor].max() * np.abs(own), 0)
+
+    def _effect(self, biases: np.ndarray) -> np.ndarray:
+        return np.sqrt(biases**2 @ self._squared_sensitivity)

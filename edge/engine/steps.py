@@ -1,0 +1,127 @@
+"""Steps in a physical sensor's reading, which may have left it offset.
+
+After a knock or a swapped probe, readings may be ordinary ones and yet all be wrong, and no other
+sensor may be able to show it. So a step larger than any in the history, made by one sensor alone,
+is remembered as a possible offset. Time does not end that doubt. These do:
+
+    the reading steps back, or returns faster than the sensor usually moves, as after a spike
+    a model that was trained before the step rules the offset out
+    an operator has checked the sensor
+
+Offsets are kept by the sensor's name and in its unit, so they outlast a change of bundle.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from edge.batch import Batch, Memory, run_with_feedback
+from edge.engine.settings import StepSettings
+from edge.sensor import Sensor
+
+_SIZE, _TIME = range(2)
+
+
+class Offsets(NamedTuple):
+    """Arrays are [frames, physical sensors]."""
+
+    sizes: np.ndarray  # in standard deviations; 0 for a sensor that is not in doubt
+    times: np.ndarray  # of the step
+
+    def after(self, time: float) -> np.ndarray:
+        """The sizes of those that a model cannot have learnt, if its history ended at `time`."""
+        return self.sizes * (self.times > time)
+
+
+# From some rows of a batch and their offsets, to which of those offsets are impossible.
+RulesOut = Callable[[np.ndarray, Offsets], np.ndarray]
+
+
+class Steps:
+    """Remembers each sensor's possible offset."""
+
+    def __init__(
+        self,
+        sensors: Sequence[Sensor],
+        largest_steps: np.ndarray,
+        history_end: float,
+        memory: Memory,
+        settings: StepSettings,
+    ) -> None:
+        """`largest_steps` are those of the history, in standard deviations."""
+        self._deviation = np.array([sensor.deviation for sensor in sensors])
+        # A switch always steps, and an angle's channel is not its reading.
+        can_be_offset = [sensor.kind in ("level", "counter") for sensor in sensors]
+        self._limit = np.where(can_be_offset, settings.step_factor * largest_steps, np.inf)
+        self._speed = settings.return_speed * np.array([s.noise for s in sensors]) / self._deviation
+        self._history_end, self._settings = history_end, settings
+        self._offsets = memory.allocate_lasting("offset", [sensor.name for sensor in sensors], 2)
+        self._previous = memory.allocate("previous", len(sensors))
+        self._periods = memory.allocate("periods")
+        # The z-score just after the step, and the count of periods then. 0 if that is not known.
+        self._stepped = memory.allocate("stepped", 2, len(sensors))
+
+    def end(self, asset: int, sensor: int) -> None:
+        """Ends the doubt about one sensor."""
+        self._offsets[asset, :, sensor] = 0
+
+    def of(self, assets: np.ndarray) -> Offsets:
+        """The present offsets of these assets."""
+        offsets = self._offsets[assets]
+        return Offsets(offsets[:, _SIZE] / self._deviation, offsets[:, _TIME])
+
+    def step(
+        self,
+        batch: Batch,
+        times: np.ndarray,
+        periods: np.ndarray,
+        scores: np.ndarray,
+        rules_out: RulesOut,
+    ) -> Offsets | None:
+        """The offsets after each frame, or None if there are none.
+
+        `periods` have passed since the previous frame. `scores` are NaN for an unusable reading.
+        """
+        moves = scores - batch.previous(self._previous, scores)
+        moves[periods >= 2] = np.nan  # over a gap, any change may be real
+        large = np.abs(moves) > self._limit
+        if not (large.any() or batch.read(self._offsets).any()):
+            return None
+        new = large & (large.sum(axis=1, keepdims=True) == 1)
+        clock = batch.scan(self._periods, 1.0, periods)
+        result = Offsets(*np.empty((2, *scores.shape)))
+
+        def attempt(part: Batch, rows: np.ndarray) -> tuple[np.ndarray, Callable[[int], bool]]:
+            offsets = self.of(part.assets)
+            result.sizes[rows], result.times[rows] = sizes, _ = offsets
+            reached, then = self._stepped[part.assets].swapaxes(0, 1)
+            ordinary = self._speed * (clock[rows, None] - then + 1)
+            returned = (reached - scores[rows]) * np.sign(sizes) * (then > 0)
+            faded = returned > np.maximum(np.abs(sizes) / 2, ordinary)
+            undone = np.abs(sizes + moves[rows]) < np.abs(sizes) / 2
+            undone &= np.abs(moves[rows]) > self._settings.step_back_share * self._limit
+            impossible = rules_out(rows, offsets) & ~np.isnan(scores[rows])
+            ended = (sizes != 0) & (faded | undone | impossible)
+
+            def decide(index: int) -> bool:
+                row, asset = rows[index], part.assets[index]
+                self._offsets[asset][:, ended[index]] = 0
+                for sensor in np.flatnonzero(new[row] & ~ended[index]).tolist():
+                    move = moves[row, sensor]
+                    self._add(asset, sensor, times[row], clock[row], scores[row, sensor], move)
+                result.sizes[row], result.times[row] = (a[0] for a in self.of(asset[None]))
+                return True
+
+            return (ended | new[rows]).any(axis=1), decide
+
+        run_with_feedback(batch, attempt)
+        return result
+
+    def _add(
+        self, asset: int, sensor: int, time: float, clock: float, score: float, move: float
+    ) -> None:
+        size = self._offsets[asset, _SIZE, sensor] + move * self._deviation[sensor]
+        # However the frame is dated, the models that are running have not learnt this step.
+        self._offsets[asset, :, sensor] = size, max(time, self._history_end + 1)
+        self._stepped[asset, :, sensor] = score, clock
