@@ -46,9 +46,8 @@ class QualitySettings:
 class StepSettings:
     """Which steps in a physical sensor's reading may have left it offset."""
 
-    step_factor: float = 1.2  # those over this many times the largest in the history
-    step_back_share: float = 0.7  # a step the other way undoes one if it is this share of that
-    return_speed: float = 2.0  # so does a gradual return, at this many RMS steps in each period
+    step_factor: float = 1.5  # those over this many times the largest in the history
+    return_speed: float = 2.0  # a gradual return undoes one, at this many RMS steps in each period
 
 
 @dataclass(frozen=True)
@@ -95,6 +94,7 @@ class ShadowSettings:
     largest_error: float = 5.0
     # The share of the EWMA that must come from new readings before they can end a doubt.
     verifying_weight: float = 0.5
+    doubt_growth: float = 2.0  # they end it only until it has grown by this factor
 
 
 @dataclass(frozen=True)

@@ -89,13 +89,16 @@ class Shadow:
     def verified(
         self, batch: Batch, comparison: Comparison, doubtful: np.ndarray, doubt: np.ndarray
     ) -> np.ndarray:
-        """Whether the readings since an estimate became `doubtful` show it to be right.
+        """Whether the readings taken while an estimate was `doubtful` show it to be right.
 
-        They stop doing so once the size of the `doubt` has grown by 1 since they were taken.
+        They count only while the `doubt` is not much larger than it was for them, and they are
+        slowly forgotten once it has passed.
         """
         weights = comparison.weights * doubtful
-        keep = ((1 - weights) * doubtful)[:, None]
-        terms = np.stack((weights * comparison.ratios, weights * doubt, weights), axis=1)
+        keep = np.where(doubtful, 1 - weights, 1 - 1 / self._settings.recent_periods)[:, None]
+        terms = np.stack(
+            (weights * comparison.ratios, weights * np.maximum(doubt, 1), weights), axis=1
+        )
         return self._verifies(batch.scan(self._since_doubt, keep, terms).swapaxes(0, 1), doubt)
 
     def still_in_doubt(self, asset: int, doubtful: np.ndarray, doubt: np.ndarray) -> np.ndarray:
@@ -128,4 +131,4 @@ class Shadow:
     def _verifies(self, since_doubt: np.ndarray, doubt: np.ndarray) -> np.ndarray:
         ratio, doubt_then, weight = since_doubt
         right = (weight > self._settings.verifying_weight) & (ratio <= weight)
-        return right & ((doubt - 1) * weight < doubt_then)
+        return right & (doubt * weight <= self._settings.doubt_growth * doubt_then)

@@ -53,7 +53,7 @@ class Steps:
         self._deviation = np.array([sensor.deviation for sensor in sensors])
         # A switch always steps, and an angle's channel is not its reading.
         can_be_offset = [sensor.kind in ("level", "counter") for sensor in sensors]
-        self._limit = np.where(can_be_offset, settings.step_factor * largest_steps, np.inf)
+        self._largest = np.where(can_be_offset, largest_steps, np.inf)
         self._speed = settings.return_speed * np.array([s.noise for s in sensors]) / self._deviation
         self._history_end, self._settings = history_end, settings
         self._offsets = memory.allocate_lasting("offset", [sensor.name for sensor in sensors], 2)
@@ -85,7 +85,7 @@ class Steps:
         """
         moves = scores - batch.previous(self._previous, scores)
         moves[periods >= 2] = np.nan  # over a gap, any change may be real
-        large = np.abs(moves) > self._limit
+        large = np.abs(moves) > self._settings.step_factor * self._largest
         if not (large.any() or batch.read(self._offsets).any()):
             return None
         new = large & (large.sum(axis=1, keepdims=True) == 1)
@@ -100,7 +100,7 @@ class Steps:
             returned = (reached - scores[rows]) * np.sign(sizes) * (then > 0)
             faded = returned > np.maximum(np.abs(sizes) / 2, ordinary)
             undone = np.abs(sizes + moves[rows]) < np.abs(sizes) / 2
-            undone &= np.abs(moves[rows]) > self._settings.step_back_share * self._limit
+            undone &= np.abs(moves[rows]) > self._largest
             impossible = rules_out(rows, offsets) & ~np.isnan(scores[rows])
             ended = (sizes != 0) & (faded | undone | impossible)
 

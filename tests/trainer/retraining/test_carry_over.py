@@ -142,8 +142,8 @@ def _with_a_slow_error(estimator, times):
 
 def test_retraining_after_a_drift_does_not_make_unchecked_estimates_good(old, tmp_path):
     columns = pairs(4500)
-    columns["b"][1800:] += 2
-    columns["b2"][1800:] -= 4  # the reading of b was right, which only true readings can show
+    columns["b"][1800:] += 2.5
+    columns["b2"][1800:] -= 5  # the reading of b was right, which only true readings can show
     moved = history_of({name: columns[name] for name in names(old.sensors)})
     before, after = part(moved, slice(1500, 3800)), part(moved, slice(3800, None))
     before.readings[:, B2] = np.nan
