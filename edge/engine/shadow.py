@@ -54,6 +54,7 @@ class Shadow:
         self._latched = memory.allocate_lasting("shadow_latched", keys)
         self._filled = memory.allocate("shadow_filled", len(virtual))  # the EWMA of ones
         self._since_doubt = memory.allocate("shadow_since_doubt", 3, len(virtual))
+        self._frames_without_doubt = memory.allocate("shadow_calm", len(virtual))
         self._unplugged = memory.allocate("shadow_unplugged", 2, len(virtual))  # good, and all
 
     def out_of_tolerance(self, batch: Batch) -> np.ndarray:
@@ -92,10 +93,11 @@ class Shadow:
         """Whether the readings taken while an estimate was `doubtful` show it to be right.
 
         They count only while the `doubt` is not much larger than it was for them, and they are
-        slowly forgotten once it has passed.
+        forgotten once it has been absent for as long as the recent error looks back.
         """
         weights = comparison.weights * doubtful
-        keep = np.where(doubtful, 1 - weights, 1 - 1 / self._settings.recent_periods)[:, None]
+        calm = batch.scan(self._frames_without_doubt, ~doubtful, 1.0 * ~doubtful)
+        keep = ((1 - weights) * (calm < self._settings.recent_periods))[:, None]
         terms = np.stack(
             (weights * comparison.ratios, weights * np.maximum(doubt, 1), weights), axis=1
         )
