@@ -61,13 +61,17 @@ class Memory:
                 found.setdefault(asset, {})[key] = column[asset].tolist()
         return found
 
-    def adopt(self, asset: int, values: Lasting) -> None:
-        """Takes over lasting values. Those for other bundles are kept, for when one returns."""
-        for key, value in values.items():
-            if key in self._columns:
-                self._columns[key][asset] = value
-            else:
-                self._kept.setdefault(asset, {})[key] = value
+    def adopt(self, lasting: Mapping[int, Lasting]) -> None:
+        """Replaces all lasting values. Those of other bundles are kept, for when one returns."""
+        self._kept.clear()
+        for column in self._columns.values():
+            column[column.nonzero()] = 0  # leaves untouched pages unallocated
+        for asset, values in lasting.items():
+            for key, value in values.items():
+                if key in self._columns:
+                    self._columns[key][asset] = value
+                else:
+                    self._kept.setdefault(asset, {})[key] = value
 
     def forget(self, asset: int) -> None:
         """Resets an asset's state to zeros."""

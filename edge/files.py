@@ -1,9 +1,10 @@
 """Atomic file replacement: after a power cut, a file has either its old or its new content."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from threading import Thread
 from typing import BinaryIO
 
 
@@ -31,3 +32,34 @@ def set_aside(file: Path) -> None:
     """Rename an unusable file to `NAME.unused`, if the disk allows, so it can be examined."""
     with suppress(OSError):
         file.replace(file.with_name(f"{file.name}.unused"))
+
+
+class BackgroundWriter:
+    """Replaces files in a thread, since an SD card can take seconds to sync."""
+
+    def __init__(self, on_error: Callable[[str | None], None]) -> None:
+        self.failed = False  # whether the last write did
+        self._on_error = on_error
+        self._thread: Thread | None = None
+
+    @property
+    def busy(self) -> bool:
+        return self._thread is not None and self._thread.is_alive()
+
+    def start(self, file: Path, write: Callable[[BinaryIO], object]) -> None:
+        """Begins a write. The one before must be over."""
+        self._thread = Thread(target=self._replace, args=[file, write])
+        self._thread.start()
+
+    def wait(self) -> None:
+        if self._thread:
+            self._thread.join()
+
+    def _replace(self, file: Path, write: Callable[[BinaryIO], object]) -> None:
+        try:
+            with replacing(file) as stream:
+                write(stream)
+            self.failed = False
+        except OSError as error:
+            self.failed = True
+            self._on_error(error.strerror)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edge.engine.parity import SPANS, residual_matrix
+from edge.engine.settings import ShadowSettings
 from edge.events import EventKind, episode_id
 from edge.monitor.flags import Tolerances
 from edge.monitor.model import MonitorModel, gaussian_limit, score_freedoms, whitening_of
@@ -151,6 +152,8 @@ def memory_arrays(old: Arrays) -> Arrays:
     for model in [name.split(".")[0] for name in memory if name.endswith(".shadow_totals")]:
         parts = (memory[f"{model}.shadow_totals"], memory[f"{model}.shadow_recent"][:, None])
         memory[f"{model}.shadow_sums"] = np.concatenate(parts, axis=1)
+        strayed = memory[f"{model}.shadow_latched"] > ShadowSettings().raise_above ** 2
+        memory[f"{model}.shadow_latched"] = strayed.astype(float)
     return memory | {
         "tolerances.excused": old["monitor.accepted_strays"].astype(float),
         "monitor.rules.previous": old["monitor.reading"],

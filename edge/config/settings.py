@@ -6,12 +6,14 @@ An asset is one monitored machine or room. A frame is the readings of its sensor
 import hashlib
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from edge.config.broker import Address, Login, Tls, credential, read_password, secret_file
 from edge.config.document import (
+    Entry,
     flag,
     list_of,
     load,
@@ -24,6 +26,18 @@ from edge.config.document import (
 )
 from edge.config.inputs import Input, SensorSettings
 from edge.config.topics import ROOT, level
+
+COMMANDS = ("accept", "verify")
+
+
+def _commands(entry: Entry) -> tuple[str, ...]:
+    """A list of commands; or `true`, which allows only the first, or `false`."""
+    with suppress(ValueError):
+        return COMMANDS[: flag(entry)]
+    names = tuple(item.text for item in entry.items())
+    if unknown := [name for name in names if name not in COMMANDS]:
+        raise ValueError(f'"{unknown[0]}" is not true, false, or one of {", ".join(COMMANDS)}')
+    return names
 
 
 def _share(text: str) -> tuple[int, int]:
@@ -81,7 +95,7 @@ class Config:
     assets: tuple[str, ...] = setting(list_of(parsed(str)), default=())
     share: tuple[int, int] = setting(parsed(_share), default=(1, 1))
     outputs: Outputs = setting(section(Outputs), default=Outputs())
-    commands: bool = setting(flag, default=False)
+    commands: tuple[str, ...] = setting(_commands, default=())
     stats_every: float = setting(number(0.1, 86_400), default=5.0)
     limits: Limits = setting(section(Limits), default=Limits())
     record: Recording = setting(section(Recording), default=Recording())

@@ -59,7 +59,7 @@ class Shadow:
 
     def out_of_tolerance(self, batch: Batch) -> np.ndarray:
         """As the true readings before this batch showed."""
-        return batch.read(self._latched) > self._settings.raise_above**2
+        return batch.read(self._latched) > 0
 
     def step(self, batch: Batch, screened: Screened, comparable: np.ndarray) -> Comparison:
         """Compares the readings with the estimates that are `comparable`."""
@@ -84,8 +84,8 @@ class Shadow:
             batch.scan(self._filled, 1 - weights, weights),
         )
         within = (recent < settings.clear_below**2 * filled) & (filled > settings.verifying_weight)
-        latched = batch.hold(self._latched, recent * over, over | within)
-        return Comparison(latched > settings.raise_above**2, weights, ratios)
+        latched = batch.hold(self._latched, over, over | within)
+        return Comparison(latched > 0, weights, ratios)
 
     def verified(
         self, batch: Batch, comparison: Comparison, doubtful: np.ndarray, doubt: np.ndarray
@@ -105,7 +105,7 @@ class Shadow:
 
     def still_in_doubt(self, asset: int, doubtful: np.ndarray, doubt: np.ndarray) -> np.ndarray:
         """Which `doubtful` estimates no readings have verified, and which they have shown wrong."""
-        wrong = self._latched[asset] > self._settings.raise_above**2
+        wrong = self._latched[asset] > 0
         return doubtful & ~self._verifies(self._since_doubt[asset], doubt) | wrong
 
     def count_qualities(self, batch: Batch, screened: Screened, qualities: np.ndarray) -> None:

@@ -97,12 +97,14 @@ class Steps:
             result.sizes[rows], result.times[rows] = sizes, _ = offsets
             reached, then = self._stepped[part.assets].swapaxes(0, 1)
             ordinary = self._speed * (clock[rows, None] - then + 1)
-            returned = (reached - scores[rows]) * np.sign(sizes) * (then > 0)
-            faded = returned > np.maximum(np.abs(sizes) / 2, ordinary)
+            back = (reached - scores[rows]) * np.sign(sizes) * (then > 0)
+            faded = back > np.maximum(np.abs(sizes) / 2, ordinary)
             undone = np.abs(sizes + moves[rows]) < np.abs(sizes) / 2
             undone &= np.abs(moves[rows]) > self._largest
             impossible = rules_out(rows, offsets) & ~np.isnan(scores[rows])
-            ended = (sizes != 0) & (faded | undone | impossible)
+            # For a model that has learnt an offset, a step back is a new one.
+            returned = (faded | undone) & (offsets.after(self._history_end) != 0)
+            ended = returned | impossible
 
             def decide(index: int) -> bool:
                 row, asset = rows[index], part.assets[index]
@@ -121,7 +123,8 @@ class Steps:
     def _add(
         self, asset: int, sensor: int, time: float, clock: float, score: float, move: float
     ) -> None:
-        size = self._offsets[asset, _SIZE, sensor] + move * self._deviation[sensor]
+        unlearnt = self.of(np.array([asset])).after(self._history_end)[0, sensor]
+        size = (unlearnt + move) * self._deviation[sensor]
         # However the frame is dated, the models that are running have not learnt this step.
         self._offsets[asset, :, sensor] = size, max(time, self._history_end + 1)
         self._stepped[asset, :, sensor] = score, clock

@@ -19,9 +19,10 @@ from edge.mqtt.outputs.publisher import Publisher
 from edge.mqtt.router import CACHED_ROUTES, Router
 from edge.mqtt.session import Session
 from edge.mqtt.stats import Stats
-from edge.mqtt.values import Rejected, brief
+from edge.service.doubts import DoubtFile
 from edge.service.echoes import EchoDetector, EchoFilter
 from edge.service.journal import EpisodeReconciler, Journal
+from edge.service.operator_commands import OperatorCommands
 from edge.service.pipeline import Pipeline
 from edge.service.state import State
 from edge.service.tuning import ServiceSettings
@@ -49,6 +50,8 @@ class Gateway:
         self.client.auxiliary = auxiliary
         self._state = State(_state_file(config, "state.npz"), stats, settings)
         self._state.restore(self.pipeline)
+        self._doubts = DoubtFile(_state_file(config, "doubts.json"), stats, settings)
+        self._doubts.restore(self.pipeline)
         self._journal = Journal(_state_file(config, "events.jsonl"), stats, settings)
         self._episodes = EpisodeReconciler(self._journal)
         self._compare_episodes()
@@ -75,6 +78,7 @@ class Gateway:
         self._episodes.before_frames(zip(assets, results.times.tolist(), strict=True))
         if results.events:
             self._journal.add((names[e.asset], e.payload(names[e.asset])) for e in results.events)
+            self._doubts.hurry()
         for event in results.events:
             line = f"{names[event.asset]}: {event.message}"
             self.stats.warn(f"{event.kind} {event.state}", line, logging.INFO)
@@ -111,6 +115,7 @@ class Gateway:
         self._episodes.end_overdue(pipeline.now, time.time())
         self._journal.deliver(session, self.config.prefix, pipeline.now)
         self._state.save_if_due(pipeline)
+        self._doubts.save_if_due(pipeline)
 
     def publish_stats(self) -> None:
         if not (session := self.client.session):
@@ -171,6 +176,7 @@ class Gateway:
         self._journal.remove_acknowledged()
         self._journal.save()
         self._state.close(self.pipeline)
+        self._doubts.close(self.pipeline)
 
     def _compare_episodes(self) -> None:
         """Compare the journal's open episodes with those of a pipeline that is new."""
@@ -188,8 +194,8 @@ class Gateway:
         handlers: dict[str, Callable[[bytes], None]] = {
             f"{config.prefix}/status": self._on_own_status
         }
-        if config.commands:
-            handlers[f"{config.prefix}/accept"] = self._on_accept
+        commands = OperatorCommands(self.pipeline, self._on_command).handlers()
+        handlers |= {f"{config.prefix}/{name}": commands[name] for name in config.commands}
         if config.outputs.home_assistant:
             handlers[f"{config.outputs.discovery_prefix}/status"] = self._on_home_assistant_status
         lookup = SensorLookup(bundle.inputs, config.sensors)
@@ -223,13 +229,9 @@ class Gateway:
         if payload == b"offline" and self.client.listening:
             self.client.publish_status()
 
-    def _on_accept(self, payload: bytes) -> None:
-        name = payload.decode(errors="replace").strip()
-        if name not in self.pipeline.assets.index:
-            raise Rejected("command", f"the payload must name an asset, and {brief(name)} is none")
-        self.pipeline.engine.accept(self.pipeline.assets.index[name])
+    def _on_command(self) -> None:
         self._state.changed(self.pipeline.now, urgent=True)
-        self.stats.warn("accept", f"{name}: its present mode is accepted as normal", logging.INFO)
+        self._doubts.hurry()
 
 
 def _state_file(config: Config, suffix: str) -> Path | None:

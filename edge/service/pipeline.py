@@ -241,12 +241,13 @@ class Pipeline:
             raise InputError(f"limits.assets: {len(old.assets.names):,} are already in use")
 
     def inherit(self, old: "Pipeline") -> None:
-        """Take over the assets, clocks and open frames, and what was learnt if it fits."""
+        """Take over the assets, clocks, open frames and doubts, and what was learnt if it fits."""
         self.assets.resume(old.assets.names, old.assets.frames, self.now)
         self.framer.inherit(old.framer)
         same_bundle = self.bundle.fingerprint == old.bundle.fingerprint
         if same_bundle:
             self.engine.memory.restore(old.engine.memory.snapshot(len(old.assets.names)))
+        self.engine.memory.adopt(old.engine.memory.lasting(len(old.assets.names)))
         self._clocks, self._shared, self._retained = old._clocks, old._shared, old._retained
         columns = {c: self._names.index(n) for c, n in enumerate(old._names) if n in self._names}
         for row, clock in self._clocks.items():

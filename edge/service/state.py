@@ -2,12 +2,11 @@
 
 from math import inf
 from pathlib import Path
-from threading import Thread
 
 import numpy as np
 
 from edge import migration
-from edge.files import replacing, set_aside
+from edge.files import BackgroundWriter, set_aside
 from edge.mqtt.stats import Stats, log
 from edge.service.pipeline import Pipeline
 from edge.service.tuning import DEFAULT_SETTINGS, ServiceSettings
@@ -22,11 +21,12 @@ class State:
         self, file: Path | None, stats: Stats, settings: ServiceSettings = DEFAULT_SETTINGS
     ) -> None:
         self.file = file
-        self._stats = stats
         self._settings = settings
         self._due = inf
         self._saved = -inf
-        self._writer: Thread | None = None
+        self._writer = BackgroundWriter(
+            lambda cause: stats.warn("state", f"{file}: cannot save the state: {cause}")
+        )
 
     def restore(self, pipeline: Pipeline) -> None:
         if not self.file:
@@ -61,17 +61,15 @@ class State:
         self._due = min(self._due, due)
 
     def save_if_due(self, pipeline: Pipeline) -> None:
-        if pipeline.now >= self._due and not (self._writer and self._writer.is_alive()):
+        if pipeline.now >= self._due and not self._writer.busy:
             self._save(pipeline)
 
     def close(self, pipeline: Pipeline) -> None:
         """Save any unsaved change, and wait until it is on disk."""
-        if self._writer:
-            self._writer.join()
+        self._writer.wait()
         if self._due < inf:
             self._save(pipeline)
-        if self._writer:
-            self._writer.join()
+        self._writer.wait()
 
     def _save(self, pipeline: Pipeline) -> None:
         self._saved, self._due = pipeline.now, inf
@@ -79,23 +77,14 @@ class State:
             return
         names = pipeline.assets.names
         memory = pipeline.engine.memory.snapshot(len(names))
-        arrays = {
+        arrays: dict = {
             "format": np.array(FORMAT),
             "bundle": np.array(pipeline.bundle.fingerprint),
             "assets": np.array(names, str),
             "frames": pipeline.assets.frames[: len(names)].copy(),
             **{f"memory.{name}": array for name, array in memory.items()},
         }
-        # An SD card can take seconds to sync, and readings must not wait for it.
-        self._writer = Thread(target=self._write, args=[self.file, arrays])
-        self._writer.start()
-
-    def _write(self, file: Path, arrays: dict) -> None:
-        try:
-            with replacing(file) as stream:
-                np.savez(stream, **arrays)
-        except OSError as error:
-            self._stats.warn("state", f"{file}: cannot save the state: {error.strerror}")
+        self._writer.start(self.file, lambda stream: np.savez(stream, **arrays))
 
 
 def _arrays(saved: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

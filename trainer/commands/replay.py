@@ -93,7 +93,8 @@ def _summarise(writer: "ResultsWriter", output: Path) -> None:
         if limit is not None and shadow.error > limit:
             verdict[1] = "over"
         figures = [f"{shadow.readings:,}", f"{shadow.error:.3g}"]
-        rows.append([sensor.name, sensor.unit, *figures, *verdict])
+        rows.append([sensor.name, sensor.unit, *figures, *verdict, f"{shadow.good_unplugged:.0%}"])
     if rows:
         print("\nVirtual sensors against their true readings (RMS error)")
-        print_table(["sensor", "unit", "readings", "error", "tolerance", ""], rows, text_columns=2)
+        header = ["sensor", "unit", "readings", "error", "tolerance", "", "good if unplugged"]
+        print_table(header, rows, text_columns=2)

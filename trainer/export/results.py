@@ -64,6 +64,7 @@ class ShadowError:
     sensor: Sensor
     readings: int
     error: float  # RMS, before the estimate is corrected by any true reading
+    good_unplugged: float  # the share of those estimates that would have been good without it
 
 
 class ResultsWriter:
@@ -97,9 +98,12 @@ class ResultsWriter:
         found = []
         for sensor in self._bundle.virtual:
             if entries := [report[sensor.name] for report in reports if sensor.name in report]:
-                counts, errors = np.array([(e["readings"], e["error"]) for e in entries]).T
+                rows = [(e["readings"], e["error"], e["good_unplugged"] or 0) for e in entries]
+                counts, errors, good = np.array(rows).T
                 error = float(np.sqrt(np.average(errors**2, weights=counts)))
-                found.append(ShadowError(sensor, int(counts.sum()), error))
+                found.append(
+                    ShadowError(sensor, int(counts.sum()), error, good @ counts / counts.sum())
+                )
         return found
 
 

@@ -1,0 +1,89 @@
+"""Saves the doubts about each asset's sensors, so that they outlast a restart with any bundle.
+
+The doubts are the engine's lasting values: see `edge.batch.Memory`. They are few and seldom change,
+so the file is small, and is written only when they have changed.
+"""
+
+from math import inf
+from pathlib import Path
+
+import orjson
+
+from edge.batch import Lasting
+from edge.files import BackgroundWriter, set_aside
+from edge.mqtt.stats import Stats, log
+from edge.mqtt.values import Rejected
+from edge.service.pipeline import Pipeline
+from edge.service.tuning import DEFAULT_SETTINGS, ServiceSettings
+
+FORMAT = 2
+
+
+class DoubtFile:
+    """With no `file`, doubts last only as long as the process."""
+
+    def __init__(
+        self, file: Path | None, stats: Stats, settings: ServiceSettings = DEFAULT_SETTINGS
+    ) -> None:
+        self._file, self._settings = file, settings
+        self._writer = BackgroundWriter(
+            lambda cause: stats.warn("doubts", f"{file}: cannot save the doubts: {cause}")
+        )
+        self._saved: dict[str, Lasting] = {}
+        self._unserved: dict[str, Lasting] = {}  # of assets for which there was no room
+        self._checked = -inf
+        self._urgent = False
+
+    def restore(self, pipeline: Pipeline) -> None:
+        """Replaces the engine's doubts with the saved ones, which are never older."""
+        if not self._file:
+            return
+        try:
+            content = orjson.loads(self._file.read_bytes())
+            if content["format"] != FORMAT:
+                raise ValueError
+            pipeline.engine.memory.adopt(self._by_row(content["assets"], pipeline))
+            self._saved = content["assets"]
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except (OSError, ValueError, TypeError, LookupError, AttributeError):
+            log.warning("%s: set aside, since it cannot be read", self._file)
+            set_aside(self._file)
+
+    def hurry(self) -> None:
+        """Looks for a change soon, since an event or a command may have made one."""
+        self._urgent = True
+
+    def save_if_due(self, pipeline: Pipeline) -> None:
+        settings = self._settings
+        wait = settings.urgent_doubt_interval if self._urgent else settings.doubt_interval
+        if pipeline.now >= self._checked + wait and not self._writer.busy:
+            self._save(pipeline)
+
+    def close(self, pipeline: Pipeline) -> None:
+        """Saves any change, and waits until it is on disk."""
+        self._writer.wait()
+        self._save(pipeline)
+        self._writer.wait()
+
+    def _by_row(self, saved: dict[str, Lasting], pipeline: Pipeline) -> dict[int, Lasting]:
+        assets, rows = pipeline.assets, {}
+        for name, values in saved.items():
+            try:
+                if name not in assets.index:
+                    assets.admit(name, pipeline.now)
+                rows[assets.index[name]] = values
+            except Rejected:
+                self._unserved[name] = values
+        return rows
+
+    def _save(self, pipeline: Pipeline) -> None:
+        self._checked, self._urgent = pipeline.now, False
+        if not self._file:
+            return
+        names = pipeline.assets.names
+        found = pipeline.engine.memory.lasting(len(names))
+        doubts = self._unserved | {names[row]: values for row, values in found.items()}
+        if doubts != self._saved or self._writer.failed:
+            self._saved, content = doubts, orjson.dumps({"format": FORMAT, "assets": doubts})
+            self._writer.start(self._file, lambda stream: stream.write(content))
