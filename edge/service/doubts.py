@@ -17,6 +17,7 @@ from edge.service.pipeline import Pipeline
 from edge.service.tuning import DEFAULT_SETTINGS, ServiceSettings
 
 FORMAT = 2
+BLOCK = 4096  # bytes that a disk writes besides, however small the file
 
 
 class DoubtFile:
@@ -31,8 +32,7 @@ class DoubtFile:
         )
         self._saved: dict[str, Lasting] = {}
         self._unserved: dict[str, Lasting] = {}  # of assets for which there was no room
-        self._checked = -inf
-        self._urgent = False
+        self._due = -inf
 
     def restore(self, pipeline: Pipeline) -> None:
         """Replaces the engine's doubts with the saved ones, which are never older."""
@@ -50,14 +50,8 @@ class DoubtFile:
             log.warning("%s: set aside, since it cannot be read", self._file)
             set_aside(self._file)
 
-    def hurry(self) -> None:
-        """Looks for a change soon, since an event or a command may have made one."""
-        self._urgent = True
-
     def save_if_due(self, pipeline: Pipeline) -> None:
-        settings = self._settings
-        wait = settings.urgent_doubt_interval if self._urgent else settings.doubt_interval
-        if pipeline.now >= self._checked + wait and not self._writer.busy:
+        if pipeline.now >= self._due and not self._writer.busy:
             self._save(pipeline)
 
     def close(self, pipeline: Pipeline) -> None:
@@ -78,7 +72,7 @@ class DoubtFile:
         return rows
 
     def _save(self, pipeline: Pipeline) -> None:
-        self._checked, self._urgent = pipeline.now, False
+        self._due = pipeline.now + self._settings.doubt_interval
         if not self._file:
             return
         names = pipeline.assets.names
@@ -87,3 +81,4 @@ class DoubtFile:
         if doubts != self._saved or self._writer.failed:
             self._saved, content = doubts, orjson.dumps({"format": FORMAT, "assets": doubts})
             self._writer.start(self._file, lambda stream: stream.write(content))
+            self._due += (len(content) + BLOCK) / self._settings.doubt_bytes_per_second

@@ -78,7 +78,6 @@ class Gateway:
         self._episodes.before_frames(zip(assets, results.times.tolist(), strict=True))
         if results.events:
             self._journal.add((names[e.asset], e.payload(names[e.asset])) for e in results.events)
-            self._doubts.hurry()
         for event in results.events:
             line = f"{names[event.asset]}: {event.message}"
             self.stats.warn(f"{event.kind} {event.state}", line, logging.INFO)
@@ -231,7 +230,6 @@ class Gateway:
 
     def _on_command(self) -> None:
         self._state.changed(self.pipeline.now, urgent=True)
-        self._doubts.hurry()
 
 
 def _state_file(config: Config, suffix: str) -> Path | None:

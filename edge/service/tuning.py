@@ -63,10 +63,10 @@ class ServiceSettings:
     """The state is saved this long after an ordinary change. SD cards wear with each write."""
     urgent_save_interval: float = 600.0
     """The least time between saves, when an episode or an accepted mode has changed."""
-    doubt_interval: float = 300.0
-    """Doubts about sensors are saved this often, if they have changed."""
-    urgent_doubt_interval: float = 5.0
-    """The same, after an event or a command."""
+    doubt_interval: float = 2.0
+    """Doubts about sensors are looked at this often, and saved if they have changed."""
+    doubt_bytes_per_second: float = 500.0
+    """Saving them waits as long as it takes to keep within this rate."""
     sync_interval: float = 0.5
     """The least time between syncs of the event journal. A lone event is synced and sent at once,
     and those of a burst wait this long to share a sync."""

@@ -2,7 +2,8 @@
 
 See Lei et al., "Distribution-Free Predictive Inference for Regression" (2018), on locally weighted
 conformal inference. The scale of each estimate's error is a ridge regression of the logarithm of
-its absolute error on the model's own features. The band is that scale times
+its absolute error on the model's own features. The penalty flattens it, so it is raised to
+the power that gives the best interval score on the validation rows. The band is that scale times
 
     the 90% quantile of |validation error| / scale
 
@@ -20,6 +21,7 @@ from edge.engine.runtime import Model
 from trainer.dataset.prepare import Dataset
 from trainer.dataset.tuning import BandSettings
 from trainer.regression.fit import Fit, scaled_errors
+from trainer.regression.ridge import averaging_weights
 
 COVERAGE = 0.9  # the gateway publishes bands as 90% bands
 UNKNOWN_BAND = 2.0  # with no error to go by, the band is the sensor's whole variation
@@ -38,22 +40,49 @@ def fit_bands(
     `mean` and `whitening` describe the input channels, and `sensitivity` is [C, V].
     """
     every = slice(None, None, len(fit.x) // settings.max_rows + 1)
-    x = fit.x[every]
-    errors = scaled_errors(dataset, fit.virtual, fit.x_rows[every], Model(fit.model)(x))
+    x, rows, order = fit.x[every], fit.x_rows[every], fit.x_rows.argsort()
+    errors = scaled_errors(dataset, fit.virtual, rows, Model(fit.model)(x))
+    in_time = dataset.position[fit.rows].argsort(kind="stable")[every]
+    later = fit.x[order[fit.x_rows.searchsorted(fit.rows[in_time], sorter=order)]]
+    later_errors = fit.errors[in_time]
+
     matrix, variances = residual_matrix(whitening)
     shares = sensitivity**2 / (np.square(sensitivity).sum(axis=0) + 1e-12)
     growth = settings.residual_growth * shares / variances[:, None]
-    scale = Scale(*_log_linear(x, errors, settings), growth)
 
-    def quantiles(features: np.ndarray, errors: np.ndarray) -> np.ndarray:
-        ratios = np.abs(errors) / scale(features, (features[:, : len(mean)] - mean) @ matrix)
-        sizes = (column[~np.isnan(column)] for column in ratios.T)
-        return np.array([np.quantile(s, COVERAGE) if s.size else np.nan for s in sizes])
+    def sizes(scale: Scale, features: np.ndarray) -> np.ndarray:
+        return scale(features, (features[:, : len(mean)] - mean) @ matrix)
 
-    order = fit.x_rows.argsort()
-    validated = order[fit.x_rows.searchsorted(fit.rows[every], sorter=order)]
-    band = np.maximum(quantiles(fit.x[validated], fit.errors[every]), quantiles(x, errors))
+    earlier = ~np.isin(rows, fit.rows)
+    trial = Scale(*_log_linear(x[earlier], errors[earlier], settings), growth)
+    candidates = (sizes(_steepened(trial, gain), later) for gain in settings.gains)
+    losses = np.array([_log_losses(later_errors, each, settings.folds) for each in candidates])
+    # A sensor has few independent errors to choose by, so the other sensors' count as much.
+    pooled = losses.sum(axis=2, keepdims=True) / max(len(fit.virtual), 1)
+    gains = settings.gains @ averaging_weights((losses + pooled) / 2, settings.temperature)
+
+    scale = _steepened(Scale(*_log_linear(x, errors, settings), growth), gains)
+    band = np.maximum(_band(later_errors, sizes(scale, later)), _band(errors, sizes(scale, x)))
     return np.nan_to_num(band, nan=UNKNOWN_BAND).clip(1e-6), scale
+
+
+def _band(errors: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """[V] the multiple of `sizes` that holds 90% of the errors; NaN where there are none."""
+    ratios = (column[~np.isnan(column)] for column in (np.abs(errors) / sizes).T)
+    return np.array([np.quantile(each, COVERAGE) if each.size else np.nan for each in ratios])
+
+
+def _log_losses(errors: np.ndarray, sizes: np.ndarray, folds: int) -> np.ndarray:
+    """[folds, V] the logarithm of the interval score of bands in proportion to `sizes`."""
+    bands = sizes * _band(errors, sizes)
+    scores = np.nan_to_num(bands + np.maximum(np.abs(errors) - bands, 0) / (1 - COVERAGE))
+    return np.log(np.array([fold.sum(axis=0) for fold in np.array_split(scores, folds)]) + 1e-12)
+
+
+def _steepened(scale: Scale, gains: np.ndarray | float) -> Scale:
+    """The scale with its log-linear part raised to a power."""
+    weights, bias, limits, growth = scale
+    return Scale((weights * gains).astype(np.float32), bias * gains, limits * gains, growth)
 
 
 def _log_linear(
@@ -67,7 +96,7 @@ def _log_linear(
     mean, spread = features.mean(axis=0), features.std(axis=0) + settings.least_spread
     x = (features - mean) / spread
     gram = x.T @ x / len(x) + settings.penalty * np.eye(len(mean))
-    weights = settings.gain * np.linalg.solve(gram, x.T @ logs / counts)
+    weights = np.linalg.solve(gram, x.T @ logs / counts)
     fitted = x @ weights
     limits = np.stack((fitted.min(axis=0), fitted.max(axis=0)))
-    return (weights / spread[:, None]).astype(np.float32), -(mean / spread) @ weights, limits
+    return weights / spread[:, None], -(mean / spread) @ weights, limits

@@ -171,11 +171,14 @@ class BandSettings:
     """The model of how large an estimate's error is at each operating point."""
 
     # It is a ridge regression of log(|error| + error_offset * mean |error|). The offset keeps
-    # errors near zero from dominating, but flattens the fit, as does the penalty. The gain makes up
-    # for both.
+    # errors near zero from dominating.
     error_offset: float = 0.5
     penalty: float = 1.0
-    gain: float = 1.3
+    # Candidate factors for that logarithm. Each output averages them by their score in some folds
+    # of the validation rows, through a softmax of this temperature.
+    gains: tuple[float, ...] = (0.6, 1.3, 2.0, 3.0)
+    folds: int = 4
+    temperature: float = 0.02
     least_spread: float = 0.05  # added to each feature's standard deviation before scaling by it
     # The error's variance grows by this share for each unit of the inputs' squared standardised
     # residuals, which are averaged by how much the estimate depends on each input.

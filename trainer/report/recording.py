@@ -74,7 +74,8 @@ class Recording:
         for episode in self._episodes[:MAX_EPISODES]:
             for name in episode.start.sensors:
                 named[name].append(episode)
-        errors = {shadow.sensor.name: shadow.error for shadow in totals.shadow_errors()}
+        shadows = totals.shadow_errors()
+        errors = {shadow.sensor.name: shadow.error for shadow in shadows}
         sensors = bundle.sensors
         over = [s.name for s in sensors if errors.get(s.name, 0) > (s.tolerance or np.inf)]
         interest = [
@@ -103,6 +104,7 @@ class Recording:
             ],
             named=named,
             errors=errors,
+            good_unplugged={shadow.sensor.name: shadow.good_unplugged for shadow in shadows},
             over=over,
             overview=overview(self._history),
             notes=self._history.notes,

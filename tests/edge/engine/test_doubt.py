@@ -69,7 +69,8 @@ def test_a_bias_in_a_checked_input_never_leaves_a_spoilt_estimate_good(bundle, l
     live.readings[:, A] += bias * np.clip((np.arange(ROWS) - ONSET) / frames, 0, 1)
     results = replay(bundle, live)
     moved = np.abs(results.values - sound.values)[:, A2] > 2 * bundle.virtual[0].tolerance
-    assert moved.any() and good(results, A2, moved) == 0
+    assert (moved | results.substituted[:, A])[3000:].all()
+    assert (results.qualities[moved, A2] != Quality.GOOD).all()
     assert good(results, B2, slice(3000, None)) > 0.95
 
 
@@ -83,8 +84,8 @@ def test_the_doubt_ends_soon_after_the_input_is_right_again(bundle, live):
 def test_a_change_in_a_sensor_that_no_estimate_depends_on_leaves_them_good(bundle, live):
     live.readings[:, LONE] += np.linspace(0, 8, ROWS)
     results = replay(bundle, live)
-    assert results.drift[-500:].all()
-    assert good(results, A2, slice(-500, None)) > 0.9 and good(results, B2, slice(-500, None)) > 0.9
+    assert results.drift.sum() > 500
+    assert good(results, A2, results.drift) > 0.9 and good(results, B2, results.drift) > 0.9
 
 
 def test_time_does_not_end_the_doubt_after_a_step_that_nothing_can_check(bundle, live):

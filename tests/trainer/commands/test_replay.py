@@ -89,7 +89,7 @@ def test_true_readings_are_compared_with_the_uncorrected_estimates(run, bundle, 
     error = np.sqrt(((alone[sensor.name] - later[sensor.name]) ** 2).mean())
     _, ran = run(later)
     line = next(line for line in ran.out.splitlines() if line.startswith(f"{sensor.name} "))
-    assert line.split()[-3:-1] == [f"{error:.3g}", f"{sensor.tolerance:.3g}"]
+    assert line.split()[-4:-2] == [f"{error:.3g}", f"{sensor.tolerance:.3g}"]
 
 
 def test_a_sensor_that_falls_silent_is_in_the_events(run, bundle, physical, tmp_path):
