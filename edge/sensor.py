@@ -20,6 +20,7 @@ class Sensor:
     kind: Kind = "level"
     min: float | None = None  # physical bounds, not the range seen
     max: float | None = None
+    non_negative: bool = False  # estimates stop at 0, but unlike `min` it rejects no reading
     states: tuple[float, ...] = ()  # the values that a state takes
 
     missing: tuple[float, ...] = ()  # numbers that stand for "no reading"
@@ -47,6 +48,11 @@ class Sensor:
     def turn(self) -> float:
         """A full circle in an angle's unit: degrees, unless its bounds say otherwise."""
         return 360.0 if self.max is None else self.max - (self.min or 0.0)
+
+    @property
+    def lowest_estimate(self) -> float | None:
+        """The bound below which no estimate, stand-in or edge of a band goes, if there is one."""
+        return 0.0 if self.min is None and self.non_negative else self.min
 
     @property
     def usual_range(self) -> tuple[float, ...]:

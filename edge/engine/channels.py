@@ -25,7 +25,8 @@ class Channels:
         self.promise = np.array([sensor.promise for sensor in sensors]) / self.deviation
         self.angles = np.flatnonzero([sensor.kind == "angle" for sensor in sensors])
         self.owners = np.concatenate((np.arange(len(sensors)), self.angles))  # of each channel
-        self._low = np.array([-np.inf if s.min is None else s.min for s in sensors])
+        lowest = (sensor.lowest_estimate for sensor in sensors)
+        self._low = np.array([-np.inf if low is None else low for low in lowest])
         self._high = np.array([np.inf if s.max is None else s.max for s in sensors])
         self._states = [(i, np.sort(s.states)) for i, s in enumerate(sensors) if s.states]
         self._turn = np.array([s.turn for s in sensors if s.kind == "angle"])

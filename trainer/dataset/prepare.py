@@ -13,6 +13,8 @@ from edge.batch import Batch, Memory
 from edge.engine.channels import Channels
 from edge.engine.holding import Holding
 from edge.sensor import Sensor
+from trainer.history.parsing.names import words
+from trainer.history.sensors.kinds import _SIGNED, _TEMPERATURE
 from trainer.history.table import History, Note
 
 HELD_OUT_SHARE = 0.2  # errors are measured on "the last fifth", as messages and the manual say
@@ -31,6 +33,11 @@ SPIKE_ROWS = 5
 # or highest reading.
 USUAL_RUNS = 0.99
 REST_SHARE = 0.02
+
+# Zero is a sensor's bound if no reading is negative, though this share of them are within this many
+# standard deviations of it. The tail of a quantity that could pass zero is thinner than that.
+NEAR_ZERO_SHARE = 0.01
+NEAR_ZERO = 0.5
 
 
 @dataclass(frozen=True)
@@ -148,6 +155,7 @@ def prepare(history: History, scales: dict[str, Sensor] | None = None) -> Datase
             measured[:, column] = ~np.isnan(values)
         sensor, spread = _with_statistics(sensor, values)
         sensor = _with_runs(sensor, history.readings[:, column])
+        sensor = replace(sensor, non_negative=_stops_at_zero(sensor, history.readings[:, column]))
         if scales and sensor.name in scales:
             fixed = scales[sensor.name]
             sensor = replace(sensor, mean=fixed.mean, deviation=fixed.deviation)
@@ -218,6 +226,22 @@ def _with_statistics(sensor: Sensor, values: np.ndarray) -> tuple[Sensor, float]
     seen = (float(values.min()), float(values.max()))
     large_step = float(np.quantile(np.abs(_sample(steps)), LARGE_STEP_QUANTILE))
     return replace(sensor, seen=seen, large_step=large_step), spread
+
+
+def _stops_at_zero(sensor: Sensor, readings: np.ndarray) -> bool:
+    """Whether the sensor, with its statistics, measures something that cannot be negative.
+
+    A temperature or a difference can be, however close to zero it has stayed.
+    """
+    signed = set(words(sensor.name)) & (_TEMPERATURE | _SIGNED)
+    degrees = sensor.unit.lower().startswith(("°", "º", "℃", "℉", "deg", "celsius", "fahrenheit"))
+    readings = readings[np.isfinite(readings)]
+    if signed or degrees or sensor.unit in ("C", "F") or sensor.kind != "level":
+        return False
+    if not readings.size or readings.min() < 0:
+        return False
+    near = np.mean(readings <= NEAR_ZERO * sensor.deviation) >= NEAR_ZERO_SHARE
+    return sensor.non_negative or bool(near) or 0.0 in sensor.rests
 
 
 def _with_runs(sensor: Sensor, readings: np.ndarray) -> Sensor:

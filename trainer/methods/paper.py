@@ -5,6 +5,8 @@ sensor of each stays physical (plugged in). A regressor estimates the others, th
 from the physical ones' present values. Clusters are added until every error is within tolerance.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
 from importlib import import_module
 
 import numpy as np
@@ -17,6 +19,7 @@ from trainer.dataset.imputation import impute
 from trainer.dataset.options import Options, Progress
 from trainer.dataset.prepare import HELD_OUT_SHARE, Dataset
 from trainer.export.tflite import Graph
+from trainer.regression import ann
 from trainer.regression.fit import Fit, error_floor, rms, scaled_errors
 from trainer.selection.choose import Selection
 from trainer.selection.fac2t import cluster_sensors, representatives
@@ -51,31 +54,32 @@ def select_and_fit(
             chosen = representatives(correlation(grams.sum(axis=0)), labels[free])
             physical = np.union1d(kept, free[chosen])
         virtual = dataset.others(physical)
-        fit = fit_regressor(dataset, physical, virtual, options)
+        fit, final_fit = fit_regressor(dataset, physical, virtual, options)
         errors = rms(fit.errors)
         if np.isfinite(errors).any():
             curve[len(physical)] = float(np.nanmean(errors))
         within = errors <= constraints.scaled_tolerances[virtual]
         missed = int((~within & ~constraints.emulated[virtual]).sum())
         if constraints.count is not None or not missed:
-            return Selection(physical, labels, curve), fit
+            return Selection(physical, labels, curve), final_fit()
         # The paper adds one cluster at a time, which would train a network for nearly every count.
         count += max(1, missed // 2)
 
 
 def fit_regressor(
     dataset: Dataset, physical: np.ndarray, virtual: np.ndarray, options: Options
-) -> Fit:
-    """Fits on the rows not held out for validation, using their last tenth for early stopping."""
+) -> tuple[Fit, Callable[[], Fit]]:
+    """A fit without the rows held out for validation, and a function that refits on all rows.
+
+    The first uses the last tenth of its rows for early stopping. The second keeps its errors.
+    """
     x = impute(dataset.inputs(physical))
     held_out = np.flatnonzero(dataset.held_out)
     if virtual.size:
         y = dataset.targets(virtual)
         learning = dataset.position < (1 - HELD_OUT_SHARE) * 0.9
         stopping = ~learning & ~dataset.held_out
-        # Imported by name, so that scikit-learn, which is slow to load, is loaded only for SVR.
-        regressor = import_module(f"trainer.regression.{options.regressor}")
-        model = regressor.fit(x[learning], y[learning], x[stopping], y[stopping], options.seed)
+        model, refit = _fit_with_refit(x[learning], y[learning], x[stopping], y[stopping], options)
     else:
         # With nothing to estimate, a dummy model is written, so the output has the same files.
         graph = Graph(x.shape[1])
@@ -83,4 +87,20 @@ def fit_regressor(
     errors = scaled_errors(dataset, virtual, held_out, Model(model)(x[held_out]))
     rows = np.arange(len(x))
     floor = error_floor(dataset, virtual, rows, model, x)
-    return Fit(virtual, FeatureSet(), model, model, held_out, errors, x, rows, floor)
+    fit = Fit(virtual, FeatureSet(), model, model, held_out, errors, x, rows, floor)
+    return fit, lambda: replace(fit, model=refit(x, y)) if virtual.size else fit
+
+
+def _fit_with_refit(
+    x: np.ndarray, y: np.ndarray, x_valid: np.ndarray, y_valid: np.ndarray, options: Options
+) -> tuple[bytes, Callable[[np.ndarray, np.ndarray], bytes]]:
+    """A model of these rows, and a function that fits other rows in the same way."""
+    if options.regressor == "ann":
+        return ann.fit_with_refit(x, y, x_valid, y_valid, options.seed)
+    # Imported by name, so that scikit-learn, which is slow to load, is loaded only for SVR.
+    regressor = import_module(f"trainer.regression.{options.regressor}")
+
+    def fit(inputs: np.ndarray, targets: np.ndarray) -> bytes:
+        return regressor.fit(inputs, targets, x_valid, y_valid, options.seed)
+
+    return fit(x, y), fit

@@ -77,8 +77,7 @@ def _validation_fit(
 ) -> tuple[Fit, FinalFit]:
     """The first two of the three fits, and a function that makes the third."""
     if options.regressor != "ann" or not virtual.size:
-        static = fit_regressor(dataset, physical, virtual, options)
-        return static, lambda: static
+        return fit_regressor(dataset, physical, virtual, options)
     settings, rng = options.model, np.random.default_rng(options.seed)
     features = _feature_set(dataset, len(dataset.columns(physical)), settings)
     samples, rows = _samples(dataset, physical, virtual, features, settings.max_rows)
