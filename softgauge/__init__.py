@@ -56,18 +56,20 @@ def train(
     regressor: Regressor = "ann",
     previous: Trained | None = None,
     seed: int = 0,
+    spares: bool = True,
     **reading: Any,
 ) -> Training:
     """Finds the sensors that must stay physical, and fits a model of the others.
 
-    The options are those of `softgauge train`, with `previous` for `--from`; `reading` is as for
-    `read_history`. The result has `bundle`, `decisions()` and `save(folder)`.
+    The options are those of `softgauge train`, with `previous` for `--from` and `spares=False` for
+    `--no-spares`; `reading` is as for `read_history`. The result has `bundle`, `decisions()` and
+    `save(folder)`.
     """
     from trainer import train as pipeline
 
     old = None if previous is None else _bundle(previous)
     options = pipeline.Options(
-        tolerance, physical, keep, emulate, ignore, method, regressor, old, seed
+        tolerance, physical, keep, emulate, ignore, method, regressor, old, seed, spares=spares
     )
     return pipeline.train(_history(history, reading, old), options)
 

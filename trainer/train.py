@@ -49,4 +49,4 @@ def train(
         bundles, retraining = carry_over(dataset, bundles, old, options)
         held_out = validation.replay_held_out(dataset, bundles.validation)
 
-    return Training.of(dataset, constraints, selection, bundles, held_out, retraining)
+    return Training.of(dataset, constraints, selection, bundles, held_out, retraining, options)

@@ -2,7 +2,7 @@
 
 A physical sensor stays plugged in, and a virtual one is estimated. A stand-in is the estimate that
 replaces a physical sensor if it fails. A shadow run compares estimates with the real sensors before
-they are unplugged.
+they are unplugged. A spare stays so that the gateway can check another input against it.
 """
 
 from edge.bundle import Bundle
@@ -12,7 +12,8 @@ from trainer.history.table import counted
 from trainer.train import Training
 
 TEXT_COLUMNS = ("device", "sensor", "decision", "unit", "remark")
-HEADER = (*TEXT_COLUMNS, "RMS error", "tolerance", "old error", "stand-in's error")
+TEXT_HEADER = (*TEXT_COLUMNS, "unchecked input")
+HEADER = (*TEXT_HEADER, "RMS error", "tolerance", "old error", "stand-in's error")
 
 
 def print_summary(training: Training) -> None:
@@ -24,11 +25,12 @@ def print_summary(training: Training) -> None:
             figures = [*(_figure(row[key], "-") for key in ("error", "tolerance", "old_error")), ""]
         else:
             figures = ["", "", "", _figure(row["stand_in_error"], "none") if only_monitors else ""]
-        rows.append([*(row[key] or "" for key in TEXT_COLUMNS), *figures])
+        unchecked = ", ".join(row["unchecked_inputs"] or ())
+        rows.append([*(row[key] or "" for key in TEXT_COLUMNS), unchecked, *figures])
     rows.sort(key=lambda row: (row[2] != "keep", row[0]))
     shown = [i for i in range(len(HEADER)) if any(row[i].strip("-") for row in rows)]
     header, *rows = ([row[i] for i in shown] for row in (HEADER, *rows))
-    print_table(header, rows, text_columns=sum(i < len(TEXT_COLUMNS) for i in shown))
+    print_table(header, rows, text_columns=sum(i < len(TEXT_HEADER) for i in shown))
     print("", *map(printable, _verdict(training)), sep="\n")
 
 
@@ -48,6 +50,8 @@ def _verdict(training: Training) -> list[str]:
             )
     else:
         lines.append("If one fails, its stand-in takes over, with the RMS error shown.")
+    if training.unchecked_inputs:
+        lines.append("A bias in an unchecked input can spoil its estimates without a warning.")
     if training.provisional:
         lines.append("Verdict: provisional: run in shadow first, because")
         lines += [f"  {reason}" for reason in training.provisional]

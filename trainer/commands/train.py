@@ -37,6 +37,9 @@ def train(
     keep: Annotated[list[str] | None, _option("Sensors that must stay.", "GLOB")] = None,
     emulate: Annotated[list[str] | None, _option("Sensors that must go.", "GLOB")] = None,
     ignore: Annotated[list[str] | None, _option("Columns to leave out.", "GLOB")] = None,
+    no_spares: Annotated[
+        bool, typer.Option("--no-spares", help="Keep no sensor only to check another.")
+    ] = False,
     method: Annotated[
         str, typer.Option(metavar="refined|paper", help="paper is FAC2T as published.")
     ] = _DEFAULTS.method,
@@ -71,6 +74,7 @@ def train(
         regressor=regressor,
         previous=old,
         seed=seed,
+        spares=not no_spares,
     )
     check_target(output)
     reading = replace(reading.for_bundle(old) if old else reading, sheet=sheet)

@@ -5,6 +5,7 @@ device, a cost, a tolerance (its allowed RMS error) and a role: "keep" or "emula
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -38,12 +39,12 @@ class Constraints:
         """[D] the devices whose role is left to training."""
         return ~self.kept & ~self.emulated
 
-    @property
+    @cached_property
     def sizes(self) -> np.ndarray:
         """[D] the number of sensors on each device."""
         return np.array([len(device) for device in self.devices])
 
-    @property
+    @cached_property
     def device_of(self) -> np.ndarray:
         """[N] the device of each sensor."""
         order = np.concatenate(self.devices).argsort()

@@ -57,6 +57,7 @@ class Options:
     regressor: Regressor  # neural network, linear basis functions or support vector regression
     previous: "Bundle | None"  # the output of an earlier training, to retrain
     seed: int
+    spares: bool  # whether to keep sensors only so that the gateway can check others against them
 
     # Tuning values, which only Python can set
     fac2t: Fac2tSettings
@@ -78,6 +79,7 @@ class Options:
         previous: "Bundle | None" = None,
         seed: int = 0,
         *,
+        spares: bool = True,
         fac2t: Fac2tSettings | None = None,
         search: SearchSettings | None = None,
         model: ModelSettings | None = None,
@@ -95,6 +97,7 @@ class Options:
             regressor=_one_of("--regressor", regressor, get_args(Regressor)),
             previous=_bundle(previous),
             seed=_seed(seed),
+            spares=_flag("spares", spares),
             fac2t=_settings("fac2t", fac2t, Fac2tSettings),
             search=_settings("search", search, SearchSettings),
             model=_settings("model", model, ModelSettings),
@@ -167,6 +170,12 @@ def _seed(value: object) -> int:
     if seed is None or not 0 <= seed <= MAX_SEED:
         raise _refusal("--seed", value, f"a whole number from 0 to {MAX_SEED}")
     return seed
+
+
+def _flag(argument: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise _refusal(argument, value, "True or False")
+    return value
 
 
 def _whole(value: object) -> int | None:

@@ -49,10 +49,28 @@ class Prior:
 
 
 @dataclass(frozen=True)
+class SpareSettings:
+    """When an input keeps a spare: a related sensor against which the gateway can check it."""
+
+    # An input is harmful to an estimate if a bias of one standard deviation moves that by this many
+    # tolerances. It is an average over the history, so lies a little below the 2 that is feared.
+    harmful_effect: float = 1.8
+    # An input is checked if the other inputs predict it to within this many standard deviations.
+    # Such a bias then lies beyond the gateway's control limits, which are about three times as far.
+    checked_residual: float = 0.3
+    # An unchecked input keeps a spare if it is harmful to this many estimates. For a single one,
+    # the spare would cost all that the estimate saves.
+    least_exposed: int = 2
+    # A spare that leaves the input unchecked must raise 1 / variance of its residual by this share.
+    least_gain: float = 0.25
+
+
+@dataclass(frozen=True)
 class SearchSettings:
     """The stepwise search for the sensors to keep, which scores each choice by a ridge model."""
 
     stepwise: bool = True  # false skips the search, and keeps one sensor of each FAC2T cluster
+    spares: SpareSettings = SpareSettings()
 
     # The ridge model
     prior: Prior = Prior(forgetting=6, offset_variance=50)
@@ -86,6 +104,7 @@ class SearchSettings:
     # One that is met costs `met_loss` times error / tolerance, which only breaks ties.
     miss_loss: float = 0.3
     met_loss: float = 0.01
+    exposure_loss: float = 0.1  # for each estimate that rests on an input which lacks its spare
 
     # The last step, which drops sensors that only a nonlinear model can estimate
     nonlinear_prior: Prior = Prior(forgetting=2, offset_variance=0)

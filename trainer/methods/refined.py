@@ -9,7 +9,8 @@ virtual sensors. It is validated on an expanding window, so it is fitted three t
     all rows                     the exported model, as the latest rows say most about the future
 
 If a sensor's error exceeds its tolerance, its device (the sensors that are unplugged together with
-it) stays physical, and the model is fitted again.
+it) stays physical, and the model is fitted again. So does any spare that this model turns out to
+need: a sensor against which the gateway can check an input.
 """
 
 from collections.abc import Callable
@@ -27,7 +28,8 @@ from trainer.dataset.tuning import ModelSettings
 from trainer.methods.paper import fit_regressor
 from trainer.regression.fit import Fit, error_floor, rms, scaled_errors
 from trainer.regression.hybrid import Hybrid, Samples
-from trainer.selection.choose import Selection, choose_sensors
+from trainer.selection.choose import Selection, choose_sensors, spare_finder
+from trainer.selection.sensitivity import sensitivities
 
 FinalFit = Callable[[], Fit]  # the fit on all rows, put off until a selection is known to be final
 
@@ -56,8 +58,10 @@ def _validated(
     options: Options,
     progress: Progress,
 ) -> tuple[Selection, FinalFit]:
-    """The selection, plus every device that misses its tolerance with the full model."""
+    """The selection, plus every device that misses its tolerance or is needed as a spare."""
     physical, margin = selection.physical, options.search.validation_margin
+    finder = spare_finder(dataset, constraints, selection.clusters, options)
+    spares = dict(selection.spares)
     while True:
         virtual = dataset.others(physical)
         progress(f"Fitting {len(virtual)} virtual sensors to {len(physical)} physical ones")
@@ -66,8 +70,14 @@ def _validated(
         errors = np.fmax.reduce((latest, rms(fit.errors), fit.error_floor))
         missed = virtual[~(errors <= margin * constraints.scaled_tolerances[virtual])]
         staying = constraints.devices_with(missed) & ~constraints.emulated
+        if finder and virtual.size:
+            effects = np.zeros((len(dataset.sensors),) * 2)
+            promises = np.fmax(constraints.scaled_tolerances[virtual], errors)
+            effects[np.ix_(physical, virtual)] = sensitivities(dataset, physical, fit) / promises
+            for spare in finder.missing(constraints.devices_with(physical) | staying, effects):
+                staying[spare.device], spares[spare.device] = True, spare.checks
         if constraints.count is not None or not staying.any():
-            return replace(selection, physical=physical), final_fit
+            return replace(selection, physical=physical, spares=spares), final_fit
         physical = np.union1d(physical, constraints.sensors_on(staying))
         margin = options.search.refit_margin
 

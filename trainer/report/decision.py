@@ -9,10 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge.bundle import Bundle
+from edge.engine.channels import Channels
+from edge.engine.parity import residual_matrix
 from edge.sensor import Sensor
 from trainer.calibration.validation import Outage
+from trainer.dataset.tuning import SpareSettings
 from trainer.history.table import counted
 from trainer.report.markup import listed
+from trainer.selection.spares import exposed
 
 # The report names at most this many inputs of an estimate, each with at least this share in it.
 MAX_SOURCES = 3
@@ -74,6 +78,11 @@ def noun(bundle: Bundle) -> str:
     return "device" if any(sensor.device for sensor in bundle.sensors) else "sensor"
 
 
+def verdict(provisional: bool) -> str:
+    """What is said of a device whose estimates are all within tolerance."""
+    return "may go after a shadow run" if provisional else "can go"
+
+
 def headline(bundle: Bundle, provisional: bool) -> str:
     """The advice in one sentence.
 
@@ -90,15 +99,15 @@ def headline(bundle: Bundle, provisional: bool) -> str:
     if missed == len(freed):
         return f"Keeping {kept:,} of the {whole} is too few: {others} missed the tolerance."
     counts = {
-        "may go after a shadow run" if provisional else "can go": can_go,
+        verdict(provisional): can_go,
         "must be checked against true readings": len(freed) - can_go - missed,
         "missed the tolerance": missed,
     }
     opening = f"Keep {kept:,} of the {whole}"
-    for verdict, count in counts.items():
+    for words, count in counts.items():
         if count == len(freed):
-            return f"{opening}; {others} {verdict}."
-    parts = [f"{count:,} {verdict}" for verdict, count in counts.items() if count]
+            return f"{opening}; {others} {words}."
+    parts = [f"{count:,} {words}" for words, count in counts.items() if count]
     return f"{opening}; of {others}, {listed(parts)}."
 
 
@@ -112,6 +121,22 @@ def sources(bundle: Bundle) -> Sources:
         least = min(MIN_SHARE, shares.max() / 2)
         found[sensor.name] = [(physical[i].name, shares[i]) for i in order if shares[i] > least]
     return found
+
+
+def unchecked_inputs(bundle: Bundle, settings: SpareSettings) -> dict[str, list[str]]:
+    """By estimate, the inputs whose bias would spoil it without the gateway noticing."""
+    owners, promises = Channels(bundle.physical).owners, Channels(bundle.virtual).promise
+    found: list[np.ndarray] = []
+    for estimator in bundle.estimators:
+        residuals = np.zeros(len(bundle.physical))
+        np.maximum.at(residuals, owners, np.sqrt(residual_matrix(estimator.whitening)[1]))
+        effects = estimator.sensitivity / promises[len(found) :][: estimator.count]
+        found += list(exposed(effects, residuals, settings).T)
+    return {
+        sensor.name: [bundle.physical[index].name for index in np.flatnonzero(inputs)]
+        for sensor, inputs in zip(bundle.virtual, found, strict=True)
+        if inputs.any()
+    }
 
 
 def failures(bundle: Bundle, outages: tuple[Outage, ...]) -> list[Failure]:

@@ -16,6 +16,7 @@ from trainer.calibration.assemble import BundlePair
 from trainer.calibration.validation import HeldOut, Outage, simulate_outages
 from trainer.dataset.constraints import Constraints
 from trainer.dataset.imputation import moments
+from trainer.dataset.options import Options
 from trainer.dataset.prepare import Dataset
 from trainer.export.folder import write_bundle
 from trainer.history.summary import overview
@@ -29,9 +30,11 @@ from trainer.retraining.carry_over import Retraining
 from trainer.selection.choose import Selection
 from trainer.selection.pca import correlation
 
-_DECISION_COLUMNS = {
+_DECISION_COLUMNS: dict[str, pl.DataType | type[pl.DataType]] = {
     **dict.fromkeys(("sensor", "device", "role", "decision", "unit", "remark"), pl.String),
     **dict.fromkeys(("error", "tolerance", "old_error", "stand_in_error"), pl.Float64),
+    "checks": pl.String,
+    "unchecked_inputs": pl.List(pl.String),
 }
 
 
@@ -65,6 +68,10 @@ class Training:
     notes: tuple[Note, ...] = ()  # what was wrong with the data
     retraining: Retraining | None = None
     incidents: tuple[Incident, ...] = ()
+    # By spare: the input that the gateway checks against it, which is why it stays physical.
+    spares: dict[str, str] = field(default_factory=dict)
+    # By estimate: the inputs whose bias would spoil it without the gateway noticing.
+    unchecked_inputs: dict[str, list[str]] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -75,6 +82,7 @@ class Training:
         bundles: BundlePair,
         held_out: HeldOut,
         retraining: Retraining | None,
+        options: Options,
     ) -> "Training":
         """Gathers the evidence from the results of the pipeline's steps."""
         history, count = dataset.history, len(dataset.sensors)
@@ -92,6 +100,12 @@ class Training:
             notes=history.notes + dataset.notes,
             retraining=retraining,
             incidents=tuple(_incidents(dataset, selection.physical, bundles.suspect)),
+            spares={
+                history.names[sensor]: history.names[checked]
+                for device, checked in selection.spares.items()
+                for sensor in constraints.devices[device]
+            },
+            unchecked_inputs=decision.unchecked_inputs(bundles.final, options.search.spares),
         )
 
     def __repr__(self) -> str:
@@ -102,6 +116,13 @@ class Training:
         """The advice in one sentence."""
         return decision.headline(self.bundle, bool(self.provisional))
 
+    @property
+    def remarks(self) -> dict[str, str]:
+        """Why a physical sensor stays, unless it is simply that the tolerances need it."""
+        return {
+            name: f"spare: checks {other}" for name, other in self.spares.items()
+        } | self.reasons
+
     def save(self, folder: Path | str) -> None:
         """Writes the bundle and its report, as `softgauge train -o` does."""
         write_bundle(self, folder)
@@ -109,23 +130,27 @@ class Training:
     def decisions(self) -> pl.DataFrame:
         """A row for each sensor, physical ones first. Errors are RMS, in the sensor's unit.
 
-        `role` is "physical" or "virtual". `decision` is "keep", "can go", or "emulated": estimated,
-        but on a device with a sensor that is over its tolerance or unchecked. After a retraining,
-        "carried over" means that a sensor keeps its old model, and "unchecked" that no true reading
-        has confirmed that model since the plant drifted. `old_error` is the old model's error, and
-        `stand_in_error` that of the estimate which replaces a physical sensor if it fails.
+        `role` is "physical" or "virtual". `decision` is "keep", "can go" ("may go after a shadow
+        run" if the training is provisional), or "emulated": estimated, but on a device with a
+        sensor that is over its tolerance or unchecked. After a retraining, "carried over" means
+        that a sensor keeps its old model, and "unchecked" that no true reading has confirmed that
+        model since the plant drifted. `old_error` is the old model's error, and `stand_in_error`
+        that of the estimate which replaces a physical sensor if it fails. `checks` names the input
+        that a spare is kept for, and `unchecked_inputs` those whose bias would go unnoticed.
         """
         bundle, retraining = self.bundle, self.retraining
         rows: list[dict[str, object]] = [
             {
                 "role": "physical",
                 "decision": "keep",
-                "remark": self.reasons.get(sensor.name),
+                "remark": self.remarks.get(sensor.name),
+                "checks": self.spares.get(sensor.name),
                 "stand_in_error": outage.stand_in_error,
             }
             for sensor, outage in zip(bundle.physical, self.outages, strict=True)
         ]
         can_go = {s.name for d in decision.devices(bundle.virtual) if d.can_go for s in d.sensors}
+        verdict = decision.verdict(bool(self.provisional))
         for sensor in bundle.virtual:
             remark = None
             if retraining and sensor.name in retraining.carried:
@@ -135,11 +160,12 @@ class Training:
             rows.append(
                 {
                     "role": "virtual",
-                    "decision": "can go" if sensor.name in can_go else "emulated",
+                    "decision": verdict if sensor.name in can_go else "emulated",
                     "remark": remark,
                     "error": sensor.error,
                     "tolerance": sensor.tolerance,
                     "old_error": retraining.old_errors.get(sensor.name) if retraining else None,
+                    "unchecked_inputs": self.unchecked_inputs.get(sensor.name),
                 }
             )
         for sensor, row in zip(bundle.sensors, rows, strict=True):

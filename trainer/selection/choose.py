@@ -2,6 +2,7 @@
 
 1. PCA gives a number of clusters, and FAC2T (ant colony clustering) a representative of each.
 2. A stepwise search improves on those, scoring each choice by a cross-validated ridge model.
+   It keeps spares, against which the gateway can check the inputs that matter most.
 3. Backward elimination drops sensors that depend on the others only nonlinearly, such as a square
    or a product. Neural networks are too slow to try on every candidate, so this step uses ridge
    regression on hinge functions max(z - knot, 0) and pairwise products.
@@ -10,19 +11,21 @@ Shapes: T rows, N sensors, D devices (groups of sensors that are unplugged toget
 (a z-score for each sensor, or a sine and a cosine for an angle).
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from trainer.dataset.constraints import Constraints
 from trainer.dataset.features import FeatureSet
-from trainer.dataset.imputation import impute
+from trainer.dataset.imputation import impute, moments
 from trainer.dataset.options import Options
 from trainer.dataset.prepare import Dataset
 from trainer.dataset.tuning import SearchSettings
 from trainer.regression.cross_validation import BlockMoments
 from trainer.selection.fac2t import cluster_sensors, representatives
 from trainer.selection.pca import block_grams, component_count, correlation
+from trainer.selection.spares import SpareFinder
 from trainer.selection.stepwise import StepwiseSearch
 from trainer.selection.sweep import Sweep
 
@@ -36,6 +39,7 @@ class Selection:
     physical: np.ndarray  # indices of the dataset's sensors, in rising order
     clusters: np.ndarray  # [N] FAC2T's label for each sensor
     curve: dict[int, float]  # by number kept: the others' mean RMS error, in standard deviations
+    spares: dict[int, int] = field(default_factory=dict)  # by device: the sensor that it checks
 
 
 def choose_sensors(dataset: Dataset, constraints: Constraints, options: Options) -> Selection:
@@ -73,12 +77,28 @@ def choose_sensors(dataset: Dataset, constraints: Constraints, options: Options)
     max_changes = int(settings.max_updates / (len(origins) * (table.shape[1] + width) ** 2))
     search = StepwiseSearch(sweep, constraints, dataset.owners, max_changes, settings)
     all_or_none = np.full(len(constraints.devices), constraints.count is None)
-    chosen = search.best([start, all_or_none])
+    chosen = search.best(
+        [start, all_or_none], spare_finder(dataset, constraints, clusters, options)
+    )
     if hybrid and constraints.count is None:
         sweep.choose(chosen)
         rows = table[:, [np.arange(width), targets]]
-        chosen = _eliminate_nonlinear(sweep, constraints, rows, dataset.owners, settings)
-    return Selection(constraints.sensors_on(chosen), clusters, search.curve(chosen, CURVE_POINTS))
+        chosen = _eliminate_nonlinear(
+            sweep, constraints, rows, dataset.owners, search.lacks_spares, settings
+        )
+    spares = search.spares(chosen)
+    curve = search.curve(chosen, CURVE_POINTS)
+    return Selection(constraints.sensors_on(chosen), clusters, curve, spares)
+
+
+def spare_finder(
+    dataset: Dataset, constraints: Constraints, clusters: np.ndarray, options: Options
+) -> SpareFinder | None:
+    """None if the user wants no spares, or has fixed the number of sensors or all their roles."""
+    if not options.spares or constraints.count is not None or not constraints.free.any():
+        return None
+    _, covariance = moments(dataset.channels)
+    return SpareFinder(covariance, dataset.owners, clusters, constraints, options.search.spares)
 
 
 def _design(
@@ -124,6 +144,7 @@ def _eliminate_nonlinear(
     constraints: Constraints,
     rows: np.ndarray,
     owners: np.ndarray,
+    lacks_spares: Callable[[], bool],
     settings: SearchSettings,
 ) -> np.ndarray:
     """The mask [D] `sweep.chosen`, without the devices that a nonlinear model can replace.
@@ -158,10 +179,15 @@ def _eliminate_nonlinear(
         errors = (validation[:, outputs, outputs] + change).mean(axis=0)
         return float((np.minimum(errors, linear_errors) / limits)[~chosen[devices]].max())
 
-    while sweep.chosen.sum() > 1 and (removable := sweep.chosen & ~constraints.kept).any():
+    staying = constraints.kept.copy()
+    while sweep.chosen.sum() > 1 and (removable := sweep.chosen & ~staying).any():
         candidates = np.flatnonzero(removable).tolist()
         ratios = list(map(worst_ratio, candidates, sweep.neighbours(removable).mean(axis=0)))
         if min(ratios) > 1:
             break
-        sweep.toggle(candidates[int(np.argmin(ratios))])
+        device = candidates[int(np.argmin(ratios))]
+        sweep.toggle(device)
+        if lacks_spares():
+            sweep.toggle(device)
+            staying[device] = True
     return sweep.chosen.copy()

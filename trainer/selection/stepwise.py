@@ -10,6 +10,9 @@ cross-validated errors e of the estimated sensors:
     for tolerances t    loss = sum(miss_loss + min(e / t - 1, 1) if e > t else met_loss * e / t)
 
 Each step takes the device that changes the loss most favourably for its size or its cost.
+
+The cheapest choice is then searched again, under the further condition that no input lacks a spare
+(see `trainer.selection.spares`). A spare is an input too, so it may let other devices go.
 """
 
 from collections.abc import Callable
@@ -18,6 +21,7 @@ import numpy as np
 
 from trainer.dataset.constraints import Constraints, subset_sums
 from trainer.dataset.tuning import SearchSettings
+from trainer.selection.spares import Spare, SpareFinder
 from trainer.selection.sweep import Sweep
 
 Addable = Callable[[np.ndarray], np.ndarray]  # from the chosen devices to those that may be added
@@ -38,6 +42,8 @@ class StepwiseSearch:
         self._sweep, self._constraints, self._settings = sweep, constraints, settings
         self._max_changes = max_changes
         self._free, self._device_of = constraints.free, constraints.device_of
+        self._owners = owners
+        self._finder: SpareFinder | None = None
         self._angles = owners[len(self._device_of) :]  # an angle has two targets: sine and cosine
         self._tolerances = None
         if constraints.count is None:
@@ -48,8 +54,8 @@ class StepwiseSearch:
             forced = constraints.emulated[self._device_of]
             self._tolerances = np.where(forced, attainable, tolerances)
 
-    def best(self, starts: list[np.ndarray]) -> np.ndarray:
-        """The best choice reached from any of the starts."""
+    def best(self, starts: list[np.ndarray], finder: SpareFinder | None) -> np.ndarray:
+        """The best choice reached from any of the starts; with a `finder`, it has its spares."""
         found: list[tuple[float, float, np.ndarray]] = []
         for start in starts:
             if found and self._sweep.changes > self._max_changes:
@@ -58,14 +64,37 @@ class StepwiseSearch:
             if self._tolerances is None:
                 self._reach_count()
             else:
+                self._finder = None
                 self._minimise_cost()
+                self._finder = finder
+                if not self._acceptable():
+                    self._minimise_cost()
             cost = 0 if self._tolerances is None else self._cost(self._sweep.chosen)
             found.append((cost, self._loss(), self._sweep.chosen.copy()))
         return min(found, key=lambda entry: entry[:2])[2]
 
+    def spares(self, chosen: np.ndarray) -> dict[int, int]:
+        """The chosen devices that the tolerances do not need, each with an input that it checks."""
+        sweep, found = self._sweep, {}
+        sweep.choose(chosen)
+        candidates = self._ranked(self._free & chosen) if self._finder else np.empty(0, int)
+        for device in candidates.tolist():
+            if self._misses(sweep.neighbours(np.arange(len(chosen)) == device)[:, 0], device):
+                continue
+            sweep.toggle(device)
+            if checked := [spare.checks for spare in self._wanted()[1] if spare.device == device]:
+                found[device] = checked[0]
+            else:
+                sweep.toggle(device)
+        return found
+
+    def lacks_spares(self) -> bool:
+        """Whether an input of the sweep's present choice should have a spare, and has none."""
+        return bool(self._wanted()[1])
+
     def curve(self, chosen: np.ndarray, points: int) -> dict[int, float]:
         """Mean error by number of sensors kept, going greedily down and up from a choice."""
-        self._tolerances, sweep, curve = None, self._sweep, {}
+        self._tolerances, self._finder, sweep, curve = None, None, self._sweep, {}
         stride = -(-len(chosen) // points)
         for removing in (True, False):
             sweep.choose(chosen)
@@ -112,15 +141,21 @@ class StepwiseSearch:
                 sweep.toggle(device)
                 self._add(addable)
                 self._swap(addable)
-                if self._within_tolerance():
+                if self._acceptable():
                     break
                 sweep.choose(best)
             else:
                 return
 
     def _add(self, addable: Addable) -> None:
-        while not self._within_tolerance() and (devices := addable(self._sweep.chosen)).any():
-            self._sweep.toggle(self._ranked(devices)[0])
+        """Adds devices for as long as a tolerance is missed, and then the spares."""
+        while (devices := addable(self._sweep.chosen)).any():
+            if not self._within_tolerance():
+                self._sweep.toggle(self._ranked(devices)[0])
+            elif spares := [spare for spare in self._wanted()[1] if devices[spare.device]]:
+                self._sweep.toggle(spares[0].device)
+            else:
+                return
 
     def _swap(self, addable: Addable) -> None:
         """Tries replacing each kept device with others, for as long as that lowers the loss."""
@@ -128,12 +163,12 @@ class StepwiseSearch:
         for _ in range(self._settings.swap_passes):
             start = loss = self._loss()
             for device in np.flatnonzero(self._free & sweep.chosen).tolist():
-                if self._within_tolerance() or sweep.changes > self._max_changes:
+                if self._acceptable() or sweep.changes > self._max_changes:
                     return
                 before = sweep.chosen.copy()
                 sweep.toggle(device)
                 self._add(addable)
-                if self._loss() < loss * (1 - 1e-6) or self._within_tolerance():
+                if self._loss() < loss * (1 - 1e-6) or self._acceptable():
                     loss = self._loss()
                 else:
                     sweep.choose(before)
@@ -145,7 +180,7 @@ class StepwiseSearch:
         devices = np.flatnonzero(wanted)
         virtual = ~self._sweep.chosen[self._device_of] ^ (self._device_of == devices[:, None])
         losses = (self._sensor_losses(self._sweep.neighbours(wanted)) * virtual).sum(axis=1)
-        change = losses - self._loss()
+        change = losses - self._error_loss()
         weight = (
             self._constraints.sizes if self._tolerances is None else self._constraints.costs + 1e-9
         )
@@ -153,15 +188,36 @@ class StepwiseSearch:
         return devices[(change / weight[devices]).round(7).argsort(kind="stable")]
 
     def _loss(self) -> float:
+        return self._error_loss() + self._settings.exposure_loss * self._wanted()[0]
+
+    def _error_loss(self) -> float:
         return float(
             self._sensor_losses(self._sweep.errors()) @ ~self._sweep.chosen[self._device_of]
         )
 
+    def _acceptable(self) -> bool:
+        return self._within_tolerance() and not self.lacks_spares()
+
     def _within_tolerance(self) -> bool:
         if self._tolerances is None or not self._sweep.chosen.any():
             return False
-        within = self._sensor_losses(self._sweep.errors()) < self._settings.miss_loss
-        return bool((within | self._sweep.chosen[self._device_of]).all())
+        return not self._misses(self._sweep.errors())
+
+    def _misses(self, squares: np.ndarray, removed: int = -1) -> bool:
+        """Whether these errors miss a tolerance, once the device `removed` is estimated too."""
+        virtual = ~self._sweep.chosen[self._device_of] | (self._device_of == removed)
+        return bool((self._sensor_losses(squares)[virtual] >= self._settings.miss_loss).any())
+
+    def _wanted(self) -> tuple[float, list[Spare]]:
+        """`SpareFinder.wanted` for the present choice."""
+        if self._finder is None or self._tolerances is None:
+            return 0.0, []
+        # The first columns are the channels' present values. A lasting bias acts through them.
+        columns = np.flatnonzero(self._sweep.chosen[self._device_of[self._owners]])
+        squares = np.zeros((len(self._owners), len(self._device_of)))
+        squares[columns] = self._by_sensor(self._sweep.weights(columns) ** 2)
+        effects = np.sqrt(self._by_sensor(squares.T).T) / self._tolerances
+        return self._finder.wanted(self._sweep.chosen, effects)
 
     def _sensor_losses(self, squares: np.ndarray) -> np.ndarray:
         squares = self._by_sensor(squares)

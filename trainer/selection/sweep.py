@@ -66,6 +66,10 @@ class Sweep:
         """[folds, targets] mean squared errors."""
         return np.einsum("kii->ki", self._validation)[:, self._width :].clip(0)
 
+    def weights(self, columns: np.ndarray) -> np.ndarray:
+        """[columns, targets] the weights of some chosen columns, averaged over the folds."""
+        return self._training[:, columns, self._width :].mean(axis=0)
+
     def neighbours(self, wanted: np.ndarray) -> np.ndarray:
         """[folds, wanted devices, targets] the errors after toggling each wanted device alone."""
         errors = self.errors()[:, None].repeat(wanted.sum(), axis=1)

@@ -26,7 +26,8 @@ def history(tmp_path):
 def test_training_writes_a_bundle_and_a_table_and_one_seed_gives_one_bundle(history, tmp_path):
     runs = [softgauge("train", history, "-o", tmp_path / n, "--physical", 9) for n in "ab"]
     assert [run.returncode for run in runs] == [0, 0]
-    assert "can go" in runs[0].stdout
+    assert "Verdict: provisional" in runs[0].stdout and "can go" not in runs[0].stdout
+    assert runs[0].stdout.count("may go after a shadow run") > 1
     assert "Preparing 600 rows" in runs[0].stderr
     sensor_map = yaml.safe_load((tmp_path / "a" / "sensor_map.yaml").read_text())
     assert (sensor_map["format"], sensor_map["period"], len(sensor_map["physical"])) == (2, 60, 9)
@@ -100,7 +101,7 @@ def test_a_bundle_is_retrained_in_place_with_the_sheet_that_made_it(tmp_path):
 def test_a_sensor_over_its_tolerance_is_not_said_to_go(tmp_path):
     run = trained(tmp_path, plant(tmp_path / "h.csv"), "--emulate", "lone", "--emulate", "a2")
     rows = {row[0]: row[1:3] for row in map(str.split, run.out.splitlines()) if row}
-    assert (rows["a2"], rows["lone"]) == (["can", "go"], ["emulated", "over"])
+    assert (rows["a2"], rows["lone"]) == (["may", "go"], ["emulated", "over"])
 
 
 def test_help_loads_no_numerical_library():

@@ -150,7 +150,7 @@ def test_retraining_after_a_drift_does_not_make_unchecked_estimates_good(old, tm
     training = train(before, Options(previous=old))
     assert training.retraining.plug_in == ("b2",) and "drifted" in training.provisional[-1]
     assert training.decisions().select("sensor", "decision", "remark").rows()[A2:] == [
-        ("a2", "can go", None),
+        ("a2", "may go after a shadow run", None),
         ("b2", "emulated", "carried over, unchecked"),
     ]
     write_bundle(training, tmp_path)
