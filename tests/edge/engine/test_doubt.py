@@ -82,7 +82,7 @@ def test_the_doubt_ends_soon_after_the_input_is_right_again(bundle, live):
 
 
 def test_a_change_in_a_sensor_that_no_estimate_depends_on_leaves_them_good(bundle, live):
-    live.readings[:, LONE] += np.linspace(0, 8, ROWS)
+    live.readings[:, LONE] += np.clip(np.arange(ROWS) / 200, 0, 7)
     results = replay(bundle, live)
     assert results.drift.sum() > 500
     assert good(results, A2, results.drift) > 0.9 and good(results, B2, results.drift) > 0.9
