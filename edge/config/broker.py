@@ -10,6 +10,8 @@ from edge.config.document import Entry, flag, path, setting
 
 PORTS = {"mqtt": 1883, "mqtts": 8883}
 MAX_PASSWORD = 65_535  # MQTT's own limit
+# Stands for a credential that the running gateway has, but the check before its reload cannot see.
+WITHHELD = Path("credential:")
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class Login:
     password: bytes | None = field(default=None, repr=False)
     tls: ssl.SSLContext | None = field(default=None, compare=False)
     will: str | None = None  # MQTT's last will: the topic set to "offline" on a lost connection
+    retain: bool = True  # whether the broker takes retained messages
 
 
 def credential(name: str) -> Path | None:
@@ -70,6 +73,10 @@ def secret_file(entry: Entry) -> Path:
     """A readable file, given by its path or as `credential:NAME`."""
     name = entry.text.removeprefix("credential:")
     file = path(entry) if name == entry.text else credential(name)
+    # systemd 257 passes no credentials to ExecReload, not even the unit's own password.
+    # It sets MAINPID only for such commands, and never for the gateway itself.
+    if file is None and "MAINPID" in os.environ and credential("password") is None:
+        return WITHHELD
     if file is None:
         raise ValueError(f'systemd has passed no credential "{name}"; see LoadCredential=')
     try:
@@ -99,7 +106,7 @@ class Tls:
     def __post_init__(self) -> None:
         if self.key and not self.certificate:
             raise ValueError('"key" needs "certificate"')
-        if self.ca or self.certificate:
+        if (self.ca or self.certificate) and WITHHELD not in (self.ca, self.certificate, self.key):
             self.context()
 
     def context(self) -> ssl.SSLContext:
@@ -107,6 +114,9 @@ class Tls:
             context = ssl.create_default_context(cafile=self.ca)
         except ssl.SSLError:
             raise ValueError(f"{self.ca} holds no certificate in PEM form") from None
+        # Python 3.13 turns this on, and then rejects an authority with no key-usage extension,
+        # such as mosquitto-tls(7) makes. The chain and the host name are verified without it.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if not self.verify:
             context.check_hostname = False
             context.verify_mode = ssl.CERT_NONE

@@ -53,6 +53,7 @@ class Outputs:
     """The `outputs` section: what is published besides the `readings` topic."""
 
     per_sensor: bool = setting(flag, default=False)
+    influx: bool = setting(flag, default=False)
     home_assistant: bool = setting(flag, default=False)
     discovery_prefix: str = setting(parsed(level), default="homeassistant")
 
@@ -91,6 +92,7 @@ class Config:
     username: str | None = setting(parsed(str), default=None)
     password_file: Path | None = setting(secret_file, default=None)
     tls: Tls | None = setting(section(Tls), default=None)
+    retain: bool = setting(flag, default=True)
 
     assets: tuple[str, ...] = setting(list_of(parsed(str)), default=())
     share: tuple[int, int] = setting(parsed(_share), default=(1, 1))
@@ -137,6 +139,7 @@ class Config:
             (read_password(file) or None) if file and self.username else None,
             (self.tls or Tls()).context() if self.broker.scheme == "mqtts" else None,
             f"{self.prefix}/status",
+            self.retain,
         )
 
 

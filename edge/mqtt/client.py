@@ -230,10 +230,14 @@ class Client:
 
     def _explain(self, error: OSError) -> str:
         """The likely cause of `error`, and what the user can do about it."""
+        # Under MQTT 3.1.1 such a broker closes the connection and gives no reason.
+        or_retain = ""
+        if self._login.retain and self._login.will:
+            or_retain = ' (or, if the broker refuses retained messages, set "retain: false")'
         if self._evictions > 1:
             return (
                 f'dropped repeatedly: is another client using the id "{self._login.client_id}"? '
-                'Give each gateway its own "name"'
+                'Give each gateway its own "name"' + or_retain
             )
         if isinstance(error, ssl.SSLCertVerificationError):
             return (
@@ -244,9 +248,9 @@ class Client:
         if self.session or not dropped:
             return str(error.strerror or error)
         if not self._login.tls:
-            return "closed before answering; if this port expects TLS, use mqtts://"
+            return f"closed before answering; if this port expects TLS, use mqtts://{or_retain}"
         reason = getattr(error, "reason", None) or "connection closed"
         return (
             f"TLS failed ({reason.lower().replace('_', ' ')}); "
-            "does this port speak TLS, and does it want another client certificate?"
+            "does this port speak TLS, and does it want another client certificate?" + or_retain
         )

@@ -26,6 +26,7 @@ Message = tuple[str, bytes | None, bool]
 # No input may lie under ROOT, so unsubscribing from this filter changes nothing.
 UNUSED_FILTER = f"{ROOT}/keepalive"
 TCP_CORK: int | None = getattr(socket, "TCP_CORK", None)  # Linux only
+FILTERS_PER_SUBSCRIBE = 8  # some brokers, such as AWS IoT, take no more in one packet
 NOT_MQTT = "the peer does not speak MQTT 3.1.1"
 
 
@@ -86,8 +87,8 @@ class Session:
         self.subscribed = False
         self.refused: list[str] = []  # the filters that the broker has refused
         self._filters = filters
-        self._requested = filters  # by the latest SUBSCRIBE
-        self._request: int | None = None  # its message id, until it is answered
+        self._requests: dict[int | None, list[str]] = {}  # unanswered filters, by message id
+        self._refusals: list[str] = []  # in the answers so far
         self._settings = settings
         self._socket: Any = None
         self._error: OSError | None = None
@@ -115,7 +116,7 @@ class Session:
         if login.tls:
             client.tls_set_context(login.tls)
         if login.will:
-            client.will_set(login.will, "offline", qos=1, retain=True)
+            client.will_set(login.will, "offline", qos=1, retain=login.retain)
 
     def connect(self) -> None:
         """Block until the socket is open. `flush` and `receive` then do the MQTT handshake."""
@@ -164,7 +165,7 @@ class Session:
 
     def publish(self, topic: str, payload: bytes, retain: bool = False) -> None:
         """Queue a message at QoS 0."""
-        self._paho.publish(topic, payload, retain=retain)
+        self._paho.publish(topic, payload, retain=retain and self.login.retain)
         self._queued_bytes += len(topic) + len(payload)
         self._unwritten += 1
         if self._unwritten >= self._settings.batch_messages:
@@ -183,12 +184,12 @@ class Session:
         old, self._filters = set(self._filters), filters
         if self._paho.is_connected():
             self._subscribe(filters)
-            if dropped := sorted(old.difference(filters)):
-                self._paho.unsubscribe(dropped)
+            for group in _in_groups(sorted(old.difference(filters))):
+                self._paho.unsubscribe(group)
 
     def retry_refused(self) -> None:
         """Ask again for the refused filters. Asking for all would repeat the retained messages."""
-        if self.refused and self._request is None:
+        if self.refused and not self._requests:
             self._subscribe(self.refused)
 
     def watch(self, topic: str) -> None:
@@ -240,8 +241,9 @@ class Session:
         self._socket.close()
 
     def _subscribe(self, filters: list[str]) -> None:
-        self._requested = filters
-        self._request = self._paho.subscribe([(each, 0) for each in filters])[1]
+        self._requests, self._refusals = {}, []
+        for group in _in_groups(filters):
+            self._requests[self._paho.subscribe([(each, 0) for each in group])[1]] = group
 
     def _serve_until(self, deadline: float) -> None:
         """Send output and take acknowledgements. Incoming messages are discarded."""
@@ -283,10 +285,11 @@ class Session:
             self._error = ConnectionError(f"the broker refused the connection: {str(code).lower()}")
 
     def _on_subscribe(self, _: Any, _data: Any, mid: int, codes: list, _extra: Any) -> None:
-        if mid == self._request:
-            answers = zip(self._requested, codes, strict=False)
-            self.refused = [each for each, code in answers if code.is_failure]
-            self.subscribed, self._request = True, None
+        if group := self._requests.pop(mid, None):
+            answers = zip(group, codes, strict=False)
+            self._refusals += [each for each, code in answers if code.is_failure]
+            if not self._requests:
+                self.subscribed, self.refused = True, self._refusals
 
     def _on_message(self, _: Any, _data: Any, message: paho.MQTTMessage) -> None:
         try:
@@ -302,3 +305,8 @@ class Session:
         errors = (each for each in record.args or () if isinstance(each, OSError))
         self._error = self._error or next(errors, None)
         return False
+
+
+def _in_groups(filters: list[str]) -> list[list[str]]:
+    starts = range(0, len(filters), FILTERS_PER_SUBSCRIBE)
+    return [filters[start : start + FILTERS_PER_SUBSCRIBE] for start in starts]

@@ -1,27 +1,29 @@
 #!/bin/bash
-# Boots Debian bookworm in a container with no network, where inside.sh installs the gateway and
-# puts it through a site's mishaps:  sudo tests/systemd/boot.sh CACHE_DIR [PYTHON]
+# Boots Debian in a container with no network, where inside.sh installs the gateway and
+# puts it through a site's mishaps:  sudo [SUITE=trixie] tests/systemd/boot.sh CACHE_DIR [PYTHON]
 #
 # Needs debootstrap and systemd-container. PYTHON has the trainer; by default, the one in .venv.
 set -euo pipefail
 cache=$(realpath -m "${1:?usage: $0 CACHE_DIR [PYTHON]}")
 cd "$(dirname "$0")/../.."
 python=${2:-.venv/bin/python}
+suite=${SUITE:-bookworm}
+declare -A versions=([bookworm]=3.11 [trixie]=3.13)
 
 mkdir -p "$cache"
-if [[ ! -d $cache/bookworm ]]; then
+if [[ ! -d $cache/$suite ]]; then
     debootstrap --variant=minbase \
-        --include=systemd-sysv,dbus,python3-venv,mosquitto,mosquitto-clients,procps,tzdata \
-        bookworm "$cache/unfinished"
-    mv "$cache/unfinished" "$cache/bookworm"
+        --include=systemd-sysv,dbus,python3-venv,mosquitto,mosquitto-clients,procps,tzdata,openssl \
+        "$suite" "$cache/unfinished"
+    mv "$cache/unfinished" "$cache/$suite"
 fi
-"$python" systemd/requirements.py "$(dpkg --print-architecture)" 3.11 |
+"$python" systemd/requirements.py "$(dpkg --print-architecture)" "${versions[$suite]}" |
     "$python" -m pip download --quiet --dest "$cache/wheels" --only-binary :all: \
-        --python-version 3.11 hatchling ai-edge-litert -r /dev/stdin
+        --python-version "${versions[$suite]}" hatchling ai-edge-litert -r /dev/stdin
 
 root=$(mktemp -d "$cache/boot.XXXXXX")
 trap 'rm -rf --one-file-system "$root"' EXIT
-cp -a "$cache/bookworm/." "$root"
+cp -a "$cache/$suite/." "$root"
 echo "127.0.0.1 localhost" >"$root/etc/hosts"
 mkdir "$root/root/checkout"
 git ls-files -z --cached --others --exclude-standard | xargs -0 cp --parents -t "$root/root/checkout"

@@ -104,6 +104,29 @@ eventually answers barn
 grep -q ai_edge_litert "/proc/$(property MainPID)/maps"
 echo "ok: LiteRT, which later systems get, also runs in the sandbox"
 
+# An authority with no key-usage extension, as mosquitto-tls(7) makes one.
+certs=/etc/mosquitto/certs
+openssl req -new -x509 -nodes -extensions v3_ca -subj /CN=ca -keyout ca.key -out $certs/ca.crt 2>/dev/null
+for name in localhost client; do
+    openssl req -new -nodes -subj /CN=$name -keyout $certs/$name.key 2>/dev/null |
+        openssl x509 -req -CA $certs/ca.crt -CAkey ca.key -out $certs/$name.crt 2>/dev/null
+done
+chown mosquitto $certs/localhost.key
+printf '%s\n' 'listener 8883 127.0.0.1' 'require_certificate true' "cafile $certs/ca.crt" \
+    "certfile $certs/localhost.crt" "keyfile $certs/localhost.key" >/etc/mosquitto/conf.d/b.conf
+printf '%s\n' 'broker: mqtts://localhost' \
+    "tls: {ca: $certs/ca.crt, certificate: $certs/client.crt, key: 'credential:client.key'}" >>$config
+mkdir /etc/systemd/system/softgauge.service.d
+printf '[Service]\nLoadCredential=client.key:%s\n' $certs/client.key \
+    >/etc/systemd/system/softgauge.service.d/key.conf
+systemctl daemon-reload
+systemctl restart mosquitto softgauge
+eventually answers barn
+sed -i 's/barn/yard/' $config
+systemctl reload softgauge
+eventually answers yard
+echo "ok: connects over TLS with a key that systemd passes, and reloads with it"
+
 systemctl stop softgauge
 [[ $(property Result) == success ]]
 [[ $(mosquitto_sub "${login[@]}" -t softgauge/shed/status -C 1 -W 5) == offline ]]

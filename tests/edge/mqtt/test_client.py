@@ -12,6 +12,7 @@ import pytest
 
 from edge.config.broker import Address, Login, Tls
 from edge.config.settings import load_config
+from edge.errors import InputError
 from edge.mqtt.client import Client
 from edge.mqtt.session import UNUSED_FILTER, ClientSettings, Session
 from edge.mqtt.stats import Stats
@@ -136,6 +137,53 @@ def test_a_subscription_that_brings_nothing_is_reported_once(tmp_path, broker, c
     turn(link)
     link.close()
     assert caplog.text.count("subscribed, nothing received") == 1
+
+
+@needs_mosquitto
+def test_a_broker_that_refuses_retained_messages_is_named_and_then_works(tmp_path):
+    with Broker(tmp_path, "allow_anonymous true\nretain_available false") as broker:
+        assert 'set "retain: false"' in outcome(tmp_path, f"broker: {broker.url}")
+        with Peer(broker) as peer:
+            assert outcome(tmp_path, f"broker: {broker.url}\nretain: false") == "connected"
+            assert peer.wait("softgauge/gateway/status", 2) == ["online", "offline"]
+
+
+def test_many_filters_are_subscribed_in_groups_of_eight_and_every_refusal_is_kept():
+    filters = [f"t/{number:02}" for number in range(20)]
+    with scripted() as (session, far):
+        session.resubscribe(filters)
+        session.flush()
+        packets = read_until(far, b"\x00\x01a")  # the end of the UNSUBSCRIBE
+        for size in (8, 8, 4):
+            assert not session.subscribed
+            assert packets[:2] == bytes([0x82, 2 + 7 * size])
+            codes = b"\x80" + bytes(size - 1)
+            deliver(session, far, bytes([0x90, 2 + size]) + packets[2:4] + codes)
+            packets = packets[2 + packets[1] :]
+        assert session.subscribed and session.refused == filters[::8]
+
+
+def test_certificates_are_verified_but_not_by_the_strict_rules_of_python_3_13(monkeypatch):
+    strict = ssl.create_default_context()
+    strict.verify_flags |= ssl.VERIFY_X509_STRICT
+    monkeypatch.setattr(ssl, "create_default_context", lambda **_: strict)
+    context = Tls().context()
+    assert not context.verify_flags & ssl.VERIFY_X509_STRICT
+    assert context.check_hostname and context.verify_mode == ssl.CERT_REQUIRED
+
+
+def test_only_the_check_before_a_reload_may_lack_a_credential(tmp_path, keys, monkeypatch):
+    file = tmp_path / "gateway.yaml"
+    tls = f"{{certificate: {keys}/client.crt, key: 'credential:client.key'}}"
+    file.write_text(f"broker: mqtts://127.0.0.1\ntls: {tls}\ninputs: [{{topic: a}}]")
+    with pytest.raises(InputError, match="passed no credential"):
+        load_config(file)
+    monkeypatch.setenv("MAINPID", "1")
+    assert load_config(file).tls.certificate == keys / "client.crt"
+    (tmp_path / "password").touch()
+    monkeypatch.setenv("CREDENTIALS_DIRECTORY", str(tmp_path))
+    with pytest.raises(InputError, match="passed no credential"):
+        load_config(file)
 
 
 @contextmanager
