@@ -23,6 +23,7 @@ FRAGMENTS = [
     *b'null true -0 1e999 -1e308 NaN {} [] [[1]] "" "x" "1_0" "\\ud800" "\\u0000" { } [ ]'.split(),
     *b'{"value":[]} "9999-12-31T23:59:59" "0001-01-01" 253402300800 / + # " , : \\ % *a &a'.split(),
     *b"{asset} {sensor} {0} !!binary ~ ? | - $. .. credential:x %d%d \xff \0 \xc2\xb2".split(),
+    *(b" ", b"=", b"\\ ", b'="', b"9i", b'{"Status":[]}', b'{"Type":19}', b"\nm a=1 1\n"),
     *(b"\n", b"\t", b"\n  ", b"9" * 400, b"[" * 1100),
 ]
 VALUE = re.compile(rb'"[^"]*"|[\w.+-]+')

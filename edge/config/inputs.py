@@ -11,6 +11,7 @@ from edge.config.topics import Template, level
 
 # Pairs of a path and its accepted values. A record must satisfy every pair.
 Conditions = tuple[tuple[JsonPath, frozenset[str]], ...]
+FORMATS = ("json", "influx", "opcua")
 
 
 def _plain_path(text: str) -> JsonPath:
@@ -32,11 +33,25 @@ def _conditions(entry: Entry) -> Conditions:
     )
 
 
+def _format(name: str) -> str:
+    if name not in FORMATS:
+        raise ValueError(f'"{name}" is not one of {", ".join(FORMATS)}')
+    return name
+
+
 def _zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (LookupError, OSError, ValueError):
         raise ValueError(f'"{name}" is not a time zone such as Europe/Berlin or UTC') from None
+
+
+def _availability(entry: Entry) -> tuple[Template, ...]:
+    topics = [item.text for item in entry.items()]
+    # When Zigbee2MQTT dies its devices stay "online", and only its own will tells.
+    if len(topics) == 1 and topics[0].startswith("zigbee2mqtt/"):
+        topics.append("zigbee2mqtt/bridge/state")
+    return tuple(map(Template, dict.fromkeys(topics)))
 
 
 @dataclass(frozen=True)
@@ -47,6 +62,7 @@ class Input:
     """
 
     topic: Template = setting(parsed(Template))
+    format: str = setting(parsed(_format), default="json")
     each: JsonPath | None = setting(parsed(JsonPath), default=None)
     where: Conditions = setting(_conditions, default=())
     asset: str | None = setting(parsed(level), default=None)
@@ -58,9 +74,12 @@ class Input:
     time_format: str | None = setting(parsed(str), default=None)
     timezone: ZoneInfo | None = setting(parsed(_zone), default=None)
     correct_lag: bool = setting(flag, default=False)
-    availability: Template | None = setting(parsed(Template), default=None)
+    # The device's own topic, and then those of the bridges that it is heard through.
+    availability: tuple[Template, ...] = setting(_availability, default=())
 
     def __post_init__(self) -> None:
+        if self.format != "json" and not self.time:
+            object.__setattr__(self, "time", JsonPath("$.timestamp"))
         placeholders = self.topic.placeholders + (self.each.placeholders if self.each else [])
         if placeholders.count("asset") + bool(self.asset) > 1:
             raise ValueError('names the asset twice; use {asset} once, or "asset"')
@@ -74,9 +93,9 @@ class Input:
             raise ValueError('"timezone" and "time_format" need "time", the path to the time')
         if self.correct_lag and not self.time:
             raise ValueError('"correct_lag" needs "time", the path to the time')
-        if self.availability and (
-            not set(self.availability.placeholders) <= set(self.topic.placeholders)
-            or {"+", "#"} & set(self.availability.text)
+        if any(
+            not set(each.placeholders) <= set(self.topic.placeholders) or {"+", "#"} & {*each.text}
+            for each in self.availability
         ):
             raise ValueError('"availability" takes no wildcard, and only the topic\'s placeholders')
 
@@ -87,8 +106,8 @@ class Input:
             return
         for name in sensors:
             if "/" in name and (topic := self.topic.with_sensor(name)):
-                device = self.availability and self.availability.with_sensor(name)
-                yield replace(self, topic=topic, sensor=name, availability=device)
+                named = filter(None, (each.with_sensor(name) for each in self.availability))
+                yield replace(self, topic=topic, sensor=name, availability=tuple(named))
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """Availability topics, which tell a sensor whose value has not changed from a dead one.
 
 Some sensors report only changes. While their device says that it is online, their last values
-count as fresh. When it goes offline, all its sensors lose their values at once.
+count as fresh. When it goes offline, all its sensors lose their values at once. So they do
+when a bridge that the device is heard through, such as Zigbee2MQTT, goes offline.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from math import isfinite, nan
 
@@ -25,7 +26,9 @@ Notify = Callable[[str, list[int], list[float]], None]
 
 @dataclass(slots=True)
 class _Device:
-    online: bool = False
+    online: bool | None = None  # None until it has said
+    bridges: set[str] = field(default_factory=set)  # the topics of those that it is heard through
+    behind: set[str] = field(default_factory=set)  # the topics of those that it is a bridge for
     values: dict[str, dict[int, float]] = field(default_factory=dict)  # by asset and column
 
 
@@ -37,31 +40,38 @@ class Availability:
         self._devices: dict[str, _Device] = {}
         self._size = 0
 
-    def add_readings(self, topic: str, readings: Readings) -> None:
+    def add_readings(self, topic: str, readings: Readings, bridges: Iterable[str] = ()) -> None:
         """Remember readings from the device whose availability topic is `topic`."""
         asset, _, columns, values = readings
+        self._make_room()
         device = self._device(topic)
+        for bridge in bridges:
+            device.bridges.add(bridge)
+            self._device(bridge).behind.add(topic)
         known = device.values.setdefault(asset, {})
         self._size -= len(known)
         # A sensor that has no value is alive, but there is nothing to hold.
         last = [value if isfinite(value) else nan for value in values]
         known.update(zip(columns, last, strict=True))
         self._size += len(known)
-        if device.online:
+        if self._is_reachable(device):
             self._notify(asset, columns, last)
 
     def update(self, topic: str, payload: bytes) -> None:
         """Take a message on an availability topic."""
         message = parse(payload)
         word = text_of(message.get("state") if type(message) is dict else message).lower()
-        device = self._device(topic)
-        device.online = word in ONLINE
-        for asset, known in device.values.items():
-            if word in OFFLINE:
-                self._notify(asset, list(known), [UNAVAILABLE] * len(known))
-            if not device.online:
-                known.update(dict.fromkeys(known, nan))
-            self._notify(asset, list(known), list(known.values()))
+        self._make_room()
+        sender = self._device(topic)
+        sender.online = word in ONLINE
+        for device in (sender, *(self._devices[each] for each in sender.behind)):
+            for asset, known in device.values.items():
+                if word in OFFLINE:
+                    self._notify(asset, list(known), [UNAVAILABLE] * len(known))
+                if not sender.online:
+                    known.update(dict.fromkeys(known, nan))
+                held = list(known.values()) if self._is_reachable(device) else [nan] * len(known)
+                self._notify(asset, list(known), held)
         if word not in ONLINE | OFFLINE:
             raise Rejected("availability", f"{brief(message)} is neither online nor offline")
 
@@ -73,9 +83,15 @@ class Availability:
         self._devices.clear()
         self._size = 0
 
-    def _device(self, topic: str) -> _Device:
+    def _is_reachable(self, device: _Device) -> bool:
+        bridges = (self._devices[topic].online for topic in device.bridges)
+        return bool(device.online) and False not in bridges
+
+    def _make_room(self) -> None:
         if self._size >= CAPACITY:
             self.forget()
+
+    def _device(self, topic: str) -> _Device:
         if topic not in self._devices:
             self._devices[topic] = _Device()
             self._size += 1

@@ -17,12 +17,14 @@ from edge.config.topics import ROOT
 from edge.engine.records import UNAVAILABLE
 from edge.engine.sources import Sender
 from edge.mqtt.lookup import SensorLookup
-from edge.mqtt.payloads.json_text import parse
+from edge.mqtt.payloads import json_text, line_protocol, opc_ua
 from edge.mqtt.repeated_hour import RepeatedHour
 from edge.mqtt.values import LARGEST, Rejected, brief, to_seconds
 
 # Readings that were made together: the asset, their timestamp, their columns and their values.
 Readings = tuple[str, float | None, list[int], list[float]]
+
+_POINT_PARSERS = {"influx": line_protocol.parse, "opcua": opc_ua.parse}
 
 
 class Match(NamedTuple):
@@ -31,7 +33,7 @@ class Match(NamedTuple):
     input: Input
     asset: str
     sensor: str | None
-    availability: str | None  # the topic that says whether the sender is alive
+    availability: tuple[str, ...]  # the topics that say whether the sender is alive
     bare: int | None  # the sensor's column, if a bare number is its reading as it stands
     sender: Sender
 
@@ -74,43 +76,47 @@ class Decoder:
             asset = names.get("asset") or source.asset or "main"
             if self._config.serves(asset) or (source.each and "asset" in source.each.placeholders):
                 sensor = names.get("sensor") or source.sensor
-                device = source.availability.text.format_map(names) if source.availability else None
+                device = tuple(each.text.format_map(names) for each in source.availability)
                 bare = self._bare_column(source, sensor)
                 sender = Sender(topic, source.correct_lag)
                 matches.append(Match(source, asset, sensor, device, bare, sender))
-        return tuple(matches)
+        # A payload has one format, so the first input that matches decides it.
+        return tuple(each for each in matches if each.input.format == matches[0].input.format)
 
     def decode(self, route: tuple[Match, ...], payload: bytes) -> list[Readings]:
         """The readings in time order. Raises `Rejected` if it is unreadable or names no sensor."""
-        message = parse(payload)
-        _, asset, _, _, bare, _ = route[0]
-        if (
-            type(message) is float
-            and bare is not None
-            and len(route) == 1
-            and abs(message) < LARGEST
-        ):
-            return [(asset, None, [bare], [message])]
-        self._named_a_sensor = False
+        source, asset, _, _, bare, _ = route[0]
+        if source.format == "json":
+            message = json_text.parse(payload)
+            plain = type(message) is float and len(route) == 1 and abs(message) < LARGEST
+            if plain and bare is not None:
+                return [(asset, None, [bare], [message])]
+            messages = [message]
+        else:
+            messages = _POINT_PARSERS[source.format](payload, self._report)
+        self._named_a_sensor = not messages  # as in a keep-alive, which is no mistake
         found: list[Readings] = []
-        for source, asset, sensor, _, _, _ in route:
-            if source.each is None:
-                self._read(found, source, asset, sensor, message, message)
-                continue
-            for node, names in source.each.each(message, {}):
-                if "asset" in names and not self._config.serves(names["asset"]):
-                    self._named_a_sensor = True
-                    continue
-                for record in node if type(node) is list else [node]:
-                    self._read(
-                        found, source, *_asset_and_sensor(names, asset, sensor), record, message
-                    )
+        for message in messages:
+            for match in route:
+                self._read_records(found, match, message)
         if not self._named_a_sensor:
             named, lookup = route[0].sensor, self._lookup
             if named and named not in lookup.columns and not lookup.grows:
                 raise Rejected("unmapped", f"the bundle has no sensor {brief(named)}")
             raise Rejected("unmapped", f"no input finds a known sensor in {brief(message)}")
         return _merged(found) if len(found) > 1 else found
+
+    def _read_records(self, found: list[Readings], match: Match, message: Any) -> None:
+        source, asset, sensor, _, _, _ = match
+        if source.each is None:
+            self._read(found, source, asset, sensor, message, message)
+            return
+        for node, names in source.each.each(message, {}):
+            if "asset" in names and not self._config.serves(names["asset"]):
+                self._named_a_sensor = True
+                continue
+            for record in node if type(node) is list else [node]:
+                self._read(found, source, *_asset_and_sensor(names, asset, sensor), record, message)
 
     def _bare_column(self, source: Input, sensor: str | None) -> int | None:
         column = self._lookup.columns.get(sensor or "")
@@ -135,7 +141,9 @@ class Decoder:
             timestamp = None
             if source.time:
                 if (time := source.time.get(record, message)) is ABSENT:
-                    self._on_missing_time(asset, source.time.text)
+                    # An outage needs no time: it must end the last value even without one.
+                    if any(value != UNAVAILABLE for value in values):
+                        self._on_missing_time(asset, source.time.text)
                 else:
                     choose = partial(self._repeated_hour.choose, hash((asset, min(columns))))
                     zone = source.timezone or self._zone
@@ -190,6 +198,8 @@ def _values(source: Input, sensor: str | None, record: Any, message: Any) -> dic
         values = {name: value for name, value in found if value is not ABSENT}
     else:
         values = source.value.get(record, message) if source.value else record
+        if source.format != "json" and values is message:
+            values = message["fields"]
         if sensor is not None:
             if type(values) is dict and not source.value:
                 values = values.get("value", ABSENT)

@@ -67,7 +67,7 @@ class Router:
         self.availability = Availability(sink.set_availability)
         self._decoder = Decoder(config, lookup, zone, stats.drop, self._on_missing_time)
         inputs = self._decoder.inputs
-        self._availability_topics = [each.availability for each in inputs if each.availability]
+        self._availability_topics = [topic for each in inputs for topic in each.availability]
         templates = [each.topic for each in inputs] + self._availability_topics
         self.filters = disjoint([*(template.filter for template in templates), *handlers])
         self._sink = sink
@@ -108,10 +108,11 @@ class Router:
             self._stats.counts["messages"] -= 1
             if not retained:
                 handler(payload)
-            return
         if (route := self._routes.get(topic)) is None:
             if any(template.match(topic) is not None for template in self._availability_topics):
                 self.availability.update(topic, payload)
+                return
+            if handler:
                 return
             if len(self._routes) >= self.route_limit:
                 self._routes.clear()
@@ -121,11 +122,11 @@ class Router:
         if not route:
             self._stats.counts["ignored"] += 1
             return
-        device = next((match.availability for match in route if match.availability), None)
+        device = next((match.availability for match in route if match.availability), ())
         used = False
         for readings in self._decoder.decode(route, payload):
             if device:
-                self.availability.add_readings(device, readings)
+                self.availability.add_readings(device[0], readings, bridges=device[1:])
             if retained:
                 self.retained.update(readings[2])
                 used |= self._on_retained(readings, route[0].sender)

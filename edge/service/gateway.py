@@ -208,7 +208,7 @@ class Gateway:
         )
         return {
             *handlers,
-            *(each.availability.filter for each in config.inputs if each.availability),
+            *(topic.filter for each in config.inputs for topic in each.availability),
         }
 
     def _on_new_session(self, session: Session | None) -> None:

@@ -1,4 +1,4 @@
-"""The output `ASSET/values/SENSOR`: each sensor's value as a bare number on its own topic."""
+"""The outputs `ASSET/values/SENSOR` and `ASSET/qualities/SENSOR`: a bare number, and a word."""
 
 import re
 from collections.abc import Iterable
@@ -12,14 +12,16 @@ from edge.mqtt.session import Session
 
 
 class PerSensorOutput:
-    """Publishes each value of a frame, or `None` if it is unknown. `names` are in column order."""
+    """Publishes each sensor's quality and then its value, which is `None` if it is unknown."""
 
     def __init__(self, prefix: str, names: Iterable[str]) -> None:
         self._prefix = prefix
-        self._levels = [_as_topic_level(name) for name in names]
+        self._levels = {name: _as_topic_level(name) for name in names}
 
     def publish(self, session: Session, asset: str, frame: dict[str, Any]) -> None:
-        for level, value in zip(self._levels, frame["values"].values(), strict=True):
+        for name, value in frame["values"].items():
+            level, quality = self._levels[name], frame["qualities"].get(name, "good")
+            session.publish(f"{self._prefix}/{asset}/qualities/{level}", quality.encode())
             text = orjson.dumps(value) if isfinite(value) else b"None"
             session.publish(f"{self._prefix}/{asset}/values/{level}", text)
 

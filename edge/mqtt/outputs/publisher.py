@@ -7,6 +7,7 @@ from edge.bundle import Bundle
 from edge.config.settings import Config
 from edge.engine.records import Results
 from edge.mqtt.outputs.home_assistant import HomeAssistantOutput
+from edge.mqtt.outputs.influx import InfluxOutput
 from edge.mqtt.outputs.per_sensor import PerSensorOutput
 from edge.mqtt.outputs.readings import ReadingsOutput, frame_objects, silent_frame_object
 from edge.mqtt.session import Session
@@ -38,6 +39,8 @@ class Publisher:
         self._outputs.append(ReadingsOutput(config.prefix))
         if config.outputs.per_sensor:
             self._outputs.append(PerSensorOutput(config.prefix, self._names))
+        if config.outputs.influx:
+            self._outputs.append(InfluxOutput(config, self._names))
 
     def publish(self, session: Session, results: Results, assets: Sequence[str]) -> None:
         """`assets` has the name of each frame's asset."""

@@ -43,3 +43,26 @@ def test_a_value_is_no_longer_held_once_its_state_is_uncertain(rig, doubt):
     else:
         rig.router.availability.forget()
     assert isnan(rig.held[0])
+
+
+@pytest.mark.parametrize(
+    ("base", "topics"),
+    [
+        ("zigbee2mqtt", "'zigbee2mqtt/{asset}/availability'"),
+        ("z", "['z/{asset}/availability', z/bridge/state]"),
+    ],
+)
+def test_a_dead_bridge_ends_the_values_of_devices_that_still_say_online(tmp_path, base, topics):
+    config = f"inputs: [{{topic: '{base}/{{asset}}', availability: {topics}}}]"
+    rig = RouterRig(tmp_path, config, [Sensor("air")])
+    device, bridge = f"{base}/a".encode(), f"{base}/bridge/state".encode()
+    rig.send(device + b"/availability", b'{"state":"online"}', retained=True)
+    rig.send(device, b'{"air": 19}')
+    assert rig.held == {0: 19}
+    assert rig.send(bridge, b'{"state":"offline"}') == ["a air unavailable"]
+    rig.send(device, b'{"air": 19}', retained=True)
+    rig.send(device + b"/availability", b'{"state":"online"}', retained=True)
+    assert isnan(rig.held[0])
+    rig.send(bridge, b"online")
+    rig.send(device, b'{"air": 20}')
+    assert rig.held == {0: 20}
