@@ -59,6 +59,11 @@ class Entry:
             raise ValueError("has no value")
         return self.node.value
 
+    def has(self, key: str) -> bool:
+        """Whether this is a mapping in which `key` is written."""
+        pairs = self.node.value if isinstance(self.node, yaml.MappingNode) else ()
+        return any(each.value == key for each, _ in pairs)
+
     def items(self) -> list["Entry"]:
         """The items of a list. A single value counts as a list of one."""
         if not isinstance(self.node, yaml.SequenceNode):

@@ -25,6 +25,7 @@ from edge.config.document import (
     setting,
 )
 from edge.config.inputs import Input, SensorSettings
+from edge.config.sparkplug import SparkplugInput
 from edge.config.topics import ROOT, level
 
 COMMANDS = ("accept", "verify")
@@ -38,6 +39,10 @@ def _commands(entry: Entry) -> tuple[str, ...]:
     if unknown := [name for name in names if name not in COMMANDS]:
         raise ValueError(f'"{unknown[0]}" is not true, false, or one of {", ".join(COMMANDS)}')
     return names
+
+
+def _input(entry: Entry) -> Input | SparkplugInput:
+    return section(SparkplugInput if entry.has("sparkplug") else Input)(entry)
 
 
 def _share(text: str) -> tuple[int, int]:
@@ -56,6 +61,7 @@ class Outputs:
     influx: bool = setting(flag, default=False)
     home_assistant: bool = setting(flag, default=False)
     discovery_prefix: str = setting(parsed(level), default="homeassistant")
+    sparkplug: str | None = setting(parsed(level), default=None)  # the group
 
 
 @dataclass(frozen=True)
@@ -79,7 +85,7 @@ class Recording:
 class Config:
     """The whole of `gateway.yaml`. docs/gateway.md describes each key."""
 
-    inputs: tuple[Input, ...] = setting(list_of(section(Input)))
+    inputs: tuple[Input | SparkplugInput, ...] = setting(list_of(_input))
     sensors: dict[str, SensorSettings] = setting(
         mapping_of(section(SensorSettings)), default_factory=dict
     )
@@ -112,6 +118,14 @@ class Config:
             raise ValueError(
                 f'sensors: the alias "{max(aliases, key=aliases.count)}" is used twice'
             )
+
+    @property
+    def topic_inputs(self) -> list[Input]:
+        return [each for each in self.inputs if isinstance(each, Input)]
+
+    @property
+    def sparkplug_inputs(self) -> list[SparkplugInput]:
+        return [each for each in self.inputs if isinstance(each, SparkplugInput)]
 
     @property
     def prefix(self) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from edge.bundle import Bundle, load_bundle
 from edge.config.document import MAX_PROBLEMS
-from edge.config.inputs import SensorSettings
+from edge.config.inputs import Input, SensorSettings
 from edge.config.settings import Config, load_config
 from edge.errors import InputError, suggestion
 from edge.sensor import Sensor
@@ -26,8 +26,9 @@ def load_setup(file: Path) -> tuple[Config, Bundle]:
     known = {*names, *(alias for each in config.sensors.values() for alias in each.alias)}
     unknown = [("sensors", name) for name in config.sensors if name not in names]
     for index, source in enumerate(config.inputs):
-        named = [source.sensor] if source.sensor else source.fields
-        unknown += [(f"inputs[{index}]", name) for name in named if name not in known]
+        if isinstance(source, Input):
+            named = [source.sensor] if source.sensor else source.fields
+            unknown += [(f"inputs[{index}]", name) for name in named if name not in known]
     if unknown:
         raise InputError(
             "\n".join(

@@ -36,9 +36,11 @@ inputs:
   # - topic: tele/tank/SENSOR
   #   fields:
   #     {example}: DS18B20.Temperature
+  # - sparkplug: GROUP               # Sparkplug B: a device is an asset, and a metric a sensor
 
 # outputs:
 #   home_assistant: true
+#   sparkplug: GROUP                 # see docs/sparkplug.md
 """
 HOME_ASSISTANT = """\
 inputs:

@@ -4,7 +4,7 @@ import logging
 import random
 import socket
 import ssl
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from queue import SimpleQueue
 from select import select
@@ -13,8 +13,10 @@ from time import monotonic
 
 from edge.config.broker import Login
 from edge.mqtt.loopback import Loopback
-from edge.mqtt.session import ClientSettings, Message, Session
+from edge.mqtt.session import ClientSettings, Message, Session, Will
 from edge.mqtt.stats import Stats, log
+
+WRITE_RETRY = 0.01  # seconds between attempts to write to a full socket that `select` only reads
 
 
 class Client:
@@ -24,7 +26,8 @@ class Client:
     and its subscriptions are answered, and `problem` says why the last attempt or connection ended.
     Writing a byte to `waker`, as a signal handler or another thread may, ends a `wait`.
 
-    `auxiliary` holds the filters that bring no readings, such as those of commands.
+    `auxiliary` holds the filters that bring no readings, such as those of commands. For a login
+    without a status topic, `will(n)` may give the will of the connection that follows n others.
     """
 
     def __init__(
@@ -34,6 +37,7 @@ class Client:
         max_payload: int,
         stats: Stats,
         settings: ClientSettings | None = None,
+        will: Callable[[int], Will] | None = None,
     ) -> None:
         self.session: Session | None = None
         self.problem = ""
@@ -45,6 +49,7 @@ class Client:
         self._filters = list(filters)
         self._max_payload = max_payload
         self._stats = stats
+        self._will, self._connections = will, 0
         self._settings = settings or ClientSettings()
         self._open: Session | None = None  # like `session`, but also during the handshake
         self._attempts: SimpleQueue[Session | OSError] = SimpleQueue()  # from `_connect`'s thread
@@ -85,14 +90,23 @@ class Client:
             )
         return "; ".join(found)
 
-    def wait(self, seconds: float) -> None:
-        """Sleep until there is something to do, or at most `seconds`."""
-        if self._retry_at is not None:
-            seconds = min(seconds, self._retry_at - monotonic())
+    def wait(self, seconds: float, other: "Client | None" = None) -> None:
+        """Sleep until there is something to do, here or for `other`, or at most `seconds`."""
+        watched: list[socket.socket | Session] = []
+        for client in (self, other) if other else (self,):
+            watched.append(client._wakeups)
+            if client._retry_at is not None:
+                seconds = min(seconds, client._retry_at - monotonic())
+        if other and other._open:
+            if other._open.wait(0):
+                return
+            watched.append(other._open)
+            if other._open.writing:
+                seconds = min(seconds, WRITE_RETRY)
         if self._open:
-            readable = self._open.wait(seconds, [self._wakeups])
+            readable = self._open.wait(seconds, watched)
         else:
-            readable = select([self._wakeups], [], [], max(0.0, seconds))[0]
+            readable = select(watched, [], [], max(0.0, seconds))[0]
         if self._wakeups in readable:
             self._wakeups.recv(4096)
 
@@ -156,8 +170,10 @@ class Client:
 
     def _connect(self, login: Login) -> None:
         try:
-            session = Session(login, self._filters, self._max_payload, self._settings)
+            will = self._will(self._connections) if self._will else None
+            session = Session(login, self._filters, self._max_payload, self._settings, will)
             session.connect()
+            self._connections += 1
             self._attempts.put(session)
         # Any failure must reach the loop, or it would never try again.
         except Exception as error:
@@ -181,6 +197,8 @@ class Client:
         if self.session:
             if self._login.will:  # the broker sends no will after a clean disconnect
                 self.session.publish(self._login.will, b"offline", retain=True)
+            if self.session.will:
+                self.session.publish_with_receipt(*self.session.will)
             self.session.disconnect()
         if self._open:
             self._open.close()
@@ -200,7 +218,8 @@ class Client:
             self._logged_warning = warning
             log.warning("%s", warning or "the broker no longer denies anything")
         idle = self._said_online and not (self._warned_idle or self._stats.counts["messages"])
-        if idle and now > self._connected_at + self._settings.warn_idle_after:
+        has_inputs = idle and set(self._filters).difference(self.auxiliary)
+        if has_inputs and now > self._connected_at + self._settings.warn_idle_after:
             self._warned_idle = True
             log.warning("subscribed, nothing received; check the topics and access rules")
 

@@ -55,7 +55,7 @@ class Decoder:
         on_missing_time: Callable[[str, str], None],
     ) -> None:
         self.inputs = [
-            each for source in config.inputs for each in source.for_names(lookup.columns)
+            each for source in config.topic_inputs for each in source.for_names(lookup.columns)
         ]
         self._on_missing_time = on_missing_time
         self._config = config

@@ -44,12 +44,22 @@ class Sink(Protocol):
         """
 
 
+class Receiver(Protocol):
+    """Reads a protocol whose messages cannot be decoded one by one, such as Sparkplug B."""
+
+    filters: list[str]
+
+    def receive(self, topic: str, data: bytes | None, retained: bool) -> bool:
+        """Returns whether the message was its own. It may raise `Rejected`."""
+
+
 class Router:
     """Decodes messages into `sink`. `filters` are the subscriptions that it needs.
 
     `handlers` take the payloads of live messages on other topics, such as commands. An owner that
     expects many topics can raise `route_limit`, the size of the cache of matched topics.
     `on_retained` is offered the readings of retained messages, and says whether it used any.
+    `receiver` is offered each message before the inputs' topics are tried.
     """
 
     def __init__(
@@ -61,6 +71,7 @@ class Router:
         stats: Stats,
         handlers: Mapping[str, Callable[[bytes], None]],
         on_retained: Callable[[Readings, Sender], bool] = lambda *_: False,
+        receiver: Receiver | None = None,
     ) -> None:
         self.route_limit = CACHED_ROUTES
         self.retained: set[int] = set()  # columns for which a retained value was ignored
@@ -69,7 +80,9 @@ class Router:
         inputs = self._decoder.inputs
         self._availability_topics = [topic for each in inputs for topic in each.availability]
         templates = [each.topic for each in inputs] + self._availability_topics
-        self.filters = disjoint([*(template.filter for template in templates), *handlers])
+        others = [*handlers, *(receiver.filters if receiver else ())]
+        self.filters = disjoint([*(template.filter for template in templates), *others])
+        self._receiver = receiver if receiver and receiver.filters else None
         self._sink = sink
         self._stats = stats
         self._handlers = handlers
@@ -101,6 +114,8 @@ class Router:
 
     def _handle(self, topic: str, payload: bytes | None, retained: bool) -> None:
         """Handle any message. `feed` has a fast path for live readings on a cached topic."""
+        if self._receiver and self._receiver.receive(topic, payload, retained):
+            return
         topic_bytes = len(topic.encode())
         if payload is None or topic_bytes > MAX_TOPIC:
             raise Rejected("too_large", "the message is over the limit; see limits.payload")

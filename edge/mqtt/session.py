@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from select import select
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
@@ -28,6 +28,13 @@ UNUSED_FILTER = f"{ROOT}/keepalive"
 TCP_CORK: int | None = getattr(socket, "TCP_CORK", None)  # Linux only
 FILTERS_PER_SUBSCRIBE = 8  # some brokers, such as AWS IoT, take no more in one packet
 NOT_MQTT = "the peer does not speak MQTT 3.1.1"
+
+
+class Will(NamedTuple):
+    """A message that the broker publishes when the connection is lost. It is not retained."""
+
+    topic: str
+    payload: bytes
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,8 @@ class ClientSettings:
     """The longest wait, after that pause, for the broker to read the rest and close."""
     max_queued_bytes: int = 256 << 10
     """With more output than this waiting, the session is `congested`."""
+    subscription_qos: int = 0
+    """The highest QoS at which the broker is to deliver messages."""
     batch_messages: int = 64
     """Messages are read, and written, in batches of at most this many."""
     batch_bytes: int = 64 << 10
@@ -80,9 +89,15 @@ class Session:
     """
 
     def __init__(
-        self, login: Login, filters: list[str], max_payload: int, settings: ClientSettings
+        self,
+        login: Login,
+        filters: list[str],
+        max_payload: int,
+        settings: ClientSettings,
+        will: Will | None = None,
     ) -> None:
         self.login = login
+        self.will = will
         self.max_payload = max_payload
         self.subscribed = False
         self.refused: list[str] = []  # the filters that the broker has refused
@@ -117,6 +132,8 @@ class Session:
             client.tls_set_context(login.tls)
         if login.will:
             client.will_set(login.will, "offline", qos=1, retain=login.retain)
+        if will:
+            client.will_set(*will, qos=1)
 
     def connect(self) -> None:
         """Block until the socket is open. `flush` and `receive` then do the MQTT handshake."""
@@ -131,7 +148,16 @@ class Session:
         """Whether callers should stop publishing. paho itself would queue without limit."""
         return self._queued_bytes > self._settings.max_queued_bytes
 
-    def wait(self, seconds: float, others: Sequence[socket.socket] = ()) -> list[Any]:
+    @property
+    def writing(self) -> bool:
+        """Whether output is waiting for room in the socket."""
+        return self._paho.want_write()
+
+    def fileno(self) -> int:
+        """The socket's descriptor, for `select`."""
+        return self._socket.fileno()
+
+    def wait(self, seconds: float, others: Sequence["socket.socket | Session"] = ()) -> list[Any]:
         """Sleep until this session or one of `others` is ready. Returns those with input."""
         link = self._socket
         # `select` sees neither a socket that paho has closed, nor input that TLS has decrypted.
@@ -243,7 +269,8 @@ class Session:
     def _subscribe(self, filters: list[str]) -> None:
         self._requests, self._refusals = {}, []
         for group in _in_groups(filters):
-            self._requests[self._paho.subscribe([(each, 0) for each in group])[1]] = group
+            pairs = [(each, self._settings.subscription_qos) for each in group]
+            self._requests[self._paho.subscribe(pairs)[1]] = group
 
     def _serve_until(self, deadline: float) -> None:
         """Send output and take acknowledgements. Incoming messages are discarded."""

@@ -24,6 +24,7 @@ from edge.mqtt.lookup import SensorLookup
 from edge.mqtt.stats import Stats, log
 from edge.sensor import Sensor
 from edge.service.listener import Listener
+from edge.service.sparkplug import require_protobuf
 
 TIMED_FRAMES = 100  # to average the model's cost over
 NAMES_SHOWN = 10  # of a longer list
@@ -121,6 +122,7 @@ class LiveSample:
 def check(file: Path, seconds: float) -> int:
     """Print the report, after listening for `seconds`. Returns the exit status."""
     config, bundle = load_setup(file)
+    require_protobuf(config)
     cost = _time_model(bundle)
     print(f"{file} and its bundle are valid.")
     print(f"{len(bundle.physical)} physical and {len(bundle.virtual)} virtual sensors, ", end="")
@@ -140,6 +142,11 @@ def check(file: Path, seconds: float) -> int:
         print(f"Subscribed to {_short_list(listener.router.filters)}, but nothing was received.")
         print("Check the topics and the broker's access rules.")
     print(*_report(bundle, sample, lookup.names, listener.router.retained), sep="\n")
+    if unborn := sorted("/".join(node) for node in listener.host.unborn):
+        print(f"Sparkplug data came without a birth from {_short_list(unborn)}.")
+    if config.sparkplug_inputs and (unborn or not sample.assets):
+        print("A birth names all of a node's metrics. `run` and `record` ask for one, and `check`")
+        print("never does: start one of those, or restart the node, while `check` listens.")
     if drops := listener.stats.drops:
         print("Dropped:", ", ".join(f"{count:,} {cause}" for cause, count in drops.most_common()))
     slowest = max(sensor.interval for sensor in bundle.physical)

@@ -73,7 +73,7 @@ class Daemon:
                 time.sleep(pause)
             began = self._now()
             timeout = max(0.0, min(1.0, gateway.deadline - began, self._stats_at - began))
-            client.wait(timeout)
+            client.wait(timeout, gateway.sparkplug.client)
             waited = min(timeout, self._now() - began)
         self._advance_clock(waited)
         gateway.pipeline.set_wall_clock(time.time())

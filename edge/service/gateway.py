@@ -24,6 +24,7 @@ from edge.service.echoes import EchoDetector, EchoFilter
 from edge.service.journal import EpisodeReconciler, Journal
 from edge.service.operator_commands import OperatorCommands
 from edge.service.pipeline import Pipeline
+from edge.service.sparkplug import SparkplugLinks, require_protobuf
 from edge.service.state import State
 from edge.service.tuning import ServiceSettings
 
@@ -45,6 +46,7 @@ class Gateway:
         self.stats = stats = Stats()
         self.pipeline = Pipeline(bundle, config.limits, now, settings)
         self._detector = EchoDetector(settings.echoes)
+        self.sparkplug = SparkplugLinks(stats, lambda: self.pipeline.now)
         auxiliary = self._build_router_and_publisher()
         self.client = Client(config.login(), self.router.filters, config.limits.payload, stats)
         self.client.auxiliary = auxiliary
@@ -62,12 +64,12 @@ class Gateway:
     def congested(self) -> bool:
         """Whether the broker is behind with our output, so that frames must wait."""
         session = self.client.session
-        return session is not None and session.congested
+        return (session is not None and session.congested) or self.sparkplug.congested
 
     @property
     def deadline(self) -> float:
         """The arrival time until which the loop may sleep."""
-        return min(self.pipeline.deadline, self._journal.deadline)
+        return min(self.pipeline.deadline, self._journal.deadline, self.sparkplug.deadline)
 
     def step(self) -> int:
         """Process and publish one batch of waiting frames. Returns how many it held."""
@@ -95,6 +97,7 @@ class Gateway:
         pipeline, session = self.pipeline, self.client.session
         if session is not self._session:
             self._on_new_session(session)
+        self.sparkplug.maintain(session)
         if session and not self.congested:
             for row, when in pipeline.framer.take_silent().items():
                 name = pipeline.assets.names[row]
@@ -107,6 +110,7 @@ class Gateway:
             for name in pipeline.make_room():
                 self._episodes.retire(name, time.time())
                 self._echoes.forget(name)
+                self.sparkplug.forget(name)
                 self._publisher.home_assistant.announced.discard(name)
         # Gateways that share the assets each receive the topics of all of them.
         topics = len(pipeline.assets.index) * self.config.share[1] * len(pipeline.bundle.inputs)
@@ -144,6 +148,8 @@ class Gateway:
         old, login = self.pipeline, config.login()
         new = Pipeline(bundle, config.limits, old.now, self._settings)
         new.check_room(old)
+        require_protobuf(config)
+        self.sparkplug.flush()
         while old.framer:
             self.step()
         self.router.availability.forget()
@@ -163,6 +169,7 @@ class Gateway:
 
     def close(self) -> None:
         """Publish what is waiting, disconnect, and save the journal and the state."""
+        self.sparkplug.flush()
         self.pipeline.stop_waiting()
         while self.pipeline.framer and not self.congested:
             self.step()
@@ -171,6 +178,7 @@ class Gateway:
         self._journal.save()
         self._journal.deliver(self.client.session, self.config.prefix, self.pipeline.now)
         self.publish_stats()
+        self.sparkplug.close()
         self.client.close()
         self._journal.remove_acknowledged()
         self._journal.save()
@@ -200,15 +208,27 @@ class Gateway:
         lookup = SensorLookup(bundle.inputs, config.sensors)
         zone = ZoneInfo(bundle.timezone)
         self._echoes = EchoFilter(self.pipeline, self._detector, config.sensors, self.stats)
+        host = self.sparkplug.configure(config, bundle, lookup, self._echoes)
         self.router = Router(
-            config, lookup, zone, self._echoes, self.stats, handlers, self.pipeline.add_retained
+            config,
+            lookup,
+            zone,
+            self._echoes,
+            self.stats,
+            handlers,
+            self.pipeline.add_retained,
+            host,
         )
         self._publisher = Publisher(
-            config, bundle, self.pipeline.framer.silence, former_sensors or ()
+            config,
+            bundle,
+            self.pipeline.framer.silence,
+            former_sensors or (),
+            self.sparkplug.outputs,
         )
         return {
             *handlers,
-            *(topic.filter for each in config.inputs for topic in each.availability),
+            *(topic.filter for each in config.topic_inputs for topic in each.availability),
         }
 
     def _on_new_session(self, session: Session | None) -> None:

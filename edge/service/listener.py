@@ -14,6 +14,8 @@ from edge.mqtt.client import Client
 from edge.mqtt.lookup import SensorLookup
 from edge.mqtt.router import Router, Sink
 from edge.mqtt.session import Message
+from edge.mqtt.sparkplug.host import Host
+from edge.mqtt.sparkplug.sampling import AddHistorical, Forwarder
 from edge.mqtt.stats import Stats
 from edge.service.supervisor import Supervisor
 
@@ -25,6 +27,8 @@ class Listener:
     """Feeds live readings to `sink`. It can run beside a gateway.
 
     If given, `on_frame(asset, payload)` takes each `readings` message that any gateway publishes.
+    `on_historical` takes Sparkplug's historical values. It asks Sparkplug nodes for a rebirth only
+    if it `may_ask`.
     """
 
     def __init__(
@@ -35,9 +39,12 @@ class Listener:
         sink: Sink,
         stats: Stats,
         on_frame: Callable[[str, bytes], None] | None = None,
+        on_historical: AddHistorical | None = None,
+        may_ask: bool = False,
     ) -> None:
         self.stats = stats
-        self.router = Router(config, lookup, zone, sink, self.stats, {})
+        self.host = Host(config, lookup, Forwarder(sink, stats, on_historical), stats, may_ask)
+        self.router = Router(config, lookup, zone, sink, self.stats, {}, receiver=self.host)
         # With the gateway's own id or will it would evict a running gateway, or call it offline.
         login = config.login()
         login = replace(login, client_id=f"{login.client_id}-{secrets.token_hex(3)}", will=None)
@@ -53,6 +60,7 @@ class Listener:
                 client.wait(POLL_INTERVAL)
                 for messages in client.receive(POLL_INTERVAL):
                     self._feed(messages)
+                self.host.maintain(client.session)
                 client.maintain()
                 supervisor.feed_watchdog(monotonic())
                 yield monotonic()

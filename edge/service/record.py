@@ -101,6 +101,14 @@ class Recorder:
         else:
             self._dating.add(asset, timestamp, columns, values, sender)
 
+    def add_historical(
+        self, asset: str, seconds: float, columns: list[int], values: list[float]
+    ) -> None:
+        """Take readings that are marked as old, and so say nothing about the asset's clock."""
+        if asset not in self._admission.assets:
+            raise Rejected("historical", f"{brief(asset)} has sent no present reading")
+        self._write(asset, seconds, columns, values)
+
     def _write(self, asset: str, seconds: float, columns: list[int], values: list[float]) -> None:
         when = iso_time(seconds)
         for column, value in zip(columns, values, strict=True):
@@ -206,7 +214,16 @@ def record(file: Path, seconds: float) -> int:
     log.info("recording to %s", folder)
     began = flushed = time.monotonic()
     try:
-        listener = Listener(config, lookup, None, recorder, recorder.stats, recorder.hear_frame)
+        listener = Listener(
+            config,
+            lookup,
+            None,
+            recorder,
+            recorder.stats,
+            recorder.hear_frame,
+            recorder.add_historical,
+            may_ask=True,
+        )
         with closing(listener.run()) as times:
             for now in times:
                 if now > flushed + FLUSH_SECONDS or recorder.unwritten.tell() > FLUSH_BYTES:

@@ -160,7 +160,7 @@ def _checked_scenario(file: Path | None, overrides: Mapping[str, Any], bundle: B
 def _require_inputs(file: Path, config: Config, scenario: Scenario) -> None:
     """Raise an InputError that lists the inputs which the gateway lacks for these devices."""
     used = {scenario.firmware_of(asset).dialect for asset in range(scenario.assets)}
-    topics = {each.topic.text for each in config.inputs}
+    topics = {each.topic.text for each in config.topic_inputs}
     needed = (dialect.input for name, dialect in DIALECTS.items() if name in used)
     if missing := [each for each in needed if each["topic"] not in topics]:
         lines = textwrap.indent(yaml.safe_dump(missing, sort_keys=False), "  ")

@@ -28,6 +28,10 @@ def test_trixie_gets_litert_and_any_numpy():
     assert "tflite-runtime" not in wanted and "numpy<2" not in wanted
 
 
+def test_the_installer_includes_sparkplug():
+    assert "protobuf" in choose("armhf", "3.11").stdout
+
+
 @pytest.mark.parametrize(
     ("architecture", "python", "advice"),
     [("armhf", "3.13", "(64-bit)"), ("armv6l", "3.11", "Zero 2 W"), ("arm64", "3.9", "3.11 to")],

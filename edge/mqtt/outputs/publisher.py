@@ -24,11 +24,17 @@ class Publisher:
     """Publishes each frame through every output that the configuration turns on.
 
     `silence` is how many seconds an asset can go without a frame before it is called unknown.
-    `former_sensors` are the virtual sensors of the bundle that this one replaces.
+    `former_sensors` are the virtual sensors of the bundle that this one replaces. `others` are
+    outputs that outlast this object.
     """
 
     def __init__(
-        self, config: Config, bundle: Bundle, silence: float, former_sensors: Iterable[str] = ()
+        self,
+        config: Config,
+        bundle: Bundle,
+        silence: float,
+        former_sensors: Iterable[str] = (),
+        others: Iterable[Output] = (),
     ) -> None:
         self._names = [sensor.name for sensor in bundle.sensors]
         self._physical = len(bundle.physical)
@@ -41,6 +47,7 @@ class Publisher:
             self._outputs.append(PerSensorOutput(config.prefix, self._names))
         if config.outputs.influx:
             self._outputs.append(InfluxOutput(config, self._names))
+        self._outputs += others
 
     def publish(self, session: Session, results: Results, assets: Sequence[str]) -> None:
         """`assets` has the name of each frame's asset."""

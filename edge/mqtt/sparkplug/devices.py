@@ -1,0 +1,204 @@
+"""A Sparkplug device's metrics, and the asset and sensors for which they stand.
+
+An edge node's own metrics are treated as one more device, whose name is None.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from math import isfinite
+from typing import Any
+
+from edge.config.settings import Config
+from edge.config.sparkplug import NAMESPACE, SparkplugInput
+from edge.config.topics import MAX_NAME, level
+from edge.engine.records import UNAVAILABLE
+from edge.engine.sources import NO_SENDER, Sender
+from edge.mqtt.lookup import SensorLookup
+from edge.mqtt.sparkplug.payload import BIRTH_DEATH_SEQUENCE, is_sound, members, value_of
+from edge.mqtt.sparkplug.rebirths import NodeId
+from edge.mqtt.stats import Stats
+from edge.mqtt.values import LARGEST, Rejected, brief
+
+NOT_SENSORS = (BIRTH_DEATH_SEQUENCE.decode(), "Node Control/", "Device Control/", "Properties/")
+MAX_OWNERS = 20_000  # assets whose edge node is remembered; it bounds the memory
+LONGEST_NAME = 4 * MAX_NAME  # bytes; the rest of a metric's name is not kept
+
+
+@dataclass(slots=True)
+class Metric:
+    """What is known of one metric. `column` is its sensor's, if it has one."""
+
+    datatype: int
+    value: float | bool | str | None = None
+    column: int | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Device:
+    """What a birth has declared, with each metric's present value."""
+
+    node: NodeId
+    name: str | None
+    metrics: dict[bytes, Metric] = field(default_factory=dict)
+    aliases: dict[int, bytes | None] = field(default_factory=dict)  # None if it is ambiguous
+    templates: dict[bytes, list[bytes]] = field(default_factory=dict)  # their members' names
+    asset: str = ""  # empty if this gateway does not use the device
+    sender: Sender = NO_SENDER
+    columns: set[int] = field(default_factory=set)
+    in_doubt: bool = False  # a message could not be read, so it may have changed unseen
+
+    def declare(self, payload: Any) -> None:
+        """Take the names, aliases and types of a birth's metrics."""
+        for metric in payload.metrics:
+            if metric.HasField("alias"):
+                taken = metric.alias in self.aliases
+                self.aliases[metric.alias] = None if taken else metric.name[:LONGEST_NAME]
+        for name, metric, outer in list(self.named(payload)):
+            if name is not None:
+                self.metrics[name] = Metric(metric.datatype)
+                if outer is not metric:
+                    self.templates.setdefault(outer.name[:LONGEST_NAME], []).append(name)
+
+    def named(self, payload: Any) -> Iterator[tuple[bytes | None, Any, Any]]:
+        """Each metric after its name, which is None for an unknown alias.
+
+        The third item is the outermost template that holds the metric, or else the metric itself.
+        """
+        for metric in payload.metrics:
+            name = metric.name[:LONGEST_NAME] or None
+            if name is None and metric.HasField("alias"):
+                name = self.aliases.get(metric.alias)
+            if name and name in self.templates and not is_sound(metric):
+                # The template stands for each of its members, which so have no value.
+                yield from ((path, metric, metric) for path in self.templates[name])
+            elif name and metric.HasField("template_value"):
+                for path, member in members(metric.template_value):
+                    yield (name + b"/" + path)[:LONGEST_NAME], member, metric
+            else:
+                yield name, metric, metric
+
+    def __str__(self) -> str:
+        return brief("/".join(filter(None, (*self.node, self.name))))
+
+
+class Mapper:
+    """Gives devices their assets and metrics their sensors, and keeps unrelated ones apart.
+
+    An asset that is named after a device or a node belongs to the first node that sends one of its
+    sensors, and stays that node's after its death. A sensor belongs to one living device.
+    """
+
+    def __init__(
+        self, config: Config, lookup: SensorLookup, stats: Stats, former: "Mapper | None" = None
+    ) -> None:
+        self._config, self._lookup, self._stats = config, lookup, stats
+        same = former and former._config.sparkplug_inputs == config.sparkplug_inputs
+        self._owners: dict[str, NodeId] = former._owners if former and same else {}  # by asset
+        self._suppliers: dict[tuple[str, int], Device] = {}  # by asset and column
+        self._inputs = {each.sparkplug: each for each in reversed(config.sparkplug_inputs)}
+
+    def input_of(self, node: NodeId) -> SparkplugInput | None:
+        """The input that covers a node. One that names it comes before one for its whole group."""
+        if node == (self._config.outputs.sparkplug, self._config.name):
+            return None
+        return self._inputs.get(node) or self._inputs.get((node[0], None))  # type: ignore[call-overload]
+
+    def attach(self, device: Device) -> None:
+        """Set the device's asset, and the columns of the metrics that are known sensors."""
+        source = self.input_of(device.node)
+        assert source
+        group, node = device.node
+        path = f"NDATA/{node}" if device.name is None else f"DDATA/{node}/{device.name}"
+        device.sender = Sender(f"{NAMESPACE}/{group}/{path}", source.correct_lag)
+        asset = source.asset_of(node, device.name)
+        device.asset, device.columns = asset if self._config.serves(asset) else "", set()
+        for name, metric in device.metrics.items():
+            metric.column = None
+            self._find_column(device, name, metric)
+
+    def release(self, device: Device) -> None:
+        for column in device.columns:
+            del self._suppliers[device.asset, column]
+
+    def readings(self, device: Device) -> dict[int, float]:
+        """The present value of each of the device's sensors, by column."""
+        known = ((metric.column, metric.value) for metric in device.metrics.values())
+        return {c: self._convert(c, value) for c, value in known if c is not None}
+
+    def read(
+        self, device: Device, name: bytes, metric: Metric, sent: Any, present: bool
+    ) -> float | None:
+        """The reading in a metric that was `sent`, or None if the metric is no sensor.
+
+        A value that is `present`, and not historical, is also kept in `metric`.
+        """
+        value = value_of(sent, sent.datatype or metric.datatype)
+        if type(value) is str and len(value) > MAX_NAME:
+            value = None
+        if present:
+            metric.value = value
+        if metric.column is None and self._lookup.grows:
+            self._find_column(device, name, metric, value)
+        if (column := metric.column) is None:
+            return None
+        if value is None:
+            self._stats.drop("missing", f"{self._lookup.names[column]}: null, or of bad quality")
+        return self._convert(column, value)
+
+    def _convert(self, column: int, value: object) -> float:
+        """Only changes are sent, so after an unusable value the one before no longer holds."""
+        lookup = self._lookup
+        if type(value) is float and -LARGEST < value < LARGEST and column not in lookup.adjusted:
+            return value
+        try:
+            reading = lookup.reading(column, value)
+        except Rejected as rejection:
+            cause, detail = rejection.args
+            self._stats.drop(cause, f"{lookup.names[column]}: {detail}")
+            return UNAVAILABLE
+        return reading if isfinite(reading) else UNAVAILABLE
+
+    def _find_column(
+        self, device: Device, raw_name: bytes, metric: Metric, value: object = None
+    ) -> None:
+        """A lookup that grows learns a new name if `value` shows it to be a sensor's."""
+        if not device.asset:
+            return
+        name, columns = raw_name.decode(errors="replace"), self._lookup.columns
+        column = columns.get(f"{device.name or device.node[1]}/{name}", columns.get(name))
+        if column is None and value is not None and not name.startswith(NOT_SENSORS):
+            column = self._lookup.learn(name, value, self._stats.drop)
+        if column is None or not (device.columns or self._claim_asset(device)):
+            return
+        if supplier := self._suppliers.get((device.asset, column)):
+            self._stats.drop(
+                "sparkplug_clash",
+                f"{device} and {supplier} both have {brief(name)} for the asset {device.asset}. "
+                "Give each its own sensor, with the alias DEVICE/METRIC",
+            )
+            return
+        self._suppliers[device.asset, column], metric.column = device, column
+        device.columns.add(column)
+
+    def _claim_asset(self, device: Device) -> bool:
+        """Whether the device may send readings for its asset. If not, it is left without one."""
+        asset, device.asset = device.asset, ""
+        try:
+            level(asset)
+        except ValueError as problem:
+            self._stats.drop("asset_name", f"the asset {problem}")
+            return False
+        source = self.input_of(device.node)
+        if source and "{" in source.asset:
+            if len(self._owners) >= MAX_OWNERS:
+                self._owners = {each.asset: each.node for each in self._suppliers.values()}
+            if (owner := self._owners.setdefault(asset, device.node)) != device.node:
+                group = "{group}-" if owner[1] == device.node[1] else ""
+                self._stats.drop(
+                    "sparkplug_clash",
+                    f"{device} is refused, since the asset {asset} belongs to {'/'.join(owner)}. "
+                    f'To keep them apart, give the input: asset: "{group}{{node}}-{{device}}"',
+                )
+                return False
+        device.asset = asset
+        return True
