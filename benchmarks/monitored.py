@@ -63,7 +63,7 @@ def by_row(results: Results, table: pl.DataFrame) -> Results:
         return results
     times = table["time"].dt.epoch("ms").to_numpy() / 1000
     rows = (results.times.searchsorted(times, "right") - 1).clip(0)
-    arrays = {key: value[rows] for key, value in vars(results).items() if key != "events"}
+    arrays = {k: v[rows] for k, v in vars(results).items() if isinstance(v, np.ndarray)}
     return replace(results, **arrays)
 
 

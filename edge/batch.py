@@ -14,6 +14,21 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 Lasting = dict[str, float | list[float]]
+# Whose part of a fleet's bundle applies to the rows of a batch (see `edge.fleet`): one number for
+# all rows, or one for each. None if the bundle names no assets.
+Profiles = int | np.ndarray | None
+
+
+def own(array: np.ndarray, profiles: Profiles) -> np.ndarray:
+    """The values for some profiles. In a fleet's bundle, `array` has them as its first axis."""
+    if profiles is None:
+        return array
+    return array[profiles].astype(float) if array.dtype == np.float16 else array[profiles]
+
+
+def products(rows: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """Rows [B, M] times one matrix [M, N], or each times its own of [B, M, N]."""
+    return rows @ matrices if matrices.ndim == 2 else (rows[:, None] @ matrices)[:, 0]
 
 
 class Memory:
@@ -23,12 +38,22 @@ class Memory:
     keys, such as sensors' names, by which their values pass from one bundle's memory to another's.
     """
 
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, *, fleet: bool = False) -> None:
         self.capacity = capacity
+        # Each asset's profile in a fleet's bundle. It follows from its name, so it is not saved.
+        self.profiles = np.zeros(capacity, np.intp) if fleet else None
         self._arrays: dict[str, np.ndarray] = {}
         self._prefix = ""
         self._columns: dict[str, np.ndarray] = {}  # of the lasting arrays, by name and key
         self._kept: dict[int, Lasting] = {}  # by asset, the values that no column has a key for
+
+    def profile(self, asset: int) -> int | None:
+        """The asset's profile, or None if the bundle names no assets."""
+        return None if self.profiles is None else int(self.profiles[asset])
+
+    def batch(self, assets: np.ndarray) -> "Batch":
+        """A batch of rows of these assets, with their profiles."""
+        return Batch(assets, None if self.profiles is None else self.profiles[assets])
 
     def section(self, name: str) -> "Memory":
         """The same memory, in which every name that is allocated begins with `name` and a dot."""
@@ -95,8 +120,12 @@ class Batch:
     and updates the state in place to its value after each asset's last row.
     """
 
-    def __init__(self, assets: np.ndarray) -> None:
+    def __init__(self, assets: np.ndarray, profiles: Profiles = None) -> None:
         self.assets = assets
+        # One number gives views of a fleet's arrays, where an array of them would give copies.
+        if isinstance(profiles, np.ndarray) and (profiles == profiles[0]).all():
+            profiles = int(profiles[0])
+        self.profiles = profiles
         self.size = len(assets)
         starts = (assets[1:] != assets[:-1]).nonzero()[0] + 1
         # With one row per asset, the live case, a recurrence is a single step.
@@ -174,6 +203,14 @@ class Batch:
         """As `hold`, but of the earlier rows only."""
         return self.lagged(state, ~when, np.where(when, rows, 0))
 
+    def own(self, array: np.ndarray) -> np.ndarray:
+        """The values of an array of the bundle for these rows: one set for all, or one for each."""
+        return own(array, self.profiles)
+
+    def profiles_of(self, rows: np.ndarray | int) -> Profiles:
+        """The profiles of some of the rows."""
+        return self.profiles[rows] if isinstance(self.profiles, np.ndarray) else self.profiles
+
     def read(self, state: np.ndarray) -> np.ndarray:
         """The current state of each row's asset. It may be a view, so do not write to it."""
         return state[self._rows]
@@ -202,8 +239,8 @@ class Batch:
 class _RewindableBatch(Batch):
     """A batch that remembers the state after each row, so that an asset can be taken back to it."""
 
-    def __init__(self, assets: np.ndarray) -> None:
-        super().__init__(assets)
+    def __init__(self, assets: np.ndarray, profiles: Profiles) -> None:
+        super().__init__(assets, profiles)
         self._history: list[tuple[np.ndarray, np.ndarray]] = []
 
     def scan(
@@ -244,7 +281,7 @@ def run_with_feedback(
             decide(row)
         return
     while rows.size:
-        part = _RewindableBatch(batch.assets[rows])
+        part = _RewindableBatch(batch.assets[rows], batch.profiles_of(rows))
         needed, decide = attempt(part, rows)
         ends, again = part.assets.searchsorted(part.assets, "right"), np.zeros(part.size, bool)
         for row in needed.nonzero()[0].tolist():

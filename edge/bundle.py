@@ -2,13 +2,17 @@
 
 `sensor_map.yaml` describes the sensors and holds a checksum of each other file that the gateway
 loads. Arrays are stored as `.npz`, never as pickles.
+
+A fleet's bundle also has `fleet.npz` (see `edge.fleet`), and its sensor map ends with `assets`.
+There, a sensor is listed as virtual only if it is so in every asset that has it, and the errors and
+tolerances outside `assets` are those of an asset that training has not seen.
 """
 
 import hashlib
 import io
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields, replace
 from functools import cached_property
 from itertools import chain
 from math import isfinite, nan
@@ -22,16 +26,26 @@ import yaml
 from edge import migration
 from edge.errors import InputError, suggestion
 from edge.estimator import Estimator
+from edge.fleet import NEWCOMER, Fleet, Role
 from edge.monitor.model import MonitorModel
 from edge.sensor import NEVER, Kind, Sensor
 
 FORMAT = 2
 SENSOR_MAP = "sensor_map.yaml"
 MONITOR = "monitor.npz"
+FLEET = "fleet.npz"
+_ASSETS = b"\nassets:\n"  # begins the last part of a fleet's sensor map
 
 # The keys of a sensor's entry in the sensor map, which people read and may edit.
 _DEFAULTS = {key.name: key.default for key in fields(Sensor) if key.default is not MISSING}
 _REQUIRED = ("kind", "stale_after", "mean", "deviation")
+# Those that each asset of a fleet has its own values of, and the `Fleet`'s arrays that hold them.
+_OWN_KEYS = {
+    "error": "errors",
+    "tolerance": "tolerances",
+    "tolerance_stated": "stated",
+    "unchecked": "unchecked",
+}
 
 
 class _EntryError(Exception):
@@ -52,6 +66,7 @@ class Bundle:
     training: Mapping[str, Any] = field(default_factory=dict)  # how it was made, for people
     constant: tuple[Sensor, ...] = ()  # never changed in the history; only watched for a change
     format_1: migration.Origin | None = None  # if loaded from that format, for its saved state
+    fleet: Fleet | None = None  # if it names its assets; it then has one estimator
 
     @property
     def sensors(self) -> tuple[Sensor, ...]:
@@ -63,16 +78,52 @@ class Bundle:
         """Those whose readings are taken in."""
         return self.sensors + self.constant
 
+    @property
+    def model_inputs(self) -> tuple[Sensor, ...]:
+        """Those that estimates are made from: the first of `physical`."""
+        return self.physical[: self.fleet.input_count] if self.fleet else self.physical
+
+    @property
+    def estimated(self) -> tuple[Sensor, ...]:
+        """`virtual`, after any of `physical` that are virtual in some assets of a fleet."""
+        return self.sensors[len(self.model_inputs) :]
+
+    def profile(self, asset: str) -> int:
+        """The number of the asset's part of a fleet's bundle; 0 if the bundle does not name it."""
+        return self.fleet.profile(asset) if self.fleet else NEWCOMER
+
+    def roles(self, profile: int) -> np.ndarray:
+        """The `Role` of each of `sensors` in an asset with this profile."""
+        if self.fleet:
+            return self.fleet.roles[profile]
+        counts = len(self.physical), len(self.virtual)
+        return np.array([Role.PHYSICAL, Role.VIRTUAL], np.int8).repeat(counts)
+
+    def physical_of(self, profile: int) -> tuple[Sensor, ...]:
+        """The physical sensors of an asset with this profile."""
+        pairs = zip(self.sensors, self.roles(profile).tolist(), strict=True)
+        return tuple(sensor for sensor, role in pairs if role == Role.PHYSICAL)
+
+    def virtual_of(self, profile: int) -> tuple[Sensor, ...]:
+        """The virtual sensors of an asset with this profile, with its errors and tolerances."""
+        if not self.fleet:
+            return self.virtual
+        columns, sensors = np.flatnonzero(self.roles(profile) == Role.VIRTUAL), self.sensors
+        return tuple(self.fleet.as_virtual(profile, c, sensors[c]) for c in columns.tolist())
+
     @cached_property
     def fingerprint(self) -> str:
         """Equal for two bundles only if state learnt with one fits the other."""
         if self.format_1:
             return self.format_1.fingerprint
-        return _fingerprint(self.inputs, self._payload())
+        profiles = {FLEET: self.fleet.identity.encode()} if self.fleet else {}
+        return _fingerprint(self.inputs, self._payload() | profiles)
 
     def files(self) -> dict[str, bytes]:
         """The folder's content by file name. Equal bundles give equal bytes."""
         payload = self._payload()
+        if self.fleet:
+            payload[FLEET] = _pack(self.fleet.arrays())
         sensor_map: dict[str, Any] = {
             "format": FORMAT,
             "period": float(self.period),
@@ -84,8 +135,32 @@ class Bundle:
             "checksums": {name: _checksum(content) for name, content in payload.items()},
             "sensors_checksum": _sensors_checksum(self.period, self.physical, self.virtual),
         }
-        text = yaml.safe_dump(sensor_map, sort_keys=False, allow_unicode=True)
-        return {**payload, SENSOR_MAP: text.encode()}
+        assets = b""
+        if self.fleet:
+            assets = b"".join(map(self._asset_text, self.fleet.names))
+            sensor_map["assets_checksum"] = _checksum(assets)
+        text = yaml.safe_dump(sensor_map, sort_keys=False, allow_unicode=True).encode()
+        return {**payload, SENSOR_MAP: text + (_ASSETS[1:] + assets if assets else b"")}
+
+    def _asset_text(self, name: str) -> bytes:
+        """One asset's entry under `assets`."""
+        profile = self.profile(name)
+        virtual = {
+            sensor.name: {
+                key: getattr(sensor, key) for key in _OWN_KEYS if getattr(sensor, key) is not False
+            }
+            for sensor in self.virtual_of(profile)
+        }
+        entry = {"physical": [s.name for s in self.physical_of(profile)], "virtual": virtual}
+        text = yaml.dump(
+            {"assets": {name: entry}},
+            Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper),
+            sort_keys=False,
+            allow_unicode=True,
+            default_flow_style=None,
+            width=120,
+        )
+        return text.encode().partition(b"\n")[2]
 
     def _payload(self) -> dict[str, bytes]:
         payload = {MONITOR: _pack(self.monitor.arrays())}
@@ -105,8 +180,7 @@ def load_bundle(folder: Path | str) -> Bundle:
         if not path.exists():
             cause = f"it has no {SENSOR_MAP}" if folder.exists() else "no such folder"
             raise InputError(f"{folder}: not a bundle: {cause}")
-        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-        return _from_map(folder, yaml.load(path.read_bytes(), loader))
+        return _from_map(folder, _parsed(path.read_bytes()))
     except _EntryError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:
@@ -114,6 +188,16 @@ def load_bundle(folder: Path | str) -> Bundle:
     except (yaml.YAMLError, LookupError, TypeError, ValueError, AttributeError) as error:
         cause = f"{error} is missing" if type(error) is KeyError else " ".join(str(error).split())
         raise InputError(f"{path}: damaged ({cause}); copy the bundle again") from None
+
+
+def _parsed(text: bytes) -> dict[str, Any]:
+    """The sensor map. Its `assets` are left out unless someone has edited them.
+
+    `fleet.npz` holds the same facts, and parsing those of a thousand assets takes over 100 MB.
+    """
+    start, _, assets = text.partition(_ASSETS)
+    unedited = assets and _checksum(assets).encode() in start
+    return yaml.load(start if unedited else text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
 
 
 def _from_map(folder: Path, sensor_map: dict[str, Any]) -> Bundle:
@@ -142,9 +226,7 @@ def _from_map(folder: Path, sensor_map: dict[str, Any]) -> Bundle:
     old, monitor = sensor_map["format"] == 1, _unpack(content[MONITOR])
     translate = migration.estimator_arrays if old else dict
     estimators = tuple(Estimator(content[m], **translate(_unpack(content[a]))) for m, a in pairs)
-    if sum(estimator.count for estimator in estimators) != len(virtual):
-        raise ValueError("it lists a virtual sensor that no model estimates")
-    return Bundle(
+    bundle = Bundle(
         period=period,
         timezone=sensor_map["timezone"],
         physical=physical,
@@ -156,7 +238,46 @@ def _from_map(folder: Path, sensor_map: dict[str, Any]) -> Bundle:
         format_1=migration.Origin(_fingerprint(physical + virtual, content), monitor)
         if old
         else None,
+        fleet=_load_fleet(folder / FLEET, checksums[FLEET]) if FLEET in checksums else None,
     )
+    if sum(estimator.count for estimator in estimators) != len(bundle.estimated):
+        raise ValueError("it lists a virtual sensor that no model estimates")
+    if bundle.fleet:
+        _apply_edits(bundle, bundle.fleet, sensor_map.get("assets"))
+    return bundle
+
+
+def _load_fleet(path: Path, checksum: str) -> Fleet:
+    """It may be large, so the file is never held in memory beside its arrays."""
+    with path.open("rb") as stream:
+        if hashlib.file_digest(stream, "sha256").hexdigest() != checksum:
+            raise InputError(f"{path}: its checksum is wrong; copy the bundle again")
+        stream.seek(0)
+        return Fleet.from_arrays(dict(np.load(stream, allow_pickle=False)))
+
+
+def _apply_edits(bundle: Bundle, fleet: Fleet, assets: dict[str, Any] | None) -> None:
+    """Puts the sensor map's errors and tolerances in place of those in `fleet.npz`."""
+    columns = {sensor.name: column for column, sensor in enumerate(bundle.estimated)}
+    edits = [(NEWCOMER, sensor) for sensor in bundle.virtual]
+    if assets is not None and assets.keys() != set(fleet.names):
+        raise _EntryError("assets: are not those that were trained; train again to change them")
+    for name, entry in (assets or {}).items():
+        profile = fleet.profile(name)
+        virtual = {sensor.name: sensor for sensor in bundle.virtual_of(profile)}
+        physical = {sensor.name for sensor in bundle.physical_of(profile)}
+        if set(entry["physical"]) != physical or entry["virtual"].keys() != virtual.keys():
+            raise _EntryError(f"assets.{name}: its sensors' roles changed; train again for that")
+        for sensor, values in entry["virtual"].items():
+            where = f"assets.{name}.{sensor}"
+            if unknown := values.keys() - _OWN_KEYS.keys():
+                key = str(min(unknown))
+                raise _EntryError(f"{where}.{key}: unknown key{suggestion(key, _OWN_KEYS)}")
+            own = {key: _value(f"{where}.{key}", key, values.get(key)) for key in _OWN_KEYS}
+            edits.append((profile, replace(virtual[sensor], **own)))
+    for profile, sensor in edits:
+        for key, table in _OWN_KEYS.items():
+            getattr(fleet, table)[profile, columns[sensor.name]] = getattr(sensor, key)
 
 
 def _fingerprint(sensors: Sequence[Sensor], payload: Mapping[str, bytes]) -> str:

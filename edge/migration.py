@@ -66,6 +66,7 @@ def monitor_model(old: Arrays) -> MonitorModel:
     limits = [gaussian_limit(each, settings.false_alarms) for each in score_freedoms(count)]
     return MonitorModel(
         settings=settings,
+        watched=np.ones(count, bool),
         scales=np.ones(count),
         centres=old["mean"][None],
         centre_modes=np.zeros(1, np.intp),

@@ -82,7 +82,7 @@ def join(batches: list[Results]) -> Results:
     arrays = {
         field.name: np.concatenate([getattr(batch, field.name) for batch in batches])
         for field in fields(Results)
-        if field.name != "events"
+        if field.name != "events" and getattr(batches[0], field.name) is not None
     }
     return Results(**arrays, events=[event for batch in batches for event in batch.events])
 

@@ -1,6 +1,7 @@
 """What goes into the engine and what comes out.
 
 B is the number of frames. The N columns are `Bundle.sensors`: P physical, then V virtual.
+In a fleet's bundle, V counts `Bundle.estimated`, which may include the last of the P.
 The readings that go in have more columns after those, one for each of `Bundle.constant`.
 """
 
@@ -75,3 +76,6 @@ class Results:
     drift: np.ndarray
     fault: np.ndarray
     events: list[Event]
+    # [B, N] the `edge.fleet.Role` of each sensor in each frame's asset, or None if the bundle names
+    # no assets. An absent sensor has no value, and its quality is unknown.
+    roles: np.ndarray | None = None

@@ -45,7 +45,8 @@ class MonitorModel:
 
     settings: MonitorSettings
 
-    scales: np.ndarray  # [P] standard deviation without the history's incidents / that with them
+    watched: np.ndarray  # [P] false for a sensor of the fleet that is not physical in this asset
+    scales: np.ndarray  # [P] the asset's standard deviation without incidents / the sensor's own
     centres: np.ndarray  # [M, P] cluster centres; a frame is in the mode of the nearest one
     centre_modes: np.ndarray  # [M]
     means: np.ndarray  # [K, P]
@@ -81,6 +82,10 @@ class MonitorModel:
             **{f.name: arrays[f.name].item() for f in fields(MonitorSettings)}
         )
         return cls(settings, *(arrays[field.name] for field in fields(cls)[1:]))
+
+    def mode_indices(self, modes: np.ndarray) -> np.ndarray:
+        """Where each row's mode is in the arrays that have an axis of modes."""
+        return modes
 
     def modes_of(self, scores: np.ndarray, known: np.ndarray | None = None) -> np.ndarray:
         """The mode of each row of finite `scores`, going by the sensors that are `known`."""

@@ -14,9 +14,9 @@ from edge.errors import InputError
 REPORT = "report.html"
 STARTER = "gateway.yaml"
 STAGING = ".writing-"  # prefix of the temporary folder in which files are written first
-# Models kept from earlier trainings. They are the only files that are deleted when a new bundle
-# lacks them; any other file may be the user's.
-CARRIED = re.compile(r"carried-\d+\.(tflite|npz)")
+# Models kept from earlier trainings, and a fleet's profiles. They are the only files that are
+# deleted when a new bundle lacks them; any other file may be the user's.
+CARRIED = re.compile(r"carried-\d+\.(tflite|npz)|fleet\.npz")
 
 
 class Exportable(Protocol):

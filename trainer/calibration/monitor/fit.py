@@ -72,6 +72,7 @@ def fit_monitor(
     noise = 1 / np.linalg.norm(fit.whitening[:, INNOVATION], axis=2).max(axis=0)
     model = MonitorModel(
         settings=settings,
+        watched=np.ones(len(sensors), bool),
         scales=scales,
         centres=centres,
         centre_modes=centre_modes,
