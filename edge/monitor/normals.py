@@ -116,7 +116,7 @@ def widened(model: MonitorModel, columns: Sequence[int], count: int) -> MonitorM
     The others are independent of them and have a z-score of 0, so they add to no distance.
     """
     modes, at = len(model.means), np.array(columns, np.intp)
-    wide = {}
+    wide: dict = {}
     for name in {*_STACKED, "centres", "means"} - {*_LIMITS}:
         values = getattr(model, name)
         wide[name] = np.full((*values.shape[:-1], count), _UNWATCHED.get(name, 1), values.dtype)
