@@ -7,7 +7,7 @@ from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
 
-from testbed.fuzzing import fuzz_configurations, fuzz_messages, make_targets
+from testbed.fuzzing import fuzz_configurations, fuzz_messages, fuzz_sparkplug, make_targets
 
 
 def main() -> None:
@@ -20,6 +20,7 @@ def main() -> None:
         targets = make_targets(Path(scratch))
         for done in range(total // 4, total + 1, total // 4):
             drops = fuzz_messages(targets, random, total // 4)
+            fuzz_sparkplug(Path(scratch), random, total // 40)
             refused += fuzz_configurations(Path(scratch), random, total // 200)
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
             print(f"| {done:,} | {drops:,} | {done // 50:,} | {refused:,} | {peak:.1f} |")

@@ -1,12 +1,15 @@
 """Malformed messages and configurations.
 
 The recipes of docs/devices.md are damaged, byte by byte and value by value, and fed through the
-router and the framer. Anything but a counted drop or an `InputError` is a crash, and ends the run.
+router and the framer. So are Sparkplug B sessions, through the host and the sampler.
+Anything but a counted drop or an `InputError` is a crash, and ends the run.
 """
 
 import re
+from collections import Counter
 from pathlib import Path
 from random import Random
+from types import SimpleNamespace
 
 from edge.config.settings import load_config
 from edge.engine.framer import Framer
@@ -14,10 +17,12 @@ from edge.engine.records import UNAVAILABLE
 from edge.engine.sources import NO_SENDER, Sender
 from edge.errors import InputError
 from edge.events import iso_time
+from edge.mqtt.sparkplug.sampling import Sampler
 from edge.mqtt.values import LARGEST
 from edge.sensor import Sensor
 from edge.service.pipeline import AssetTable
 from testbed.recipes import RECIPES, RouterRig
+from testbed.sparkplug import HostRig, Node, metric
 
 FRAGMENTS = [
     *b'null true -0 1e999 -1e308 NaN {} [] [[1]] "" "x" "1_0" "\\ud800" "\\u0000" { } [ ]'.split(),
@@ -91,6 +96,55 @@ def fuzz_messages(targets: list[Target], random: Random, count: int) -> int:
         message = topic.decode(errors="replace"), damage(random, payload), random.random() < 0.05
         targets[index].router.feed([message])
     return sum(target.stats.drops.total() for target in targets)
+
+
+def fuzz_sparkplug(folder: Path, random: Random, count: int) -> Counter[str]:
+    """Messages in any order, some damaged, for `run` and for `record`. Returns `run`'s drops."""
+    configs = [
+        f'inputs: [{{sparkplug: {nodes}, asset: "{asset}"}}]'
+        for nodes in ("plant", "plant/hall")
+        for asset in ("{device}", "{node}", "{node}-{device}", "line")
+    ]
+    sensors = [Sensor(name) for name in ("a", "b", "m/a", "virtual")]
+    bundle = SimpleNamespace(physical=sensors[:3], sensors=sensors, period=1.0)
+    run = HostRig(
+        folder, configs[0], sensors, lambda rig: Sampler(rig, bundle, lambda: rig.now, rig.stats)
+    )
+    record, nodes = HostRig(folder, configs[0]), [Node("hall"), Node("yard")]
+    metrics = [
+        metric(
+            "a", 1.5, alias=0, properties={"keys": [b"Quality"], "values": [{"int_value": 192}]}
+        ),
+        metric("b", alias=1, datatype=2, int_value=0xFFFB, timestamp=1_800_000_000_000),
+        metric("b", 2.0, is_historical=True),
+        metric("m", alias=2, datatype=19, template_value={"metrics": [metric("a", 3.0)]}),
+        metric("m", is_null=True),
+        metric("virtual", alias=3, datatype=12, string_value=b"4.5"),
+        metric(alias=0, float_value=1e38),
+    ]
+    kinds = ["NBIRTH", "DBIRTH", "DBIRTH"] * 3 + ["DDATA"] * 20 + ["NDATA", "NDEATH", "DDEATH"]
+    for _ in range(count):
+        run.now = record.now = run.now + random.random() / 2
+        kind = random.choice(kinds)
+        device = random.choice(("pump", "fan")) if kind.startswith("D") else None
+        chosen = random.sample(metrics, random.randint(0, len(metrics)))
+        topic, data, _ = random.choice(nodes).message(kind, device, chosen, run.now)
+        if random.random() < 0.05:
+            topic = damage(random, topic.encode()).decode(errors="replace")
+        if random.random() < 0.2:
+            data = damage(random, data)
+        elif random.random() < 0.2:  # one wrong byte often leaves a payload that can be read
+            at = random.randrange(len(data))
+            data = data[:at] + random.randbytes(1) + data[at + 1 :]
+        for rig in (run, record):
+            rig.connected = random.random() > 0.005
+            rig.send((topic, data, random.random() < 0.01))
+            rig.commands.clear()
+        run.follower.expire()
+        if random.random() < 0.005:
+            run.follower.flush()
+            run.reconfigure(random.choice(configs))
+    return run.stats.drops
 
 
 def fuzz_configurations(folder: Path, random: Random, count: int) -> int:

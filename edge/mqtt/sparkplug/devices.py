@@ -22,6 +22,7 @@ from edge.mqtt.values import LARGEST, Rejected, brief
 NOT_SENSORS = (BIRTH_DEATH_SEQUENCE.decode(), "Node Control/", "Device Control/", "Properties/")
 MAX_OWNERS = 20_000  # assets whose edge node is remembered; it bounds the memory
 LONGEST_NAME = 4 * MAX_NAME  # bytes; the rest of a metric's name is not kept
+DEVICE_SIZE = 10  # a device itself takes about the memory of this many metrics
 
 
 @dataclass(slots=True)
@@ -42,6 +43,7 @@ class Device:
     metrics: dict[bytes, Metric] = field(default_factory=dict)
     aliases: dict[int, bytes | None] = field(default_factory=dict)  # None if it is ambiguous
     templates: dict[bytes, list[bytes]] = field(default_factory=dict)  # their members' names
+    size: int = 0  # its memory, counted in metrics; one with a very long name counts for more
     asset: str = ""  # empty if this gateway does not use the device
     sender: Sender = NO_SENDER
     columns: set[int] = field(default_factory=set)
@@ -58,18 +60,24 @@ class Device:
                 self.metrics[name] = Metric(metric.datatype)
                 if outer is not metric:
                     self.templates.setdefault(outer.name[:LONGEST_NAME], []).append(name)
+        names = self.metrics.keys() | filter(None, self.aliases.values())
+        extra = sum(len(name) // MAX_NAME for name in names)
+        self.size = DEVICE_SIZE + max(len(names), len(self.aliases)) + extra
 
     def named(self, payload: Any) -> Iterator[tuple[bytes | None, Any, Any]]:
         """Each metric after its name, which is None for an unknown alias.
 
         The third item is the outermost template that holds the metric, or else the metric itself.
         """
+        void = set()  # templates without a value; each is expanded once, which bounds the work
         for metric in payload.metrics:
             name = metric.name[:LONGEST_NAME] or None
             if name is None and metric.HasField("alias"):
                 name = self.aliases.get(metric.alias)
+            if name in void:
+                continue
             if name and name in self.templates and not is_sound(metric):
-                # The template stands for each of its members, which so have no value.
+                void.add(name)
                 yield from ((path, metric, metric) for path in self.templates[name])
             elif name and metric.HasField("template_value"):
                 for path, member in members(metric.template_value):
@@ -108,8 +116,8 @@ class Mapper:
         source = self.input_of(device.node)
         assert source
         group, node = device.node
-        path = f"NDATA/{node}" if device.name is None else f"DDATA/{node}/{device.name}"
-        device.sender = Sender(f"{NAMESPACE}/{group}/{path}", source.correct_lag)
+        # The node stamps all its devices' metrics, so they share one clock.
+        device.sender = Sender(f"{NAMESPACE}/{group}/+/{node}", source.correct_lag)
         asset = source.asset_of(node, device.name)
         device.asset, device.columns = asset if self._config.serves(asset) else "", set()
         for name, metric in device.metrics.items():

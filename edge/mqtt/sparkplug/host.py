@@ -36,9 +36,7 @@ from edge.mqtt.sparkplug.rebirths import MAX_NODES, NodeId, Rebirths
 from edge.mqtt.stats import Stats
 from edge.mqtt.values import YEAR_2200, Rejected, brief
 
-# The metrics that are followed, of all nodes together. A device itself counts as `DEVICE_SIZE`.
-MAX_METRICS = 100_000
-DEVICE_SIZE = 10
+MAX_METRICS = 100_000  # of all nodes together, by `Device.size`; it bounds the memory
 # Seconds in which devices must follow their node's new birth with their own, or count as dead.
 BIRTH_WAIT = 1.0
 # The levels in the topic of each kind of message that an edge node sends.
@@ -231,9 +229,9 @@ class Host:
         if old := node.devices.pop(name, None) or node.former.pop(name, None):
             self._release(old)
         self._unused.pop(node_id, None)
-        while self._size + _size(device) > MAX_METRICS and self._unused:
+        while self._size + device.size > MAX_METRICS and self._unused:
             self._forget(next(iter(self._unused)))
-        if self._size + _size(device) > MAX_METRICS:
+        if self._size + device.size > MAX_METRICS:
             if old:
                 self._follower.death(old, old.columns)
             if name is None:
@@ -242,7 +240,7 @@ class Host:
                 self._note_use(node_id, node)
             raise Rejected("sparkplug_limit", f"{MAX_METRICS:,} metrics are already followed")
         node.devices[name] = device
-        self._size += _size(device)
+        self._size += device.size
         self._mapper.attach(device)
         present, past = self._read(device, payload, is_birth=True)
         self._note_use(node_id, node)
@@ -352,12 +350,8 @@ class Host:
         self._follower.death(device, device.columns)
 
     def _release(self, device: Device) -> None:
-        self._size -= _size(device)
+        self._size -= device.size
         self._mapper.release(device)
-
-
-def _size(device: Device) -> int:
-    return DEVICE_SIZE + max(len(device.metrics), len(device.aliases))
 
 
 def _seconds(milliseconds: int) -> float:

@@ -1,17 +1,17 @@
 """Turns a device's changes into readings: by sample and hold for the engine, or else as they are.
 
 The engine expects a *row* of readings each period, and a Sparkplug device sends only changes. So
-`Sampler` holds the device's values, and passes on all of them together:
+`Sampler` holds the values that an edge node has for an asset, and passes on all of them together:
 
 - after each *round* of changes. A round ends once every physical sensor has changed, once a change
-  comes for a later period, or once the time has passed that the device's recent rounds have taken;
-- a period after the last row, if nothing has changed. That row is dated by the device's clock.
+  comes for a later period, or once the time has passed that the node's recent rounds have taken;
+- a period after the last row, if nothing has changed. That row is dated by the node's clock.
 
 Virtual sensors are not held, since a controller may keep the last value of one that is unplugged.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import inf
 
 from edge.bundle import Bundle
@@ -20,8 +20,11 @@ from edge.engine.records import UNAVAILABLE
 from edge.mqtt.router import Sink
 from edge.mqtt.sparkplug.devices import Device
 from edge.mqtt.sparkplug.host import Changes
+from edge.mqtt.sparkplug.rebirths import NodeId
 from edge.mqtt.stats import Stats
 from edge.mqtt.values import Rejected
+
+TICK = 0.001  # seconds; the resolution of Sparkplug's timestamps
 
 AddHistorical = Callable[[str, float, list[int], list[float]], None]  # asset, time, columns, values
 
@@ -44,7 +47,7 @@ class Forwarder:
         """The time of the newest metric, unless the asset's time may already be past that."""
         return sent if self.sink.timed(device.asset) else max(readings, default=sent)
 
-    def change(self, device: Device, time: float, readings: dict[int, float]) -> None:
+    def change(self, device: Device, time: float | None, readings: dict[int, float]) -> None:
         try:
             if readings:
                 columns, values = list(readings), list(readings.values())
@@ -79,7 +82,7 @@ class SamplerSettings:
     """A round stays open this much longer than recent ones took,"""
     settle_seconds: float = 0.25
     """but no more than this longer."""
-    spread_decay: float = 0.9
+    span_decay: float = 0.9
     """The time that recent rounds took is their longest, times this for each round since."""
     longest_pause: float = 0.4
     """A round ends this long after its latest change. Half a period would seem a slow clock."""
@@ -90,25 +93,33 @@ class SamplerSettings:
 
 
 @dataclass(slots=True)
-class _Held:
-    """One device's values and timing. A name that ends in `_at` is an arrival time."""
+class _Row:
+    """The held values that one edge node has for one asset, and their timing.
 
-    values: dict[int, float]
+    A name that ends in `_at` is an arrival time. Other times are by the node's clock.
+    """
+
     time: float  # of the latest change in the round
     heard_at: float
-    lead: float  # the device's clock, less arrival time
+    lead: float  # the node's clock, less arrival time
     last_lead: float  # the same by the latest change, which may have had a wild timestamp
+    values: dict[int, float] = field(default_factory=dict)
+    devices: dict[Device, None] = field(default_factory=dict)  # the living ones, as a set
+
     opened: float = -inf  # time of the round's first change
     opened_at: float = -inf
-    is_open: bool = False  # whether the round's row has yet to be passed on
+    is_open: bool = False  # whether the round has yet to be passed on
+    ending: bool = False  # whether a death opened it
     unchanged: set[int] = field(default_factory=set)  # the physical sensors, so far in the round
-    spread: float = 0.0  # seconds for which recent rounds have kept arriving
-    next_at: float = inf  # when the next row is due if nothing changes
+    span: float = 0.0  # seconds for which this round's changes have kept arriving
+    usual_span: float = 0.0  # the same of recent rounds
+
     due_at: float = inf
+    latest_at: float = inf  # a later row would soon be overdue for the framer
 
 
 class Sampler:
-    """Holds each living device's values, and gives `sink` a row of them each period.
+    """Holds the living devices' values, and gives `sink` a row of them each period.
 
     `clock()` is the arrival time. Call `expire` by `deadline`.
     """
@@ -125,12 +136,13 @@ class Sampler:
     ) -> None:
         self.deadline = inf
         self._clock, self._stats, self._settings = clock, stats, settings or SamplerSettings()
-        self._devices: dict[Device, _Held] = {}
+        self._row_of: dict[Device, _Row] = {}  # also for a device without sensors, for its clock
         self.configure(sink, bundle)
 
     def configure(self, sink: Sink, bundle: Bundle) -> None:
-        """Call `flush` before changing the sink."""
+        """To change them, call `flush` before this, and `remap` for each device after it."""
         settings = self._settings
+        self._rows: dict[tuple[str, NodeId], _Row] = {}
         self._out = Forwarder(sink, self._stats)
         self._physical = len(bundle.physical)
         self._virtual = range(self._physical, len(bundle.sensors))
@@ -144,74 +156,103 @@ class Sampler:
         now, time, values = self._clock(), self._out.birth_time(device, readings, sent), {}
         for when in sorted(readings):
             values.update(self._pass_virtual(device, when, readings[when]))
-        held = self._devices[device] = _Held(values, time, now, sent - now, sent - now)
-        self._emit(device, held)
+        row = self._join(device, _Row(time, now, sent - now, sent - now))
+        if row.values and values:
+            self.change(device, time, values)
+        elif values:
+            row.values, row.time, row.heard_at = values, time, now
+            self._emit(row)
 
     def change(self, device: Device, time: float, readings: dict[int, float]) -> None:
-        held, now, length = self._devices[device], self._clock(), self._round
-        ends = min(held.opened + length, held.time + QUIET * length)
-        same_round = held.opened - QUIET * length < time < ends
-        if held.is_open and time >= ends:
-            self._emit(device, held)
+        row, now, length = self._row_of[device], self._clock(), self._round
+        ends = min(row.opened + length, row.time + QUIET * length)
+        if row.is_open and time >= ends:
+            self._emit(row)
         if not (readings := self._pass_virtual(device, time, readings)):
             return
-        self._follow_clock(held, time, now)
-        if same_round:
-            held.time, held.spread = max(held.time, time), max(held.spread, now - held.opened_at)
+        self._follow_clock(row, time, now)
+        if row.opened - QUIET * length < time < ends:
+            row.time, row.span = max(row.time, time), now - row.opened_at
         else:
-            if held.is_open:
-                self._emit(device, held)
-            held.time, held.opened, held.opened_at, held.is_open = time, time, now, True
-            held.unchanged = {column for column in held.values if column < self._physical}
-            held.spread *= self._settings.spread_decay
-        held.values.update(readings)
-        held.unchanged.difference_update(readings)
-        if not held.is_open:  # its row has gone, so it waits for the next
-            self._schedule(held, min(held.due_at, held.opened_at + length + self._margin))
+            self._open(row, time, now)
+        row.values.update(readings)
+        row.unchanged.difference_update(readings)
+        if not row.is_open:  # its round has been passed on, so it waits for the next row
+            self._schedule(row, min(row.due_at, row.opened_at + length + self._margin))
             return
-        held.heard_at = now
-        if held.unchanged:
+        row.heard_at = now
+        if row.unchanged:
+            expected_at = row.opened_at + max(row.span, row.usual_span) + self._settle
             pause = self._settings.longest_pause * length
-            wait = min(held.opened_at + held.spread + self._settle - now, pause)
-            # The framer would call the asset silent if its row were much later than the period.
-            self._schedule(held, min(now + wait, max(held.next_at, held.opened_at + self._settle)))
+            self._schedule(row, min(expected_at, now + pause, row.latest_at))
         else:
-            self._emit(device, held)
-            held.opened = -inf
+            self._emit(row)
+            row.opened = -inf
 
     def historical(self, device: Device, time: float, readings: dict[int, float]) -> None:
         self._out.historical(device, time, readings)
 
     def death(self, device: Device, ended: set[int]) -> None:
-        if (held := self._devices.pop(device)).is_open and device.columns:
-            self._emit(device, held)
-        self._out.death(device, ended)
+        row, key = self._row_of.pop(device), (device.asset, device.node)
+        if self._rows.get(key) is not row:
+            return
+        last = len(row.devices) == 1
+        gone = dict.fromkeys(ended.intersection(row.values), UNAVAILABLE)
+        if row.is_open and not row.ending and (gone or last):
+            self._emit(row)
+        del row.devices[device]
+        row.values.update(gone)
+        if last:
+            del self._rows[key]
+            # With no timestamp, the clocks cannot hold it back.
+            out = {column: value for column, value in row.values.items() if value == UNAVAILABLE}
+            self._out.change(device, None, out if gone or row.ending else {})
+        elif gone:  # it waits for `expire`, since the node's other devices may be dying too
+            now = self._clock()
+            row.time, row.heard_at = max(now + row.lead, row.time + TICK), now
+            row.is_open, row.ending, row.opened = True, True, -inf
+            self._schedule(row, now)
 
     def remap(self, device: Device, readings: dict[int, float]) -> None:
-        held = self._devices[device]
-        held.values = {c: value for c, value in readings.items() if c not in self._virtual}
-        self._schedule(held, min(held.due_at, self._clock() + self._period))
+        old, now = self._row_of[device], self._clock()
+        row = self._join(device, replace(old, values={}, devices={}, unchanged=set()))
+        row.values.update({c: value for c, value in readings.items() if c not in self._virtual})
+        self._schedule(row, min(row.due_at, now + self._period))
 
     def expire(self) -> None:
         """Pass on the rows that are due. Call it only when no message is waiting to be read."""
         if (now := self._clock()) < self.deadline:
             return
-        for device, held in self._devices.items():
-            if now < held.due_at:
+        for row in self._rows.values():
+            if now < row.due_at:
                 continue
-            if not held.is_open:
-                stalled = now > held.due_at + self._margin
-                held.heard_at = (now if stalled else held.due_at) - self._margin
-                held.time, held.opened = held.heard_at + held.lead, -inf
-            self._emit(device, held)
-        soonest = min((held.due_at for held in self._devices.values()), default=inf)
-        self.deadline = max(soonest, now + self._settle / 2)  # each pass visits every device
+            if not row.is_open:
+                stalled = now > row.due_at + self._margin
+                row.heard_at = (now if stalled else row.due_at) - self._margin
+                row.time, row.opened = row.heard_at + row.lead, -inf
+            self._emit(row)
+        soonest = min((row.due_at for row in self._rows.values()), default=inf)
+        self.deadline = max(soonest, now + self._settle / 2)  # each pass visits every row
 
     def flush(self) -> None:
         """Pass on every open round."""
-        for device, held in self._devices.items():
-            if held.is_open:
-                self._emit(device, held)
+        for row in self._rows.values():
+            if row.is_open:
+                self._emit(row)
+
+    def _join(self, device: Device, new: _Row) -> _Row:
+        """The device's row: the one that its node has for its asset, or else `new`."""
+        row = self._rows.setdefault((device.asset, device.node), new) if device.columns else new
+        self._row_of[device], row.devices[device] = row, None
+        return row
+
+    def _open(self, row: _Row, time: float, now: float) -> None:
+        if row.is_open:
+            self._emit(row)
+        row.time, row.opened, row.opened_at, row.is_open = time, time, now, True
+        row.unchanged = {column for column in row.values if column < self._physical}
+        row.usual_span = max(row.span, self._settings.span_decay * row.usual_span)
+        row.span = 0.0
 
     def _pass_virtual(
         self, device: Device, time: float, readings: dict[int, float]
@@ -222,25 +263,26 @@ class Sampler:
         self._out.change(device, time, {c: v for c, v in readings.items() if c in self._virtual})
         return {c: value for c, value in readings.items() if c not in self._virtual}
 
-    def _follow_clock(self, held: _Held, time: float, now: float) -> None:
-        """A timestamp sets the device's clock only if it agrees with the one before.
+    def _follow_clock(self, row: _Row, time: float, now: float) -> None:
+        """A timestamp sets the node's clock only if it agrees with the one before.
 
         Otherwise the rows that follow a wild one would seem to confirm it.
         """
         lead = time - now
-        keeps_pace = abs(lead - held.last_lead) <= self._period / 2
-        if keeps_pace or 0 <= time - held.time <= OVERDUE * self._period:
-            held.lead = lead
-        held.last_lead = lead
+        keeps_pace = abs(lead - row.last_lead) <= self._period / 2
+        if keeps_pace or 0 <= time - row.time <= OVERDUE * self._period:
+            row.lead = lead
+        row.last_lead = lead
 
-    def _emit(self, device: Device, held: _Held) -> None:
-        unknown = device.in_doubt and not held.is_open
-        row = dict.fromkeys(held.values, UNAVAILABLE) if unknown else held.values
-        self._out.change(device, held.time, row)
-        held.is_open = False
-        held.next_at = held.heard_at + self._period + self._margin
-        self._schedule(held, held.next_at)
+    def _emit(self, row: _Row) -> None:
+        device = next(iter(row.devices))
+        unknown = device.in_doubt and not row.is_open
+        values = dict.fromkeys(row.values, UNAVAILABLE) if unknown else row.values
+        self._out.change(device, row.time, values)
+        row.is_open = row.ending = False
+        row.latest_at = row.heard_at + OVERDUE * self._period - self._margin
+        self._schedule(row, row.heard_at + self._period + self._margin)
 
-    def _schedule(self, held: _Held, due_at: float) -> None:
-        held.due_at = due_at if held.values else inf
-        self.deadline = min(self.deadline, held.due_at)
+    def _schedule(self, row: _Row, due_at: float) -> None:
+        row.due_at = due_at if row.values else inf
+        self.deadline = min(self.deadline, row.due_at)

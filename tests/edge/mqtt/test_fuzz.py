@@ -1,10 +1,15 @@
 from random import Random
 
-from testbed.fuzzing import fuzz_configurations, fuzz_messages, make_targets
+from testbed.fuzzing import fuzz_configurations, fuzz_messages, fuzz_sparkplug, make_targets
 
 
 def test_damaged_messages_are_counted_and_never_crash_the_router(tmp_path):
     assert 10_000 < fuzz_messages(make_targets(tmp_path), Random(1), 20_000) < 20_000
+
+
+def test_damaged_sparkplug_sessions_are_counted_and_never_crash_the_host(tmp_path):
+    drops = fuzz_sparkplug(tmp_path, Random(1), 10_000)
+    assert drops["malformed"] > 1000 and drops["sparkplug_gap"] and drops["sparkplug_clash"]
 
 
 def test_a_damaged_configuration_is_refused_with_a_message_or_else_works(tmp_path):

@@ -63,7 +63,10 @@ def test_changes_by_alias_give_the_frames_that_whole_json_rows_give(
             row = row | {name: new[name] for name in changed}
             node.call("publishDeviceData", "pump", payload(row, changed), {"compress": number == 9})
             peer.publish("plant/twin", row)
-        assert peer.wait(READINGS, 300) == peer.wait("softgauge/shed/twin/readings", 300)
+        frames, twins = peer.wait(READINGS, 300), peer.wait("softgauge/shed/twin/readings", 300)
+    for frame, twin in zip(frames, twins, strict=True):
+        assert (frame["time"], frame["qualities"]) == (twin["time"], twin["qualities"])
+        assert frame["values"] == pytest.approx(twin["values"], rel=1e-5)  # batches round apart
     assert not node.heard("ncmd")
 
 
