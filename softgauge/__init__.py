@@ -38,8 +38,8 @@ def read_history(source: Source | Sequence[Source], **reading: Any) -> History:
 
     `reading` takes the reading options of the command line: `timezone`, `period`, `header_rows`,
     `time_column`, `time_format`, `name_column`, `value_column`, `unit_column`, `quality_column`,
-    `asset_column`, `dates`, `decimal`, `encoding`, `missing`, `exclude` and `sheet`. The result's
-    `notes` say what was left out, changed or guessed.
+    `asset_column`, `asset_files`, `dates`, `decimal`, `encoding`, `missing`, `exclude` and `sheet`.
+    The result's `notes` say what was left out, changed or guessed.
     """
     return _history(source, reading)
 

@@ -60,6 +60,9 @@ def _read_options(
         str | None,
         _option("NAME", "The column that names the machine, in a fleet of like machines."),
     ] = None,
+    asset_files: Annotated[
+        bool, _option("", "Each file, or subfolder, is one machine of a fleet.", "--asset-files")
+    ] = False,
     dates: Annotated[
         str | None, _option("dmy|mdy|ymd", "Whether the day or the month comes first.")
     ] = None,
@@ -75,7 +78,9 @@ def _read_options(
     ] = None,
     exclude: Annotated[
         list[str] | None,
-        _option("FROM..TO", "Leave out a period, such as 2024-03-01..2024-03-04. Repeatable."),
+        _option(
+            "[ASSET=]FROM..TO", "Leave out a period, such as 2024-03-01..2024-03-04. Repeatable."
+        ),
     ] = None,
 ) -> ReadOptions:
     try:
@@ -90,6 +95,7 @@ def _read_options(
             unit_column=unit_column,
             quality_column=quality_column,
             asset_column=asset_column,
+            asset_files=asset_files,
             dates=dates,
             decimal=decimal,
             encoding=encoding,

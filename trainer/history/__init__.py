@@ -1,6 +1,7 @@
 """Reads a plant's history, as users export it, into one table of frames.
 
-`read.read_history` runs these stages in order:
+`read.read_history` reads it whole, and `fleet.read_fleet` an asset at a time. Both use
+`stages.py`, which runs these in order:
 
     files/      a file or data frame  ->  `RawTable`: named columns, not yet interpreted
     times/      `RawTable`            ->  `TimedTable`: a time for each row

@@ -46,12 +46,13 @@ class ReadOptions:
     unit_column: str | None
     quality_column: str | None
     asset_column: str | None  # the column that names the machine, in a fleet
+    asset_files: bool  # whether each file or subfolder is one machine, named after it
     dates: str | None  # the order of day, month and year: "dmy", "mdy" or "ymd"
     decimal: str | None  # the decimal mark: "." or ","
     encoding: str | None  # of text files
     missing: tuple[float, ...]  # numbers that stand for "no reading"
     infer_missing: bool  # whether to recognise codes such as -9999; `missing="none"` turns it off
-    exclude: tuple[str, ...]  # spans of time to leave out, each as "FROM..TO"
+    exclude: tuple[str, ...]  # spans of time to leave out, each as "FROM..TO" or "ASSET=FROM..TO"
     sheet: Path | None  # the file in which the user describes each sensor
 
     # Set by `for_bundle`. The history then has exactly these sensors, even if constant or absent.
@@ -80,7 +81,12 @@ class ReadOptions:
         value_column: str | int | None = None,
         unit_column: str | int | None = None,
         quality_column: str | int | None = None,
+        asset_files: bool = False,
     ) -> None:
+        if asset_files not in (True, False):
+            raise _invalid("asset_files", asset_files, "True or False")
+        if asset_files and asset_column is not None:
+            raise InputError("asset_files: a column names the assets too; give only one of the two")
         if time_format is not None and not (isinstance(time_format, str) and "%" in time_format):
             raise _invalid("time_format", time_format, 'a format such as "%d.%m.%Y %H:%M"')
         if dates not in (None, "dmy", "mdy", "ymd"):
@@ -107,6 +113,7 @@ class ReadOptions:
             unit_column=_column_name("unit_column", unit_column),
             quality_column=_column_name("quality_column", quality_column),
             asset_column=_column_name("asset_column", asset_column),
+            asset_files=bool(asset_files),
             dates=dates,
             decimal=decimal,
             encoding=None if encoding is None else _text_encoding(encoding),
@@ -129,6 +136,16 @@ class ReadOptions:
             sensors=bundle.inputs,
             physical=len(bundle.physical),
         )
+
+
+def checked_options(options: object) -> ReadOptions:
+    """The `options` argument of a function that reads, with None standing for the defaults."""
+    if not (options is None or isinstance(options, ReadOptions)):
+        raise InputError(
+            f"options: a {type(options).__name__} is not a ReadOptions; "
+            "to read several sources, give them as one list"
+        )
+    return options or ReadOptions()
 
 
 def _invalid(argument: str, value: object, accepted: str) -> InputError:

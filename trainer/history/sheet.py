@@ -1,11 +1,12 @@
 """Reads and checks the sheet: a table in which the user describes each sensor (`--sheet`).
 
-An empty cell leaves that setting to be inferred.
+An empty cell leaves that setting to be inferred. In a fleet, a row that names an `asset` applies
+to that machine alone, and its empty cells are taken from the sensor's row for all assets.
 """
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import inf
 from pathlib import Path
 from typing import Any, get_args
@@ -24,13 +25,15 @@ from trainer.history.table import Choice, Note, Role
 from trainer.history.writing import unguard
 
 COLUMNS = ("name", "device", "role", "kind", "unit", "min", "max", "tolerance", "cost")
+_BY_ASSET = ("role", "tolerance", "cost")  # the other columns describe the sensor in every asset
+_KNOWN = (*COLUMNS, "asset")
 _CHOICES = {"role": get_args(Role), "kind": get_args(Kind)}
 _PROBLEMS_SHOWN = 10
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One row of the sheet."""
+    """What the sheet says about one sensor."""
 
     where: str  # the file and row
     name: str
@@ -42,14 +45,18 @@ class Entry:
     max: float | None = None
     tolerance: str | None = None
     cost: float | None = None
+    by_asset: dict[str, "Entry"] = field(default_factory=dict)  # for assets with a row of their own
 
     @property
     def choice(self) -> Choice:
         return Choice(self.role, self.tolerance, self.cost)
 
+    def choice_in(self, asset: str) -> Choice:
+        return self.by_asset.get(asset, self).choice
+
 
 def read_sheet(path: Path, notes: list[Note]) -> list[Entry]:
-    """The rows of the sheet. All mistakes that show without the history are raised together."""
+    """The sheet's entries. All mistakes that show without the history are raised together."""
     tables = load_file(path, ReadOptions(), notes, key_column="name")
     table = next((t for t in tables if "name" in map(str.casefold, t.cells.columns)), None)
     if table is None:
@@ -57,9 +64,9 @@ def read_sheet(path: Path, notes: list[Note]) -> list[Entry]:
         hint = suggestion("name", found).replace("did you mean", "is it")
         raise InputError(f'{path}: the sheet has no column "name"{hint}')
     table = _known_columns(table, path, notes)
-    numeric = table.cells.drop(*COLUMNS[:5], strict=False)
+    numeric = table.cells.drop(*COLUMNS[:5], "asset", strict=False)
     marks = decimal_marks(replace(table, cells=numeric), None)
-    entries, problems = [], []
+    rows, problems = [], []
     for line, row in zip(table.lines, table.cells.iter_rows(named=True), strict=True):
         cells = {
             key: text for key, cell in row.items() if (text := unguard(clean_name(cell or "")))
@@ -72,13 +79,79 @@ def read_sheet(path: Path, notes: list[Note]) -> list[Entry]:
                 fields = {
                     key: _value(key, text, marks.get(key, ".")) for key, text in cells.items()
                 }
-                entries.append(Entry(where, **fields))
+                rows.append({"where": where, **fields})
         except ValueError as error:
             problems.append(f"{where}: {error}")
-    devices = {entry.device.casefold(): entry.device for entry in entries[::-1]}
-    entries = [replace(entry, device=devices[entry.device.casefold()]) for entry in entries]
-    _refuse([*problems, *_contradictions(entries)])
+    with_device = [row for row in rows if "device" in row]
+    devices = {row["device"].casefold(): row["device"] for row in with_device[::-1]}
+    for row in with_device:
+        row["device"] = devices[row["device"].casefold()]
+    entries = _entries(rows, problems)
+    for asset in dict.fromkeys(["", *(asset for entry in entries for asset in entry.by_asset)]):
+        problems += _contradictions([entry.by_asset.get(asset, entry) for entry in entries])
+    _refuse(list(dict.fromkeys(problems)))
     return entries
+
+
+def _entries(rows: list[dict[str, Any]], problems: list[str]) -> list[Entry]:
+    """An entry for each sensor, with the rows of single assets in its `by_asset`."""
+    entries = [Entry(**row) for row in rows if "asset" not in row]
+    for row in (row for row in rows if "asset" in row):
+        asset, where, name = row.pop("asset"), row["where"], row["name"]
+        alike = [at for at, e in enumerate(entries) if e.name.casefold() == name.casefold()]
+        if not alike:
+            alike = [len(entries)]
+            entries.append(Entry(where, name))
+        at = next((at for at in alike if entries[at].name == name), alike[0])
+        entry = entries[at]
+        for key in (key for key in COLUMNS[1:] if key in row and key not in _BY_ASSET):
+            if getattr(entry, key) not in (None, "", row[key]):
+                problems.append(
+                    f'{where}: the {key} of "{name}" is {getattr(entry, key)} in another row; only '
+                    "role, tolerance and cost can differ by asset"
+                )
+            else:
+                entry = replace(entry, **{key: row[key]})
+        if asset in entry.by_asset:
+            problems.append(_repeated(where, f'{name}" of "{asset}', entry.by_asset[asset]))
+        own = {key: row[key] for key in _BY_ASSET if key in row}
+        entry.by_asset[asset] = replace(entry, where=where, by_asset={}, **own)
+        entries[at] = entry
+    for entry in entries:
+        entry.by_asset.update(
+            {a: replace(e, device=entry.device) for a, e in entry.by_asset.items()}
+        )
+    return entries
+
+
+def check_assets(entries: list[Entry], assets: Collection[str]) -> None:
+    """Refuses rows that name an asset which the history does not have."""
+    known = set(assets)
+    _refuse(
+        [
+            f"{own.where}: {no_such_asset(asset, assets)}"
+            for entry in entries
+            for asset, own in entry.by_asset.items()
+            if asset not in known
+        ]
+    )
+
+
+def no_such_asset(name: str, assets: Collection[str]) -> str:
+    """The message for a mistaken name of an asset."""
+    hint = suggestion(name, assets) or "; `softgauge inspect` lists the names"
+    if list(assets) == ["main"]:
+        hint = ", which is of one plant; for a fleet, give --asset-column or --asset-files"
+    return f'no asset "{name}" in the history{hint}'
+
+
+def choices_by_asset(sheet: dict[str, Entry]) -> dict[str, dict[str, Choice]]:
+    """The value of `History.asset_choices`."""
+    found: dict[str, dict[str, Choice]] = {}
+    for name, entry in sheet.items():
+        for asset, own in entry.by_asset.items():
+            found.setdefault(asset, {})[name] = own.choice
+    return found
 
 
 def by_sensor_name(entries: list[Entry], names: Collection[str]) -> dict[str, Entry]:
@@ -92,7 +165,7 @@ def by_sensor_name(entries: list[Entry], names: Collection[str]) -> dict[str, En
             hint = suggestion(entry.name, names) or "; `softgauge inspect` lists the names"
             problems.append(f'{entry.where}: no sensor "{entry.name}" in the history{hint}')
         elif name in found:
-            problems.append(f'{entry.where}: "{name}" is also in {_row(found[name])}; keep one')
+            problems.append(_repeated(entry.where, name, found[name]))
         else:
             found[name] = entry
     _refuse(problems)
@@ -106,12 +179,10 @@ def _known_columns(table: RawTable, path: Path, notes: list[Note]) -> RawTable:
     kept = {}
     for column in table.cells:
         key = column.name.casefold()
-        if key in COLUMNS and key not in kept:
+        if key in _KNOWN and key not in kept:
             kept[key] = column.cast(pl.String)
         elif not key.startswith(UNNAMED):
-            unused = [
-                name for name in COLUMNS if name not in map(str.casefold, table.cells.columns)
-            ]
+            unused = [name for name in _KNOWN if name not in map(str.casefold, table.cells.columns)]
             if hint := suggestion(key, unused):
                 raise InputError(f'{path}: unknown column "{column.name}"{hint}')
             notes.append(Note(column.name, "is not a column that a sheet has", "ignored"))
@@ -136,7 +207,7 @@ def _value(key: str, text: str, mark: str) -> Any:
             hint = suggestion(text, _CHOICES[key])
             raise ValueError(f'{key} "{text}" is not one of {", ".join(_CHOICES[key])}{hint}')
         return text.casefold()
-    if key in ("name", "device", "unit"):
+    if key in ("name", "asset", "device", "unit"):
         return text
     if key in ("min", "max") and text.casefold() == "none":
         return inf if key == "max" else -inf
@@ -165,6 +236,10 @@ def _contradictions(entries: list[Entry]) -> Iterator[str]:
                     f'{_row(first)} is marked {first.role}, and device "{entry.device}" stays or '
                     f'goes as a whole; did you mean "{first.role}" or "auto"?'
                 )
+
+
+def _repeated(where: str, name: str, first: Entry) -> str:
+    return f'{where}: "{name}" is also in {_row(first)}; keep one'
 
 
 def _row(entry: Entry) -> str:

@@ -7,10 +7,9 @@ import numpy as np
 
 from edge.sensor import Sensor
 from trainer.history.series import in_parallel, min_max
-from trainer.history.table import History, counted
+from trainer.history.table import GAP_PERIODS, History, counted
 
 HEADER = ["sensor", "unit", "kind", "bounds", "reports", "readings", "missing", "lowest", "highest"]
-GAP_PERIODS = 3  # a longer pause between frames is a gap
 
 
 def duration(seconds: float) -> str:

@@ -1,6 +1,7 @@
 """`History`, the table that `train`, `replay` and `inspect` start from, and its size limits."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -9,11 +10,13 @@ from edge.errors import InputError
 from edge.sensor import Sensor
 
 # Reading needs about three times the memory of the table, at 8 bytes a cell.
-MAX_BYTES = 2 * 10**9  # of all files together, and of any one once unpacked
+MAX_BYTES = 2 * 10**9  # of all files that are read together, and of any one once unpacked
 MAX_WORKBOOK_BYTES = 200 * 10**6  # a workbook unpacks to many times its size
 MAX_SENSORS = 2_000
 MAX_COLUMNS = 10_000  # leaves room for the four columns per sensor that `replay` writes
 MAX_CELLS = 300 * 10**6  # frames times sensors
+
+GAP_PERIODS = 3  # a longer pause between frames is a gap
 
 _ADVICE = "export a shorter span, a longer period or fewer sensors"
 
@@ -52,7 +55,7 @@ class Choice:
 class History:
     """A table of T frames and N sensors. A frame holds the readings of one period.
 
-    An asset is one machine of a fleet. Its rows are adjacent and in time order. Nothing is
+    An asset is one machine of a fleet. The rows are in order of asset and then of time. Nothing is
     interpolated or held: a cell is NaN if the sensor did not report in that frame, and infinity
     (`UNAVAILABLE`) if it reported that it had no value.
     """
@@ -70,15 +73,62 @@ class History:
     devices: dict[str, str] = field(default_factory=dict)  # by name, left-out sensors included
     # Columns that hold one number throughout, which is their `mean`. They are not among `sensors`.
     constant: tuple[Sensor, ...] = ()
+    # By asset and then by name, the choices that replace those in `choices` for that asset.
+    asset_choices: dict[str, dict[str, Choice]] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
         return [sensor.name for sensor in self.sensors]
 
+    @cached_property
+    def present(self) -> np.ndarray:
+        """[assets, N] whether an asset has a sensor, which is whether it has any reading of it."""
+        assets = range(len(self.asset_names))
+        return np.array([np.isfinite(self.readings[self.rows_of(a)]).any(axis=0) for a in assets])
+
+    @property
+    def spans(self) -> np.ndarray:
+        """[spans, 2] the start and end of each stretch of time in which any asset has frames."""
+        gaps = (np.diff(self.times) > GAP_PERIODS * self.period) | (np.diff(self.assets) != 0)
+        starts, ends = self.times[np.append(True, gaps)], self.times[np.append(gaps, True)]
+        return union_of_spans(np.column_stack((starts, ends + self.period)))
+
+    @property
+    def length(self) -> float:
+        """The seconds that the history covers, without gaps. Time that assets share counts once."""
+        return float(np.diff(self.spans).sum()) if len(self.times) else 0.0
+
+    def rows_of(self, asset: int) -> slice:
+        return slice(*self.assets.searchsorted([asset, asset + 1]).tolist())
+
+    def of_asset(self, asset: int) -> "History":
+        """One asset's rows, with all the columns and with that asset's own `choices`."""
+        name, rows = self.asset_names[asset], self.rows_of(asset)
+        return replace(
+            self,
+            readings=self.readings[rows],
+            times=self.times[rows],
+            assets=np.zeros_like(self.assets[rows]),
+            asset_names=(name,),
+            choices=self.choices | self.asset_choices.get(name, {}),
+            asset_choices={},
+        )
+
     def only(self, columns: list[int]) -> "History":
         """The same history with only these columns, in this order."""
         sensors = tuple(self.sensors[column] for column in columns)
         return replace(self, sensors=sensors, readings=self.readings.take(columns, axis=1))
+
+
+def union_of_spans(spans: np.ndarray) -> np.ndarray:
+    """Merges the rows of (start, end) that overlap.
+
+    >>> union_of_spans(np.array([[20, 21], [0, 10], [5, 12]])).tolist()
+    [[0, 12], [20, 21]]
+    """
+    starts, ends = np.sort(spans, axis=0).T
+    apart = starts[1:] > ends[:-1]
+    return np.column_stack((starts[np.append(True, apart)], ends[np.append(apart, True)]))
 
 
 def check_limit(origin: str, count: int, limit: int, what: str) -> None:

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.histories import every, notes, table, timed_table, wave
-from trainer.history import read as pipeline
+from trainer.history import stages as pipeline
 from trainer.history.raw_table import RawTable
 from trainer.history.read import ReadOptions, read_history
 

@@ -58,6 +58,11 @@ def find_files(paths: Sequence[Path], besides: Path | None = None) -> list[Path]
     return list(files.values())
 
 
+def bare_name(file: Path) -> str:
+    """A file's name without the ending of its format, such as ".csv.gz"."""
+    return _SUFFIX.sub("", file.name)
+
+
 def named_sources(source: object) -> list[NamedSource]:
     """Check what the caller passed as the history, and give each part a name for messages."""
     several = isinstance(source, Sequence | Iterator) and not isinstance(
@@ -105,7 +110,7 @@ def load_tables(
     for name, item in unique.values():
         if isinstance(item, Path):
             found = load_file(item, options, notes)
-            label = (*item.absolute().parts[1:-1], _SUFFIX.sub("", item.name))
+            label = (*item.absolute().parts[1:-1], bare_name(item))
             in_folder = item not in paths
         else:
             found, label, in_folder = [read_dataframe(item, name)], (name,), False

@@ -42,21 +42,26 @@ _SPIKE_WINDOW = 0.2
 
 
 def without_span(
-    series: list[Series], text: str, start: float, end: float, notes: list[Note]
+    series: list[Series], asset: str, text: str, start: float, end: float, notes: list[Note]
 ) -> list[Series]:
-    """Drops the readings from `start` to `end`. `text` is the span as the user wrote it."""
+    """Drops the readings from `start` to `end`, of one asset or, if `asset` is empty, of all.
+
+    `text` is the span as the user wrote it.
+    """
     dropped = []
+    affected = [each for each in series if asset in ("", each.asset)]
 
     def outside(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         keep = (times < start) | (times > end)
         dropped.append(np.count_nonzero(~keep))
         return keep, times[keep]
 
-    pairs = zip(series, map_times(outside, series), strict=True)
+    pairs = zip(affected, map_times(outside, affected), strict=True)
     notes.append(
         Note(text, f"is to be excluded, and has {counted(sum(dropped), 'row')}", "left out")
     )
-    kept = [replace(s, times=t, values=s.values[keep]) for s, (keep, t) in pairs if len(t)]
+    cut = {s: replace(s, times=t, values=s.values[keep]) for s, (keep, t) in pairs}
+    kept = [rest for each in series if len((rest := cut.get(each, each)).times)]
     gone = {each.name for each in series} - {each.name for each in kept}
     notes += [
         Note(name, "has readings only in an excluded period", "left out") for name in sorted(gone)
@@ -174,13 +179,15 @@ def _is_spike_in_histogram(values: np.ndarray, code: float) -> bool:
 
 
 def with_sheet_applied(by_sensor: BySensor, sheet: dict[str, Entry], notes: list[Note]) -> BySensor:
-    """Drops the sensors that the user's sheet marks "ignore", and applies its bounds."""
+    """Drops the series that the user's sheet marks "ignore", and applies its bounds."""
     kept = {}
     for name, parts in by_sensor.items():
-        if name in sheet and sheet[name].role == "ignore":
-            notes.append(Note(name, "is marked ignore in the sheet", "left out"))
+        if name not in sheet:
+            kept[name] = parts
+        elif parts := [p for p in parts if sheet[name].choice_in(p.asset).role != "ignore"]:
+            kept[name] = within_bounds(parts, sheet[name], notes)
         else:
-            kept[name] = within_bounds(parts, sheet[name], notes) if name in sheet else parts
+            notes.append(Note(name, "is marked ignore in the sheet", "left out"))
     return kept
 
 

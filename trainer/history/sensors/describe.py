@@ -83,6 +83,12 @@ def _with_sheet_entry(sensor: Sensor, parts: list[Series], entry: Entry | None) 
             f'{entry.where}: "{entry.name}" takes {len(sensor.states):,} values, but a state may '
             f'take {_MAX_STATES}; did you mean "level"?'
         )
+    return with_stated_bounds(sensor, entry)
+
+
+def with_stated_bounds(sensor: Sensor, entry: Entry) -> Sensor:
+    """The sensor with the sheet's unit and bounds, where it states them."""
+    sensor = replace(sensor, unit=entry.unit or sensor.unit)
     low, high = (
         inferred if stated is None else None if isinf(stated) else stated
         for stated, inferred in ((entry.min, sensor.min), (entry.max, sensor.max))
@@ -91,6 +97,16 @@ def _with_sheet_entry(sensor: Sensor, parts: list[Series], entry: Entry | None) 
         low = sensor.min if low is None else low
         high = (low or 0.0) + sensor.turn
     return replace(sensor, min=low, max=high)
+
+
+def at_period(sensor: Sensor, period: float) -> Sensor:
+    """A sensor that was described at a shorter period, as it reports once it is downsampled."""
+    stale_after = max(sensor.stale_after, _HOLD_INTERVALS * period)
+    if sensor.reports_changes:
+        return replace(sensor, stale_after=stale_after)
+    awaited = sensor.awaited or sensor.interval <= (1 + _JITTER) * period
+    interval = max(sensor.interval, period)
+    return replace(sensor, interval=interval, stale_after=stale_after, awaited=awaited)
 
 
 @dataclass(frozen=True)

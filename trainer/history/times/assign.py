@@ -29,7 +29,6 @@ from trainer.history.times.detect import TimeSource, find_time_source, holds_tim
 from trainer.history.times.zones import (
     abbreviations,
     ignores_daylight_saving,
-    local_zone,
     own_abbreviations,
     standard_offset,
     to_utc,
@@ -68,14 +67,13 @@ class TimedTable:
 
 
 def assign_times(
-    tables: list[RawTable], options: ReadOptions, notes: list[Note]
+    tables: list[RawTable], options: ReadOptions, zone: str, notes: list[Note]
 ) -> tuple[list[TimedTable], str]:
-    """The tables with their times, and the history's time zone.
+    """The tables with their times, and the history's time zone. `zone` is that of local times.
 
     If any table has dates, all must; one without is refused, or skipped if it was only found in a
     folder or workbook.
     """
-    zone = options.timezone or local_zone()
     zones = abbreviations(zone, () if options.time_format else tables)
     found = [(table, find_time_source(table, options, zones, notes)) for table in tables]
     with_dates = [(table, source) for table, source in found if source and source.dated]
