@@ -1,7 +1,9 @@
 """The monitor: one statistical model behind anomalies, drift, fault isolation and stand-ins.
 
 settings.py     the parameters
-model.py        the model that the trainer fits, and its form when some sensors are missing
+model.py        the model that the trainer fits
+normals.py      one such model for each asset of a fleet
+patterns.py     the model's form when some sensors are missing or rounded
 filters.py      the moving averages of each asset, and the distances that are made of them
 rules.py        what a sensor shows by itself: silent, out of range, stuck or coarsely rounded
 measurement.py  stand-ins, innovations and scores of a batch of frames

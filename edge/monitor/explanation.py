@@ -1,6 +1,7 @@
 """What an event says: which sensors are responsible, what they read, and what was expected."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from edge.monitor.model import (
     SHIFT,
     Gaussian,
     MonitorModel,
+    rescaled,
 )
 from edge.monitor.rules import Cause
 from edge.sensor import Sensor
@@ -51,8 +53,12 @@ class Explanation:
         row: int,
         gaussian: Gaussian,
     ) -> None:
-        self._model, self._sensors, self._gaussian = model, sensors, gaussian
+        self._model, self._unscaled, self._gaussian = model, sensors, gaussian
         self._frames, self._row = frames, row
+
+    @cached_property
+    def _sensors(self) -> list[Sensor]:
+        return rescaled(self._unscaled, self._model.scales)
 
     def sensor_fault(self, sensor: int, cause: Cause) -> Description:
         """Sensors that failed alike at the same moment, or on the same device, are one episode.

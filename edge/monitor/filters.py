@@ -163,17 +163,20 @@ class Filters:
         return vectors
 
     def statistics(
-        self, batch: Batch, due: np.ndarray, restarts: np.ndarray, whitened: np.ndarray
+        self,
+        batch: Batch,
+        due: np.ndarray,
+        restarts: np.ndarray,
+        whitened: np.ndarray,
+        count: np.ndarray | int,
     ) -> np.ndarray:
         """[3, frames]: the anomaly statistic, and the logarithms of the SHIFT and LEVEL distances,
-        each per sensor. `whitened` is [4, frames, P]."""
+        each per sensor. `whitened` is [4, frames, P], and is 0 for all but `count` sensors."""
         freedom = self._settings.tail_freedom
         # The small term keeps frames in which nothing moved from pulling the logarithm far down.
-        logs = np.log(
-            np.log1p(whitened**2 / freedom).sum(axis=2) * freedom / whitened.shape[2] + 0.01
-        )
+        logs = np.log(np.log1p(whitened**2 / freedom).sum(axis=2) * freedom / count + 0.01)
         # The level is an average, which has no spikes to discount, so its distance is Gaussian.
-        logs[LEVEL] = np.log((whitened[LEVEL] ** 2).mean(axis=1) + 0.01)
+        logs[LEVEL] = np.log((whitened[LEVEL] ** 2).sum(axis=1) / count + 0.01)
         rate = due * (2 / self._settings.fast_span)
         keep = (1 - rate) * ~(restarts & due)
         smoothed = batch.scan(self._smoothed, keep, rate * ~restarts * logs[INNOVATION])

@@ -43,6 +43,7 @@ class Evidence(NamedTuple):
     residuals: np.ndarray
     errors: np.ndarray  # the standard deviation of a sound sensor's residual
     offsets: np.ndarray  # the part of what is expected that was learnt since training
+    model: MonitorModel  # that they were measured against
 
     @property
     def excess(self) -> np.ndarray:
@@ -59,10 +60,11 @@ def exceedance_rate(settings: MonitorSettings) -> float:
 class Isolation:
     """Finds faulty sensors, and says when they agree with the others again."""
 
-    def __init__(self, model: MonitorModel, sensors: Sequence[Sensor], memory: Memory) -> None:
-        self._model, self._settings = model, model.settings
-        self._limits = model.sensor_limits[:, None]
-        self._rates = np.array([4, 1, 1, 0])[:, None] * exceedance_rate(model.settings)
+    def __init__(
+        self, settings: MonitorSettings, sensors: Sequence[Sensor], memory: Memory
+    ) -> None:
+        self._settings = settings
+        self._rates = np.array([4, 1, 1, 0])[:, None] * exceedance_rate(settings)
         # A switch that contradicts the other sensors is far more often right than broken.
         self._measuring = np.array([sensor.kind != "state" for sensor in sensors])
         self.causes = memory.allocate("causes", len(sensors), dtype=np.int8)
@@ -72,7 +74,7 @@ class Isolation:
 
     def jumps(self, evidence: Evidence) -> np.ndarray:
         """Which sensors' innovations are over their limits."""
-        return evidence.contributions[INNOVATION] > self._limits[INNOVATION]
+        return evidence.contributions[INNOVATION] > evidence.model.sensor_limits[INNOVATION]
 
     def find(
         self,
@@ -87,7 +89,7 @@ class Isolation:
 
         `abnormal` frames are over the anomaly limit, and those `in_alarm` are in such an episode.
         """
-        settings, sampled = self._settings, due[:, None]
+        settings, sampled, model = self._settings, due[:, None], evidence.model
         keep = 1 - sampled[:, None] * self._rates
         before = batch.before(self._previous, evidence.residuals, sampled)
         large = np.abs(evidence.residuals) > self._least_faults(evidence)
@@ -98,14 +100,15 @@ class Isolation:
             return None
         contributions, size = evidence.contributions, np.abs(evidence.excess)
         large &= (size > self._least_faults(evidence)) & (checks.codes != ABSENT)
-        exceeds = large & (size > self._model.usual_residuals * evidence.errors)
+        exceeds = large & (size > model.usual_residuals * evidence.errors)
         large &= (evidence.errors < settings.checkable_error) & self._measuring
         leading = contributions >= _LEADING * contributions.max(axis=2, keepdims=True)
         rest = evidence.distances[:, :, None] - contributions
-        alone = rest < self._model.distance_limits[:, None, None]
+        alone = rest < model.distance_limits.reshape(2, -1, 1)
         count = contributions.shape[2]
         second = np.sort(contributions, axis=2)[:, :, max(count - 2, 0), None]
-        best = contributions - second > settings.isolation_margin * np.maximum(rest / count, 1)
+        misfit = np.maximum(rest / np.reshape(model.count, (-1, 1)), 1)
+        best = contributions - second > settings.isolation_margin * misfit
         sudden = np.abs(evidence.residuals - before) > size / 2
         jumped = sudden & large & exceeds & alone[INNOVATION] & best[INNOVATION]
 
@@ -118,8 +121,8 @@ class Isolation:
             0, 1
         )
 
-        lasting = exceeded * self._rates[_EXCEEDED] > self._model.exceedance_limits
-        over = (contributions > self._limits) | lasting
+        lasting = exceeded * self._rates[_EXCEEDED] > model.exceedance_limits
+        over = (contributions > model.sensor_limits.reshape(2, -1, count)) | lasting
         shifted = large & over[SHIFT] & alone[SHIFT] & leading[SHIFT]
         # Of two sensors that explain a shift equally well, the one that jumped is at fault.
         jumped_most = (jumps > 0.25) & (
@@ -164,7 +167,7 @@ class Isolation:
         return bool(small[row, sensor] and not self.jumps(evidence)[row, sensor])
 
     def _residual_limits(self, evidence: Evidence) -> np.ndarray:
-        usual = self._model.usual_residuals * evidence.errors
+        usual = evidence.model.usual_residuals * evidence.errors
         return np.maximum(self._least_faults(evidence), usual)
 
     def _least_faults(self, evidence: Evidence) -> np.ndarray:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch, Memory, products
 from edge.monitor.filters import ANOMALY, Bias, Filters, Timing
 from edge.monitor.isolation import TESTED, Evidence
 from edge.monitor.model import (
@@ -19,9 +19,10 @@ from edge.monitor.model import (
     READING,
     RETURNED,
     Gaussian,
-    Gaussians,
     MonitorModel,
 )
+from edge.monitor.normals import Models
+from edge.monitor.patterns import Gaussians
 from edge.monitor.rules import Checks
 from edge.sensor import Sensor
 
@@ -47,9 +48,10 @@ class Measured:
 class Measurement:
     """Keeps each asset's averages, and what an operator has accepted as normal for it."""
 
-    def __init__(self, model: MonitorModel, sensors: Sequence[Sensor], memory: Memory) -> None:
-        self._model, settings, (modes, count) = model, model.settings, model.means.shape
-        self.gaussians = Gaussians(model, np.array([sensor.deviation for sensor in sensors]))
+    def __init__(self, models: Models, sensors: Sequence[Sensor], memory: Memory) -> None:
+        self._models, self._profile = models, memory.profile
+        settings, modes, count = models.settings, models.mode_count, len(sensors)
+        self.gaussians = Gaussians(models, np.array([sensor.deviation for sensor in sensors]))
         self.filters = Filters(count, memory.section("filters"), settings)
         self._bias = Bias.of_plant(modes, count, memory.section("bias"), settings)
         self._offsets = Bias.of_residuals(modes, count, memory.section("offsets"), settings)
@@ -58,19 +60,25 @@ class Measurement:
         self.accepted_level = memory.allocate("accepted_level", modes, count)
 
     def step(
-        self, batch: Batch, timing: Timing, checks: Checks, isolated: np.ndarray, learn: np.ndarray
+        self,
+        batch: Batch,
+        model: MonitorModel,
+        timing: Timing,
+        checks: Checks,
+        isolated: np.ndarray,
+        learn: np.ndarray,
     ) -> Measured:
         """`isolated` sensors are left out. The slow averages learn only where `learn` [frames]."""
-        model, due, shape = self._model, timing.due, checks.scores.shape
+        due, shape = timing.due, checks.scores.shape
         out, codes = checks.unusable | isolated, np.where(isolated, np.int8(ABSENT), checks.codes)
         any_out, absent, sampled = out.any(), codes == ABSENT, due[:, None]
         # 1 for a sensor that was late in the previous sample, and 2 for one that was out.
         before = batch.lagged(self._absent, ~sampled, sampled * (absent + 1.0 * out))
         codes[(before > 0) & ~absent] = RETURNED
         modes = model.modes_of(checks.scores, ~out if any_out else None)
-        groups = list(self.gaussians.groups(modes, codes if codes.any() else None))
+        groups = list(self.gaussians.groups(batch.profiles, modes, codes if codes.any() else None))
 
-        values = checks.scores - model.means[modes]
+        values = checks.scores - model.means[model.mode_indices(modes)]
         residuals, errors = np.empty((2, *shape))
         for rows, gaussian in groups:
             residuals[rows] = gaussian.reading_residuals(values[rows], absent[rows])
@@ -91,20 +99,22 @@ class Measurement:
         vectors = self.filters.vectors(batch, timing, restarts, values, mean, innovations)
         at_accepted_level = np.zeros(batch.size, bool)
         if (accepted := self.accepted_level[batch.assets, modes]).any():
-            nearest, at_accepted_level = self._nearest_on_the_way(modes, vectors[LEVEL], accepted)
+            nearest, at_accepted_level = self._nearest_on_the_way(
+                batch, model, modes, vectors[LEVEL], accepted
+            )
             vectors[LEVEL] -= nearest
 
         whitened, contributions = np.empty(vectors.shape), np.empty((2, *shape))
         for rows, gaussian in groups:
-            whitened[:, rows] = part = vectors[:, rows] @ gaussian.whitening[:READING]
+            whitened[:, rows] = part = gaussian.whitened(vectors[:, rows])
             contributions[:, rows] = gaussian.standardised_residuals(part[TESTED], TESTED) ** 2
         if (noise := batch.read(self.accepted_noise)).any():
             whitened /= 1 + noise[:, None]
             contributions /= (1 + noise[:, None]) ** 2
-        statistics = self.filters.statistics(batch, due, restarts, whitened)
+        statistics = self.filters.statistics(batch, due, restarts, whitened, model.count)
         distances = np.einsum("sbp,sbp->sb", whitened[TESTED], whitened[TESTED])
-        evidence = Evidence(contributions, distances, residuals, errors, offsets)
-        scores = np.exp((statistics - model.score_limits[:, None]) / 2)
+        evidence = Evidence(contributions, distances, residuals, errors, offsets, model)
+        scores = np.exp((statistics - model.score_limits.reshape(3, -1)) / 2)
         # One sensor of many barely moves the distance, so being far over its own limit also counts.
         worst = (contributions[INNOVATION] / model.sensor_limits[INNOVATION]).max(axis=1)
         scores[ANOMALY] = np.maximum(scores[ANOMALY], np.sqrt(worst) / 2)
@@ -125,22 +135,27 @@ class Measurement:
 
     def gaussian(self, frames: Measured, row: int) -> Gaussian:
         """The distributions that one frame was measured against."""
-        return self.gaussians.of(frames.modes[row], frames.codes[row])
+        return self.gaussians.of(
+            self._profile(frames.assets[row]), frames.modes[row], frames.codes[row]
+        )
 
     def without(self, frames: Measured, row: int, out: np.ndarray) -> Evidence:
         """One frame's residuals and errors, had the sensors in `out` been left out of it."""
         mode, codes = frames.modes[row], np.where(out, np.int8(ABSENT), frames.codes[row])
-        gaussian, offsets = self.gaussians.of(mode, codes), frames.evidence.offsets[row]
-        values = frames.checks.scores[row] - self._model.means[mode]
+        profile = self._profile(frames.assets[row])
+        gaussian, offsets = self.gaussians.of(profile, mode, codes), frames.evidence.offsets[row]
+        model = self._models.of(profile)
+        values = frames.checks.scores[row] - model.means[mode]
         residuals = gaussian.reading_residuals(values, codes == ABSENT) - offsets
         return frames.evidence._replace(
-            residuals=residuals, errors=gaussian.errors, offsets=offsets
+            residuals=residuals, errors=gaussian.errors, offsets=offsets, model=model
         )
 
     def move(self, asset: int, mode: int, bias: np.ndarray) -> None:
         """Measures the asset's later frames in `mode` from another bias."""
         self._bias.set(asset, mode, bias)
-        self._offsets.set(asset, mode, self.gaussians.complete[mode].residuals(bias, READING))
+        gaussian = self.gaussians.of(self._profile(asset), mode)
+        self._offsets.set(asset, mode, gaussian.residuals(bias, READING))
         self.filters.restart(asset)
 
     def forget_offset(self, asset: int, sensor: int) -> None:
@@ -148,14 +163,22 @@ class Measurement:
         self._offsets.forget(asset, sensor)
 
     def _nearest_on_the_way(
-        self, modes: np.ndarray, levels: np.ndarray, accepted: np.ndarray
+        self,
+        batch: Batch,
+        model: MonitorModel,
+        modes: np.ndarray,
+        levels: np.ndarray,
+        accepted: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The point nearest to each level on the line from the trained level to the accepted one,
         and whether that point is far enough from the trained level to be drift."""
         shares, lengths = np.empty((2, len(levels)))
-        for rows, gaussian in self.gaussians.groups(modes, None):
-            level, way = (each[rows] @ gaussian.whitening[LEVEL] for each in (levels, accepted))
+        for rows, gaussian in self.gaussians.groups(batch.profiles, modes, None):
+            level, way = (
+                products(each[rows], gaussian.whitening[LEVEL]) for each in (levels, accepted)
+            )
             lengths[rows] = (way * way).mean(axis=1)
             shares[rows] = ((level * way).mean(axis=1) / (lengths[rows] + 1e-12)).clip(0, 1)
-        scores = shares * np.sqrt(lengths / np.exp(self._model.score_limits[-1]))
-        return shares[:, None] * accepted, scores > self._model.settings.clear_below
+        lengths *= levels.shape[1] / model.count
+        scores = shares * np.sqrt(lengths / np.exp(model.score_limits[-1]))
+        return shares[:, None] * accepted, scores > model.settings.clear_below

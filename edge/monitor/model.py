@@ -16,14 +16,15 @@ A covariance C is stored as a whitening matrix W, with W W' = inverse(C), so tha
 Mahalanobis distance of v.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
-from functools import lru_cache
+from functools import cached_property
 from statistics import NormalDist
 from typing import Self
 
 import numpy as np
 
+from edge.batch import products
 from edge.monitor.settings import MonitorSettings
 from edge.sensor import Sensor
 
@@ -31,9 +32,6 @@ INNOVATION, SHIFT, MEAN_INNOVATION, LEVEL, READING = range(5)
 # What is known of a sensor in a frame. RETURNED means that it was ABSENT in the previous one.
 # Codes from ROUNDED up stand for ever coarser rounding.
 SOUND, RETURNED, ABSENT, ROUNDED = range(4)
-
-_UNKNOWN_VARIANCE = 1e5  # of an absent sensor's value: infinite, for all purposes
-_CACHE_NUMBERS = 1 << 18  # of matrices for patterns of absent sensors: 2 MB
 
 
 @dataclass(frozen=True)
@@ -83,6 +81,19 @@ class MonitorModel:
         )
         return cls(settings, *(arrays[field.name] for field in fields(cls)[1:]))
 
+    @cached_property
+    def count(self) -> np.ndarray:
+        """The number of sensors that it watches."""
+        return self.watched.sum(axis=-1)
+
+    @property
+    def mode_count(self) -> int:
+        return len(self.means)
+
+    def of(self, profiles: object) -> Self:
+        """Itself, whatever the assets. A fleet's `Normals` gives each asset's own model instead."""
+        return self
+
     def mode_indices(self, modes: np.ndarray) -> np.ndarray:
         """Where each row's mode is in the arrays that have an axis of modes."""
         return modes
@@ -130,22 +141,30 @@ def whitening_of(covariance: np.ndarray) -> np.ndarray:
 
 
 class Gaussian:
-    """One mode's distributions, for one pattern of absent and rounded sensors."""
+    """One mode's distributions, for one pattern of absent and rounded sensors.
+
+    To measure B rows against a distribution each, give every matrix an axis B before its last two.
+    """
 
     def __init__(
         self, whitening: np.ndarray, autoregression: np.ndarray, variances: np.ndarray | float = 0.0
     ) -> None:
         """`variances` are those that the pattern adds to the sensors' own."""
-        count = whitening.shape[-1]
-        gain = np.eye(count) - autoregression[:count] - autoregression[count:]
-        self.autoregression = np.vstack((autoregression, gain))  # for y[t-1], its EWMA and b
+        count, self._by_row = whitening.shape[-1], autoregression.ndim == 3
+        gain = np.eye(count) - autoregression[..., :count, :] - autoregression[..., count:, :]
+        # For y[t-1], its EWMA and b.
+        self.autoregression = np.concatenate((autoregression, gain), axis=-2)
         self.gain = gain  # from a lasting offset to the innovation that it causes
         self.whitening = whitening
-        self.root_precisions = np.sqrt(np.einsum("sij,sij->si", whitening, whitening))
+        self.root_precisions = np.sqrt(np.einsum("...ij,...ij->...i", whitening, whitening))
         # The standard deviation of each sensor's true value, given the other sensors.
         self.errors = np.sqrt(np.maximum(self.root_precisions[READING] ** -2 - variances, 0))
         # Takes the part that absent sensors explain out of an innovation. None if there are none.
         self.imputation: np.ndarray | None = None
+
+    def whitened(self, vectors: np.ndarray) -> np.ndarray:
+        """[vectors, rows, P] the model's first few vectors, each times its whitening matrix."""
+        return self._products(vectors, self.whitening[: len(vectors)])
 
     def standardised_residuals(self, whitened: np.ndarray, vector: int | slice) -> np.ndarray:
         """Each sensor's residual given the others, in its own standard errors.
@@ -153,12 +172,13 @@ class Gaussian:
         Its square is the reconstruction-based contribution (Alcala and Qin, 2009): how much the
         squared distance falls if that sensor is replaced by what the others expect of it.
         """
-        products = whitened @ self.whitening[vector].swapaxes(-1, -2)
-        return products / self.root_precisions[vector, None]
+        scaled = self._products(whitened, self.whitening[vector].swapaxes(-1, -2))
+        root_precisions = self.root_precisions[vector]
+        return scaled / (root_precisions if self._by_row else root_precisions[..., None, :])
 
     def innovations(self, values: np.ndarray, regressors: np.ndarray) -> np.ndarray:
         """The values less their prediction from the previous values, their EWMA and the bias."""
-        innovations = values - regressors @ self.autoregression
+        innovations = values - products(regressors, self.autoregression)
         return innovations if self.imputation is None else innovations @ self.imputation
 
     def reading_residuals(self, values: np.ndarray, absent: np.ndarray) -> np.ndarray:
@@ -168,57 +188,8 @@ class Gaussian:
     def residuals(self, values: np.ndarray, vector: int) -> np.ndarray:
         """Each sensor's value less its conditional mean given the others."""
         whitening = self.whitening[vector]
-        return values @ whitening @ whitening.T / self.root_precisions[vector] ** 2
+        scaled = products(products(values, whitening), whitening.swapaxes(-1, -2))
+        return scaled / self.root_precisions[vector] ** 2
 
-
-class Gaussians:
-    """Makes the `Gaussian` for each mode and pattern, and keeps the most recent ones."""
-
-    def __init__(self, model: MonitorModel, deviations: np.ndarray) -> None:
-        pairs = zip(model.whitening.astype(float), model.autoregression.astype(float), strict=True)
-        self.complete = [Gaussian(*pair) for pair in pairs]
-        self._colouring = np.linalg.inv(model.whitening[:, INNOVATION].astype(float))
-        # By code and sensor. A rounding error may last, so it counts at its largest: half a step.
-        self._variances = np.zeros((ROUNDED + len(model.rounding_steps) - 1, len(deviations)))
-        self._variances[ABSENT] = _UNKNOWN_VARIANCE
-        self._variances[ROUNDED:] = (model.rounding_steps[1:] / deviations / 2) ** 2
-        self._cached = lru_cache(max(_CACHE_NUMBERS // (9 * len(deviations) ** 2), 4))(self._make)
-
-    def of(self, mode: int, codes: np.ndarray | None) -> Gaussian:
-        """`codes` [P] are int8, or None if every sensor is SOUND."""
-        if codes is None or not codes.any():
-            return self.complete[mode]
-        return self._cached(mode, codes.tobytes())
-
-    def groups(
-        self, modes: np.ndarray, codes: np.ndarray | None
-    ) -> Iterator[tuple[slice | list[int], Gaussian]]:
-        """The rows that share each `Gaussian`."""
-        if len(modes) == 1 or (codes is None and len(self.complete) == 1):
-            yield slice(None), self.of(modes[0], None if codes is None else codes[0])
-            return
-        rows: dict[tuple[int, bytes], list[int]] = {}
-        for row, mode in enumerate(modes.tolist()):
-            rows.setdefault((mode, b"" if codes is None else codes[row].tobytes()), []).append(row)
-        for (mode, _), alike in rows.items():
-            yield alike, self.of(mode, None if codes is None else codes[alike[0]])
-
-    def _make(self, mode: int, pattern: bytes) -> Gaussian:
-        """Adds noise D' D to each covariance. With D W = U S V, the new whitening is
-        W (I + V' S^2 V)^(-1/2), which costs P^2 for each sensor concerned and not P^3."""
-        codes, complete = np.frombuffer(pattern, np.int8), self.complete[mode]
-        count, changed, whitening = len(codes), np.flatnonzero(codes), complete.whitening
-        variances = np.tile(self._variances[codes, np.arange(count)], (len(whitening), 1))
-        variances[INNOVATION, codes == RETURNED] = _UNKNOWN_VARIANCE
-        noise = np.zeros((len(whitening), 2 * len(changed), count))
-        noise[:, : len(changed)] = np.sqrt(variances[:, changed, None]) * whitening[:, changed]
-        # The sensor's past values are regressors, so their errors reach the others' innovations.
-        past = complete.autoregression[changed] + complete.autoregression[count + changed]
-        errors = np.minimum(np.sqrt(variances[INNOVATION]), complete.errors)[changed, None]
-        noise[INNOVATION, len(changed) :] = errors * past @ whitening[INNOVATION]
-        _, sizes, axes = np.linalg.svd(noise, full_matrices=False)
-        shrunk = axes.swapaxes(1, 2) * (1 - 1 / np.hypot(1, sizes))[:, None]
-        whitening = whitening - whitening @ shrunk @ axes
-        gaussian = Gaussian(whitening, complete.autoregression[: 2 * count], variances[READING])
-        gaussian.imputation = whitening[INNOVATION] @ self._colouring[mode]
-        return gaussian
+    def _products(self, vectors: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+        return (vectors[..., None, :] @ matrices)[..., 0, :] if self._by_row else vectors @ matrices

@@ -12,7 +12,9 @@ import numpy as np
 
 from edge.batch import Memory
 from edge.mcstream import MCStream
-from edge.monitor.model import MEAN_INNOVATION, Gaussian, Gaussians, MonitorModel
+from edge.monitor.model import MEAN_INNOVATION, Gaussian, MonitorModel
+from edge.monitor.normals import Models
+from edge.monitor.patterns import Gaussians
 
 TRAINED = 0  # in place of a new mode's number, which counts from 1
 AS_TRAINED = -1  # the trained mode, with its bias reset to 0
@@ -22,10 +24,10 @@ _FREE, _LEARNT, _ACCEPTED = range(3)
 class NewModes:
     """Positions are z-scores, and a bias is a position less the mean of a trained mode."""
 
-    def __init__(self, model: MonitorModel, gaussians: Gaussians, memory: Memory) -> None:
-        self._model, self._gaussians, settings = model, gaussians, model.settings
-        modes, count = model.means.shape
-        self._radius = float(np.sqrt(count * np.exp(model.score_limits[0])))
+    def __init__(self, models: Models, gaussians: Gaussians, memory: Memory) -> None:
+        self._models, self._gaussians, self._profile = models, gaussians, memory.profile
+        self._settings = settings = models.settings
+        modes, count = models.mode_count, len(models.of(None).scales)
         self._places = places = max(int(settings.modes), 1)
         # For each trained mode: the new mode that replaces it now, and the bias to return to.
         self.current = memory.allocate("current", modes, dtype=np.int8)
@@ -42,29 +44,31 @@ class NewModes:
 
     def has_settled(self, asset: int, mode: int, position: np.ndarray) -> bool:
         """Learns one position of an anomaly, and says whether a core micro-cluster covers it."""
-        settings = self._model.settings
+        settings = self._settings
         if not settings.modes:
             return False
         points = round(settings.settling_time / settings.fast_span)
         stream = MCStream(
             len(position),
-            self._radius,
+            self._radius(asset),
             memory=8 * points,
             min_points=points,
             capacity=self._places,
             state=self._streams[asset],
         )
-        point = position @ self._metric(self._gaussians.complete[mode], MEAN_INNOVATION)
+        point = position @ self._metric(
+            self._gaussians.of(self._profile(asset), mode), MEAN_INNOVATION
+        )
         return stream.learn(point) <= 1
 
     def stop_learning(self, asset: int) -> None:
         """Forgets the positions so far, so that brief anomalies never add up to a mode."""
         self._streams[asset] = 0
 
-    def distance(self, gaussian: Gaussian, offset: np.ndarray) -> float:
+    def distance(self, asset: int, gaussian: Gaussian, offset: np.ndarray) -> float:
         """The length of the offset between two smoothed positions, in radii of a mode."""
         return float(
-            np.linalg.norm(offset @ self._metric(gaussian, MEAN_INNOVATION)) / self._radius
+            np.linalg.norm(offset @ self._metric(gaussian, MEAN_INNOVATION)) / self._radius(asset)
         )
 
     def add(self, asset: int, centre: np.ndarray, score: float) -> int:
@@ -89,17 +93,14 @@ class NewModes:
         `at` is where it is, as a bias. `vector` is INNOVATION if that is one frame, and
         MEAN_INNOVATION if it is an average.
         """
-        current = int(self.current[asset, mode])
+        current, radius = int(self.current[asset, mode]), self._radius(asset)
         biases = np.vstack((self._biases(asset, mode, bias), np.zeros(len(bias))))
         distances = np.linalg.norm((at - biases) @ self._metric(gaussian, vector), axis=1)
         distances[1:-1][self.status[asset, 1:] == _FREE] = np.inf
-        if (
-            vector == MEAN_INNOVATION
-            and distances[TRAINED] < self._radius * self._model.settings.clear_below
-        ):
+        if vector == MEAN_INNOVATION and distances[TRAINED] < radius * self._settings.clear_below:
             return TRAINED
         best = int(distances.argmin())
-        reach = np.inf if best == TRAINED else self._radius
+        reach = np.inf if best == TRAINED else radius
         if distances[best] >= min(reach, distances[current] / 2):
             return current
         return AS_TRAINED if best == len(biases) - 1 else best
@@ -110,7 +111,7 @@ class NewModes:
         if current == TRAINED:
             self._own_bias[asset, mode] = bias
         elif current != number:
-            self._centres[asset, current] = self._model.means[mode] + bias
+            self._centres[asset, current] = self._model(asset).means[mode] + bias
         if number == AS_TRAINED:
             number, biases = TRAINED, np.zeros_like(biases)
         self.current[asset, mode] = number
@@ -127,8 +128,15 @@ class NewModes:
         left[self.current[asset]] = False
         self.status[asset, left] = _FREE
 
+    def _model(self, asset: int) -> MonitorModel:
+        return self._models.of(self._profile(asset))
+
+    def _radius(self, asset: int) -> float:
+        model = self._model(asset)
+        return float(np.sqrt(model.count * np.exp(model.score_limits[0])))
+
     def _biases(self, asset: int, mode: int, bias: np.ndarray) -> np.ndarray:
-        biases = self._centres[asset] - self._model.means[mode]
+        biases = self._centres[asset] - self._model(asset).means[mode]
         biases[TRAINED] = self._own_bias[asset, mode]
         biases[self.current[asset, mode]] = bias
         return biases

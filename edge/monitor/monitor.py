@@ -22,8 +22,9 @@ from edge.monitor.explanation import Explanation
 from edge.monitor.filters import ANOMALY, Pace, Timing
 from edge.monitor.isolation import Evidence, Isolation
 from edge.monitor.measurement import Measured, Measurement
-from edge.monitor.model import INNOVATION, LEVEL, MEAN_INNOVATION, SHIFT, MonitorModel, rescaled
+from edge.monitor.model import INNOVATION, LEVEL, MEAN_INNOVATION, SHIFT, MonitorModel
 from edge.monitor.modes import TRAINED, NewModes
+from edge.monitor.normals import Models
 from edge.monitor.records import Inputs, Verdict
 from edge.monitor.rules import Cause, Checks, Rules
 from edge.sensor import Sensor
@@ -51,16 +52,16 @@ class Monitor:
     """Watches the physical sensors of each asset. All that it remembers is in `memory`."""
 
     def __init__(
-        self, model: MonitorModel, sensors: Sequence[Sensor], period: float, memory: Memory
+        self, models: Models, sensors: Sequence[Sensor], period: float, memory: Memory
     ) -> None:
-        sensors = rescaled(sensors, model.scales)
-        self._model, self._settings, self._sensors = model, model.settings, sensors
+        self._models, self._settings, self._sensors = models, models.settings, sensors
+        self._profile = memory.profile
         names, count, timing = [sensor.name for sensor in sensors], len(sensors), EpisodeSettings()
         self._pace = Pace(period, memory)
-        self._rules = Rules(model, sensors, period, memory.section("rules"))
-        self._measurement = Measurement(model, sensors, memory)
-        self._isolation = Isolation(model, sensors, memory.section("isolation"))
-        self._modes = NewModes(model, self._measurement.gaussians, memory.section("new_modes"))
+        self._rules = Rules(models, sensors, period, memory.section("rules"))
+        self._measurement = Measurement(models, sensors, memory)
+        self._isolation = Isolation(models.settings, sensors, memory.section("isolation"))
+        self._modes = NewModes(models, self._measurement.gaussians, memory.section("new_modes"))
         self._anomaly = Episodes("anomaly", 1, names, memory.section("anomaly"), timing)
         self._drift = Episodes("drift", 1, names, memory.section("drift"), DRIFT_TIMING)
         self._faults = Episodes("sensor_fault", count, names, memory.section("faults"), timing)
@@ -93,10 +94,11 @@ class Monitor:
 
     def resume_accepted_mode(self, asset: int, centre: np.ndarray, current: bool) -> None:
         """Adds a mode that was accepted under an earlier release, at these z-scores."""
-        mode, number = self._model.modes_of(centre[None])[0], self._modes.add(asset, centre, 0)
+        model = self._model(asset)
+        mode, number = model.modes_of(centre[None])[0], self._modes.add(asset, centre, 0)
         self._modes.accept(asset)
         if current:
-            self._measurement.accepted_level[asset, mode] = centre - self._model.means[mode]
+            self._measurement.accepted_level[asset, mode] = centre - model.means[mode]
             self._enter(asset, mode, number, np.zeros(len(centre)))
 
     def step(
@@ -110,7 +112,12 @@ class Monitor:
     ) -> tuple[Inputs, Verdict]:
         """`readings` and their z-`scores` are NaN where stale. `fresh` ones are of this frame."""
         timing = self._pace.step(batch, elapsed)
-        checks = self._rules.step(batch, timing, readings, scores / self._model.scales, fresh)
+        model = self._models.of(batch.profiles)
+        if batch.profiles is not None:
+            # To the model, a sensor that it does not watch is always exactly at its mean.
+            readings = np.where(model.watched, readings, np.nan)
+            scores, fresh = np.where(model.watched, scores, 0.0), fresh | ~model.watched
+        checks = self._rules.step(batch, model, timing, readings, scores / model.scales, fresh)
         size, shape = batch.size, scores.shape
         numbers = np.empty((3, *shape))
         inputs = Inputs(*numbers, *np.empty((2, *shape), bool))
@@ -126,6 +133,7 @@ class Monitor:
             alarming = part.read(self._anomaly.severity) > _LOW
             frames = self._measurement.step(
                 part,
+                model if whole else self._models.of(part.profiles),
                 timing if whole else Timing._make(each[rows] for each in timing),
                 checks if whole else Checks._make(each[rows] for each in checks),
                 isolated=part.read(self._isolation.causes) > 0,
@@ -143,8 +151,11 @@ class Monitor:
             return due.changes | due.may_have_moved, decide
 
         run_with_feedback(batch, attempt)
-        numbers *= self._model.scales
+        numbers *= model.scales
         return inputs, verdict
+
+    def _model(self, asset: int) -> MonitorModel:
+        return self._models.of(self._profile(asset))
 
     # All rows at once
 
@@ -247,7 +258,7 @@ class Monitor:
     def _extrapolating(self, frames: Measured, current: np.ndarray) -> np.ndarray:
         """Whether each frame is unlike the history. `current` numbers the mode that it is in."""
         checks, evidence, sampled = frames.checks, frames.evidence, frames.timing.due
-        low, high = self._model.trained_range
+        low, high = evidence.model.trained_range
         doubtful = (checks.scores < low) | (checks.scores > high)
         if not sampled.all():  # only one frame a period is judged, but any jump casts doubt
             doubtful |= self._isolation.jumps(evidence) & ~sampled[:, None]
@@ -258,7 +269,7 @@ class Monitor:
         self, evidence: Evidence, causes: np.ndarray, unusable: np.ndarray, faults: np.ndarray
     ) -> np.ndarray:
         """At least 1 while a sensor's fault is an alarm, and more the further off the sensor is."""
-        excess = np.abs(evidence.residuals) / (self._model.usual_residuals * evidence.errors)
+        excess = np.abs(evidence.residuals) / (evidence.model.usual_residuals * evidence.errors)
         excess = np.where(unusable, 10 * (causes == Cause.OUT_OF_RANGE), excess)
         return ((1 + np.log1p(excess) / 2) * (faults > Severity.LOW)).max(axis=-1)
 
@@ -273,7 +284,9 @@ class Monitor:
         errors: np.ndarray | float = 0.0
         if out.any():
             # A relation that has moved since training may move as far again: add its offset.
-            errors = np.hypot(evidence.errors * self._model.error_factors, evidence.offsets) * out
+            errors = (
+                np.hypot(evidence.errors * evidence.model.error_factors, evidence.offsets) * out
+            )
             scores = scores - evidence.residuals * out
         inputs.values[at], inputs.uncertainty[at], inputs.substituted[at] = scores, errors, out
         inputs.residuals[at] = evidence.residuals + evidence.offsets
@@ -287,7 +300,7 @@ class Monitor:
         """Adds the row's events, and says whether the asset's state has changed."""
         asset, mode = int(frames.assets[row]), int(frames.modes[row])
         gaussian = self._measurement.gaussian(frames, row)
-        explain = Explanation(self._model, self._sensors, frames, row, gaussian)
+        explain = Explanation(self._model(asset), self._sensors, frames, row, gaussian)
         drift, changed = due.drift[row], bool(due.changes[row])
         if changed:
             causes = np.where(frames.checks.causes[row], frames.checks.causes[row], Cause.DISAGREES)
@@ -392,10 +405,10 @@ class Monitor:
         if number == current and tick:
             number = modes.nearest(asset, mode, gaussian, bias, position, MEAN_INNOVATION)
         if number == current and tick and self._anomaly.severity[asset, 0] and score > 1:
-            centre = self._model.means[mode] + position
+            centre = self._model(asset).means[mode] + position
             if (
                 modes.has_settled(asset, mode, centre)
-                and modes.distance(gaussian, position - bias) > 1
+                and modes.distance(asset, gaussian, position - bias) > 1
             ):
                 number = modes.add(asset, centre, score)
         if number != current:
@@ -409,12 +422,13 @@ class Monitor:
         asset, mode, modes = int(frames.assets[row]), int(frames.modes[row]), self._modes
         bias, shift = frames.bias[row], frames.vectors[SHIFT, row]
         gaussian, score = self._measurement.gaussian(frames, row), frames.scores[ANOMALY, row]
-        moved = modes.distance(gaussian, shift) > max(1.5 * score, 1)
+        moved = modes.distance(asset, gaussian, shift) > max(1.5 * score, 1)
         if self._anomaly.severity[asset, 0] and not moved:  # the plant is noisier than it was
             whitened = frames.vectors[:LEVEL, row, None] @ gaussian.whitening[:LEVEL]
-            self._measurement.accepted_noise[asset] = max(1.5 * whitened.std() - 1, 0)
+            spread = whitened[..., self._model(asset).watched].std()
+            self._measurement.accepted_noise[asset] = max(1.5 * spread - 1, 0)
         if moved or modes.current[asset, mode] == TRAINED:
-            number = modes.add(asset, self._model.means[mode] + bias + shift, 0)
+            number = modes.add(asset, self._model(asset).means[mode] + bias + shift, 0)
             self._enter(asset, mode, number, bias)
         modes.accept(asset)
         self._measurement.accepted_level[asset, mode] = bias + shift

@@ -110,6 +110,9 @@ class Normals:
         )
 
 
+Models = MonitorModel | Normals  # one model for every asset, or one for each
+
+
 def widened(model: MonitorModel, columns: Sequence[int], count: int) -> MonitorModel:
     """The model for `count` sensors, of which it watches those in `columns`.
 

@@ -105,7 +105,7 @@ def cross_validate(sample: Sample, usable: np.ndarray, settings: MonitorSettings
         distances[:, cell] = np.einsum("stp,stp->st", part, part)
     statistics = np.hstack(
         [
-            filters.statistics(b, due[at], restarts[at], whitened[:READING, at])
+            filters.statistics(b, due[at], restarts[at], whitened[:READING, at], count)
             for b, at in sample.batches()
         ]
     )

@@ -1,0 +1,91 @@
+"""The monitor's distributions for each pattern of absent and rounded sensors.
+
+An absent sensor is given an unbounded variance, and a rounded one that of its rounding error.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache, partial
+
+import numpy as np
+
+from edge.batch import Profiles
+from edge.monitor.model import ABSENT, INNOVATION, READING, RETURNED, ROUNDED, Gaussian
+from edge.monitor.normals import Models
+
+_UNKNOWN_VARIANCE = 1e5  # of an absent sensor's value: infinite, for all purposes
+_CACHE_NUMBERS = 1 << 18  # of cached matrices: 2 MB
+
+Rows = slice | list[int] | np.ndarray
+
+
+class Gaussians:
+    """Makes the `Gaussian` for each profile, mode and pattern, and keeps the most recent ones."""
+
+    def __init__(self, models: Models, deviations: np.ndarray) -> None:
+        self._models = models
+        size = max(_CACHE_NUMBERS // (9 * len(deviations) ** 2), 4) + models.mode_count
+        self._cached = lru_cache(size)(partial(_gaussian, models, deviations))
+
+    def of(self, profile: int | None, mode: int, codes: np.ndarray | None = None) -> Gaussian:
+        """`codes` [P] are int8, or None if every sensor is SOUND."""
+        pattern = b"" if codes is None or not codes.any() else codes.tobytes()
+        return self._cached(profile, int(mode), pattern)
+
+    def groups(
+        self, profiles: Profiles, modes: np.ndarray, codes: np.ndarray | None
+    ) -> Iterator[tuple[Rows, Gaussian]]:
+        """The rows that share each `Gaussian`."""
+        remaining = np.arange(len(modes))
+        if isinstance(profiles, np.ndarray):
+            complete = np.ones(len(modes), bool) if codes is None else ~codes.any(axis=1)
+            if complete.any():
+                yield np.flatnonzero(complete), self._by_row(profiles[complete], modes[complete])
+            remaining, of_rows = remaining[~complete], profiles.tolist()
+        elif len(modes) == 1 or (codes is None and self._models.of(profiles).mode_count == 1):
+            yield slice(None), self.of(profiles, modes[0], None if codes is None else codes[0])
+            return
+        else:
+            of_rows = [profiles] * len(modes)
+        rows: dict[tuple[int | None, int, bytes], list[int]] = {}
+        for row, mode in zip(remaining.tolist(), modes[remaining].tolist(), strict=True):
+            pattern = b"" if codes is None else codes[row].tobytes()
+            rows.setdefault((of_rows[row], mode, pattern), []).append(row)
+        for (profile, mode, _), alike in rows.items():
+            yield alike, self.of(profile, mode, None if codes is None else codes[alike[0]])
+
+    def _by_row(self, profiles: np.ndarray, modes: np.ndarray) -> Gaussian:
+        model = self._models.of(profiles)
+        at = model.mode_indices(modes)
+        whitening = model.whitening[at].astype(float).swapaxes(0, 1)
+        return Gaussian(whitening, model.autoregression[at].astype(float))
+
+
+def _gaussian(
+    models: Models, deviations: np.ndarray, profile: int | None, mode: int, pattern: bytes
+) -> Gaussian:
+    """Adds noise D' D to each covariance. With D W = U S V, the new whitening is
+    W (I + V' S^2 V)^(-1/2), which costs P^2 for each sensor concerned and not P^3."""
+    model = models.of(profile)
+    whitening, lags = model.whitening[mode].astype(float), model.autoregression[mode].astype(float)
+    complete = Gaussian(whitening, lags)
+    if not pattern:
+        return complete
+    codes = np.frombuffer(pattern, np.int8)
+    count, changed = len(codes), np.flatnonzero(codes)
+    # By code and sensor. A rounding error may last, so it counts at its largest: half a step.
+    added = np.zeros((ROUNDED + len(model.rounding_steps) - 1, count))
+    added[ABSENT] = _UNKNOWN_VARIANCE
+    added[ROUNDED:] = (model.rounding_steps[1:] / (deviations * model.scales) / 2) ** 2
+    variances = np.tile(added[codes, np.arange(count)], (len(whitening), 1))
+    variances[INNOVATION, codes == RETURNED] = _UNKNOWN_VARIANCE
+    noise = np.zeros((len(whitening), 2 * len(changed), count))
+    noise[:, : len(changed)] = np.sqrt(variances[:, changed, None]) * whitening[:, changed]
+    # The sensor's past values are regressors, so their errors reach the others' innovations.
+    past = lags[changed] + lags[count + changed]
+    errors = np.minimum(np.sqrt(variances[INNOVATION]), complete.errors)[changed, None]
+    noise[INNOVATION, len(changed) :] = errors * past @ whitening[INNOVATION]
+    _, sizes, axes = np.linalg.svd(noise, full_matrices=False)
+    shrunk = axes.swapaxes(1, 2) * (1 - 1 / np.hypot(1, sizes))[:, None]
+    gaussian = Gaussian(whitening - whitening @ shrunk @ axes, lags, variances[READING])
+    gaussian.imputation = gaussian.whitening[INNOVATION] @ np.linalg.inv(whitening[INNOVATION])
+    return gaussian
