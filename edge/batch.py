@@ -38,12 +38,14 @@ class Memory:
     keys, such as sensors' names, by which their values pass from one bundle's memory to another's.
     """
 
-    def __init__(self, capacity: int, *, fleet: bool = False) -> None:
-        self.capacity = capacity
+    def __init__(self, capacity: int, identify: Callable[[int], str] | None = None) -> None:
+        """For a fleet's bundle, `identify` gives a profile a name that it has in any bundle."""
+        self.capacity, self._identify = capacity, identify
         # Each asset's profile in a fleet's bundle. It follows from its name, so it is not saved.
-        self.profiles = np.zeros(capacity, np.intp) if fleet else None
+        self.profiles = np.zeros(capacity, np.intp) if identify else None
         self._arrays: dict[str, np.ndarray] = {}
-        self._prefix = ""
+        self._prefix, self._by_profile = "", False
+        self._keys_by_profile: set[str] = set()
         self._columns: dict[str, np.ndarray] = {}  # of the lasting arrays, by name and key
         self._kept: dict[int, Lasting] = {}  # by asset, the values that no column has a key for
 
@@ -55,9 +57,13 @@ class Memory:
         """A batch of rows of these assets, with their profiles."""
         return Batch(assets, None if self.profiles is None else self.profiles[assets])
 
-    def section(self, name: str) -> "Memory":
-        """The same memory, in which every name that is allocated begins with `name` and a dot."""
+    def section(self, name: str, *, by_profile: bool = False) -> "Memory":
+        """The same memory, in which every name that is allocated begins with `name` and a dot.
+
+        Lasting values `by_profile` pass only to a bundle in which the asset's profile is the same.
+        """
         section = copy(self)
+        section._by_profile |= by_profile
         section._prefix += f"{name}."
         return section
 
@@ -75,7 +81,9 @@ class Memory:
     def allocate_lasting(self, name: str, keys: Sequence[str], *shape: int) -> np.ndarray:
         """Zeros [capacity, *shape, keys], for values that are nearly always zero."""
         array = self.allocate(name, *shape, len(keys))
-        self._columns.update({f"{name}/{key}": array[..., at] for at, key in enumerate(keys)})
+        columns = {f"{name}/{key}": array[..., at] for at, key in enumerate(keys)}
+        self._columns.update(columns)
+        self._keys_by_profile.update(columns if self._by_profile else ())
         return array
 
     def lasting(self, assets: int) -> dict[int, Lasting]:
@@ -83,7 +91,7 @@ class Memory:
         found = {asset: dict(values) for asset, values in self._kept.items()}
         for key, column in self._columns.items():
             for asset in np.unique(column[:assets].nonzero()[0]).tolist():
-                found.setdefault(asset, {})[key] = column[asset].tolist()
+                found.setdefault(asset, {})[self._own_key(key, asset)] = column[asset].tolist()
         return found
 
     def adopt(self, lasting: Mapping[int, Lasting]) -> None:
@@ -93,10 +101,16 @@ class Memory:
             column[column.nonzero()] = 0  # leaves untouched pages unallocated
         for asset, values in lasting.items():
             for key, value in values.items():
-                if key in self._columns:
-                    self._columns[key][asset] = value
+                name = key if key in self._columns else key.rpartition("@")[0]
+                if name in self._columns and self._own_key(name, asset) == key:
+                    self._columns[name][asset] = value
                 else:
                     self._kept.setdefault(asset, {})[key] = value
+
+    def _own_key(self, key: str, asset: int) -> str:
+        if self._identify and key in self._keys_by_profile:
+            return f"{key}@{self._identify(self.profile(asset) or 0)}"
+        return key
 
     def forget(self, asset: int) -> None:
         """Resets an asset's state to zeros."""
@@ -207,7 +221,7 @@ class Batch:
         """The values of an array of the bundle for these rows: one set for all, or one for each."""
         return own(array, self.profiles)
 
-    def profiles_of(self, rows: np.ndarray | int) -> Profiles:
+    def profiles_of(self, rows: np.ndarray) -> Profiles:
         """The profiles of some of the rows."""
         return self.profiles[rows] if isinstance(self.profiles, np.ndarray) else self.profiles
 

@@ -66,12 +66,12 @@ class Estimator:
     @property
     def count(self) -> int:
         """The number of virtual sensors."""
-        return len(self.band)
+        return self.band.shape[-1]
 
     @property
-    def history_end(self) -> float:
-        """The time of the last row that the model learnt from."""
-        return float(self.ageing_period[0])
+    def history_end(self) -> np.ndarray:
+        """[1] the time of the last row that the model learnt from."""
+        return self.ageing_period[..., :1]
 
     @property
     def identity(self) -> str:

@@ -94,6 +94,11 @@ class Fleet:
         }
         return replace(shared, **own)
 
+    def profile_identity(self, profile: int) -> str:
+        """Names what was learnt for one profile, in whatever bundle it is."""
+        learnt = self.corrections[profile], self.calibrations["input_mean"][profile]
+        return hashlib.sha256(b"".join(array.tobytes() for array in learnt)).hexdigest()[:16]
+
     @cached_property
     def identity(self) -> str:
         """A checksum of all but the errors and tolerances, which people may edit."""

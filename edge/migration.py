@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge.engine.parity import SPANS, residual_matrix
-from edge.engine.settings import ShadowSettings
 from edge.events import EventKind, episode_id
 from edge.monitor.flags import Tolerances
 from edge.monitor.model import MonitorModel, gaussian_limit, score_freedoms, whitening_of
@@ -16,6 +14,7 @@ from edge.monitor.settings import MonitorSettings
 Arrays = dict[str, np.ndarray]
 
 _USUAL_RESIDUAL = 3.0  # standard deviations
+_OUT_OF_TOLERANCE = 1.75  # promised errors; format 1 stored the square of the recent error
 
 _ESTIMATOR_NAMES = {
     "limits": "input_limits",
@@ -131,14 +130,14 @@ def estimator_arrays(old: Arrays) -> Arrays:
     # Bands do not vary with the operating point, and residuals are taken to be Gaussian.
     # The limits were twice as wide as the history's range, and the trusted range is 1.2 times.
     count, (low, high) = len(new["band"]), new["input_limits"]
-    usual = _USUAL_RESIDUAL * np.sqrt(residual_matrix(new["whitening"])[1])
+    usual = _USUAL_RESIDUAL * np.sqrt(1 / (new["whitening"] @ new["whitening"].T).diagonal())
     return new | {
         "log_scale_weights": np.zeros((new["test_features"].shape[1], count), np.float32),
         "log_scale_bias": np.zeros(count),
         "log_scale_limits": np.zeros((2, count)),
         "residual_weights": np.zeros((len(low), count)),
         "input_range": np.stack((0.8 * low + 0.2 * high, 0.2 * low + 0.8 * high)),
-        "residual_limits": np.array([[-usual] * len(SPANS), [usual] * len(SPANS)]),
+        "residual_limits": np.array([[-usual] * 3, [usual] * 3]),
     }
 
 
@@ -153,7 +152,7 @@ def memory_arrays(old: Arrays) -> Arrays:
     for model in [name.split(".")[0] for name in memory if name.endswith(".shadow_totals")]:
         parts = (memory[f"{model}.shadow_totals"], memory[f"{model}.shadow_recent"][:, None])
         memory[f"{model}.shadow_sums"] = np.concatenate(parts, axis=1)
-        strayed = memory[f"{model}.shadow_latched"] > ShadowSettings().raise_above ** 2
+        strayed = memory[f"{model}.shadow_latched"] > _OUT_OF_TOLERANCE**2
         memory[f"{model}.shadow_latched"] = strayed.astype(float)
     return memory | {
         "tolerances.excused": old["monitor.accepted_strays"].astype(float),

@@ -39,7 +39,10 @@ def engine_for(bundle: Bundle, history: History) -> Engine:
         tuple(replace(s, infer_missing=False) if s.name in literal else s for s in sensors)
         for sensors in (bundle.physical, bundle.virtual)
     )
-    return Engine(replace(bundle, physical=physical, virtual=virtual), len(history.asset_names))
+    engine = Engine(replace(bundle, physical=physical, virtual=virtual), len(history.asset_names))
+    for asset, name in enumerate(history.asset_names):
+        engine.assign(asset, name)
+    return engine
 
 
 @one_blas_thread()

@@ -15,16 +15,18 @@ independent. They follow a one-factor model, whose loadings are each input's mul
 with the others.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch, Memory, products
 from edge.engine.channels import Channels
 from edge.engine.holding import HeldErrors
 from edge.engine.parity import unexplained_shares
 from edge.engine.records import Z_90
 from edge.engine.settings import BandSettings
+from edge.engine.targets import Targets
 from edge.estimator import Estimator
 from edge.monitor.records import Inputs
 
@@ -37,6 +39,16 @@ class InputFlaws(NamedTuple):
     stand_ins: Inputs | None = None
     held: HeldErrors | None = None
     clock: np.ndarray | None = None  # [frames] the time of day may be wrong
+
+    def of_inputs(self, present: np.ndarray) -> "InputFlaws":
+        """Those of the first sensors, for a fleet. `present` is [frames, that many sensors]."""
+        stand_ins, held, count = self.stand_ins, self.held, present.shape[1]
+        if stand_ins:
+            stand_ins = Inputs(*(each[:, :count] for each in vars(stand_ins).values()))
+            # An asset has lost all its inputs once it has lost those that it has.
+            stand_ins = replace(stand_ins, substituted=stand_ins.substituted | ~present)
+        held = held and HeldErrors._make(each[:, :count] for each in held)
+        return InputFlaws(stand_ins, held, self.clock)
 
 
 class Uncertainty(NamedTuple):
@@ -63,9 +75,9 @@ class Scale(NamedTuple):
     residual_weights: np.ndarray
 
     def __call__(self, features: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-        low, high = self.log_scale_limits
+        low, high = self.log_scale_limits.swapaxes(0, -2)
         logs = features @ self.log_scale_weights + self.log_scale_bias
-        growth = 1 + residuals**2 @ self.residual_weights
+        growth = 1 + products(residuals**2, self.residual_weights)
         return np.exp(np.minimum(np.maximum(logs, low), high)) * np.sqrt(growth)
 
 
@@ -76,28 +88,21 @@ class Bands:
         self,
         estimator: Estimator,
         inputs: Channels,
-        outputs: Channels,
+        targets: Targets,
         clock_variance: np.ndarray,
         memory: Memory,
         settings: BandSettings,
     ) -> None:
         self._estimator, self._settings = estimator, settings
-        self._gains = (Z_90 * estimator.sensitivity) ** 2  # from input variance to squared band
-        self._channel_gains = self._gains[inputs.owners]
-        self._total_gain = self._gains.sum(axis=0)
-        own = unexplained_shares(estimator.whitening)[: len(self._gains), None]
-        self._own_gains, self._loadings = self._gains * own, np.sqrt(self._gains * (1 - own))
+        self._owners, self._promises = inputs.owners, targets.promise
+        self._own_shares = unexplained_shares(estimator.whitening)[..., : len(inputs.mean), None]
         self._has_ageing = bool(estimator.ageing.any())
-        self._history_end, self._longest_ageing = estimator.ageing_period.tolist()
         self._warm_up = Z_90**2 * estimator.warm_up_variance
         self._trained = estimator.band**2
-        self._marked = settings.degraded_share * self._trained
-        self._promised = (Z_90 * outputs.promise) ** 2
-        from_clock = Z_90**2 * clock_variance
-        self._from_clock = np.where(from_clock > self._marked, from_clock, 0.0)
-        allowed = Z_90 * settings.warm_up_share * outputs.tolerance
+        self._from_clock = Z_90**2 * clock_variance
+        allowed = Z_90 * settings.warm_up_share * targets.tolerance
         self._warm_up_limit = np.maximum(settings.warm_up_factor * estimator.band, allowed) ** 2
-        self._stand_in_shares = memory.allocate("stand_in_shares", *self._warm_up.shape)
+        self._stand_in_shares = memory.allocate("stand_in_shares", *self._warm_up.shape[-2:])
 
     def step(
         self,
@@ -113,36 +118,44 @@ class Bands:
         channels, and `empty` is the unfilled share of each moving average."""
         estimator, settings = self._estimator, self._settings
         stand_ins, held, clock = flaws
-        from_stand_ins = None if stand_ins is None else stand_ins.uncertainty**2 @ self._gains
+        trained, from_stand_ins = batch.own(self._trained), None
+        if stand_ins is not None:
+            from_stand_ins = products(stand_ins.uncertainty**2, self._gains(batch))
         earlier = self._earlier_stand_ins(batch, elapsed, from_stand_ins)
-        warm_up = (empty * empty) @ self._warm_up + earlier
-        squares = self._trained * scale**2 + warm_up
+        warm_up = products(empty * empty, batch.own(self._warm_up)) + earlier
+        squares = trained * scale**2 + warm_up
         if self._has_ageing:
-            age = (times - self._history_end).clip(0, self._longest_ageing)
-            squares += np.multiply.outer(age, estimator.ageing)
-        warming_up = warm_up > self._warm_up_limit
-        weak, marked = np.zeros(squares.shape, bool), self._marked
+            history_end, longest = batch.own(estimator.ageing_period).T
+            squares += (times - history_end).clip(0, longest)[:, None] * batch.own(estimator.ageing)
+        warming_up = warm_up > batch.own(self._warm_up_limit)
+        weak, marked = np.zeros(squares.shape, bool), settings.degraded_share * trained
 
         if clipped.any():
-            squares += clipped**2 @ self._channel_gains
+            squares += products(clipped**2, self._gains(batch).take(self._owners, axis=-2))
         added: np.ndarray | float = 0.0
         if held is not None:
-            together = np.sqrt(held.variances) @ self._loadings
-            from_holding = held.variances @ self._own_gains + together**2
+            gains, own = self._gains(batch), batch.own(self._own_shares)
+            together = products(np.sqrt(held.variances), np.sqrt(gains * (1 - own)))
+            from_holding = products(held.variances, gains * own) + together**2
             added += from_holding
-            weak |= (from_holding > marked) & (self._trained + from_holding > self._promised)
-            weak |= (held.variances * held.unconfirmed) @ self._gains > marked
+            promised = (Z_90 * batch.own(self._promises)) ** 2
+            weak |= (from_holding > marked) & (trained + from_holding > promised)
+            weak |= products(held.variances * held.unconfirmed, gains) > marked
         if clock is not None:
-            from_clock = np.multiply.outer(clock, self._from_clock)
+            from_clock = clock[:, None] * np.where(self._from_clock > marked, self._from_clock, 0.0)
             added += from_clock
             weak |= from_clock > marked
         if stand_ins is not None and from_stand_ins is not None:
             added += from_stand_ins
             weak |= from_stand_ins > marked
-            mostly = from_stand_ins > settings.unknown_share * self._total_gain
+            mostly = from_stand_ins > settings.unknown_share * self._gains(batch).sum(axis=-2)
             unknown = (warming_up | weak) & mostly
             squares[unknown | stand_ins.substituted.all(axis=1, keepdims=True)] = np.nan
         return Uncertainty(np.sqrt(squares + added), added, warm_up, warming_up, weak)
+
+    def _gains(self, batch: Batch) -> np.ndarray:
+        """[physical, virtual sensors] from an input's variance to an estimate's squared band."""
+        return (Z_90 * batch.own(self._estimator.sensitivity)) ** 2
 
     def _earlier_stand_ins(
         self, batch: Batch, elapsed: np.ndarray, added: np.ndarray | None
@@ -153,6 +166,6 @@ class Bands:
         keep = np.exp(-elapsed[:, None, None] / self._estimator.ewma_spans[:, None])
         present = np.zeros((batch.size, 1, self._estimator.count))
         if added is not None:
-            present[:, 0] = np.sqrt(added / (self._total_gain + 1e-12))
+            present[:, 0] = np.sqrt(added / (self._gains(batch).sum(axis=-2) + 1e-12))
         shares = batch.scan(self._stand_in_shares, keep, (1 - keep) * present)
-        return (shares**2 * self._warm_up).sum(axis=1)
+        return (shares**2 * batch.own(self._warm_up)).sum(axis=1)

@@ -5,6 +5,9 @@
 
 A stand-in is an estimate that replaces a missing or faulty physical reading.
 
+In a fleet's bundle, each asset has its own profile (see `edge.fleet`). Every stage still has one
+column for each sensor, and a sensor's readings reach only the stages of its role in that asset.
+
 The daemon, `replay` and the trainer all drive this one class. Stages that a healthy plant does
 not need are skipped, because at one frame per step the overhead of NumPy calls dominates.
 """
@@ -19,12 +22,13 @@ from edge.engine import quality
 from edge.engine.bands import InputFlaws
 from edge.engine.channels import Channels
 from edge.engine.holding import Held, Holding, Overdue
-from edge.engine.records import Z_90, Frames, Results, Values
+from edge.engine.records import Z_90, Frames, Quality, Results, Values
 from edge.engine.settings import Settings
 from edge.engine.steps import Offsets, Steps
 from edge.engine.validity import Validity
 from edge.engine.virtual import Estimates, VirtualSensors
 from edge.events import EventKind, Severity
+from edge.fleet import Role
 from edge.monitor.flags import ConstantSensors, Tolerances
 from edge.monitor.monitor import Monitor
 from edge.monitor.records import Inputs, Verdict
@@ -35,34 +39,45 @@ class Engine:
 
     def __init__(self, bundle: Bundle, capacity: int = 1, settings: Settings | None = None) -> None:
         settings = settings or Settings()
-        self.memory = memory = Memory(capacity)
-        self._physical = start = len(bundle.physical)
+        self._fleet = fleet = bundle.fleet
+        self.memory = memory = Memory(capacity, fleet.profile_identity if fleet else None)
+        self._physical = len(bundle.physical)
+        self._inputs = start = len(bundle.model_inputs)
         self._validity = Validity(bundle.inputs)
         self._holding = Holding(bundle.physical, memory, settings.counters)
         self._overdue = Overdue(bundle.physical, bundle.period)
         self._channels = Channels(bundle.physical)
+        self._input_channels = np.flatnonzero(self._channels.owners < self._inputs)
         # A counter's total cannot be recovered from its rate, nor an angle from its sine or cosine.
         self._has_no_stand_in = np.array([s.kind in ("counter", "angle") for s in bundle.physical])
-        self.monitor = Monitor(
-            bundle.monitor, bundle.physical, bundle.period, memory.section("monitor")
-        )
-        self.tolerances = Tolerances(bundle.virtual, memory.section("tolerances"))
+        models = fleet.normals if fleet else bundle.monitor
+        self.monitor = Monitor(models, bundle.physical, bundle.period, memory.section("monitor"))
+        self.tolerances = Tolerances(bundle.estimated, memory.section("tolerances"))
         self._constants = ConstantSensors(bundle.constant, memory.section("constants"))
         self._published = len(bundle.sensors)
         self._models: list[tuple[VirtualSensors, slice]] = []
         for number, estimator in enumerate(each for each in bundle.estimators if each.count):
             columns, own = slice(start, start := start + estimator.count), f"model{number}"
-            sensors = bundle.sensors[columns]
-            model = VirtualSensors(bundle, estimator, sensors, memory.section(own), settings)
+            section = memory.section(own, by_profile=True)
+            model = VirtualSensors(bundle, estimator, bundle.sensors[columns], section, settings)
             self._models.append((model, columns))
         self._period = bundle.period
+        habits, history_end = bundle.monitor, max(each.history_end for each in bundle.estimators)
+        if fleet:
+            habits = fleet.normals.of(np.arange(len(fleet.roles)))
+            history_end = fleet.calibrations["ageing_period"][:, :1]
         self._steps = Steps(
             bundle.physical,
-            bundle.monitor.largest_step * bundle.monitor.scales,
-            max(estimator.history_end for estimator in bundle.estimators),
+            habits.largest_step * habits.scales,
+            history_end,
             memory.section("steps"),
             settings.steps,
         )
+
+    def assign(self, asset: int, name: str) -> None:
+        """Gives an asset the profile for its name. Call it before the asset's state is restored."""
+        if self._fleet and self.memory.profiles is not None:
+            self.memory.profiles[asset] = self._fleet.profile(name)
 
     def restart(self) -> None:
         """Marks every input as stale until its next reading."""
@@ -76,11 +91,11 @@ class Engine:
     def verify(self, asset: int, sensor: int) -> None:
         """Ends the doubt about a physical sensor, which an operator has found to read correctly."""
         self._steps.end(asset, sensor)
-        for model, _ in self._models:
+        for model, _ in self._models if sensor < self._inputs else ():
             model.verify(asset, sensor)
 
     def lasting_doubts(self, asset: int) -> np.ndarray:
-        """[virtual sensors] which estimates are in a doubt that only new evidence can end."""
+        """Which of `Bundle.estimated` are in a doubt that only new evidence can end."""
         offsets = self._steps.of(np.array([asset]))
         doubts = (model.lasting_doubts(asset, offsets) for model, _ in self._models)
         return np.concatenate([np.empty(0, bool), *doubts])
@@ -99,9 +114,15 @@ class Engine:
     def step(self, frames: Frames) -> Results:
         """The results of any number of frames of any mix of assets."""
         frames = frames.grouped()
-        batch, times, physical = Batch(frames.assets), frames.times, self._physical
+        batch, times, physical = self.memory.batch(frames.assets), frames.times, self._physical
         readings = self._validity.clean(frames.readings)
-        held = self._holding.step(batch, frames.clocks, readings[:, :physical])
+        of_physical, roles = readings[:, :physical], None
+        if self._fleet:
+            roles = np.broadcast_to(batch.own(self._fleet.roles), (batch.size, self._published))
+            of_physical = np.where(roles[:, :physical] == Role.PHYSICAL, of_physical, np.nan)
+            readings = readings.copy()
+            readings[:, : self._published][roles != Role.VIRTUAL] = np.nan
+        held = self._holding.step(batch, frames.clocks, of_physical)
         elapsed = held.elapsed
         channels = self._channels.encode(held.levels)
         inputs, verdict = self.monitor.step(
@@ -113,6 +134,12 @@ class Engine:
             channels[:, :physical] = inputs.values
         errors = self._overdue.errors(held, frames.unconfirmed, inputs.substituted)
         flaws = InputFlaws(stand_ins, errors, frames.doubtful_clock)
+        if roles is not None:
+            # An input that the asset lacks is at the fleet's mean, as it was in training.
+            present = roles[:, : self._inputs] == Role.PHYSICAL
+            known = present[:, self._channels.owners[self._input_channels]]
+            channels = np.where(known, channels[:, self._input_channels], 0.0)
+            flaws = flaws.of_inputs(present)
 
         parts = [
             model.step(
@@ -124,7 +151,8 @@ class Engine:
         unusable = inputs.substituted | (errors.variances > 0) if errors else inputs.substituted
         periods = np.maximum(verdict.periods, elapsed / self._period)
         scores = np.where(unusable, np.nan, inputs.values)
-        offsets = self._steps.step(batch, times, periods, scores, partial(self._rules_out, parts))
+        rules_out = partial(self._rules_out, batch, parts)
+        offsets = self._steps.step(batch, times, periods, scores, rules_out)
         # An anomaly may be any change in the plant, so it says nothing of which relations hold.
         alarmed = verdict.severities[:, 0] > Severity.LOW
         self._add_episodes(batch, times, readings, parts, estimates, verdict)
@@ -144,6 +172,16 @@ class Engine:
         values, bands, qualities = (
             np.concatenate(arrays, axis=1) for arrays in zip(*columns, strict=True)
         )
+        facts = inputs.substituted, warming_up, verdict.extrapolating
+        if roles is None:
+            of_frames = quality.of_frames(qualities, estimates, *facts)
+        else:
+            virtual = roles[:, self._inputs :] == Role.VIRTUAL
+            estimates = np.where(virtual, estimates, np.nan)
+            in_use = np.hstack((roles[:, :physical] == Role.PHYSICAL, virtual))
+            of_frames = quality.of_fleet_frames(qualities, estimates, *facts, in_use)
+            values, bands = (self._by_role(each, virtual, np.nan) for each in (values, bands))
+            qualities = self._by_role(qualities, virtual, Quality.UNKNOWN)
         return Results(
             assets=frames.assets,
             times=times,
@@ -153,9 +191,7 @@ class Engine:
             residuals=inputs.residuals,
             substituted=substituted,
             qualities=qualities,
-            quality=quality.of_frames(
-                qualities, estimates, inputs.substituted, warming_up, verdict.extrapolating
-            ),
+            quality=of_frames,
             score=verdict.score,
             drift_score=verdict.drift_score,
             severity=verdict.severities.max(axis=1),
@@ -163,12 +199,22 @@ class Engine:
             drift=verdict.drift,
             fault=verdict.fault,
             events=sorted(verdict.events, key=lambda e: (e.asset, e.time)),
+            roles=roles,
         )
 
-    def _rules_out(self, parts: list[Estimates], rows: np.ndarray, offsets: Offsets) -> np.ndarray:
+    def _by_role(self, both: np.ndarray, virtual: np.ndarray, absent: float) -> np.ndarray:
+        """One column for each sensor, from those of the physical and then the estimated ones."""
+        merged = np.full((len(both), self._published), absent, both.dtype)
+        merged[:, : self._physical] = both[:, : self._physical]
+        np.copyto(merged[:, self._inputs :], both[:, self._physical :], where=virtual)
+        return merged
+
+    def _rules_out(
+        self, batch: Batch, parts: list[Estimates], rows: np.ndarray, offsets: Offsets
+    ) -> np.ndarray:
         impossible = np.zeros(offsets.sizes.shape, bool)
         for (model, _), part in zip(self._models, parts, strict=True):
-            impossible |= model.rules_out(part, rows, offsets)
+            impossible[:, : self._inputs] |= model.rules_out(batch, part, rows, offsets)
         return impossible
 
     def _add_episodes(
@@ -182,7 +228,7 @@ class Engine:
     ) -> None:
         """Adds to the monitor's verdict what the readings of virtual and constant sensors show."""
         virtual, constant = (
-            readings[:, self._physical : self._published],
+            readings[:, self._inputs : self._published],
             readings[:, self._published :],
         )
         if constant.size:

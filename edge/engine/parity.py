@@ -13,6 +13,7 @@ A bias in the slow average is drift. It is remembered at its largest until the p
 that average is back at zero, or the fast one rules the bias out. Nothing here adapts to a change.
 
 Figures are in standard deviations. Shapes are in B frames, C input channels and V estimates.
+For a fleet, the model's arrays have a first axis of profiles besides.
 """
 
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch, Memory, Profiles, own, products
 from edge.estimator import Estimator
 
 PRESENT, FAST, SLOW = range(3)
@@ -41,13 +42,14 @@ class Unvouched(NamedTuple):
 
 def residual_matrix(whitening: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """R [C, C], so that `(channels - mean) @ R` are the residuals, and their variances [C]."""
-    precision = whitening @ whitening.T
-    return precision / precision.diagonal(), 1 / precision.diagonal()
+    precision = whitening @ whitening.swapaxes(-1, -2)
+    diagonal = precision.diagonal(axis1=-2, axis2=-1)
+    return precision / diagonal[..., None, :], 1 / diagonal
 
 
 def unexplained_shares(whitening: np.ndarray) -> np.ndarray:
     """[C] the share of each input's variance that is left in its residual."""
-    variances = np.square(np.linalg.inv(whitening)).sum(axis=0)
+    variances = np.square(np.linalg.inv(whitening)).sum(axis=-2)
     return (residual_matrix(whitening)[1] / variances).clip(0, 1)
 
 
@@ -70,14 +72,12 @@ class Parity:
         self, estimator: Estimator, owners: np.ndarray, keys: Sequence[str], memory: Memory
     ) -> None:
         """`owners` gives each channel's sensor, and `keys` name each sensor as this model's."""
-        self._estimator = estimator
+        self._estimator, self._owners, self._profile = estimator, owners, memory.profile
         self._matrix, _ = residual_matrix(estimator.whitening)
         self._weights = np.minimum((1 - unexplained_shares(estimator.whitening)) / CHECKED_SHARE, 1)
-        self._low, self._high = estimator.residual_limits.copy()
+        self._low, self._high = np.moveaxis(estimator.residual_limits, -3, 0).copy()
         unchecked = self._weights < 1
-        self._low[SLOW, unchecked], self._high[SLOW, unchecked] = -np.inf, np.inf
-        self._sensitivity = estimator.sensitivity[owners]
-        self._squared_sensitivity = self._sensitivity**2
+        self._low[..., SLOW, :][unchecked], self._high[..., SLOW, :][unchecked] = -np.inf, np.inf
         self._averages = memory.allocate("residuals", len(SPANS), len(owners))
         channels = [*keys, *(f"{keys[sensor]}/cosine" for sensor in owners[len(keys) :])]
         self._drift = memory.allocate_lasting("drift", channels, len(_SIDES))
@@ -87,26 +87,30 @@ class Parity:
         self, batch: Batch, periods: np.ndarray, channels: np.ndarray
     ) -> tuple[np.ndarray, Unvouched]:
         """The residuals [B, C] of frames that each cover so many `periods`, and their effect."""
-        present = (channels - self._estimator.input_mean) @ self._matrix
+        estimator, sensitivity = self._estimator, self._sensitivity(batch.profiles)
+        present = products(channels - batch.own(estimator.input_mean), batch.own(self._matrix))
         residuals = moving_averages(batch, self._averages, periods, present)
-        unusual = (residuals < self._low) | (residuals > self._high)
-        biases = residuals * unusual * self._weights
-        low, high = self._estimator.input_range
+        unusual = (residuals < batch.own(self._low)) | (residuals > batch.own(self._high))
+        biases = residuals * unusual * batch.own(self._weights)[..., None, :]
+        low, high = batch.own(estimator.input_range).swapaxes(0, -2)
         beyond = np.maximum(np.maximum(low - channels, channels - high), 0)
-        passing = self._effect(np.abs(biases[:, :SLOW]).max(axis=1)) + beyond @ self._sensitivity
+        passing = _effect(np.abs(biases[:, :SLOW]).max(axis=1), sensitivity)
+        passing += products(beyond, sensitivity)
         if not (biases[:, SLOW].any() or batch.read(self._drift).any()):
             return present, Unvouched(passing, 0.0)
 
         slow, fast = residuals[:, SLOW], residuals[:, FAST]
-        possible = ~self.rules_out(fast, slow, FAST)[:, None]
+        possible = ~self.rules_out(batch.profiles, fast, slow, FAST)[:, None]
         # After a change of bundle, the slow average must fill before it can show a return.
         filled = batch.scan(self._drift_age, 1.0, periods) > SPANS[SLOW]
         stands = possible & ((_SIDES * slow[:, None] > 0) | ~filled[:, None, None])
         found = np.maximum(_SIDES * biases[:, None, SLOW], 0) * possible
         drift = batch.scan(self._drift, stands, found, np.maximum)
-        return present, Unvouched(passing, self._effect(drift.max(axis=1)))
+        return present, Unvouched(passing, _effect(drift.max(axis=1), sensitivity))
 
-    def rules_out(self, residuals: np.ndarray, offsets: np.ndarray, span: int) -> np.ndarray:
+    def rules_out(
+        self, profiles: Profiles, residuals: np.ndarray, offsets: np.ndarray, span: int
+    ) -> np.ndarray:
         """Whether each of the first inputs cannot be reading too high by its offset.
 
         That is so if its residual, less half the offset, is further the other way than is usual.
@@ -114,19 +118,24 @@ class Parity:
         """
         count = offsets.shape[1]
         halfway = residuals[:, :count] - offsets / 2
-        low, high = self._low[span, :count], self._high[span, :count]
+        low, high = (own(each, profiles)[..., span, :count] for each in (self._low, self._high))
         return (offsets > 0) & (halfway < low) | (offsets < 0) & (halfway > high)
 
     def drift(self, asset: int) -> np.ndarray:
         """[V] the present `Unvouched.lasting`."""
-        return self._effect(self._drift[asset].max(axis=0))
+        return _effect(self._drift[asset].max(axis=0), self._sensitivity(self._profile(asset)))
 
     def forget(self, asset: int, sensor: int) -> None:
         """Removes from the averages and the drift all that a bias in this sensor could explain."""
-        averages, own = self._averages[asset], self._matrix[sensor]
-        averages -= averages[:, sensor, None] * own
+        averages, moves = self._averages[asset], own(self._matrix, self._profile(asset))[sensor]
+        averages -= averages[:, sensor, None] * moves
         drift = self._drift[asset]
-        drift[:] = np.maximum(drift - drift[:, sensor].max() * np.abs(own), 0)
+        drift[:] = np.maximum(drift - drift[:, sensor].max() * np.abs(moves), 0)
 
-    def _effect(self, biases: np.ndarray) -> np.ndarray:
-        return np.sqrt(biases**2 @ self._squared_sensitivity)
+    def _sensitivity(self, profiles: Profiles) -> np.ndarray:
+        """[C, V]"""
+        return own(self._estimator.sensitivity, profiles).take(self._owners, axis=-2)
+
+
+def _effect(biases: np.ndarray, sensitivity: np.ndarray) -> np.ndarray:
+    return np.sqrt(products(biases**2, sensitivity**2))

@@ -13,14 +13,14 @@ An estimate's *promise* is the RMS error that it should keep within.
 The other stages only supply the facts, as arrays of [frames, sensors].
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from edge.batch import Profiles, own
 from edge.engine.records import Quality, Values
 from edge.engine.settings import QualitySettings
-from edge.sensor import Sensor
+from edge.engine.targets import Targets
 
 
 class Rated(NamedTuple):
@@ -36,10 +36,12 @@ class Promises:
     Bands and other sizes are in standard deviations.
     """
 
-    def __init__(self, sensors: Sequence[Sensor], settings: QualitySettings) -> None:
-        promises = np.array([sensor.promise / sensor.deviation for sensor in sensors])
+    def __init__(
+        self, targets: Targets, settings: QualitySettings, profiles: Profiles = None
+    ) -> None:
+        promises = own(targets.promise, profiles)
         self._widest = settings.widest_band * promises
-        self._never_met = np.array([sensor.misses_stated_tolerance for sensor in sensors])
+        self._never_met = own(targets.misses_stated_tolerance, profiles)
         self._passing = settings.passing_doubt * promises
         self._lasting = settings.lasting_doubt * promises
 
@@ -94,4 +96,22 @@ def of_frames(
     quality = np.where(extrapolating, np.int8(Quality.EXTRAPOLATING), degraded)
     lost = np.isnan(estimates) if estimates.size else substituted
     quality[lost.all(axis=1)] = Quality.UNKNOWN
+    return quality
+
+
+def of_fleet_frames(
+    qualities: np.ndarray,
+    estimates: np.ndarray,
+    substituted: np.ndarray,
+    warming_up: np.ndarray,
+    doubtful: np.ndarray,
+    in_use: np.ndarray,
+) -> np.ndarray:
+    """As `of_frames`, where each asset has only the columns of `qualities` that are `in_use`."""
+    qualities, count = qualities * in_use, substituted.shape[1]
+    quality = of_frames(qualities, estimates, substituted, warming_up, doubtful)
+    if (only_monitored := ~in_use[:, count:].any(axis=1)).any():
+        others = of_frames(qualities, estimates[:, :0], substituted, warming_up, doubtful)
+        others[(substituted | ~in_use[:, :count]).all(axis=1)] = Quality.UNKNOWN
+        quality[only_monitored] = others[only_monitored]
     return quality

@@ -50,12 +50,16 @@ class Screened:
 
 
 class Screening:
-    """Judges the readings of `sensors`. One outside the z-scores `plausible` is never published."""
+    """Judges the readings of `sensors`. One outside the z-scores `plausible` is never published.
+
+    Their `promises` are in standard deviations.
+    """
 
     def __init__(
         self,
         sensors: Sequence[Sensor],
         plausible: np.ndarray,
+        promises: np.ndarray,
         period: float,
         memory: Memory,
         settings: ScreeningSettings,
@@ -63,7 +67,7 @@ class Screening:
         self._sensors, self._plausible = sensors, plausible
         self._period, self._settings = period, settings
         self._channels, count = Channels(sensors), len(sensors)
-        self._promised = self._channels.promise * self._channels.deviation
+        self._promises = promises
         self._stale_after = np.array([sensor.stale_after for sensor in sensors])
         self._seen = np.array([sensor.usual_range for sensor in sensors]).T
         rests = [_rests(sensor) for sensor in sensors]
@@ -106,7 +110,8 @@ class Screening:
         read = np.isfinite(readings)
         readings = np.where(read, readings, np.nan)
         offsets = channels.offsets(readings)
-        plausible = (offsets >= self._plausible[0]) & (offsets <= self._plausible[1])
+        ends, promised = batch.own(self._plausible), batch.own(self._promises) * channels.deviation
+        plausible = (offsets >= ends[..., 0, :]) & (offsets <= ends[..., 1, :])
         errors = channels.difference(readings, estimates.values)
 
         rows = np.stack((readings, errors), axis=1)
@@ -116,7 +121,7 @@ class Screening:
         run = batch.scan(self._run, ~changed, read)
         moved = channels.difference(errors, batch.hold(self._before_run, last_error, changed))
         distance = np.minimum(np.abs(errors), np.abs(moved))
-        departure = distance / np.maximum(estimates.bands, self._promised)
+        departure = distance / np.maximum(estimates.bands, promised)
 
         resting = (readings == self._rests).any(axis=0)
         usual = (readings >= self._seen[0]) & (readings <= self._seen[1])
@@ -130,10 +135,10 @@ class Screening:
         stuck = batch.hold(self._stuck, found, found | changed) > 0
         # A plant may idle for any length of time, with its sensors at an end of their range.
         inside = np.minimum(readings - self._seen[0], self._seen[1] - readings)
-        idle = resting & (self._is_state | (inside <= self._promised))
+        idle = resting & (self._is_state | (inside <= promised))
         flatlined = ~idle & (run >= settings.run_factor * limit)
         repeated = run >= np.maximum(self._run_limit, settings.shortest_run)
-        outdated = repeated & (distance > settings.outdated_above * self._promised)
+        outdated = repeated & (distance > settings.outdated_above * promised)
         measured = plausible & ~stuck & ~(flatlined & reliable)
         disputed = plausible & ~stuck & (departed | outdated | flatlined)
 

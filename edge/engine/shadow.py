@@ -12,13 +12,15 @@ until it ends, so that all of it can be discarded if the channel turns out to be
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import isnan
 
 import numpy as np
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch, Memory, own
 from edge.engine.records import Quality
 from edge.engine.screening import Screened
 from edge.engine.settings import ShadowSettings
+from edge.engine.targets import Targets
 from edge.sensor import Sensor
 
 
@@ -37,6 +39,7 @@ class Shadow:
     def __init__(
         self,
         virtual: Sequence[Sensor],
+        targets: Targets,
         keys: Sequence[str],
         period: float,
         memory: Memory,
@@ -44,7 +47,7 @@ class Shadow:
     ) -> None:
         """`keys` name each sensor with its model, to which being out of tolerance belongs."""
         self._virtual, self._period, self._settings = virtual, period, settings
-        self._promised = np.array([sensor.promise / sensor.deviation for sensor in virtual])
+        self._targets, self._profile = targets, memory.profile
         # The sum of squared errors, their count and the recent error, before the present run.
         self._sums = memory.allocate("shadow_sums", 3, len(virtual))
         # When it ends, the run makes each sum (1 - lost) * sum + added. This holds (lost, added).
@@ -69,7 +72,9 @@ class Shadow:
         periods = np.maximum(screened.gaps / self._period, 1)
         weights = np.minimum(periods / settings.recent_periods, 1 / settings.recent_readings)
         weights *= read & ~screened.wild
-        ratios = np.minimum(squares / self._promised**2, settings.largest_error**2)
+        ratios = np.minimum(
+            squares / batch.own(self._targets.promise) ** 2, settings.largest_error**2
+        )
 
         terms = np.zeros((batch.size, *self._run.shape[1:]))
         terms[:, 0, 2], terms[:, 1] = weights, np.stack((squares, read, weights * ratios), axis=1)
@@ -117,15 +122,16 @@ class Shadow:
         """For each sensor that has had a true reading, its RMS error so far in its own unit, and
         the share of those frames in which its estimate would have been good."""
         totals = self._sums[asset] + self._run[asset, 1] * (1 - self._run_disputed[asset])
+        tolerances = own(self._targets.tolerance_in_unit, self._profile(asset)).tolist()
         return {
             sensor.name: {
                 "readings": int(count),
                 "error": float(np.sqrt(squares / count) * sensor.deviation),
-                "tolerance": sensor.tolerance,
+                "tolerance": None if isnan(tolerance) else tolerance,
                 "good_unplugged": float(good / frames) if frames else None,
             }
-            for sensor, squares, count, good, frames in zip(
-                self._virtual, *totals[:2], *self._unplugged[asset], strict=True
+            for sensor, tolerance, squares, count, good, frames in zip(
+                self._virtual, tolerances, *totals[:2], *self._unplugged[asset], strict=True
             )
             if count
         }

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge.batch import Batch, Memory, run_with_feedback
+from edge.batch import Batch, Memory, own, run_with_feedback
 from edge.engine.settings import StepSettings
 from edge.sensor import Sensor
 
@@ -29,7 +29,7 @@ class Offsets(NamedTuple):
     sizes: np.ndarray  # in standard deviations; 0 for a sensor that is not in doubt
     times: np.ndarray  # of the step
 
-    def after(self, time: float) -> np.ndarray:
+    def after(self, time: np.ndarray) -> np.ndarray:
         """The sizes of those that a model cannot have learnt, if its history ended at `time`."""
         return self.sizes * (self.times > time)
 
@@ -45,11 +45,13 @@ class Steps:
         self,
         sensors: Sequence[Sensor],
         largest_steps: np.ndarray,
-        history_end: float,
+        history_end: np.ndarray,
         memory: Memory,
         settings: StepSettings,
     ) -> None:
-        """`largest_steps` are those of the history, in standard deviations."""
+        """`largest_steps` are those of the history, in standard deviations, and `history_end` is
+        its last time, as [1]. For a fleet, both have a first axis of profiles."""
+        self._profile = memory.profile
         self._deviation = np.array([sensor.deviation for sensor in sensors])
         # A switch always steps, and an angle's channel is not its reading.
         can_be_offset = [sensor.kind in ("level", "counter") for sensor in sensors]
@@ -85,7 +87,7 @@ class Steps:
         """
         moves = scores - batch.previous(self._previous, scores)
         moves[periods >= 2] = np.nan  # over a gap, any change may be real
-        large = np.abs(moves) > self._settings.step_factor * self._largest
+        large = np.abs(moves) > self._settings.step_factor * batch.own(self._largest)
         if not (large.any() or batch.read(self._offsets).any()):
             return None
         new = large & (large.sum(axis=1, keepdims=True) == 1)
@@ -100,10 +102,10 @@ class Steps:
             back = (reached - scores[rows]) * np.sign(sizes) * (then > 0)
             faded = back > np.maximum(np.abs(sizes) / 2, ordinary)
             undone = np.abs(sizes + moves[rows]) < np.abs(sizes) / 2
-            undone &= np.abs(moves[rows]) > self._largest
+            undone &= np.abs(moves[rows]) > part.own(self._largest)
             impossible = rules_out(rows, offsets) & ~np.isnan(scores[rows])
             # For a model that has learnt an offset, a step back is a new one.
-            returned = (faded | undone) & (offsets.after(self._history_end) != 0)
+            returned = (faded | undone) & (offsets.after(part.own(self._history_end)) != 0)
             ended = returned | impossible
 
             def decide(index: int) -> bool:
@@ -123,8 +125,9 @@ class Steps:
     def _add(
         self, asset: int, sensor: int, time: float, clock: float, score: float, move: float
     ) -> None:
-        unlearnt = self.of(np.array([asset])).after(self._history_end)[0, sensor]
+        history_end = own(self._history_end, self._profile(asset))
+        unlearnt = self.of(np.array([asset])).after(history_end)[0, sensor]
         size = (unlearnt + move) * self._deviation[sensor]
         # However the frame is dated, the models that are running have not learnt this step.
-        self._offsets[asset, :, sensor] = size, max(time, self._history_end + 1)
+        self._offsets[asset, :, sensor] = size, max(time, history_end.item() + 1)
         self._stepped[asset, :, sensor] = score, clock

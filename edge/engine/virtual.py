@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch, Memory, Profiles, own, products
 from edge.bundle import Bundle
 from edge.engine.bands import Bands, InputFlaws, Scale, Uncertainty
 from edge.engine.channels import Channels
@@ -19,8 +19,10 @@ from edge.engine.settings import Settings
 from edge.engine.shadow import Comparison, Shadow
 from edge.engine.spots import SpotCorrection
 from edge.engine.steps import Offsets
+from edge.engine.targets import Targets
 from edge.errors import InputError
 from edge.estimator import Estimator
+from edge.fleet import OWN_FIELDS, corrected
 from edge.sensor import Sensor
 
 # Two runtimes differ by rounding, about 1e-6; a broken one by whole standard deviations.
@@ -56,17 +58,27 @@ class VirtualSensors:
         def keys(named: Sequence[Sensor]) -> list[str]:
             return [f"{estimator.identity}/{sensor.name}" for sensor in named]
 
-        self.shadow = Shadow(sensors, keys(sensors), bundle.period, memory, settings.shadow)
+        self._model = _verified_model(estimator)
+        self._corrections = None
+        if bundle.fleet:
+            calibrations: dict = dict(bundle.fleet.calibrations)
+            estimator = replace(estimator, **calibrations)
+            self._corrections = bundle.fleet.corrections
+        self._targets = targets = Targets.of(sensors, bundle.fleet)
+        self._profile, self._settings = memory.profile, settings.quality
+        self.shadow = Shadow(
+            sensors, targets, keys(sensors), bundle.period, memory, settings.shadow
+        )
         self.screening = Screening(
             sensors,
             estimator.plausible,
+            targets.promise,
             bundle.period,
             memory.section("screening"),
             settings.screening,
         )
-        inputs, self._outputs = Channels(bundle.physical), Channels(sensors)
+        inputs, self._outputs = Channels(bundle.model_inputs), Channels(sensors)
         self._estimator = estimator
-        self._low, self._high = estimator.input_limits
         self._columns = estimator.outputs[estimator.outputs >= 0]
         self._features = Features(
             len(inputs.owners),
@@ -76,15 +88,12 @@ class VirtualSensors:
             bundle.timezone,
             memory,
         )
-        self._model = _verified_model(estimator)
         clock = self._clock_variance(estimator.test_features)
-        self._bands = Bands(estimator, inputs, self._outputs, clock, memory, settings.bands)
-        self._scale = Scale._make(getattr(estimator, name) for name in Scale._fields)
-        self._parity = Parity(estimator, inputs.owners, keys(bundle.physical), memory)
-        self._promises = Promises(sensors, settings.quality)
+        self._bands = Bands(estimator, inputs, targets, clock, memory, settings.bands)
+        self._parity = Parity(estimator, inputs.owners, keys(bundle.model_inputs), memory)
         self._spots = SpotCorrection(estimator, self._outputs, memory)
         self._ever_read = memory.allocate("ever_read", dtype=bool)
-        self._unchecked = np.array([sensor.unchecked for sensor in sensors])
+        self._any_unchecked = bool(targets.unchecked.any())
         self._checked = memory.allocate_lasting("checked", keys(sensors))
 
     def step(
@@ -102,17 +111,21 @@ class VirtualSensors:
         Each frame comes `elapsed` seconds after the previous one, and covers so many `periods`.
         """
         outputs = self._outputs
-        bounded = np.minimum(np.maximum(inputs, self._low), self._high)
+        low, high = batch.own(self._estimator.input_limits).swapaxes(0, -2)
+        bounded = np.minimum(np.maximum(inputs, low), high)
         features, empty = self._features.step(batch, times, elapsed, bounded)
-        scores = outputs.scores(self._model(features)[:, self._columns].astype(float))
+        answers = self._model(features)
+        if self._corrections is not None:
+            answers = corrected(features, answers, batch.own(self._corrections))
+        scores = outputs.scores(answers[:, self._columns].astype(float))
         residuals, unvouched = self._parity.step(batch, periods, inputs)
-        scale = self._scale(features, residuals)
+        scale = self._scale(batch)(features, residuals)
         uncertainty = self._bands.step(batch, times, elapsed, scale, inputs - bounded, empty, flaws)
         if flaws.stand_ins is not None:
             scores[np.isnan(uncertainty.bands)] = np.nan
-        own = Values(outputs.values(scores), uncertainty.bands * outputs.deviation)
+        alone = Values(outputs.values(scores), uncertainty.bands * outputs.deviation)
         missed = self.shadow.out_of_tolerance(batch)
-        estimates = Estimates(own, own, uncertainty, residuals, unvouched, missed)
+        estimates = Estimates(alone, alone, uncertainty, residuals, unvouched, missed)
         if not np.isfinite(readings).any() and not self._ever_read[batch.assets].any():
             return estimates
         self._ever_read[batch.assets] = True
@@ -122,14 +135,14 @@ class VirtualSensors:
         self, batch: Batch, estimates: Estimates, offsets: Offsets | None, alarmed: np.ndarray
     ) -> Rated:
         """The qualities. Inputs may have these `offsets`, and some frames are `alarmed`."""
-        promises, uncertainty = self._promises, estimates.uncertainty
+        promises, uncertainty = self._promises(batch.profiles), estimates.uncertainty
         passing, lasting = estimates.unvouched
         if offsets is not None:
-            lasting = np.maximum(lasting, self._moved_by(offsets))
+            lasting = np.maximum(lasting, self._moved_by(batch.profiles, offsets))
         doubt = promises.doubt(passing, lasting)
         doubtful = doubt > 1
-        if self._unchecked.any():
-            doubtful |= self._unchecked & (batch.read(self._checked) == 0)
+        if self._any_unchecked:
+            doubtful |= batch.own(self._targets.unchecked) & (batch.read(self._checked) == 0)
         warming = uncertainty.warm_up, uncertainty.warming_up
         weak, wrong = uncertainty.weak_inputs, alarmed[:, None] | estimates.out_of_tolerance
         if not (estimates.screened and estimates.comparison):
@@ -147,25 +160,44 @@ class VirtualSensors:
 
     def lasting_doubts(self, asset: int, offsets: Offsets) -> np.ndarray:
         """[virtual sensors] which are in a doubt that only new evidence can end."""
-        lasting = np.maximum(self._parity.drift(asset), self._moved_by(offsets)[0])
-        doubt = self._promises.doubt(0.0, lasting)
-        doubtful = (doubt > 1) | self._unchecked & (self._checked[asset] == 0)
+        profile = self._profile(asset)
+        lasting = np.maximum(self._parity.drift(asset), self._moved_by(profile, offsets)[0])
+        doubt = self._promises(profile).doubt(0.0, lasting)
+        doubtful = (doubt > 1) | own(self._targets.unchecked, profile) & (self._checked[asset] == 0)
         return self.shadow.still_in_doubt(asset, doubtful, doubt)
 
-    def rules_out(self, estimates: Estimates, rows: np.ndarray, offsets: Offsets) -> np.ndarray:
+    def rules_out(
+        self, batch: Batch, estimates: Estimates, rows: np.ndarray, offsets: Offsets
+    ) -> np.ndarray:
         """Which offsets the inputs of these rows show to be impossible, by this model's history."""
-        sizes = offsets.after(self._estimator.history_end)
-        return self._parity.rules_out(estimates.residuals[rows], sizes, PRESENT)
+        profiles = batch.profiles_of(rows)
+        sizes = self._unlearnt(profiles, offsets)
+        return self._parity.rules_out(profiles, estimates.residuals[rows], sizes, PRESENT)
 
     def verify(self, asset: int, sensor: int) -> None:
         """Takes it that this physical sensor reads correctly, as an operator has checked."""
         self._parity.forget(asset, sensor)
-        depends = self._promises.doubt(0.0, self._estimator.sensitivity[sensor]) > 1
-        self._checked[asset, self._unchecked & depends] = 1
+        profile = self._profile(asset)
+        sensitivity = own(self._estimator.sensitivity, profile)[sensor]
+        depends = self._promises(profile).doubt(0.0, sensitivity) > 1
+        self._checked[asset, own(self._targets.unchecked, profile) & depends] = 1
 
-    def _moved_by(self, offsets: Offsets) -> np.ndarray:
+    def _promises(self, profiles: Profiles) -> Promises:
+        return Promises(self._targets, self._settings, profiles)
+
+    def _scale(self, batch: Batch) -> Scale:
+        fields = ((name, getattr(self._estimator, name)) for name in Scale._fields)
+        return Scale._make(batch.own(each) if name in OWN_FIELDS else each for name, each in fields)
+
+    def _unlearnt(self, profiles: Profiles, offsets: Offsets) -> np.ndarray:
+        """[frames, inputs] the offsets that came after the model's history."""
+        sizes = offsets.after(own(self._estimator.history_end, profiles))
+        return sizes[:, : self._estimator.sensitivity.shape[-2]]
+
+    def _moved_by(self, profiles: Profiles, offsets: Offsets) -> np.ndarray:
         """[frames, virtual sensors] by how many standard deviations the offsets move estimates."""
-        return np.abs(offsets.after(self._estimator.history_end)) @ self._estimator.sensitivity
+        sizes = np.abs(self._unlearnt(profiles, offsets))
+        return products(sizes, own(self._estimator.sensitivity, profiles))
 
     def _with_readings(
         self,
@@ -178,7 +210,7 @@ class VirtualSensors:
         """The estimates, replaced or corrected by true readings, and compared with them."""
         outputs, uncertainty = self._outputs, estimates.uncertainty
         sound = ~(uncertainty.warming_up | uncertainty.weak_inputs)
-        reliable = sound & (self._promises.doubt(*estimates.unvouched) <= 1)
+        reliable = sound & (self._promises(batch.profiles).doubt(*estimates.unvouched) <= 1)
         screened = self.screening.step(batch, times, elapsed, readings, estimates.own, reliable)
         scores = outputs.offsets(estimates.own.values)
         correction, narrowing = self._spots.step(batch, elapsed, np.nan_to_num(scores), screened)

@@ -1,7 +1,7 @@
 """The clocks, framer and engine of one bundle, and the table that gives each asset a row."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from math import isfinite
 
 import numpy as np
@@ -31,7 +31,14 @@ class AssetTable:
     after only a few frames, and from those that have been silent for a long time.
     """
 
-    def __init__(self, capacity: int, settings: ServiceSettings = DEFAULT_SETTINGS) -> None:
+    def __init__(
+        self,
+        capacity: int,
+        settings: ServiceSettings = DEFAULT_SETTINGS,
+        assign: Callable[[int, str], None] = lambda row, name: None,
+    ) -> None:
+        """`assign` is told the name of each row that is taken."""
+        self._assign = assign
         self.index: dict[str, int] = {}
         self.names: list[str] = []  # by row; empty where a row has been freed
         self.frames = np.zeros(capacity, np.int64)
@@ -54,6 +61,7 @@ class AssetTable:
             self.names.append("")
         row = self.index[name] = self._free.pop()
         self.names[row], self.frames[row], self.last_seen[row] = name, 0, now
+        self._assign(row, name)
         return row
 
     def resume(self, names: list[str], frames: np.ndarray, now: float) -> None:
@@ -63,6 +71,8 @@ class AssetTable:
         self._free = [row for row, name in enumerate(names) if not name]
         self.frames[: len(names)] = frames[: len(names)]
         self.last_seen[:] = now
+        for name, row in self.index.items():
+            self._assign(row, name)
 
     def make_room(self, now: float, silence: float) -> dict[int, str]:
         """Free the rows of idle assets, and return their names by row.
@@ -122,8 +132,8 @@ class Pipeline:
     ) -> None:
         self.bundle = bundle
         self.now = now
-        self.assets = AssetTable(limits.assets, settings)
         self.engine = Engine(bundle, limits.assets)
+        self.assets = AssetTable(limits.assets, settings, self.engine.assign)
         physical = len(bundle.physical)
         self.framer = Framer(bundle.inputs, physical, bundle.period, limits.backlog)
         self._names = [sensor.name for sensor in bundle.inputs]

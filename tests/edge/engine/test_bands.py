@@ -15,6 +15,7 @@ from edge.engine.holding import HeldErrors
 from edge.engine.quality import Promises
 from edge.engine.records import Z_90, Quality, Values
 from edge.engine.settings import BandSettings, QualitySettings
+from edge.engine.targets import Targets
 from edge.sensor import Sensor
 
 ESTIMATOR = SimpleNamespace(
@@ -39,7 +40,7 @@ def band_and_quality(
     clock=None,
 ):
     sensor = Sensor("c", tolerance=0.12)
-    inputs, output = Channels([Sensor("a"), Sensor("b")]), Channels([sensor])
+    inputs, output = Channels([Sensor("a"), Sensor("b")]), Targets.of([sensor])
     standing_in = None
     if uncertainty:
         doubt = np.array([uncertainty], float)
@@ -57,7 +58,7 @@ def band_and_quality(
         np.empty((1, 0)),
         flaws,
     )
-    rated = Promises([sensor], QualitySettings()).rate(
+    rated = Promises(output, QualitySettings()).rate(
         Values(0 * bands, bands), bands, warm_up, warming_up, weak, np.zeros((1, 1), bool)
     )
     return bands.item(), rated.qualities.item()

@@ -113,7 +113,10 @@ def screen_a_rest(value, estimates, band=1.0):
     """A sensor with a promised error of 1 repeats `value`, at which it has rested for 20 frames."""
     runs = {"usual_run": 2, "rests": (0.0, 5.0), "longest_rest": 20}
     sensor = Sensor("level", seen=(0.0, 10.0), tolerance=1.0, **runs)
-    screening = Screening([sensor], np.array([[-99], [99]]), 60, Memory(1), ScreeningSettings())
+    promises = np.array([sensor.promise / sensor.deviation])
+    screening = Screening(
+        [sensor], np.array([[-99], [99]]), promises, 60, Memory(1), ScreeningSettings()
+    )
     ones = np.ones((len(estimates), 1))
     readings = np.vstack(([value + 0.1], value * ones[1:]))
     batch, times = Batch(np.zeros(len(ones), int)), 60.0 * np.arange(len(ones))
