@@ -79,8 +79,8 @@ class _Node:
 class Host:
     """Takes messages through `receive`, and tells `follower` of the devices' values.
 
-    Call `maintain` on every pass of the loop. Unless `may_ask`, it never
-    publishes. `unborn` holds the nodes that have sent data which lacked a birth.
+    Call `maintain` on every pass of the loop. Unless `may_ask`, it never publishes.
+    `unborn` holds the nodes that have sent data which lacked a birth.
     """
 
     def __init__(

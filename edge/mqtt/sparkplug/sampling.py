@@ -79,13 +79,13 @@ class SamplerSettings:
     """How long a row waits for changes. Times are in periods, unless they say otherwise."""
 
     settle: float = 0.1
-    """A round stays open this much longer than recent ones took,"""
+    """A round stays open this much longer than recent rounds took."""
     settle_seconds: float = 0.25
-    """but no more than this longer."""
+    """The upper limit of that extra time."""
     span_decay: float = 0.9
-    """The time that recent rounds took is their longest, times this for each round since."""
+    """The time that recent rounds took is a running maximum, which shrinks by this each round."""
     longest_pause: float = 0.4
-    """A round ends this long after its latest change. Half a period would seem a slow clock."""
+    """A round ends this long after its latest change. A delay of 0.5 would seem a slow clock."""
     margin: float = 0.2
     """A row without changes waits this long for any that are on their way."""
     steady_round_seconds: float = 5.0
