@@ -34,6 +34,8 @@ class Estimator:
     # Its inputs and outputs
     input_limits: np.ndarray  # [2, C] each channel is clipped to these, which bounds its influence
     ewma_spans: np.ndarray  # [K] time constant of each moving average, in seconds
+    delayed_signals: np.ndarray  # [D] channel + C * k: its k-th moving average, or itself if k is 0
+    delays: np.ndarray  # [D] seconds by which each of those is delayed
     harmonics: np.ndarray  # [H] cycles a day of each time-of-day wave
     outputs: np.ndarray  # [2, V] the output that is each sensor's first and second channel, or -1
 
@@ -44,7 +46,7 @@ class Estimator:
     log_scale_limits: np.ndarray  # [2, V] the lowest and highest logarithm in the history
     residual_weights: np.ndarray  # [C, V] from the inputs' squared residuals to the squared scale
     sensitivity: np.ndarray  # [P, V] how far an estimate moves when a physical sensor moves by 1
-    warm_up_variance: np.ndarray  # [K, V] what each moving average adds while it is still empty
+    warm_up_variance: np.ndarray  # [K + D, V] what each average and delay adds while still empty
     ageing: np.ndarray  # [V] growth of the squared band with each second since the history ended
     ageing_period: np.ndarray  # [2] when that was, and the seconds after which the growth stops
 

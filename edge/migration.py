@@ -132,6 +132,8 @@ def estimator_arrays(old: Arrays) -> Arrays:
     count, (low, high) = len(new["band"]), new["input_limits"]
     usual = _USUAL_RESIDUAL * np.sqrt(1 / (new["whitening"] @ new["whitening"].T).diagonal())
     return new | {
+        "delayed_signals": np.empty(0, np.intp),
+        "delays": np.empty(0),
         "log_scale_weights": np.zeros((new["test_features"].shape[1], count), np.float32),
         "log_scale_bias": np.zeros(count),
         "log_scale_limits": np.zeros((2, count)),

@@ -8,9 +8,13 @@ its total weight so that it is unbiased from the first frame:
 A frame's weight w is that of the time since the previous frame, and 1 for one period. After a long
 gap it is 1 too, since the frame says nothing of the gap: that share of the average stays unfilled.
 
+The channels and their averages are the *signals*, numbered in that order. For a plant with dead
+time, some of them are also given as they were a fixed time ago (see `edge.engine.delays`).
+
 The time of day is a Fourier series: a sine and a cosine for each harmonic.
 """
 
+from collections.abc import Sequence
 from datetime import datetime
 from functools import lru_cache
 from zoneinfo import ZoneInfo
@@ -18,6 +22,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from edge.batch import Batch, Memory
+from edge.engine.delays import DelayLine
 from edge.monitor.filters import LONGEST_GAP
 
 DAY = 86400.0
@@ -26,10 +31,12 @@ QUARTER = 900.0
 
 
 class Features:
-    """Columns: C channels; for each span, C moving averages less the channels; then the sines.
+    """Columns: C channels; for each span, C moving averages less the channels; each delayed signal
+    less its channel; then the sines. `delays` are pairs of a signal and seconds.
 
     An average is over what has been seen, so on an asset's first frame, and after a long gap, it
-    equals the channel and its feature is zero: the model then answers as for a steady plant.
+    equals the channel and its feature is zero: the model then answers as for a steady plant. So is
+    the feature of a delay that reaches back to a time without frames.
     """
 
     def __init__(
@@ -40,6 +47,7 @@ class Features:
         period: float,
         timezone: str,
         memory: Memory,
+        delays: Sequence[tuple[int, float]] = (),
     ) -> None:
         self._rates = -1 / spans[:, None]
         self._period = period
@@ -48,13 +56,28 @@ class Features:
         self._frequencies = np.repeat(harmonics, 2) * 2 * np.pi / DAY
         self._phases = np.tile([0, np.pi / 2], len(harmonics))
         self._sums = memory.allocate("moving_sums", len(spans), channels + 1)
-        self._waves_at = channels * (1 + len(spans))
+        self._delays_at = channels * (1 + len(spans))
+        self._waves_at = self._delays_at + len(delays)
+        self._line = None
+        if delays:
+            self._delayed, seconds = map(np.array, zip(*delays, strict=True))
+            # Each signal's unfilled share passes through the line beside it.
+            _, first, columns = np.unique(self._delayed, return_index=True, return_inverse=True)
+            columns = np.concatenate((first[columns], first[columns] + len(delays)))
+            self._line = DelayLine(columns, np.tile(seconds / period, 2), memory.section("delays"))
         self.width = self._waves_at + len(self._phases)
 
     def step(
-        self, batch: Batch, times: np.ndarray, elapsed: np.ndarray, channels: np.ndarray
+        self,
+        batch: Batch,
+        times: np.ndarray,
+        elapsed: np.ndarray,
+        channels: np.ndarray,
+        uncertainty: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """A row of features for each row of finite channels, and each average's unfilled share."""
+        """A row of features for each row of finite channels, and the unfilled share of each average
+        and then of each delay. A channel with an `uncertainty` leaves a delay unfilled by as much.
+        """
         count = channels.shape[1]
         features = np.empty((batch.size, self.width), np.float32)
         features[:, :count] = channels
@@ -68,8 +91,21 @@ class Features:
             keep = np.exp(elapsed[:, None, None] * self._rates)
             sums = batch.scan(self._sums, keep, terms * weights)
             past = sums[:, :, :count] / sums[:, :, count:] - channels[:, None]
-            features[:, count : self._waves_at] = past.reshape(batch.size, -1)
+            features[:, count : self._delays_at] = past.reshape(batch.size, -1)
             empty = 1 - sums[:, :, count] * self._newest
+        if self._line:
+            averages, own = np.divmod(self._delayed, count)
+            present = features[:, own]
+            signals = features[:, self._delayed] + present * (averages > 0)
+            shares = np.hstack((np.zeros((batch.size, 1)), empty))[:, averages]
+            if uncertainty is not None:
+                shares = np.fmax(shares, np.minimum(uncertainty[:, own], 1))
+            then, known = self._line.step(
+                batch, elapsed / self._period, np.hstack((signals, shares))
+            )
+            (signals, shares), known = np.hsplit(then, 2), known[:, : len(own)]
+            features[:, self._delays_at : self._waves_at] = (signals - present) * known
+            empty = np.hstack((empty, np.where(known, shares, 1.0)))
         if self._phases.size:
             local = [time + _utc_offset(self._zone, time // QUARTER) for time in times.tolist()]
             angles = np.multiply.outer(local, self._frequencies) + self._phases

@@ -87,9 +87,13 @@ class VirtualSensors:
             bundle.period,
             bundle.timezone,
             memory,
+            list(zip(estimator.delayed_signals, estimator.delays, strict=True)),
         )
         clock = self._clock_variance(estimator.test_features)
-        self._bands = Bands(estimator, inputs, targets, clock, memory, settings.bands)
+        self._owners = inputs.owners
+        # To the bands, a delay is one more moving average that has to fill.
+        filling = replace(estimator, ewma_spans=np.append(estimator.ewma_spans, estimator.delays))
+        self._bands = Bands(filling, inputs, targets, clock, memory, settings.bands)
         self._parity = Parity(estimator, inputs.owners, keys(bundle.model_inputs), memory)
         self._spots = SpotCorrection(estimator, self._outputs, memory)
         self._ever_read = memory.allocate("ever_read", dtype=bool)
@@ -113,7 +117,8 @@ class VirtualSensors:
         outputs = self._outputs
         low, high = batch.own(self._estimator.input_limits).swapaxes(0, -2)
         bounded = np.minimum(np.maximum(inputs, low), high)
-        features, empty = self._features.step(batch, times, elapsed, bounded)
+        unsure = flaws.stand_ins.uncertainty[:, self._owners] if flaws.stand_ins else None
+        features, empty = self._features.step(batch, times, elapsed, bounded, unsure)
         answers = self._model(features)
         if self._corrections is not None:
             answers = corrected(features, answers, batch.own(self._corrections))

@@ -3,8 +3,8 @@
     band          see `trainer.calibration.bands`
     residual      what the other inputs do not predict of one, with quantiles as control limits
     sensitivity   the RMS over the history of f(x + 1/2) - f(x - 1/2), for one input at a time
-    warm-up       the mean square of f(x without its EWMAs) - f(x): the variance that an estimate
-                  has in addition while they are still empty
+    warm-up       the mean square of f(x without its EWMAs and delays) - f(x): the variance that
+                  an estimate has in addition while they are still empty
 
 f is the model, and x and f(x) are in standard deviations.
 """
@@ -58,6 +58,8 @@ def calibrate(
         model=fit.model,
         input_limits=_widened_range(channels, settings.input_headroom),
         ewma_spans=fit.features.ewma_spans,
+        delayed_signals=np.array([signal for signal, _ in fit.features.delays], np.intp),
+        delays=np.array([seconds for _, seconds in fit.features.delays], float),
         harmonics=fit.features.harmonics,
         outputs=columns,
         band=band,
@@ -112,15 +114,25 @@ def _sensitivity(
 
 
 def _warm_up_variance(model: Model, fit: Fit, channels: int, outputs: Channels) -> np.ndarray:
-    """[spans, virtual sensors]. EWMAs are zeroed from the longest, which is the last to fill."""
-    spans = len(fit.features.ewma_spans)
-    warmed_up, features = model(fit.sample), fit.sample.copy()
-    variances = np.zeros((spans + 1, len(outputs.mean)))
-    for span in reversed(range(spans)):
-        features[:, channels * (span + 1) : channels * (span + 2)] = 0
+    """[spans + delays, virtual sensors]. They are zeroed from the longest, which fills last."""
+    spans, delays = fit.features.ewma_spans, [seconds for _, seconds in fit.features.delays]
+    edges = channels + np.cumsum([0] + [channels] * len(spans) + [1] * len(delays))
+    warmed_up = model(fit.sample)
+
+    def without(parts: np.ndarray) -> np.ndarray:
+        features = fit.sample.copy()
+        for part in parts:
+            features[:, edges[part] : edges[part + 1]] = 0
         changes = (model(features) - warmed_up)[:, : len(outputs.owners)]
-        np.add.at(variances[span], outputs.owners, np.square(changes).mean(axis=0))
-    return -np.diff(np.maximum.accumulate(variances[::-1])[::-1], axis=0)
+        return np.bincount(outputs.owners, np.square(changes).mean(axis=0), len(outputs.mean))
+
+    order = np.argsort([*spans, *delays])[::-1]
+    totals = [without(order[:count]) for count in range(len(order) + 1)]
+    variances = np.diff(np.maximum.accumulate(totals), axis=0)[order.argsort()]
+    # A gap in the readings empties one delay at a time.
+    for part in range(len(spans), len(order)):
+        variances[part] = np.maximum(variances[part], without(np.array([part])))
+    return variances
 
 
 def _widened_range(channels: np.ndarray, headroom: float) -> np.ndarray:

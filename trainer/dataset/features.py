@@ -2,7 +2,8 @@
 
 The inputs are C channels: each is a sensor's z-score, or the sine or cosine of an angle sensor.
 The F features are the channels; for each time span, each channel's exponentially weighted moving
-average (EWMA) minus its present value; and a sine and a cosine per harmonic of the time of day.
+average (EWMA) minus its present value; some of those as they were a dead time ago; and a sine
+and a cosine per harmonic of the time of day.
 """
 
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ class FeatureSet:
 
     ewma_spans: np.ndarray = field(default_factory=lambda: np.empty(0))  # seconds
     harmonics: np.ndarray = field(default_factory=lambda: np.empty(0))  # cycles a day
+    delays: tuple[tuple[int, float], ...] = ()  # each a signal's number, and seconds
 
     @classmethod
     def supported_by(
@@ -39,8 +41,19 @@ class FeatureSet:
             np.array([h for h in harmonics if daily and 3 * h * history.period <= DAY], float),
         )
 
-    def compute(self, dataset: Dataset, channels: np.ndarray, stride: int = 1) -> np.ndarray:
-        """[T / stride, F] from finite [T, C] channels. Every row feeds the EWMAs."""
+    def compute(
+        self, dataset: Dataset, channels: np.ndarray, rows: int | np.ndarray = 1
+    ) -> np.ndarray:
+        """[rows, F] from finite [T, C] channels. Every row feeds the EWMAs and the delays.
+
+        `rows` are the indices of those that are wanted, in any order, or the step between them.
+        """
+        return self.compute_filled(dataset, channels, rows)[0]
+
+    def compute_filled(
+        self, dataset: Dataset, channels: np.ndarray, rows: int | np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As `compute`, and in which of the rows no delay reaches back to a gap."""
         history = dataset.history
         stage = Features(
             channels.shape[1],
@@ -49,13 +62,18 @@ class FeatureSet:
             history.period,
             history.timezone,
             Memory(len(history.asset_names)),
+            self.delays,
         )
         # The EWMAs restart at the validation rows, as they do when errors are measured there.
         elapsed = np.where(np.diff(dataset.held_out, prepend=False), NEVER, dataset.elapsed)
-        table = np.empty((-(-len(channels) // stride), stage.width), np.float32)
-        for rows in chunks(len(channels), stage.width):
-            batch = Batch(history.assets[rows])
-            part, _ = stage.step(batch, history.times[rows], elapsed[rows], channels[rows])
-            part = part[-rows.start % stride :: stride]
-            table[-(-rows.start // stride) :][: len(part)] = part
-        return table
+        wanted = rows if isinstance(rows, np.ndarray) else np.arange(0, len(channels), rows)
+        places = np.full(len(channels), -1)
+        places[wanted] = np.arange(len(wanted))
+        table = np.empty((len(wanted), stage.width), np.float32)
+        filled = np.ones(len(channels), bool)
+        for chunk in chunks(len(channels), stage.width):
+            batch, kept = Batch(history.assets[chunk]), places[chunk] >= 0
+            part, empty = stage.step(batch, history.times[chunk], elapsed[chunk], channels[chunk])
+            table[places[chunk][kept]] = part[kept]
+            filled[chunk] = (empty[:, len(self.ewma_spans) :] < 1).all(axis=1)
+        return table, filled[wanted]

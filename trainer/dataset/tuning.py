@@ -46,6 +46,8 @@ class Prior:
     # The variance of a slowly drifting offset in that relation, as a multiple of the variance of a
     # fit's mean error. 0 means that the offset is constant.
     offset_variance: float
+    # The correlation of successive errors. If it is not 0, the fit is to changes between rows.
+    autocorrelation: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -133,17 +135,48 @@ class Hyperparameters:
 
 
 @dataclass(frozen=True)
+class DeadTimeSettings:
+    """The search for inputs that an output follows only after a delay."""
+
+    longest: int = 500  # periods; at most a tenth of the history
+    max_delays: int = 12  # delayed features in a model, which bounds the gateway's memory
+    # A delay must remove this share of an output's squared error, on the rows that suggested it and
+    # on later ones. With n rows it must also remove `chance_gain` / n, which luck hardly ever does.
+    least_gain: float = 0.05
+    chance_gain: float = 25.0
+    # The delays that pass are used only if, in forecasts by the ridge model, they leave some output
+    # with this share of its squared error or less, and lower the outputs' geometric mean.
+    error_share: float = 2 / 3
+    validation_share: float = 0.25  # of the rows, the latest
+    validation_parts: int = 4  # of those rows; a delay must help in each
+    longest_span: int = 48  # periods; delaying a slower moving average would only fit a trend
+    negligible_error: float = 0.005  # standard deviations; a smaller error needs no delay
+    max_autocorrelation: float = 0.95  # that prewhitening removes
+    penalty: float = 1e-4  # ridge, as a share of the features' variance
+
+    # Bounds on time. Only the inputs that correlate most are tried, each at the delays at which it
+    # does, and on a geometric grid.
+    likely_inputs: int = 6
+    likely_delays: int = 8
+    grid_delays: int = 24
+    max_rows: int = 4000
+    max_sparse_outputs: int = 6  # those with many gaps, which are searched one by one
+
+
+@dataclass(frozen=True)
 class ModelSettings:
     """The default model: ridge regression, and small networks fitted to its residuals."""
 
     # Features
     ewma_spans: tuple[int, ...] = (3, 12, 48, 200)
     harmonics: tuple[int, ...] = (1, 2, 3)  # cycles a day
+    dead_time: DeadTimeSettings = DeadTimeSettings()
     max_features: int = 520  # beyond it there are fewer EWMAs, which bounds time and size
-    max_rows: int = 150_000  # a longer history is sampled evenly
+    max_rows: int = 150_000  # a longer history is sampled evenly,
+    rare_readings: int = 10_000  # but a sensor with fewer readings than this keeps them all
 
     # Ridge regression: one fit for each prior, penalty and factor, and then their weighted average
-    priors: tuple[Prior, ...] = (Prior(2, 0), Prior(7, 70))
+    priors: tuple[Prior, ...] = (Prior(2, 0), Prior(7, 70), Prior(4, 70, autocorrelation=0.95))
     penalties: tuple[float, ...] = (1e-6, 1e-4, 1e-3, 1e-2, 0.04, 0.15, 0.6, 3.0)
     # The penalty on EWMAs and harmonics, as a multiple of that on present values.
     dynamic_penalty_factors: tuple[float, ...] = (0.1, 10.0)

@@ -20,14 +20,12 @@ import numpy as np
 
 from edge.engine.runtime import Model
 from trainer.dataset.constraints import Constraints
-from trainer.dataset.features import FeatureSet
-from trainer.dataset.imputation import impute
 from trainer.dataset.options import Options, Progress
-from trainer.dataset.prepare import HELD_OUT_SHARE, Dataset
-from trainer.dataset.tuning import ModelSettings
+from trainer.dataset.prepare import Dataset
 from trainer.methods.paper import fit_regressor
 from trainer.regression.fit import Fit, error_floor, rms, scaled_errors
-from trainer.regression.hybrid import Hybrid, Samples
+from trainer.regression.hybrid import Hybrid
+from trainer.regression.samples import learning_count, learning_samples
 from trainer.selection.choose import Selection, choose_sensors, spare_finder
 from trainer.selection.sensitivity import sensitivities
 
@@ -89,8 +87,7 @@ def _validation_fit(
     if options.regressor != "ann" or not virtual.size:
         return fit_regressor(dataset, physical, virtual, options)
     settings, rng = options.model, np.random.default_rng(options.seed)
-    features = _feature_set(dataset, len(dataset.columns(physical)), settings)
-    samples, rows = _samples(dataset, physical, virtual, features, settings.max_rows)
+    features, samples, rows = learning_samples(dataset, physical, virtual, settings)
     first, second = _origins(dataset.held_out[rows])
     first_fit = Hybrid(samples[:first], settings, rng)
     blend_errors = first_fit.blend_errors(samples[first:second])
@@ -123,31 +120,7 @@ def _validation_fit(
     return fit, final_fit
 
 
-def _feature_set(dataset: Dataset, channels: int, settings: ModelSettings) -> FeatureSet:
-    """Uses all moving-average spans if `max_features` allows; else every second, as many as fit."""
-    spans, room = settings.ewma_spans, max(settings.max_features // channels - 1, 0)
-    spans = spans if len(spans) <= room else spans[1::2][:room]
-    return FeatureSet.supported_by(dataset, spans, settings.harmonics)
-
-
-def _samples(
-    dataset: Dataset, physical: np.ndarray, virtual: np.ndarray, features: FeatureSet, max_rows: int
-) -> tuple[Samples, np.ndarray]:
-    """The samples to learn from, and the dataset's row of each."""
-    columns = dataset.columns(physical)
-    stride = len(dataset.channels) // max_rows + 1
-    x = features.compute(dataset, impute(dataset.inputs(physical)), stride)
-    usable = dataset.usable_rows(columns, stride, virtual)
-    rows = usable * stride
-    y = impute(dataset.channels[rows]).take(dataset.columns(virtual), axis=1)
-    return Samples(x[usable], y, ~np.isnan(dataset.targets(virtual, rows)), len(columns)), rows
-
-
 def _origins(held_out: np.ndarray) -> tuple[int, int]:
     """How many of the samples the first fit learns from, and how many the second."""
-    second = int((~held_out).sum())
-    # If the held-out rows have too few or too many of the samples, as when the virtual sensors
-    # were unplugged early, the last fifth of the samples is used instead.
-    if not 0.6 * len(held_out) < second < 0.95 * len(held_out):
-        second = round(len(held_out) * (1 - HELD_OUT_SHARE))
+    second = learning_count(held_out)
     return second * 3 // 4, second

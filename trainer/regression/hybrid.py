@@ -18,7 +18,7 @@ from trainer.dataset.tuning import Hyperparameters, ModelSettings
 from trainer.export.tflite import Graph
 from trainer.regression.cross_validation import without_offset
 from trainer.regression.network import Network
-from trainer.regression.ridge import averaging_weights, ridge
+from trainer.regression.ridge import Ridge, averaging_weights
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,37 @@ class Samples:
     x: np.ndarray  # [T, F]
     y: np.ndarray  # [T, V] with gaps imputed
     measured: np.ndarray  # [T, V] false where `y` is imputed
-    # The first `channels` features are present sensor values. The rest are moving averages (EWMAs)
-    # and harmonics of the time of day.
+    # The first `channels` features are present sensor values. The rest are moving averages (EWMAs),
+    # delayed values and harmonics of the time of day.
     channels: int
 
-    def __getitem__(self, rows: slice) -> "Samples":
+    def __getitem__(self, rows: slice | np.ndarray) -> "Samples":
         return Samples(self.x[rows], self.y[rows], self.measured[rows], self.channels)
+
+
+class Linear:
+    """One ridge fit for all outputs, and a separate one for each output with many gaps."""
+
+    def __init__(self, samples: Samples, settings: ModelSettings) -> None:
+        x, y, channels = samples.x, samples.y, samples.channels
+        self._measured, self._shared = samples.measured, Ridge(x, y, channels, settings)
+        self._weights, self._bias = self._shared.weights.copy(), self._shared.bias.copy()
+        self._own: dict[int, Ridge] = {}
+        for output in sparse_outputs(samples.measured, settings).tolist():
+            rows = samples.measured[:, output]
+            own = self._own[output] = Ridge(x[rows], y[rows][:, [output]], channels, settings)
+            self._weights[:, [output]], self._bias[[output]] = own.weights, own.bias
+
+    def residuals(self, samples: Samples) -> np.ndarray:
+        return samples.y - samples.x @ self._weights - self._bias
+
+    def refit(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The weights [F, V] and bias [V] for other targets in the same rows."""
+        weights, bias = self._shared.refit(y)
+        for output, own in self._own.items():
+            targets = y[self._measured[:, output], output, None]
+            weights[:, [output]], bias[[output]] = own.refit(targets)
+        return weights, bias
 
 
 class Hybrid:
@@ -42,8 +67,8 @@ class Hybrid:
     def __init__(self, samples: Samples, settings: ModelSettings, rng: np.random.Generator) -> None:
         self._samples, self._settings = samples, settings
         self._blends = np.array(settings.blends, float)
-        self._linear = weights, bias = _fit_linear(samples, samples.y, settings)
-        residuals = (samples.y - samples.x @ weights - bias).astype(np.float32)
+        self._linear = Linear(samples, settings)
+        residuals = self._linear.residuals(samples).astype(np.float32)
         self._scale = without_offset(residuals, settings.network_prior).std(axis=0) + 1e-9
         self._networks = [
             _fit_network(samples, residuals / self._scale, hyperparameters, settings, rng)
@@ -52,8 +77,7 @@ class Hybrid:
 
     def blend_errors(self, validation: Samples) -> np.ndarray:
         """Log squared errors [blends, folds, V] on samples that the model was not fitted on."""
-        weights, bias = self._linear
-        residuals = validation.y - validation.x @ weights - bias
+        residuals = self._linear.residuals(validation)
         corrections = self._corrections(validation.x)
         sums = []
         for blend in self._blends:
@@ -67,7 +91,7 @@ class Hybrid:
         samples, settings = self._samples, self._settings
         shares = self._blends.T @ averaging_weights(blend_errors, settings.temperature)
         corrections = np.einsum("nv,ntv->tv", shares, self._corrections(samples.x))
-        weights, bias = _fit_linear(samples, samples.y - corrections, settings)
+        weights, bias = self._linear.refit(samples.y - corrections)
         graph = Graph(samples.x.shape[1])
         output = graph.dense(graph.input, weights, bias, terms=settings.ridge_int8_terms)
         for network, share in zip(self._networks, shares, strict=True):
@@ -80,20 +104,13 @@ class Hybrid:
         return np.array([network(x) for network in self._networks]) * self._scale.astype("f4")
 
 
-def _fit_linear(
-    samples: Samples, y: np.ndarray, settings: ModelSettings
-) -> tuple[np.ndarray, np.ndarray]:
-    """One ridge fit for all outputs, and a separate one for each output with many gaps."""
-    x, channels = samples.x, samples.channels
-    weights, bias = ridge(x, y, channels, settings)
-    counts = samples.measured.sum(axis=0)
+def sparse_outputs(measured: np.ndarray, settings: ModelSettings) -> np.ndarray:
+    """The outputs with so many gaps that each is fitted to its own rows, the sparsest first."""
+    counts = measured.sum(axis=0)
     sparse = np.flatnonzero(
-        (counts < (1 - settings.sparse_share) * len(y)) & (counts >= MIN_READINGS)
+        (counts < (1 - settings.sparse_share) * len(measured)) & (counts >= MIN_READINGS)
     )
-    for output in sparse[counts[sparse].argsort(kind="stable")][: settings.max_sparse_fits]:
-        rows, column = samples.measured[:, output], slice(output, output + 1)
-        weights[:, column], bias[column] = ridge(x[rows], y[rows, column], channels, settings)
-    return weights, bias
+    return sparse[counts[sparse].argsort(kind="stable")][: settings.max_sparse_fits]
 
 
 def _fit_network(

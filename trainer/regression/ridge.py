@@ -5,6 +5,10 @@ offset) and one diagonal penalty L. From the covariances of inputs x and outputs
 
     W[c] = (Sxx + L)^-1 Sxy
 
+A prior may also take errors to be autocorrelated. The covariances are then those of the rows'
+quasi-differences (Cochrane and Orcutt, 1949), so the weights are learnt from how the plant responds
+to changes, and not from levels that happened to coincide.
+
 Each output takes its own average of the candidates. With d[c] the amount by which c's log squared
 error exceeds the best candidate's in rolling-origin cross-validation, and se[c] its standard error
 over the folds,
@@ -12,42 +16,78 @@ over the folds,
     averaging weight of c ~ exp(-d[c] / (temperature + se[c]))
 """
 
+from itertools import product
+
 import numpy as np
 
 from trainer.dataset.tuning import ModelSettings
 from trainer.regression.cross_validation import BLOCKS, BlockMoments
 
 
-def ridge(
-    x: np.ndarray, y: np.ndarray, channels: int, settings: ModelSettings
-) -> tuple[np.ndarray, np.ndarray]:
-    """Weights [F, V] and bias [V] for F features and V outputs, from finite rows in time order.
+class Ridge:
+    """`weights` [F, V] and `bias` [V] for F features and V outputs, from finite rows in time order.
 
-    The first `channels` columns of `x` are present sensor values. The rest, moving averages and
-    time-of-day terms, have their penalty scaled by `settings.dynamic_penalty_factors`.
+    The first `channels` columns of `x` are present sensor values. The rest, moving averages, delays
+    and time-of-day terms, have their penalty scaled by `settings.dynamic_penalty_factors`.
     """
-    width = x.shape[1]
-    moments = BlockMoments(np.hstack((x, y)))
-    factors = settings.dynamic_penalty_factors if width > channels else (1.0,)
-    candidates, log_errors = [], []
-    for prior in settings.priors:
-        training, validation = moments.folds(settings.origins, prior)
-        covariance, mean = moments.before(BLOCKS, prior)
-        # The fit on all blocks is solved in the same call as the folds.
-        training = np.concatenate((training[:, :width], covariance[None, :width]))
-        xx, xy = validation[:, :width, :width], validation[:, :width, width:]
-        yy = np.einsum("kii->ki", validation)[:, width:]
-        for penalty in settings.penalties:
-            for factor in factors:
+
+    def __init__(
+        self, x: np.ndarray, y: np.ndarray, channels: int, settings: ModelSettings
+    ) -> None:
+        self._x, self._channels, self._settings = x, channels, settings
+        candidates, log_errors = self._candidates(y, settings.origins)
+        self._shares = averaging_weights(log_errors, settings.temperature)
+        self.weights, self.bias = self._average(candidates)
+
+    def refit(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The weights and bias for other targets, with the same average of the candidates.
+
+        It is for targets from which a fit to all the rows was subtracted. Cross-validation on those
+        would no longer be of unseen rows.
+        """
+        return self._average(self._candidates(y, origins=())[0])
+
+    def _average(self, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        average = np.einsum("cv,cfv->fv", self._shares, candidates)
+        return average[:-1], average[-1]
+
+    def _candidates(self, y: np.ndarray, origins: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """Each candidate's weights and bias [F + 1, V], and its log errors [origins, V]."""
+        settings, channels, width = self._settings, self._channels, self._x.shape[1]
+        rows = np.hstack((self._x, y))
+        moments = BlockMoments(rows)
+        factors = settings.dynamic_penalty_factors if width > channels else (1.0,)
+        candidates, log_errors = [], []
+        for prior in settings.priors:
+            # The fit on all blocks is solved in the same call as the folds.
+            ends = (*origins, BLOCKS)
+            training, means = map(
+                np.array, zip(*(moments.before(end, prior) for end in ends), strict=True)
+            )
+            if prior.autocorrelation:
+                changes = BlockMoments(quasi_differences(rows, prior.autocorrelation))
+                training = np.array([changes.before(end, prior)[0] for end in ends])
+                # Penalties are relative to the variance of a channel.
+                training /= training[-1].diagonal()[:channels].mean() + 1e-9
+            validation = np.array([*map(moments.after, origins, means)]).reshape(
+                -1, *training.shape[1:]
+            )
+            xx, xy = validation[:, :width, :width], validation[:, :width, width:]
+            yy = np.einsum("kii->ki", validation)[:, width:]
+            training, mean = training[:, :width], means[-1]
+            for penalty, factor in product(settings.penalties, factors):
                 diagonal = np.diag(penalty * np.where(np.arange(width) < channels, 1, factor))
                 solved = np.linalg.solve(training[..., :width] + diagonal, training[..., width:])
                 by_fold, weights = solved[:-1], solved[-1]
                 squared_errors = yy + (by_fold * (xx @ by_fold - 2 * xy)).sum(axis=1)
                 log_errors.append(np.log(squared_errors.clip(1e-12)))
                 candidates.append(np.vstack((weights, mean[width:] - mean[:width] @ weights)))
-    shares = averaging_weights(np.array(log_errors), settings.temperature)
-    average = np.einsum("cv,cfv->fv", shares, np.array(candidates))
-    return average[:-1], average[-1]
+        return np.array(candidates), np.array(log_errors)
+
+
+def quasi_differences(rows: np.ndarray, rho: float) -> np.ndarray:
+    """Each row less `rho` times the one before it; the first is taken to follow its equal."""
+    return rows - np.float32(rho) * np.concatenate((rows[:1], rows[:-1]))
 
 
 def averaging_weights(log_errors: np.ndarray, temperature: float) -> np.ndarray:

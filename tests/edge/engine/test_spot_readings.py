@@ -81,7 +81,7 @@ def test_spot_readings_out_of_tolerance_raise_drift_and_end_the_good_mark(bundle
 def test_in_an_accepted_mode_only_evidence_makes_estimates_good_again(
     bundle, live, evidence, quality
 ):
-    live.readings[:] += 5.5
+    live.readings[:] += 6
     outcomes = around_accepting(bundle, with_spots(live) if evidence else part(live, only=["a"]))
     assert [results.drift[-1] for results in outcomes] == [True, False]
     assert np.median(outcomes[1].qualities[-200:, 1]) == Quality[quality]

@@ -1,0 +1,63 @@
+"""A delay line: the values that some signals had a fixed time ago, as a plant's dead time needs.
+
+Each asset has a ring buffer with a slot for each period, which keeps the first frame of that period
+and its time. A delayed value is that of the frame nearest in time, among three neighbouring slots.
+So a lost frame or uneven timing does no harm, and after a longer gap there is no value.
+"""
+
+import numpy as np
+
+from edge.batch import Batch, Memory
+
+# Time is counted in whole ticks, so that its sums are exact however frames are batched.
+TICKS = 1024  # in a period
+NEIGHBOURS = np.array([-1, 0, 1])
+
+
+class DelayLine:
+    """Gives signal `columns[i]` as it was `periods[i]` ago, which is at least 1."""
+
+    def __init__(self, columns: np.ndarray, periods: np.ndarray, memory: Memory) -> None:
+        self._signals, self._columns = np.unique(columns, return_inverse=True)
+        self._delays = np.rint(periods * TICKS).astype(np.int64)
+        self._slots = int(periods.max()) + 4
+        self._clock = memory.allocate("clock", dtype=np.int64)
+        self._last_slot = memory.allocate("last_slot", dtype=np.int64)
+        self._ticks = memory.allocate("ticks", self._slots, dtype=np.int64)
+        self._values = memory.allocate("values", self._slots, len(self._signals), dtype=np.float32)
+
+    def step(
+        self, batch: Batch, periods: np.ndarray, signals: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The delayed values [frames, delays], and whether each is known.
+
+        Each frame comes so many `periods` after its asset's previous one.
+        """
+        steps = np.rint(np.minimum(periods, self._slots) * TICKS).astype(np.int64)
+        # The clock starts far enough on that the zeros of an unwritten slot are never wanted.
+        clock = batch.scan(self._clock, 1, steps) + self._slots * TICKS
+        slots = _slot(clock)
+        first = np.flatnonzero(slots != batch.previous(self._last_slot, slots))
+        new = signals[first[:, None], self._signals].astype(np.float32)
+
+        wanted = (clock[:, None] - self._delays)[..., None]
+        near, columns = _slot(wanted) + NEIGHBOURS, self._columns[:, None]
+        assets = batch.assets[:, None, None]
+        ticks = self._ticks[assets, near % self._slots]
+        values = self._values[assets, near % self._slots, columns]
+        if first.size:
+            # The frames of this batch are not in the buffer yet.
+            keys, sought = (batch.assets[first] << 40) + slots[first], (assets << 40) + near
+            at = np.minimum(keys.searchsorted(sought), len(keys) - 1)
+            ticks = np.where(keys[at] == sought, clock[first][at], ticks)
+            values = np.where(keys[at] == sought, new[at, columns], values)
+            places = batch.assets[first], slots[first] % self._slots
+            self._ticks[places], self._values[places] = clock[first], new
+
+        distances = np.where(_slot(ticks) == near, np.abs(ticks - wanted), np.inf)
+        nearest = np.take_along_axis(values, distances.argmin(axis=2)[..., None], axis=2)
+        return nearest[..., 0], distances.min(axis=2) < np.inf
+
+
+def _slot(ticks: np.ndarray) -> np.ndarray:
+    return (ticks + TICKS // 2) // TICKS
