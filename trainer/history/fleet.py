@@ -138,7 +138,7 @@ class Asset:
     def read(self) -> History:
         """Its rows, with a column for each of the fleet's sensors and with its own `choices`.
 
-        A sensor that it does not have is NaN throughout. The notes are in `Fleet.notes`.
+        A sensor that it does not have is NaN throughout. The notes are in `FleetHistory.notes`.
         """
         if isinstance(self.source, History):
             return self.source
@@ -149,7 +149,7 @@ class Asset:
 
 
 @dataclass(frozen=True)
-class Fleet:
+class FleetHistory:
     """Like machines with one list of sensors, one period and one time zone."""
 
     shared: History  # without rows: the sensors, period, zone, notes, and the sheet's settings
@@ -157,7 +157,7 @@ class Fleet:
     length: float  # as `History.length`
 
     @classmethod
-    def of(cls, history: History) -> "Fleet":
+    def of(cls, history: History) -> "FleetHistory":
         """The assets of a history that is already in memory. A single plant is a fleet of one."""
         parts = (history.of_asset(asset) for asset in range(len(history.asset_names)))
         own = [replace(part, notes=()) for part in parts if len(part.times)]
@@ -189,11 +189,11 @@ def read_fleet(
     source: "Source | Sequence[Source] | Iterator[Source]",
     options: ReadOptions | None = None,
     mapper: Mapper = map,
-) -> Fleet:
+) -> FleetHistory:
     """The assets in `source`, which is as for `read_history`. `mapper` runs the first pass."""
     options = checked_options(options)
     if not options.asset_files:
-        return Fleet.of(stages.read_together(named_sources(source), options))
+        return FleetHistory.of(stages.read_together(named_sources(source), options))
     notes: list[Note] = []
     entries = read_sheet(options.sheet, notes) if options.sheet else []
     census = _Census(options)
@@ -257,7 +257,7 @@ class _Survey:
 
 
 class _Census:
-    """Combines the assets' surveys into a `Fleet`."""
+    """Combines the assets' surveys into a `FleetHistory`."""
 
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
@@ -299,7 +299,7 @@ class _Census:
             self._sensors[key].add(name, sensor, varies=sensor.name not in constant)
         self._constants[name] = {self._keys[s.name]: s.mean for s in history.constant}
 
-    def fleet(self, entries: list[Entry], notes: list[Note]) -> Fleet:
+    def fleet(self, entries: list[Entry], notes: list[Note]) -> FleetHistory:
         self._check()
         first = next(iter(self._first.values()))
         names = {key: consensus.name for key, consensus in self._sensors.items()}
@@ -320,7 +320,7 @@ class _Census:
             assets = [self._in_terms_of(shared, asset) for asset in assets]
         notes = [*notes, *self._excluded, *self._own_notes(shared, assets)]
         shared = replace(shared, notes=tuple(notes), asset_choices=choices_by_asset(sheet))
-        return Fleet(shared, tuple(assets), float(np.diff(self._spans).sum()))
+        return FleetHistory(shared, tuple(assets), float(np.diff(self._spans).sum()))
 
     def _check(self) -> None:
         if failures := list(dict.fromkeys(self._failures)):

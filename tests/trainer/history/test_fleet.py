@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from edge.errors import InputError
-from trainer.history.fleet import Asset, Fleet, read_fleet
+from trainer.history.fleet import Asset, FleetHistory, read_fleet
 from trainer.history.read import ReadOptions, read_history
 from trainer.history.table import Choice
 
@@ -62,7 +62,10 @@ def test_files_give_the_history_that_an_asset_column_gives(exports):
     np.testing.assert_array_equal(history.times, expected.times)
     assert history.present.tolist() == [[True, True, False], [True, True, True]]
     assert history.notes == ()
-    assert [a.sensors for a in Fleet.of(expected).assets] == [{"air", "power"}, set(history.names)]
+    assert [a.sensors for a in FleetHistory.of(expected).assets] == [
+        {"air", "power"},
+        set(history.names),
+    ]
 
 
 def test_both_passes_run_in_other_processes(exports):
