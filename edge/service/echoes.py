@@ -42,8 +42,8 @@ from edge.service.tuning import EchoSettings
 
 # The relative error of a number that was published with 7 digits and then stored in 32 bits.
 PRECISION = 7e-7
-# Estimates take round values such as a bound or a state exactly, and so do real readings.
-ROUND_DIGITS = 4
+# Most real readings have no more digits than this, and only one estimate in a hundred has so few.
+ROUND_DIGITS = 5
 
 
 class Origin(Enum):
