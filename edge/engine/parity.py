@@ -81,7 +81,7 @@ class Parity:
         self._averages = memory.allocate("residuals", len(SPANS), len(owners))
         channels = [*keys, *(f"{keys[sensor]}/cosine" for sensor in owners[len(keys) :])]
         self._drift = memory.allocate_lasting("drift", channels, len(_SIDES))
-        self._drift_age = memory.allocate("drift_age")  # periods for which it has been watched
+        self._age = memory.allocate("residuals_age")  # in periods
 
     def step(
         self, batch: Batch, periods: np.ndarray, channels: np.ndarray
@@ -96,13 +96,14 @@ class Parity:
         beyond = np.maximum(np.maximum(low - channels, channels - high), 0)
         passing = _effect(np.abs(biases[:, :SLOW]).max(axis=1), sensitivity)
         passing += products(beyond, sensitivity)
+        age = batch.scan(self._age, 1.0, periods)
         if not (biases[:, SLOW].any() or batch.read(self._drift).any()):
             return present, Unvouched(passing, 0.0)
 
         slow, fast = residuals[:, SLOW], residuals[:, FAST]
         possible = ~self.rules_out(batch.profiles, fast, slow, FAST)[:, None]
         # After a change of bundle, the slow average must fill before it can show a return.
-        filled = batch.scan(self._drift_age, 1.0, periods) > SPANS[SLOW]
+        filled = age > SPANS[SLOW]
         stands = possible & ((_SIDES * slow[:, None] > 0) | ~filled[:, None, None])
         found = np.maximum(_SIDES * biases[:, None, SLOW], 0) * possible
         drift = batch.scan(self._drift, stands, found, np.maximum)
