@@ -43,7 +43,8 @@ def train(
     bundles = assemble(dataset, constraints, fit, options)
 
     progress("Replaying the latest rows through the gateway's engine")
-    bundles, held_out = validation.measure_errors(dataset, bundles, fit)
+    searched = method is refined and bool(constraints.free.any())
+    bundles, held_out = validation.measure_errors(dataset, bundles, fit, searched)
     retraining = None
     if old:
         bundles, retraining = carry_over(dataset, bundles, old, options)

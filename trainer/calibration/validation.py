@@ -18,6 +18,7 @@ from trainer.dataset.prepare import Dataset
 from trainer.history.table import History
 from trainer.regression.fit import Fit, rms
 from trainer.replay import replay, replay_batches
+from trainer.selection.evidence import forecast_errors
 
 # Bounds on time, in rows times sensors. Beyond the first, only the latest rows are replayed. The
 # second is shared among the outages of all physical sensors.
@@ -45,15 +46,21 @@ class Outage:
     errors: np.ndarray  # [V] inf if the sensor can no longer be estimated, NaN if not measured
 
 
-def measure_errors(dataset: Dataset, bundles: BundlePair, fit: Fit) -> tuple[BundlePair, HeldOut]:
+def measure_errors(
+    dataset: Dataset, bundles: BundlePair, fit: Fit, searched: bool
+) -> tuple[BundlePair, HeldOut]:
     """The bundles with each virtual sensor's RMS error, and the rows that it was measured on.
 
-    A sensor with no reading in the held-out rows is given its error on the rows before them.
+    A sensor with no reading in the held-out rows is given its error on the rows before them. If
+    the sensors were `searched` for, those rows played a part in choosing them, so each error is at
+    least the forecast that the choice was validated on.
     """
     held_out = replay_held_out(dataset, bundles.validation)
     channels = Channels(bundles.final.virtual)
     errors = rms(channels.difference(held_out.truth, held_out.estimates))
     errors = np.where(np.isnan(errors), rms(fit.errors) * channels.deviation, errors)
+    if searched:
+        errors = np.maximum(errors, forecast_errors(dataset, fit) * channels.deviation)
     virtual = tuple(
         replace(sensor, error=None if np.isnan(error) else float(error))
         for sensor, error in zip(bundles.final.virtual, errors, strict=True)

@@ -9,6 +9,7 @@ from edge.bundle import Bundle
 from trainer.commands.reading import print_table, printable
 from trainer.history.guesses import guess_devices, is_housekeeping
 from trainer.history.table import counted
+from trainer.report.decision import Suggestion
 from trainer.train import Training
 
 TEXT_COLUMNS = ("device", "sensor", "decision", "unit", "remark")
@@ -43,13 +44,18 @@ def _verdict(training: Training) -> list[str]:
     lines = [training.headline]
     if bundle.virtual:
         span = f"{facts['from'][:10]} to {facts['to'][:10]}" if "from" in facts else "the history"
-        lines.append(f"Errors are from the last fifth of {span}, and hold for the ranges seen.")
+        lines.append(
+            f"Errors are at least those on the last fifth of {span}, and hold for the ranges seen."
+        )
         if training.retraining and training.retraining.carried:
             lines.append(
                 "A sensor that is carried over keeps its old model, and at least its old error."
             )
     else:
         lines.append("If one fails, its stand-in takes over, with the RMS error shown.")
+    if training.suggestions:
+        lines.append("A looser tolerance would free:")
+        lines += map(_suggested, training.suggestions)
     if training.unchecked_inputs:
         lines.append("A bias in an unchecked input can spoil its estimates without a warning.")
     if training.provisional:
@@ -66,6 +72,13 @@ def _verdict(training: Training) -> list[str]:
     if not training.retraining and not training.history.choices:
         lines += _sheet_advice(training.bundle)
     return lines
+
+
+def _suggested(suggestion: Suggestion) -> str:
+    sensor = suggestion.sensor
+    device = f" (with the rest of {sensor.device})" if sensor.device else ""
+    error = f"{suggestion.tolerance:.3g} {sensor.unit}".strip()
+    return f"  {sensor.name}{device}, at an RMS error of up to {error}: {suggestion.option}"
 
 
 def _sheet_advice(bundle: Bundle) -> list[str]:

@@ -4,7 +4,7 @@ They come from the options and from the sheet, a CSV file in which the user may 
 device, a cost, a tolerance (its allowed RMS error) and a role: "keep" or "emulate" (estimate).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -57,6 +57,23 @@ class Constraints:
     def sensors_on(self, chosen: np.ndarray) -> np.ndarray:
         """The sensors of the devices in a [D] mask, in rising order."""
         return np.flatnonzero(chosen[self.device_of])
+
+    def cost_of(self, sensors: np.ndarray) -> float:
+        """The cost of keeping these sensors' devices."""
+        return float(self.costs @ self.devices_with(sensors))
+
+    def only(self, chosen: np.ndarray) -> "Constraints":
+        """Those of the devices in a [D] mask, with their sensors numbered anew."""
+        sensors = self.sensors_on(chosen)
+        return replace(
+            self,
+            devices=[sensors.searchsorted(self.devices[d]) for d in np.flatnonzero(chosen)],
+            costs=self.costs[chosen],
+            kept=self.kept[chosen],
+            emulated=self.emulated[chosen],
+            tolerances=self.tolerances[sensors],
+            scaled_tolerances=self.scaled_tolerances[sensors],
+        )
 
 
 def resolve(dataset: Dataset, options: Options) -> Constraints:

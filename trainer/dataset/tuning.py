@@ -15,6 +15,7 @@ Training chooses which sensors to keep, and fits a model that estimates the othe
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ class SearchSettings:
     """The stepwise search for the sensors to keep, which scores each choice by a ridge model."""
 
     stepwise: bool = True  # false skips the search, and keeps one sensor of each FAC2T cluster
+    clustering: Literal["fac2t", "kmeans", "random"] = "fac2t"  # the others are for comparison
     spares: SpareSettings = SpareSettings()
 
     # The ridge model
@@ -87,18 +89,19 @@ class SearchSettings:
     max_missing_share: float = 0.05
 
     # Tolerances
-    # The final model does better than the search's and is validated, so the search may exceed a
-    # tolerance by this factor.
-    tolerance_slack: float = 1.1
-    # One sensor over its tolerance keeps its whole device plugged in. So if devices have several
-    # sensors, the search runs at each of these multiples of the tolerances, and the cheapest
-    # validated result is taken.
-    tolerance_factors: tuple[float, ...] = (1.0, 0.85, 1.15)
+    # The final model may do better or worse than the search's. So the search aims at these
+    # multiples of the tolerances: at the next one whenever a choice fails validation.
+    tolerance_factors: tuple[float, ...] = (1.1, 0.9)
     # A sensor passes validation if its error is within this share of its tolerance, since a narrow
     # pass is probably luck. Refits use the looser margin, or each would fail another borderline
     # sensor and cause one more refit.
     validation_margin: float = 0.95
     refit_margin: float = 0.99
+    # If nothing can go, looser tolerances are suggested for this many devices. They are raised by
+    # this factor, because a model of other sensors differs a little from the one that was measured.
+    suggestions: int = 3
+    suggestion_headroom: float = 1.05
+    useless_error: float = 0.8  # standard deviations: hardly better than guessing the mean
     # If the user demands an estimate that cannot meet its tolerance, the search allows it this
     # multiple of the least error that it can reach.
     forced_error_factor: float = 1.1
@@ -119,7 +122,11 @@ class SearchSettings:
     removals_tried: int = 3  # failed attempts to drop a device, after which the search stops
     max_updates: float = 1.5e10  # matrix entries that swaps may update in all
     max_rows: int = 100_000
-    max_dynamic_channels: int = 160  # with more, only present values are used, on half the folds
+    # A table with more channels is wide. Its search uses only present values, on half the folds,
+    # begins in groups of at most `group_sensors`, and runs only at the first tolerance factor.
+    max_dynamic_channels: int = 160
+    group_sensors: int = 100
+    max_model_cells: int = 15_000_000  # rows times sensors that the final model is fitted on
     max_nonlinear_channels: int = 24  # with more inputs, the nonlinear step is skipped
     max_nonlinear_rows: int = 10_000
 

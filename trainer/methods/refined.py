@@ -5,12 +5,13 @@ virtual sensors. It is validated on an expanding window, so it is fitted three t
 
     fitted on    validated on    gives
     first 60%    next 20%        the weight of each network in each output
-    first 80%    last 20%        the errors that are reported
+    first 80%    last 20%        with the first fit's errors, those that are reported
     all rows                     the exported model, as the latest rows say most about the future
 
-If a sensor's error exceeds its tolerance, its device (the sensors that are unplugged together with
-it) stays physical, and the model is fitted again. So does any spare that this model turns out to
-need: a sensor against which the gateway can check an input.
+A choice fails validation if a sensor's error exceeds its tolerance, or if an input of this model
+lacks a spare: a sensor against which the gateway can check it. Two more choices then follow: the
+same with those sensors' devices kept (a device is unplugged as a whole), and the result of a
+tighter search. The cheapest choice is always validated next, until one passes.
 """
 
 from collections.abc import Callable
@@ -23,11 +24,12 @@ from trainer.dataset.constraints import Constraints
 from trainer.dataset.options import Options, Progress
 from trainer.dataset.prepare import Dataset
 from trainer.methods.paper import fit_regressor
-from trainer.regression.fit import Fit, error_floor, rms, scaled_errors
+from trainer.regression.fit import Fit, error_floor, scaled_errors
 from trainer.regression.hybrid import Hybrid
 from trainer.regression.samples import learning_count, learning_samples
-from trainer.selection.choose import Selection, choose_sensors, spare_finder
-from trainer.selection.sensitivity import sensitivities
+from trainer.selection.choose import Chooser, Selection
+from trainer.selection.evidence import forecast_errors, sensitivities
+from trainer.selection.spares import SpareFinder
 
 FinalFit = Callable[[], Fit]  # the fit on all rows, put off until a selection is known to be final
 
@@ -35,49 +37,69 @@ FinalFit = Callable[[], Fit]  # the fit on all rows, put off until a selection i
 def select_and_fit(
     dataset: Dataset, constraints: Constraints, options: Options, progress: Progress
 ) -> tuple[Selection, Fit]:
+    """The cheapest choice found that passes validation, and its model."""
     progress("Clustering the sensors and choosing those to keep")
-    grouped = constraints.count is None and len(constraints.devices) < len(dataset.sensors)
-    proposals: dict[bytes, Selection] = {}
-    for factor in options.search.tolerance_factors if grouped else (1.0,):
-        scaled = replace(constraints, scaled_tolerances=factor * constraints.scaled_tolerances)
-        selection = choose_sensors(dataset, scaled, options)
-        proposals.setdefault(selection.physical.tobytes(), selection)
-    selection, final_fit = min(
-        (_validated(dataset, constraints, p, options, progress) for p in proposals.values()),
-        key=lambda pair: constraints.costs[constraints.devices_with(pair[0].physical)].sum(),
-    )
+    settings = options.search
+    max_rows = min(options.model.max_rows, settings.max_model_cells // len(dataset.sensors))
+    options = replace(options, model=replace(options.model, max_rows=max_rows))
+    chooser = Chooser(dataset, constraints, options)
+    proposals, tried = chooser.proposals(), set()
+    waiting: list[tuple[Selection, float]] = []  # each with its margin on the tolerances
+    while True:
+        if (proposal := next(proposals, None)) and proposal.physical.tobytes() not in tried:
+            waiting.append((proposal, settings.validation_margin))
+        waiting.sort(key=lambda entry: constraints.cost_of(entry[0].physical))
+        selection, margin = waiting.pop(0)
+        physical, virtual = selection.physical, dataset.others(selection.physical)
+        progress(f"Fitting {len(virtual)} virtual sensors to {len(physical)} physical ones")
+        fit, final_fit = _validation_fit(dataset, physical, virtual, options)
+        if constraints.count is not None:
+            return selection, final_fit()
+        mended = _mended(dataset, constraints, chooser.finder, selection, fit, margin)
+        if len(mended.physical) == len(physical):
+            break
+        tried.add(physical.tobytes())
+        waiting.append((mended, settings.refit_margin))
+    if not virtual.size and constraints.free.any():
+        progress("Finding the tolerances at which some could go")
+        selection = replace(selection, would_free=_would_free(dataset, chooser, options))
     return selection, final_fit()
 
 
-def _validated(
+def _would_free(dataset: Dataset, chooser: Chooser, options: Options) -> dict[int, float]:
+    """For the sensors that are estimated best, a tolerance that both search and model meet."""
+    settings = options.search
+    virtual, searched = chooser.easiest(settings.suggestions)
+    if not virtual.size:
+        return {}
+    fit, _ = _validation_fit(dataset, dataset.others(virtual), virtual, options)
+    needed = np.fmax(
+        searched[virtual] / settings.tolerance_factors[0],
+        forecast_errors(dataset, fit) / settings.validation_margin,
+    )
+    needed *= settings.suggestion_headroom * dataset.standard_deviations[virtual]
+    return dict(zip(virtual.tolist(), needed.tolist(), strict=True))
+
+
+def _mended(
     dataset: Dataset,
     constraints: Constraints,
+    finder: SpareFinder | None,
     selection: Selection,
-    options: Options,
-    progress: Progress,
-) -> tuple[Selection, FinalFit]:
+    fit: Fit,
+    margin: float,
+) -> Selection:
     """The selection, plus every device that misses its tolerance or is needed as a spare."""
-    physical, margin = selection.physical, options.search.validation_margin
-    finder = spare_finder(dataset, constraints, selection.clusters, options)
-    spares = dict(selection.spares)
-    while True:
-        virtual = dataset.others(physical)
-        progress(f"Fitting {len(virtual)} virtual sensors to {len(physical)} physical ones")
-        fit, final_fit = _validation_fit(dataset, physical, virtual, options)
-        latest = rms(fit.errors[dataset.held_out[fit.rows]])
-        errors = np.fmax.reduce((latest, rms(fit.errors), fit.error_floor))
-        missed = virtual[~(errors <= margin * constraints.scaled_tolerances[virtual])]
-        staying = constraints.devices_with(missed) & ~constraints.emulated
-        if finder and virtual.size:
-            effects = np.zeros((len(dataset.sensors),) * 2)
-            promises = np.fmax(constraints.scaled_tolerances[virtual], errors)
-            effects[np.ix_(physical, virtual)] = sensitivities(dataset, physical, fit) / promises
-            for spare in finder.missing(constraints.devices_with(physical) | staying, effects):
-                staying[spare.device], spares[spare.device] = True, spare.checks
-        if constraints.count is not None or not staying.any():
-            return replace(selection, physical=physical, spares=spares), final_fit
-        physical = np.union1d(physical, constraints.sensors_on(staying))
-        margin = options.search.refit_margin
+    physical, virtual, spares = selection.physical, fit.virtual, dict(selection.spares)
+    errors, tolerances = forecast_errors(dataset, fit), constraints.scaled_tolerances[virtual]
+    missed = constraints.devices_with(virtual[~(errors <= margin * tolerances)])
+    chosen = constraints.devices_with(physical) | missed & ~constraints.emulated
+    if finder and virtual.size:
+        effects, promises = np.zeros((len(dataset.sensors),) * 2), np.fmax(tolerances, errors)
+        effects[np.ix_(physical, virtual)] = sensitivities(dataset, physical, fit) / promises
+        for spare in finder.missing(chosen, effects):
+            chosen[spare.device], spares[spare.device] = True, spare.checks
+    return replace(selection, physical=constraints.sensors_on(chosen), spares=spares)
 
 
 def _validation_fit(

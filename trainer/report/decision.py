@@ -4,6 +4,7 @@ A bundle is the run's output. Its physical sensors stay plugged in, and its virt
 estimated from them. A tolerance is the RMS error allowed in an estimate.
 """
 
+import shlex
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,6 +53,20 @@ class Failure:
     unknown: list[str]  # the virtual sensors that can then not be estimated
     worse: list[tuple[Sensor, float]]  # with the error then, the most harmed first
     measured: bool  # false if no virtual sensor had true readings to compare with
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """A looser tolerance at which a sensor could go, if the rest of its device does too."""
+
+    sensor: Sensor
+    tolerance: float  # in the sensor's unit
+    percent: int  # the same as a share of its spread, rounded up
+
+    @property
+    def option(self) -> str:
+        """As it is typed in a shell."""
+        return f"--tolerance {shlex.quote(f'{self.sensor.name}={self.percent}%')}"
 
 
 def tolerance_ratio(sensor: Sensor) -> float:

@@ -3,6 +3,7 @@
 Physical sensors stay plugged in; virtual ones are estimated from them.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -72,6 +73,7 @@ class Training:
     spares: dict[str, str] = field(default_factory=dict)
     # By estimate: the inputs whose bias would spoil it without the gateway noticing.
     unchecked_inputs: dict[str, list[str]] = field(default_factory=dict)
+    suggestions: tuple[decision.Suggestion, ...] = ()  # if nothing can go: what would free some
 
     @classmethod
     def of(
@@ -106,10 +108,12 @@ class Training:
                 for sensor in constraints.devices[device]
             },
             unchecked_inputs=decision.unchecked_inputs(bundles.final, options.search.spares),
+            suggestions=_suggestions(dataset, selection.would_free),
         )
 
     def __repr__(self) -> str:
-        return f"<Training: {self.headline}>"
+        options = " ".join(suggestion.option for suggestion in self.suggestions)
+        return f"<Training: {self.headline}{f' Some could go with {options}' * bool(options)}>"
 
     @property
     def headline(self) -> str:
@@ -196,6 +200,15 @@ class Training:
             overview=overview(history),
             notes=self.notes,
         )
+
+
+def _suggestions(dataset: Dataset, tolerances: dict[int, float]) -> tuple[decision.Suggestion, ...]:
+    found = []
+    for index, tolerance in tolerances.items():
+        spread = float(dataset.spreads[index])
+        percent = math.ceil(100 * tolerance / spread)
+        found.append(decision.Suggestion(dataset.sensors[index], percent * spread / 100, percent))
+    return tuple(sorted(found, key=lambda suggestion: suggestion.percent))
 
 
 def _incidents(dataset: Dataset, physical: np.ndarray, suspect: np.ndarray) -> Iterator[Incident]:

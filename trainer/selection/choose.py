@@ -2,17 +2,17 @@
 
 1. PCA gives a number of clusters, and FAC2T (ant colony clustering) a representative of each.
 2. A stepwise search improves on those, scoring each choice by a cross-validated ridge model.
-   It keeps spares, against which the gateway can check the inputs that matter most.
-3. Backward elimination drops sensors that depend on the others only nonlinearly, such as a square
-   or a product. Neural networks are too slow to try on every candidate, so this step uses ridge
-   regression on hinge functions max(z - knot, 0) and pairwise products.
+   It keeps spares from those clusters, against which the gateway can check the main inputs. A wide
+   table is first searched in groups of clusters.
+3. Backward elimination drops sensors that depend on the others only nonlinearly.
 
 Shapes: T rows, N sensors, D devices (groups of sensors that are unplugged together) and C channels
 (a z-score for each sensor, or a sine and a cosine for an angle).
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -24,6 +24,9 @@ from trainer.dataset.prepare import Dataset
 from trainer.dataset.tuning import SearchSettings
 from trainer.regression.cross_validation import BlockMoments
 from trainer.selection.fac2t import cluster_sensors, representatives
+from trainer.selection.groups import merge_clusters
+from trainer.selection.kmeans import kmeans
+from trainer.selection.nonlinear import eliminate_nonlinear
 from trainer.selection.pca import block_grams, component_count, correlation
 from trainer.selection.spares import SpareFinder
 from trainer.selection.stepwise import StepwiseSearch
@@ -40,68 +43,145 @@ class Selection:
     clusters: np.ndarray  # [N] FAC2T's label for each sensor
     curve: dict[int, float]  # by number kept: the others' mean RMS error, in standard deviations
     spares: dict[int, int] = field(default_factory=dict)  # by device: the sensor that it checks
+    # If all stay: tolerances, in each sensor's unit, at which some could go.
+    would_free: dict[int, float] = field(default_factory=dict)
 
 
-def choose_sensors(dataset: Dataset, constraints: Constraints, options: Options) -> Selection:
-    """The choice is a proposal: the final model has yet to be validated on it."""
-    settings, rng = options.search, np.random.default_rng(options.seed)
-    count, width = len(dataset.sensors), len(dataset.owners)
-    channels = impute(dataset.channels, rng)
-    stride = len(channels) // settings.max_rows + 1
-    grams = block_grams(channels[::stride, :count])
-    gram = grams.sum(axis=0)
-    cluster_count = constraints.count or component_count(gram, options.fac2t.explained_variance)
-    clusters = cluster_sensors(grams, cluster_count, rng, extended=True, settings=options.fac2t)
-    if not constraints.free.any() or constraints.count == count:
-        return Selection(constraints.sensors_on(~constraints.emulated), clusters, {})
-    start = constraints.devices_with(representatives(correlation(gram), clusters))
-    if not settings.stepwise:
-        chosen = start & constraints.free | constraints.kept
-        return Selection(constraints.sensors_on(chosen), clusters, {})
+class Chooser:
+    """Proposes choices, which the final model has yet to be validated on.
 
-    # The search imitates the final model, and only "ann" has moving averages and nonlinear terms.
-    hybrid, narrow = options.regressor == "ann", width <= settings.max_dynamic_channels
-    table, owners, targets = _design(dataset, channels, hybrid and narrow, stride, settings, rng)
-    origins = settings.origins if narrow else settings.origins[::2]
-    penalty = settings.penalty
-    if constraints.count is None:
-        # The penalty biases an estimate by about its own size, so it stays far below any tolerance.
-        penalty = float(np.clip(constraints.scaled_tolerances.min() / 30, 1e-5, penalty))
-    sweep = Sweep(
-        *BlockMoments(table).folds(origins, settings.prior),
-        devices=[np.flatnonzero(np.isin(owners, device)) for device in constraints.devices],
-        shared=np.flatnonzero(owners < 0),
-        targets=targets,
-        penalty=penalty,
-    )
-    max_changes = int(settings.max_updates / (len(origins) * (table.shape[1] + width) ** 2))
-    search = StepwiseSearch(sweep, constraints, dataset.owners, max_changes, settings)
-    all_or_none = np.full(len(constraints.devices), constraints.count is None)
-    chosen = search.best(
-        [start, all_or_none], spare_finder(dataset, constraints, clusters, options)
-    )
-    if hybrid and constraints.count is None:
-        sweep.choose(chosen)
-        rows = table[:, [np.arange(width), targets]]
-        chosen = _eliminate_nonlinear(
-            sweep, constraints, rows, dataset.owners, search.lacks_spares, settings
+    Errors and limits are [N] RMS errors of the search's ridge model, in standard deviations.
+    """
+
+    def __init__(self, dataset: Dataset, constraints: Constraints, options: Options) -> None:
+        self._dataset, self._constraints, self._settings = dataset, constraints, options.search
+        self._rng = np.random.default_rng(options.seed)
+        # The search imitates the final model. Only "ann" has moving averages and nonlinear terms.
+        self._hybrid = options.regressor == "ann"
+        self._wide = len(dataset.owners) > options.search.max_dynamic_channels
+        self._channels = impute(dataset.channels, self._rng)
+        self._stride = len(self._channels) // options.search.max_rows + 1
+        grams = block_grams(self._channels[:: self._stride, : len(dataset.sensors)])
+        self._correlation = correlation(grams.sum(axis=0))
+        self._clusters = _cluster(grams, constraints.count, self._rng, options)
+        self.finder = None
+        if options.spares and constraints.count is None and constraints.free.any():
+            covariance, settings = moments(dataset.channels)[1], options.search.spares
+            self.finder = SpareFinder(
+                covariance, dataset.owners, self._clusters, constraints, settings
+            )
+
+    def proposals(self) -> Iterator[Selection]:
+        """The best choice of the wanted count, or else the cheapest at each tolerance factor."""
+        constraints, clusters, settings = self._constraints, self._clusters, self._settings
+        start = constraints.devices_with(representatives(self._correlation, clusters))
+        if not constraints.free.any() or constraints.count == len(clusters):
+            yield Selection(constraints.sensors_on(~constraints.emulated), clusters, {})
+        elif not settings.stepwise:
+            chosen = start & constraints.free | constraints.kept
+            yield Selection(constraints.sensors_on(chosen), clusters, {})
+        else:
+            for factor in settings.tolerance_factors[: 1 if self._wide else None]:
+                search, chosen = self._searched(factor * constraints.scaled_tolerances, start)
+                spares, curve = search.spares(chosen), search.curve(chosen, CURVE_POINTS)
+                yield Selection(constraints.sensors_on(chosen), clusters, curve, spares)
+
+    def easiest(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The sensors of up to `count` devices that are estimated best, and the errors then."""
+        tolerances = self._constraints.scaled_tolerances
+        search = self._search(self._sweep(), tolerances, 0)
+        chosen = search.without_easiest(count)
+        return self._constraints.sensors_on(~chosen), search.errors(chosen)
+
+    def _searched(self, limits: np.ndarray, start: np.ndarray) -> tuple[StepwiseSearch, np.ndarray]:
+        """A finished search, and the devices [D] that it keeps."""
+        by_tolerance, max_updates = self._constraints.count is None, self._settings.max_updates
+        starts = [start, np.full(len(start), by_tolerance)]
+        if self._wide and by_tolerance:
+            # Swaps are the slow part of a search, and are left to the groups.
+            starts, max_updates = [self._best_by_group(limits, start)], 0
+        search = self._search(self._sweep(), limits, max_updates)
+        chosen = search.best(starts, self.finder)
+        if self._hybrid and by_tolerance:
+            search.sweep.choose(chosen)
+            table, _, targets = self._design
+            chosen = eliminate_nonlinear(
+                search, table, targets, self._dataset.owners, self._settings
+            )
+        return search, chosen
+
+    def _best_by_group(self, limits: np.ndarray, start: np.ndarray) -> np.ndarray:
+        """[D] the devices kept when each group of related sensors is searched on its own."""
+        constraints, owners, settings = self._constraints, self._dataset.owners, self._settings
+        groups = merge_clusters(self._correlation, self._clusters, settings.group_sensors)
+        groups = groups[[device[0] for device in constraints.devices]]
+        chosen = np.zeros(len(start), bool)
+        for group in np.unique(groups):
+            devices = groups == group
+            sensors = constraints.sensors_on(devices)
+            search = StepwiseSearch(
+                self._sweep(devices),
+                constraints.only(devices),
+                sensors.searchsorted(owners[np.isin(owners, sensors)]),
+                limits[sensors],
+                settings.max_updates * devices.mean(),
+                settings,
+            )
+            chosen[devices] = search.best([start[devices]], None)
+        return chosen
+
+    def _search(self, sweep: Sweep, limits: np.ndarray, max_updates: float) -> StepwiseSearch:
+        owners = self._dataset.owners
+        return StepwiseSearch(sweep, self._constraints, owners, limits, max_updates, self._settings)
+
+    def _sweep(self, devices: np.ndarray | slice = slice(None)) -> Sweep:
+        """A regression among the sensors of some devices, none of which is chosen yet."""
+        constraints, (_, owners, targets) = self._constraints, self._design
+        members = [constraints.devices[d] for d in np.arange(len(constraints.devices))[devices]]
+        sensors = np.concatenate(members)
+        targets = targets[np.isin(self._dataset.owners, sensors)]
+        inputs = np.flatnonzero(np.isin(owners, sensors) | (owners < 0))
+        columns, penalty = np.union1d(inputs, targets), self._settings.penalty
+        if constraints.count is None:
+            # The penalty biases an estimate by about its own size, so must be far below tolerances.
+            penalty = float(np.clip(constraints.scaled_tolerances.min() / 30, 1e-5, penalty))
+        training, validation = (m.take(columns, 1).take(columns, 2) for m in self._folds)
+        return Sweep(
+            training,
+            validation,
+            devices=[np.flatnonzero(np.isin(owners[inputs], device)) for device in members],
+            shared=np.flatnonzero(owners[inputs] < 0),
+            targets=columns.searchsorted(targets),
+            penalty=penalty,
         )
-    spares = search.spares(chosen)
-    curve = search.curve(chosen, CURVE_POINTS)
-    return Selection(constraints.sensors_on(chosen), clusters, curve, spares)
+
+    @cached_property
+    def _design(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        dynamic = self._hybrid and not self._wide
+        return _design_matrix(
+            self._dataset, self._channels, dynamic, self._stride, self._settings, self._rng
+        )
+
+    @cached_property
+    def _folds(self) -> tuple[np.ndarray, np.ndarray]:
+        origins = self._settings.origins[:: 2 if self._wide else 1]
+        return BlockMoments(self._design[0]).folds(origins, self._settings.prior)
 
 
-def spare_finder(
-    dataset: Dataset, constraints: Constraints, clusters: np.ndarray, options: Options
-) -> SpareFinder | None:
-    """None if the user wants no spares, or has fixed the number of sensors or all their roles."""
-    if not options.spares or constraints.count is not None or not constraints.free.any():
-        return None
-    _, covariance = moments(dataset.channels)
-    return SpareFinder(covariance, dataset.owners, clusters, constraints, options.search.spares)
+def _cluster(
+    grams: np.ndarray, count: int | None, rng: np.random.Generator, options: Options
+) -> np.ndarray:
+    """Each sensor's cluster. Without a `count` of clusters, PCA gives one."""
+    gram = grams.sum(axis=0)
+    count = count or component_count(gram, options.fac2t.explained_variance)
+    if options.search.clustering == "random":
+        return rng.permutation(len(gram)) % count
+    if options.search.clustering == "kmeans":
+        return kmeans(np.abs(gram)[None], count, rng)[0]
+    return cluster_sensors(grams, count, rng, extended=True, settings=options.fac2t)
 
 
-def _design(
+def _design_matrix(
     dataset: Dataset,
     channels: np.ndarray,
     dynamic: bool,
@@ -137,57 +217,3 @@ def _design(
         parts.append(impute(measured, rng)[:, sparse])
     table = np.hstack(parts)[dataset.usable_rows(slice(None), stride)]
     return table, np.concatenate(owners), targets
-
-
-def _eliminate_nonlinear(
-    sweep: Sweep,
-    constraints: Constraints,
-    rows: np.ndarray,
-    owners: np.ndarray,
-    lacks_spares: Callable[[], bool],
-    settings: SearchSettings,
-) -> np.ndarray:
-    """The mask [D] `sweep.chosen`, without the devices that a nonlinear model can replace.
-
-    `rows` [T, 2, C] are the channels as inputs and as targets, and `owners` [C] their sensors.
-    """
-    devices = constraints.device_of[owners]
-    inputs = np.flatnonzero(sweep.chosen[devices])
-    if len(inputs) > settings.max_nonlinear_channels:
-        return sweep.chosen.copy()
-    z, targets = rows[:: len(rows) // settings.max_nonlinear_rows + 1].swapaxes(0, 1)
-    knots = np.array(settings.hinge_knots)
-    first, second = inputs[np.array(np.triu_indices(len(inputs)))]
-    hinges = np.maximum(z[:, inputs, None] - knots, 0).reshape(len(z), -1)
-    table = np.hstack((z[:, inputs], hinges, z[:, first] * z[:, second], targets))
-    singles = np.concatenate((inputs, inputs.repeat(len(knots))))
-    # [2, features] the devices that each feature is computed from
-    needs = devices[np.array([np.append(singles, first), np.append(singles, second)])]
-    moments = BlockMoments(table)
-    training, validation = moments.folds(settings.nonlinear_origins, settings.nonlinear_prior)
-    outputs = np.arange(needs.shape[1], table.shape[1])
-    limits = (settings.tolerance_slack * constraints.scaled_tolerances)[owners] ** 2
-
-    def worst_ratio(device: int, linear_errors: np.ndarray) -> float:
-        """The worst squared error / limit without this device, using the better of both models."""
-        chosen = sweep.chosen & (np.arange(len(sweep.chosen)) != device)
-        used = np.flatnonzero(chosen[needs].all(axis=0))
-        xx, xy = np.s_[:, used[:, None], used], np.s_[:, used[:, None], outputs]
-        penalty = settings.nonlinear_penalty * np.eye(len(used))
-        weights = np.linalg.solve(training[xx] + penalty, training[xy])
-        change = (weights * (validation[xx] @ weights - 2 * validation[xy])).sum(axis=1)
-        errors = (validation[:, outputs, outputs] + change).mean(axis=0)
-        return float((np.minimum(errors, linear_errors) / limits)[~chosen[devices]].max())
-
-    staying = constraints.kept.copy()
-    while sweep.chosen.sum() > 1 and (removable := sweep.chosen & ~staying).any():
-        candidates = np.flatnonzero(removable).tolist()
-        ratios = list(map(worst_ratio, candidates, sweep.neighbours(removable).mean(axis=0)))
-        if min(ratios) > 1:
-            break
-        device = candidates[int(np.argmin(ratios))]
-        sweep.toggle(device)
-        if lacks_spares():
-            sweep.toggle(device)
-            staying[device] = True
-    return sweep.chosen.copy()

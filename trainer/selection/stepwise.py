@@ -35,32 +35,35 @@ class StepwiseSearch:
         sweep: Sweep,
         constraints: Constraints,
         owners: np.ndarray,
-        max_changes: int,
+        limits: np.ndarray,
+        max_updates: float,
         settings: SearchSettings,
     ) -> None:
-        """`owners` gives each regression target's sensor. Swaps end after `max_changes` toggles."""
-        self._sweep, self._constraints, self._settings = sweep, constraints, settings
-        self._max_changes = max_changes
+        """`owners` gives each regression target's sensor, and `limits` each sensor's allowed error.
+
+        Swaps end once the sweep has updated `max_updates` matrix entries.
+        """
+        self.sweep, self.constraints, self._settings = sweep, constraints, settings
+        self.limits, self._max_updates = limits, max_updates
         self._free, self._device_of = constraints.free, constraints.device_of
         self._owners = owners
         self._finder: SpareFinder | None = None
         self._angles = owners[len(self._device_of) :]  # an angle has two targets: sine and cosine
         self._tolerances = None
         if constraints.count is None:
-            sweep.choose(~constraints.emulated)
-            least = np.sqrt(self._by_sensor(sweep.errors()).mean(axis=0))
-            tolerances = settings.tolerance_slack * constraints.scaled_tolerances
-            attainable = np.maximum(tolerances, settings.forced_error_factor * least)
-            forced = constraints.emulated[self._device_of]
-            self._tolerances = np.where(forced, attainable, tolerances)
+            least = np.zeros(len(limits))
+            if constraints.emulated.any():
+                least = self.errors(~constraints.emulated) * constraints.emulated[self._device_of]
+            self._tolerances = np.maximum(limits, settings.forced_error_factor * least)
+            self._promises = np.maximum(constraints.scaled_tolerances, least)
 
     def best(self, starts: list[np.ndarray], finder: SpareFinder | None) -> np.ndarray:
         """The best choice reached from any of the starts; with a `finder`, it has its spares."""
         found: list[tuple[float, float, np.ndarray]] = []
         for start in starts:
-            if found and self._sweep.changes > self._max_changes:
+            if found and self.sweep.updates > self._max_updates:
                 break
-            self._sweep.choose(start & self._free | self._constraints.kept)
+            self.sweep.choose(start & self._free | self.constraints.kept)
             if self._tolerances is None:
                 self._reach_count()
             else:
@@ -69,20 +72,52 @@ class StepwiseSearch:
                 self._finder = finder
                 if not self._acceptable():
                     self._minimise_cost()
-            cost = 0 if self._tolerances is None else self._cost(self._sweep.chosen)
-            found.append((cost, self._loss(), self._sweep.chosen.copy()))
+            cost = 0 if self._tolerances is None else self._cost(self.sweep.chosen)
+            found.append((cost, self._loss(), self.sweep.chosen.copy()))
         return min(found, key=lambda entry: entry[:2])[2]
+
+    def errors(self, chosen: np.ndarray) -> np.ndarray:
+        """Each sensor's RMS error, given these devices."""
+        self.sweep.choose(chosen)
+        return np.sqrt(self._by_sensor(self.sweep.errors()).mean(axis=0))
+
+    def without_easiest(self, count: int) -> np.ndarray:
+        """All devices but up to `count`, removed in turn for the least worst error / limit.
+
+        The first goes in any case, and the others only while every estimate is of some use.
+        """
+        sweep = self.sweep
+        sweep.choose(~self.constraints.emulated)
+        for _ in range(count):
+            removable = self._free & sweep.chosen
+            if not removable.any() or sweep.chosen.sum() == 1:
+                break
+            devices = np.flatnonzero(removable)
+            virtual = ~sweep.chosen[self._device_of] | (self._device_of == devices[:, None])
+            squares = self._by_sensor(sweep.neighbours(removable)).mean(axis=0) * virtual
+            best = (squares / self.limits**2).max(axis=1).round(7).argmin()
+            if not sweep.chosen.all() and squares[best].max() > self._settings.useless_error**2:
+                break
+            sweep.toggle(devices[best])
+        return sweep.chosen.copy()
 
     def spares(self, chosen: np.ndarray) -> dict[int, int]:
         """The chosen devices that the tolerances do not need, each with an input that it checks."""
-        sweep, found = self._sweep, {}
+        sweep = self.sweep
+        found: dict[int, int] = {}
         sweep.choose(chosen)
-        candidates = self._ranked(self._free & chosen) if self._finder else np.empty(0, int)
-        for device in candidates.tolist():
-            if self._misses(sweep.neighbours(np.arange(len(chosen)) == device)[:, 0], device):
-                continue
+        if self._finder is None:
+            return found
+        devices, squares = (
+            np.flatnonzero(self._free & chosen),
+            sweep.neighbours(self._free & chosen),
+        )
+        needless = [d for i, d in enumerate(devices.tolist()) if not self._misses(squares[:, i], d)]
+        # Of two equal sensors, the later one is called the spare.
+        for device in reversed(needless):
             sweep.toggle(device)
-            if checked := [spare.checks for spare in self._wanted()[1] if spare.device == device]:
+            wanted = self._wanted()[1] if self._within_tolerance() else []
+            if checked := [spare.checks for spare in wanted if spare.device == device]:
                 found[device] = checked[0]
             else:
                 sweep.toggle(device)
@@ -94,12 +129,12 @@ class StepwiseSearch:
 
     def curve(self, chosen: np.ndarray, points: int) -> dict[int, float]:
         """Mean error by number of sensors kept, going greedily down and up from a choice."""
-        self._tolerances, self._finder, sweep, curve = None, None, self._sweep, {}
+        self._tolerances, self._finder, sweep, curve = None, None, self.sweep, {}
         stride = -(-len(chosen) // points)
         for removing in (True, False):
             sweep.choose(chosen)
             while sweep.chosen.any() and not sweep.chosen.all():
-                count = int(self._constraints.sizes @ sweep.chosen)
+                count = int(self.constraints.sizes @ sweep.chosen)
                 curve[count] = self._loss() / (len(self._device_of) - count)
                 if not (devices := self._ranked(self._free & (sweep.chosen == removing))).size:
                     break
@@ -108,10 +143,10 @@ class StepwiseSearch:
 
     def _reach_count(self) -> None:
         """Adds or removes devices until the wanted number of sensors is kept, and then swaps."""
-        sizes, sweep = self._constraints.sizes, self._sweep
+        sizes, sweep = self.constraints.sizes, self.sweep
 
         def missing(chosen: np.ndarray) -> int:
-            return int((self._constraints.count or 0) - sizes @ chosen)
+            return int((self.constraints.count or 0) - sizes @ chosen)
 
         def addable(chosen: np.ndarray) -> np.ndarray:
             left, fits = self._free & ~chosen, np.zeros(len(chosen), bool)
@@ -127,13 +162,13 @@ class StepwiseSearch:
 
     def _minimise_cost(self) -> None:
         """Adds devices until the tolerances are met, then replaces them with cheaper ones."""
-        sweep = self._sweep
+        sweep = self.sweep
         self._add(lambda chosen: self._free & ~chosen)
         while True:
             best = sweep.chosen.copy()
 
             def addable(chosen: np.ndarray, budget: float = self._cost(best)) -> np.ndarray:
-                cheaper = self._cost(chosen) + self._constraints.costs < budget * (1 - 1e-9)
+                cheaper = self._cost(chosen) + self.constraints.costs < budget * (1 - 1e-9)
                 return self._free & ~chosen & cheaper
 
             removable = self._free & best if best.sum() > 1 else np.zeros_like(best)
@@ -149,21 +184,21 @@ class StepwiseSearch:
 
     def _add(self, addable: Addable) -> None:
         """Adds devices for as long as a tolerance is missed, and then the spares."""
-        while (devices := addable(self._sweep.chosen)).any():
+        while (devices := addable(self.sweep.chosen)).any():
             if not self._within_tolerance():
-                self._sweep.toggle(self._ranked(devices)[0])
+                self.sweep.toggle(self._ranked(devices)[0])
             elif spares := [spare for spare in self._wanted()[1] if devices[spare.device]]:
-                self._sweep.toggle(spares[0].device)
+                self.sweep.toggle(spares[0].device)
             else:
                 return
 
     def _swap(self, addable: Addable) -> None:
         """Tries replacing each kept device with others, for as long as that lowers the loss."""
-        sweep = self._sweep
+        sweep = self.sweep
         for _ in range(self._settings.swap_passes):
             start = loss = self._loss()
             for device in np.flatnonzero(self._free & sweep.chosen).tolist():
-                if self._acceptable() or sweep.changes > self._max_changes:
+                if self._acceptable() or sweep.updates >= self._max_updates:
                     return
                 before = sweep.chosen.copy()
                 sweep.toggle(device)
@@ -178,11 +213,11 @@ class StepwiseSearch:
     def _ranked(self, wanted: np.ndarray) -> np.ndarray:
         """The wanted devices, from the best to toggle to the worst."""
         devices = np.flatnonzero(wanted)
-        virtual = ~self._sweep.chosen[self._device_of] ^ (self._device_of == devices[:, None])
-        losses = (self._sensor_losses(self._sweep.neighbours(wanted)) * virtual).sum(axis=1)
+        virtual = ~self.sweep.chosen[self._device_of] ^ (self._device_of == devices[:, None])
+        losses = (self._sensor_losses(self.sweep.neighbours(wanted)) * virtual).sum(axis=1)
         change = losses - self._error_loss()
         weight = (
-            self._constraints.sizes if self._tolerances is None else self._constraints.costs + 1e-9
+            self.constraints.sizes if self._tolerances is None else self.constraints.costs + 1e-9
         )
         # Rounding makes identical sensors tie exactly, so the first wins on every machine.
         return devices[(change / weight[devices]).round(7).argsort(kind="stable")]
@@ -191,21 +226,19 @@ class StepwiseSearch:
         return self._error_loss() + self._settings.exposure_loss * self._wanted()[0]
 
     def _error_loss(self) -> float:
-        return float(
-            self._sensor_losses(self._sweep.errors()) @ ~self._sweep.chosen[self._device_of]
-        )
+        return float(self._sensor_losses(self.sweep.errors()) @ ~self.sweep.chosen[self._device_of])
 
     def _acceptable(self) -> bool:
         return self._within_tolerance() and not self.lacks_spares()
 
     def _within_tolerance(self) -> bool:
-        if self._tolerances is None or not self._sweep.chosen.any():
+        if self._tolerances is None or not self.sweep.chosen.any():
             return False
-        return not self._misses(self._sweep.errors())
+        return not self._misses(self.sweep.errors())
 
     def _misses(self, squares: np.ndarray, removed: int = -1) -> bool:
         """Whether these errors miss a tolerance, once the device `removed` is estimated too."""
-        virtual = ~self._sweep.chosen[self._device_of] | (self._device_of == removed)
+        virtual = ~self.sweep.chosen[self._device_of] | (self._device_of == removed)
         return bool((self._sensor_losses(squares)[virtual] >= self._settings.miss_loss).any())
 
     def _wanted(self) -> tuple[float, list[Spare]]:
@@ -213,11 +246,11 @@ class StepwiseSearch:
         if self._finder is None or self._tolerances is None:
             return 0.0, []
         # The first columns are the channels' present values. A lasting bias acts through them.
-        columns = np.flatnonzero(self._sweep.chosen[self._device_of[self._owners]])
+        columns = np.flatnonzero(self.sweep.chosen[self._device_of[self._owners]])
         squares = np.zeros((len(self._owners), len(self._device_of)))
-        squares[columns] = self._by_sensor(self._sweep.weights(columns) ** 2)
-        effects = np.sqrt(self._by_sensor(squares.T).T) / self._tolerances
-        return self._finder.wanted(self._sweep.chosen, effects)
+        squares[columns] = self._by_sensor(self.sweep.weights(columns) ** 2)
+        effects = np.sqrt(self._by_sensor(squares.T).T) / self._promises
+        return self._finder.wanted(self.sweep.chosen, effects)
 
     def _sensor_losses(self, squares: np.ndarray) -> np.ndarray:
         squares = self._by_sensor(squares)
@@ -237,4 +270,4 @@ class StepwiseSearch:
         return first
 
     def _cost(self, chosen: np.ndarray) -> float:
-        return float(self._constraints.costs @ chosen)
+        return float(self.constraints.costs @ chosen)

@@ -43,7 +43,7 @@ class Sweep:
         by_size = [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
         self._by_size = [(group, np.array([devices[d] for d in group])) for group in by_size]
         self.chosen = np.zeros(len(devices), bool)
-        self.changes = 0
+        self.updates = 0  # matrix entries that toggles have updated: a measure of the time taken
         if shared.size:
             self._sweep(shared, 1)
 
@@ -51,7 +51,7 @@ class Sweep:
         """Adds a device to the inputs, or removes it if it is among them."""
         self._sweep(self._devices[device], -1 if self.chosen[device] else 1)
         self.chosen[device] ^= True
-        self.changes += 1
+        self.updates += self._training.size
 
     def choose(self, chosen: np.ndarray) -> None:
         """Makes the inputs those of the devices in a mask."""

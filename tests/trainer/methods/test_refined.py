@@ -226,7 +226,7 @@ def test_errors_are_of_a_model_not_fitted_on_the_last_fifth_and_growing_ones_are
 
 
 def test_a_sensor_that_the_search_frees_but_the_model_misses_stays():
-    options = Options(search=SearchSettings(tolerance_slack=100.0))
+    options = Options(search=SearchSettings(tolerance_factors=(100.0,)))
     bundle = train(history_of(pairs(600)), options).bundle
     assert all(sensor.error <= sensor.tolerance for sensor in bundle.virtual)
 
