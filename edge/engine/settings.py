@@ -38,7 +38,7 @@ class QualitySettings:
 
     widest_band: float = 2.0  # a 90% band wider than this makes it degraded
     # It is extrapolating once this much of it rests on inputs that disagree or are unfamiliar,
-    passing_doubt: float = 1.5
+    passing_doubt: float = 1.75
     lasting_doubt: float = 1.25  # or this much on inputs that have drifted or stepped
 
 

@@ -42,8 +42,11 @@ from edge.service.tuning import EchoSettings
 
 # The relative error of a number that was published with 7 digits and then stored in 32 bits.
 PRECISION = 7e-7
+# Estimates take round values such as a bound or a state exactly, and so do real readings.
+ROUND_DIGITS = 4
 # Most real readings have no more digits than this, and only one estimate in a hundred has so few.
-ROUND_DIGITS = 5
+# Such a reading can add to the evidence for late echoes, but cannot be the first.
+SHORT_DIGITS = 5
 
 
 class Origin(Enum):
@@ -90,13 +93,15 @@ class _Published:
         if self.frames % len(self.rows) == 0:  # not for every row, since it moves all the others
             del self._long[: -max(long_window, 1) * len(row)]
 
-    def late_match(self, position: int, value: float) -> tuple[float, bool]:
+    def late_match(self, position: int, value: float, digits: int) -> tuple[float, bool]:
         """The probability that a real reading matches an estimate in the long window as this one
         does, or 1 if it matches none; and whether the latest band, if any, fails to cover it.
+
+        A value with no more than so many `digits` matches none.
         """
         at, width = 2 * position, len(self.rows[0]) if self.rows else 0
         reach = PRECISION * abs(value)
-        if at >= width or abs(float(f"{value:.{ROUND_DIGITS}g}") - value) <= reach:
+        if at >= width or abs(float(f"{value:.{digits}g}") - value) <= reach:
             return 1.0, False
         values, bands = np.frombuffer(self._long, np.float32).reshape(-1, width)[::-1].T[at:][:2]
         distances = np.abs(values - np.float64(value))
@@ -181,7 +186,8 @@ class EchoDetector:
         if any(abs(estimate - value) <= reach for estimate, _ in estimates):
             self._on_match(test, value, _chance(estimates, step, reach))
         elif not repeated:
-            chance, outdated = published.late_match(position, value)
+            digits = ROUND_DIGITS if test.evidence else SHORT_DIGITS
+            chance, outdated = published.late_match(position, value, digits)
             # A disputed reading is published with a band too, and its sensor may send it again.
             own = not test.evidence and any(taken == value for _, taken in test.taken)
             if own or chance > settings.late_chance:
