@@ -5,25 +5,40 @@ python -m benchmarks.emulation DATA_DIR [rivals] [promises] [ablation]
 
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.protocol import SETS, Split, complete_rows, geometric_mean, print_table, rival_error
-from benchmarks.rivals.emulators import greedy_and_ridge, paper_on_scikit_learn, pysensors_qr
-from trainer.dataset.tuning import ModelSettings, Prior, SearchSettings
+from benchmarks.rivals.emulators import (
+    boosting_with_lags,
+    greedy_and_ridge,
+    paper_on_scikit_learn,
+    pysensors_qr,
+    ridge_with_lags,
+)
+from trainer.dataset.tuning import DeadTimeSettings, ModelSettings, SearchSettings
 from trainer.train import Options, train
 
 SEEDS = range(3)
 SPOT_EVERY = 30
+
+
+def priors_with(**changes) -> dict:
+    priors = dict.fromkeys(replace(prior, **changes) for prior in ModelSettings().priors)
+    return {"model": ModelSettings(priors=tuple(priors))}
+
 
 # Each entry's options switch one part off.
 ABLATIONS = {
     "FAC2T's representatives, without the search": {"search": SearchSettings(stepwise=False)},
     "no moving averages": {"model": ModelSettings(ewma_spans=())},
     "no time of day": {"model": ModelSettings(harmonics=())},
-    "all rows weigh the same": {"model": ModelSettings(priors=(Prior(0, 0), Prior(0, 70)))},
-    "no drifting offset": {"model": ModelSettings(priors=(Prior(2, 0), Prior(7, 0)))},
+    "no dead time": {"model": ModelSettings(dead_time=DeadTimeSettings(longest=0))},
+    "all rows weigh the same": priors_with(forgetting=0),
+    "no drifting offset": priors_with(offset_variance=0),
+    "no fit to changes": priors_with(autocorrelation=0),
     "one ridge penalty": {"model": ModelSettings(penalties=(1e-3,))},
     "no networks": {"model": ModelSettings(blends=((0, 0),))},
     "weights not quantised": {"model": ModelSettings(ridge_int8_terms=4, network_int8_terms=4)},
@@ -52,13 +67,17 @@ def rivals(splits: dict[str, Split]) -> None:
                 rival_error(split, paper_on_scikit_learn, quarter(split), seed),
                 rival_error(split, pysensors_qr, quarter(split), seed),
                 rival_error(split, greedy_and_ridge, quarter(split), seed),
+                rival_error(split, ridge_with_lags, split.columns(bundle.physical), seed),
             ]
             for seed, bundle in zip(SEEDS, bundles, strict=True)
         ]
-        rows.append(np.median(runs, axis=0))
+        # Boosting is slow, so it runs once.
+        boosted = rival_error(split, boosting_with_lags, split.columns(bundles[0].physical), 0)
+        rows.append([*np.median(runs, axis=0), boosted])
         spots.append(np.median([spot_errors(split, bundle) for bundle in bundles], axis=0))
+    methods = ["Softgauge", "Paper's pipeline", "PySensors QR", "Greedy and ridge"]
     for header, errors in (
-        (["Softgauge", "Paper's pipeline", "PySensors QR", "Greedy and ridge"], np.array(rows)),
+        ([*methods, "Ridge with lags", "Boosting with lags"], np.array(rows)),
         (["With spot readings", "Without", "Holding the last one"], np.array(spots)),
     ):
         ratios = [f"{geometric_mean(column / errors[:, 0]):.2f}x" for column in errors.T]

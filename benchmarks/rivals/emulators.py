@@ -8,6 +8,7 @@ from trainer.selection.fac2t import cluster_sensors, representatives
 from trainer.selection.pca import block_grams, correlation
 
 PENALTIES = np.logspace(-5, 0, 11)  # per row
+LAGS = (0, 1, 2, 4, 8, 16, 32)  # rows
 
 
 def ridge_errors(gram: np.ndarray, kept: list[int]) -> np.ndarray:
@@ -28,7 +29,7 @@ def greedy_order(
     return order
 
 
-def ridge(z: np.ndarray, kept: list[int], later: np.ndarray) -> np.ndarray:
+def ridge(z: np.ndarray, kept: list[int], later: np.ndarray, judged=slice(None)) -> np.ndarray:
     """Estimates of all sensors in `later`, with the penalty that did best on the last fifth."""
 
     def estimates(rows: np.ndarray, penalty: float, others: np.ndarray) -> np.ndarray:
@@ -40,13 +41,44 @@ def ridge(z: np.ndarray, kept: list[int], later: np.ndarray) -> np.ndarray:
         return (others - mean)[:, kept] @ weights + mean
 
     early, late = np.split(z, [int(0.8 * len(z))])
-    best = min(PENALTIES, key=lambda penalty: ((estimates(early, penalty, late) - late) ** 2).sum())
-    return estimates(z, best, later)
+    errors = [((estimates(early, each, late) - late)[:, judged] ** 2).sum() for each in PENALTIES]
+    return estimates(z, PENALTIES[np.argmin(errors)], later)
 
 
 def greedy_and_ridge(z: np.ndarray, count: int, later: np.ndarray, seed: int):
     kept = [group[0] for group in greedy_order(z, [[i] for i in range(z.shape[1])])[:count]]
     return kept, ridge(z, kept, later)
+
+
+def with_lags(
+    z: np.ndarray, kept: list[int], later: np.ndarray, lags: Sequence[int] = LAGS
+) -> list[np.ndarray]:
+    """The kept sensors at each lag, in `z` and in `later`. Each starts without a past."""
+    return [
+        np.hstack([rows[np.maximum(np.arange(len(rows)) - lag, 0)][:, kept] for lag in lags])
+        for rows in (z, later)
+    ]
+
+
+def ridge_with_lags(z: np.ndarray, kept: list[int], later: np.ndarray, seed: int, lags=LAGS):
+    """On the given sensors. The penalty is chosen by the error of the others alone."""
+    x, x_later = with_lags(z, kept, later, lags)
+    virtual, inputs = np.setdiff1d(np.arange(z.shape[1]), kept), list(range(x.shape[1]))
+    tables = np.hstack((x, z[:, virtual])), np.hstack((x_later, later[:, virtual]))
+    estimates, outputs = later.copy(), slice(len(inputs), None)
+    estimates[:, virtual] = ridge(tables[0], inputs, tables[1], outputs)[:, outputs]
+    return kept, estimates
+
+
+def boosting_with_lags(z: np.ndarray, kept: list[int], later: np.ndarray, seed: int):
+    """On the given sensors: scikit-learn's default gradient boosting for each of the others."""
+    from sklearn.ensemble import HistGradientBoostingRegressor
+
+    (x, x_later), estimates = with_lags(z, kept, later), later.copy()
+    for sensor in np.setdiff1d(np.arange(z.shape[1]), kept):
+        model = HistGradientBoostingRegressor(random_state=seed).fit(x, z[:, sensor])
+        estimates[:, sensor] = model.predict(x_later)
+    return kept, estimates
 
 
 def pysensors_qr(z: np.ndarray, count: int, later: np.ndarray, seed: int):

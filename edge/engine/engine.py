@@ -22,12 +22,13 @@ from edge.engine import quality
 from edge.engine.bands import InputFlaws
 from edge.engine.channels import Channels
 from edge.engine.holding import Held, Holding, Overdue
+from edge.engine.past import LONGEST_DELAY, PastEstimates
 from edge.engine.records import Z_90, Frames, Quality, Results, Values
 from edge.engine.settings import Settings
 from edge.engine.steps import Offsets, Steps
 from edge.engine.validity import Validity
 from edge.engine.virtual import Estimates, VirtualSensors
-from edge.events import EventKind, Severity
+from edge.events import Event, EventKind, Severity
 from edge.fleet import Role
 from edge.monitor.flags import ConstantSensors, Tolerances
 from edge.monitor.monitor import Monitor
@@ -61,7 +62,8 @@ class Engine:
             section = memory.section(own, by_profile=True)
             model = VirtualSensors(bundle, estimator, bundle.sensors[columns], section, settings)
             self._models.append((model, columns))
-        self._period = bundle.period
+        self._period, self._width = bundle.period, len(bundle.inputs)
+        self._late_events: list[Event] = []  # of late readings; they go out with the next results
         habits, history_end = bundle.monitor, max(each.history_end for each in bundle.estimators)
         if fleet:
             habits = fleet.normals.of(np.arange(len(fleet.roles)))
@@ -78,6 +80,48 @@ class Engine:
         """Gives an asset the profile for its name. Call it before the asset's state is restored."""
         if self._fleet and self.memory.profiles is not None:
             self.memory.profiles[asset] = self._fleet.profile(name)
+
+    @property
+    def past(self) -> list[PastEstimates]:
+        """Each model's past estimates, if they are kept. They are not in `memory`."""
+        return [model.past for model, _ in self._models if model.past]
+
+    def keep_past(self, size: int) -> None:
+        """From now on keeps the estimates that `compare_late` needs, in about `size` bytes."""
+        for model, _ in self._models:
+            model.keep_past(size // len(self._models))
+
+    def is_virtual(self, asset: int, column: int) -> bool:
+        """Whether this column of `Bundle.inputs` is a virtual sensor of the asset."""
+        if not self._inputs <= column < self._published:
+            return False
+        profile = self.memory.profile(asset)
+        return not self._fleet or bool(self._fleet.roles[profile, column] == Role.VIRTUAL)
+
+    def compare_late(self, asset: int, now: float, time: float, column: int, value: float) -> str:
+        """Takes a virtual sensor's reading of an earlier `time`. The asset's last frame was `now`.
+
+        Returns why the reading is of no use, "late" or "repeated", or else nothing.
+        """
+        readings = np.full((1, self._width), np.nan)
+        readings[0, column] = value
+        batch, readings = self.memory.batch(np.array([asset])), self._validity.clean(readings)
+        for model, columns in self._models if now - time <= LONGEST_DELAY else ():
+            if np.isfinite(readings[:, columns]).any():
+                outcome = model.compare_late(batch, now, time, readings[:, columns])
+                if isinstance(outcome, str):
+                    return outcome
+                self._late_events += outcome
+                return ""
+        return "late"
+
+    def published_at(self, asset: int, time: float, column: int) -> list[tuple[float, float]]:
+        """The estimate of a virtual sensor that was published then and its band, if it is kept."""
+        for model, columns in self._models:
+            at = column - columns.start
+            if column in range(columns.start, columns.stop) and model.past:
+                return model.past.published(asset, time, at)
+        return []
 
     def restart(self) -> None:
         """Marks every input as stale until its next reading."""
@@ -182,6 +226,7 @@ class Engine:
             of_frames = quality.of_fleet_frames(qualities, estimates, *facts, in_use)
             values, bands = (self._by_role(each, virtual, np.nan) for each in (values, bands))
             qualities = self._by_role(qualities, virtual, Quality.UNKNOWN)
+        late_events, self._late_events = self._late_events, []
         return Results(
             assets=frames.assets,
             times=times,
@@ -198,7 +243,7 @@ class Engine:
             anomaly=verdict.anomaly,
             drift=verdict.drift,
             fault=verdict.fault,
-            events=sorted(verdict.events, key=lambda e: (e.asset, e.time)),
+            events=sorted(late_events + verdict.events, key=lambda e: (e.asset, e.time)),
             roles=roles,
         )
 

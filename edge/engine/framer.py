@@ -21,6 +21,7 @@ must then find the engine as it was.
 from array import array
 from collections import Counter, deque
 from collections.abc import Collection, Mapping, Sequence
+from itertools import islice
 from math import inf, isfinite, isnan, nan
 
 import numpy as np
@@ -64,6 +65,7 @@ class AssetState:
         self.begun = False  # whether the round's period is running
         self.ends = inf  # a reading from here on is the next frame's; infinite if none is open
         self.closed = -inf  # time of the last frame
+        self.dated = -inf  # the time that the last frame was given in `Frames.times`
         self.floor = -inf  # stamps before this are late
 
         self.arrived = -inf  # arrival time of the last physical reading
@@ -262,6 +264,25 @@ class Framer:
     def restart(self, asset: int, stamp: float) -> None:
         """The asset's time goes back to `stamp`."""
         self._start_timeline(self._asset(asset), stamp, timed=True)
+
+    def present(self, asset: int, now: float) -> float | None:
+        """The asset's time at the arrival time `now`, as in `Frames.times`, once it has one."""
+        state = self._asset(asset)
+        return now + state.ahead + self.wall_ahead * (not state.timed) if state.heard else None
+
+    def earliest(self, asset: int) -> float:
+        """The earliest time, as in `Frames.times`, of a reading that can still join a frame."""
+        state = self._asset(asset)
+        return state.floor + self.wall_ahead * (not state.timed)
+
+    def last_frame(self, asset: int) -> float:
+        """The time of the asset's latest closed frame, as in `Frames.times`."""
+        return self._asset(asset).dated
+
+    def count_until(self, times: Mapping[int, float], limit: int) -> int:
+        """How many frames wait before the first that is later than its asset's entry in `times`."""
+        rows = enumerate(islice(self._closed, limit))
+        return next((at for at, row in rows if row[-2] > times.get(int(row[-3]), inf)), limit)
 
     def clock_at(self, asset: int, stamp: float) -> float:
         """What `Frames.clocks` holds for a frame of this time."""
@@ -466,7 +487,7 @@ class Framer:
         state.clock = max(time + state.offset, state.clock)
         row[-3] = state.index
         row[-2] = time if state.timed else time + self.wall_ahead
-        row[-1] = state.clock
+        row[-1], state.dated = state.clock, row[-2]
         if len(self._closed) == self._closed.maxlen:
             self.drops["shed"] += 1
         self._closed.append(row)

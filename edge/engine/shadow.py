@@ -108,6 +108,17 @@ class Shadow:
         )
         return self._verifies(batch.scan(self._since_doubt, keep, terms).swapaxes(0, 1), doubt)
 
+    def verify_late(
+        self, asset: int, comparison: Comparison, doubts: np.ndarray, calm: np.ndarray
+    ) -> None:
+        """As `verified`, for late readings whose estimates were in these `doubts`, or 0.
+
+        Since then, the doubt has been absent for `calm` periods.
+        """
+        weights = comparison.weights * (doubts > 0) * (calm < self._settings.recent_periods)
+        terms = np.vstack((comparison.ratios, np.nan_to_num(doubts), np.ones(doubts.shape)))
+        self._since_doubt[asset] += weights * (terms - self._since_doubt[asset])
+
     def still_in_doubt(self, asset: int, doubtful: np.ndarray, doubt: np.ndarray) -> np.ndarray:
         """Which `doubtful` estimates no readings have verified, and which they have shown wrong."""
         wrong = self._latched[asset] > 0

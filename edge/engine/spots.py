@@ -27,6 +27,10 @@ def evidence(error: np.ndarray, mean_error: np.ndarray, movement: np.ndarray) ->
     return np.stack((error, mean_error, movement), axis=-1)
 
 
+def _believed(screened: Screened) -> np.ndarray:
+    return ~(np.isnan(screened.errors) | screened.disputed)
+
+
 class SpotCorrection:
     """Remembers the last true reading of each virtual sensor, and corrects its estimate."""
 
@@ -41,6 +45,15 @@ class SpotCorrection:
         self._last = memory.allocate("spot_last", 2, count)
         self._sums = memory.allocate("spot_sums", 2, count)
 
+    def ages(self, asset: int) -> np.ndarray:
+        """[virtual sensors] seconds since the reading that corrects each, or infinity."""
+        return np.where(self._sums[asset, 1] > 0, self._age[asset], np.inf)
+
+    def add_late(self, batch: Batch, age: float, scores: np.ndarray, screened: Screened) -> None:
+        """Takes one asset's readings of `age` seconds ago, when the estimates were `scores`."""
+        self.step(batch, np.zeros(1), scores, screened)
+        self._age[batch.assets[0], _believed(screened)[0]] = age
+
     def step(
         self, batch: Batch, elapsed: np.ndarray, scores: np.ndarray, screened: Screened
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -48,7 +61,7 @@ class SpotCorrection:
 
         Arrays are [frames, virtual sensors]. A stuck or flatlined channel loses its correction.
         """
-        read = ~(np.isnan(screened.errors) | screened.disputed)
+        read = _believed(screened)
         errors = np.where(read, screened.errors, 0.0)
         ages = batch.scan(self._age, ~read, elapsed[:, None] * ~read)
         last = batch.hold(self._last, np.stack((errors, scores), axis=1), read[:, None])

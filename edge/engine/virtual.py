@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from edge.engine.bands import Bands, InputFlaws, Scale, Uncertainty
 from edge.engine.channels import Channels
 from edge.engine.features import DAY, Features
 from edge.engine.parity import PRESENT, Parity, Unvouched
+from edge.engine.past import Flag, PastEstimates, Then
 from edge.engine.quality import Promises, Rated
 from edge.engine.records import Z_90, Values
 from edge.engine.runtime import Model
@@ -22,17 +24,22 @@ from edge.engine.steps import Offsets
 from edge.engine.targets import Targets
 from edge.errors import InputError
 from edge.estimator import Estimator
+from edge.events import Event
 from edge.fleet import OWN_FIELDS, corrected
 from edge.sensor import Sensor
 
 # Two runtimes differ by rounding, about 1e-6; a broken one by whole standard deviations.
 RUNTIME_AGREEMENT = 1e-2
+# An interpolated estimate whose RMS error is this share of the promised one adds an eighth to the
+# error that a late reading shows. With more, the reading is not used.
+INTERPOLATION_ERROR = 0.5
 
 
 @dataclass(frozen=True)
 class Estimates:
-    """Arrays are [frames, virtual sensors], but for `residuals`."""
+    """Arrays are [frames, virtual sensors], but for `times` and `residuals`."""
 
+    times: np.ndarray  # [frames]
     own: Values  # the model's own, as they would be published if no true reading ever came
     published: Values  # the true reading if there is one, else the corrected estimate
     uncertainty: Uncertainty
@@ -96,9 +103,15 @@ class VirtualSensors:
         self._bands = Bands(filling, inputs, targets, clock, memory, settings.bands)
         self._parity = Parity(estimator, inputs.owners, keys(bundle.model_inputs), memory)
         self._spots = SpotCorrection(estimator, self._outputs, memory)
+        self.past: PastEstimates | None = None  # see `keep_past`
+        self._period = bundle.period
         self._ever_read = memory.allocate("ever_read", dtype=bool)
         self._any_unchecked = bool(targets.unchecked.any())
         self._checked = memory.allocate_lasting("checked", keys(sensors))
+
+    def keep_past(self, size: int) -> None:
+        """From now on keeps the estimates that `compare_late` needs, in about `size` bytes."""
+        self.past = PastEstimates(self._outputs, self._period, len(self._ever_read), size)
 
     def step(
         self,
@@ -130,7 +143,7 @@ class VirtualSensors:
             scores[np.isnan(uncertainty.bands)] = np.nan
         alone = Values(outputs.values(scores), uncertainty.bands * outputs.deviation)
         missed = self.shadow.out_of_tolerance(batch)
-        estimates = Estimates(alone, alone, uncertainty, residuals, unvouched, missed)
+        estimates = Estimates(times, alone, alone, uncertainty, residuals, unvouched, missed)
         if not np.isfinite(readings).any() and not self._ever_read[batch.assets].any():
             return estimates
         self._ever_read[batch.assets] = True
@@ -148,6 +161,8 @@ class VirtualSensors:
         doubtful = doubt > 1
         if self._any_unchecked:
             doubtful |= batch.own(self._targets.unchecked) & (batch.read(self._checked) == 0)
+        if self.past:
+            self.past.add(batch, estimates.times, self._to_keep(estimates, doubtful, doubt))
         warming = uncertainty.warm_up, uncertainty.warming_up
         weak, wrong = uncertainty.weak_inputs, alarmed[:, None] | estimates.out_of_tolerance
         if not (estimates.screened and estimates.comparison):
@@ -162,6 +177,40 @@ class VirtualSensors:
         bands = estimates.published.bands / self._outputs.deviation
         unsound = weak | screened.disputed & screened.measured
         return promises.rate(estimates.published, bands, *warming, unsound, doubtful | wrong)
+
+    def compare_late(
+        self, batch: Batch, now: float, time: float, readings: np.ndarray
+    ) -> list[Event] | Literal["late", "repeated"]:
+        """Takes a reading of an earlier `time` as a spot reading of that age.
+
+        `readings` is one row with one number, and `now` the time of the asset's last frame. The
+        result is the events that the reading causes, or else why it is of no use.
+        """
+        outputs, column = self._outputs, int(np.isfinite(readings).argmax())
+        asset, promises = int(batch.assets[0]), batch.own(self._targets.promise)
+        if not self.past or not (recalled := self.past.recall(asset, time)):
+            return "late"
+        self.past.favour(asset)
+        then, age = recalled.then, now - time
+        precise = (recalled.errors <= INTERPOLATION_ERROR * promises)[0, column]
+        if not precise or np.isnan(then.scores[0, column]):
+            return "late"
+        same = np.float32(readings[0, column]) == then.published[0, column]
+        if same and then.flags[0, column] & Flag.MEASURED:
+            return "repeated"
+        self._ever_read[asset] = True
+        alone = Values(outputs.values(then.scores), then.bands * outputs.deviation)
+        sound, reliable = (then.flags & flag > 0 for flag in (Flag.SOUND, Flag.RELIABLE))
+        screened = self.screening.step(
+            batch, np.array([now]), np.zeros(1), readings, alone, reliable
+        )
+        # A reading weighs by the time since the one that was sampled before it.
+        since = self._spots.ages(asset)[None] - age
+        comparison = self.shadow.step(batch, replace(screened, gaps=since.clip(0, DAY)), sound)
+        self.shadow.verify_late(asset, comparison, then.doubts, recalled.periods_without_doubt)
+        if since[0, column] >= 0:
+            self._spots.add_late(batch, age, np.nan_to_num(then.scores), screened)
+        return screened.events
 
     def lasting_doubts(self, asset: int, offsets: Offsets) -> np.ndarray:
         """[virtual sensors] which are in a doubt that only new evidence can end."""
@@ -198,6 +247,15 @@ class VirtualSensors:
         """[frames, inputs] the offsets that came after the model's history."""
         sizes = offsets.after(own(self._estimator.history_end, profiles))
         return sizes[:, : self._estimator.sensitivity.shape[-2]]
+
+    def _to_keep(self, estimates: Estimates, doubtful: np.ndarray, doubt: np.ndarray) -> Then:
+        uncertainty, scores = estimates.uncertainty, self._outputs.offsets(estimates.own.values)
+        sound = ~(uncertainty.warming_up | uncertainty.weak_inputs)
+        flags = sound * (Flag.SOUND.value + Flag.RELIABLE.value * ~doubtful)
+        if estimates.screened:
+            flags += Flag.MEASURED.value * estimates.screened.measured
+        doubts = np.maximum(doubt, 1) * doubtful
+        return Then(scores, estimates.published.values, uncertainty.bands, doubts, flags)
 
     def _moved_by(self, profiles: Profiles, offsets: Offsets) -> np.ndarray:
         """[frames, virtual sensors] by how many standard deviations the offsets move estimates."""

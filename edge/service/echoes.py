@@ -14,6 +14,8 @@ An echo that has waited in a queue may be much later. Among so many estimates on
 digit is evidence. For that, P = (precision / band) * (the number of estimates since then that lie
 within a band of the reading).
 
+A reading whose timestamp is older than those few frames is matched with the estimate of that time.
+
 An echo that is taken as measured is published in the estimate's place, and then comes back again,
 so no more evidence would arrive. Hence some readings are withheld before the test has decided:
 
@@ -146,9 +148,18 @@ class EchoDetector:
         return len(rows) < self.settings.window and bool(_estimates(rows, position))
 
     def origin(
-        self, asset: str, position: int, name: str, value: float, doubted: Callable[[], bool] = bool
+        self,
+        asset: str,
+        position: int,
+        name: str,
+        value: float,
+        doubted: Callable[[], bool] = bool,
+        estimates: list[tuple[float, float]] | None = None,
     ) -> Origin:
-        """`value` is as it was sent. `doubted()` says if a real sensor is unlikely to repeat it."""
+        """`value` is as it was sent. `doubted()` says if a real sensor is unlikely to repeat it.
+
+        It is matched with `estimates` and their bands, by default those of the latest frames.
+        """
         settings = self.settings
         published = self._published.get(asset) or _Published(settings.window)
         frame, rows = published.frames, published.rows
@@ -157,7 +168,9 @@ class EchoDetector:
             test = tests[position] = _Test(deque(maxlen=settings.window), settings.patience)
             # A sensor that has been published as measured has already sent a real reading.
             test.mismatches = int(any(_measured(row, position) for row in rows))
-        origin = self._update(test, published, position, value, doubted)
+        if estimates is None:
+            estimates = _estimates(rows, position)
+        origin = self._update(test, published, position, value, doubted, estimates)
         test.last_frame, test.last_value = frame, value
         if origin in (Origin.SENSOR, Origin.UNDECIDED):
             test.taken.append((frame, value))
@@ -178,9 +191,10 @@ class EchoDetector:
         position: int,
         value: float,
         doubted: Callable[[], bool],
+        estimates: list[tuple[float, float]],
     ) -> Origin:
         settings, step, frame = self.settings, resolution(value), published.frames
-        estimates, outdated = _estimates(published.rows, position), False
+        outdated = False
         reach, oldest = step / 2 + PRECISION * abs(value), frame - settings.window
         repeated = any(at > oldest and abs(taken - value) <= reach for at, taken in test.taken)
         if any(abs(estimate - value) <= reach for estimate, _ in estimates):
@@ -274,13 +288,14 @@ class EchoFilter:
         if max(columns) >= self._first:
             if asset not in self._pipeline.assets.index:  # a refused name must leave no state here
                 self._pipeline.assets.admit(asset, self._pipeline.now)
-            kept = [pair for pair in zip(columns, values, strict=True) if self._keeps(asset, *pair)]
+            pairs = zip(columns, values, strict=True)
+            kept = [pair for pair in pairs if self._keeps(asset, timestamp, *pair)]
             if not kept:
                 return
             columns, values = map(list, zip(*kept, strict=True))
         self._pipeline.add(asset, timestamp, columns, values, sender)
 
-    def _keeps(self, asset: str, column: int, value: float) -> bool:
+    def _keeps(self, asset: str, timestamp: float | None, column: int, value: float) -> bool:
         position = column - self._first
         if not (0 <= position < len(self._virtual) and math.isfinite(value)):
             return True
@@ -292,7 +307,12 @@ class EchoFilter:
             far = expected and abs(value - expected[position]) > factor * (sensor.error or 0.0)
             return bool(far) or sensor.noise > factor * resolution(value)
 
-        origin = self._detector.origin(asset, position, sensor.name, sent, doubted)
+        pipeline, then = self._pipeline, None
+        row, window = pipeline.assets.index[asset], self._detector.settings.window
+        oldest = pipeline.framer.last_frame(row) - window * pipeline.bundle.period
+        if timestamp is not None and timestamp < oldest:
+            then = pipeline.engine.published_at(row, timestamp, column)
+        origin = self._detector.origin(asset, position, sensor.name, sent, doubted, then)
         if origin in (Origin.SUSPECTED, Origin.ECHO):
             self._stats.drops["echo"] += 1
             return False

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection
-from math import isfinite
+from math import inf, isfinite
 
 import numpy as np
 
@@ -12,16 +12,18 @@ from edge.config.topics import level
 from edge.engine.agreement import YEAR_1971
 from edge.engine.clocks import AssetClock, ClockContext, WrongClock
 from edge.engine.engine import Engine
-from edge.engine.framer import Framer
+from edge.engine.framer import OVERDUE, Framer
 from edge.engine.records import Results
 from edge.engine.sources import NO_SENDER, Record, Roles, Sender
 from edge.errors import InputError
 from edge.mqtt.decoder import Readings
 from edge.mqtt.values import Rejected
+from edge.service.late import LateReadings
 from edge.service.notices import ClockNotices, Episode
 from edge.service.tuning import DEFAULT_SETTINGS, ServiceSettings
 
 RETAINED_VALUES = 50_000  # that are remembered, which bounds the memory
+PAST_BYTES = 12 * 2**20  # for the estimates that late readings are compared with
 
 
 class AssetTable:
@@ -108,6 +110,7 @@ class _FramedAsset:
 
     def restart(self, time: float) -> None:
         self._framer.restart(self._row, time)
+        self._pipeline.late.forget(self._row)
 
     def report(self, finding: WrongClock) -> None:
         # Devices that count from zero have no time of day by design, which needs no notice.
@@ -136,6 +139,9 @@ class Pipeline:
         self.assets = AssetTable(limits.assets, settings, self.engine.assign)
         physical = len(bundle.physical)
         self.framer = Framer(bundle.inputs, physical, bundle.period, limits.backlog)
+        self.engine.keep_past(PAST_BYTES)
+        self.late = LateReadings(self.engine, self.framer.drops)
+        self._first_estimated = len(bundle.model_inputs)
         self._names = [sensor.name for sensor in bundle.inputs]
         self.notices = ClockNotices(self._names, physical, self._unusable)
         awaited = frozenset(c for c, sensor in enumerate(bundle.physical) if sensor.awaited)
@@ -169,11 +175,43 @@ class Pipeline:
         if timestamp is None:
             self.framer.add(row, columns, values, self.now)
             return
+        if max(columns) >= self._first_estimated:
+            columns, values = self._take_samples(row, timestamp, columns, values)
+            if not columns:
+                return
         if not (clock := self._clocks.get(row)):
             timeline = _FramedAsset(self, row)
             clock = AssetClock(self.bundle.period, self._roles, timeline, self._shared)
             self._clocks[row] = clock
         clock.add(sender, Record(timestamp, self.now, columns, values))
+
+    def _take_samples(
+        self, row: int, timestamp: float, columns: list[int], values: list[float]
+    ) -> tuple[list[int], list[float]]:
+        """Takes the virtual sensors' readings that must not reach the clock, and returns the rest.
+
+        Those are the late ones, and all those of an asset that runs on arrival time.
+        """
+        virtual = {column for column in columns if self.engine.is_virtual(row, column)}
+        if not self._roles.awaited.isdisjoint(set(columns) - virtual):
+            return columns, values  # its device reports every period, and its clock may be wrong
+        framer, margin = self.framer, OVERDUE * self.bundle.period
+        present, timed = framer.present(row, self.now), row in self._clocks
+        untimed = present is not None and not timed
+        if present is None:
+            present = -inf if timed else self.now + self._shared.wall_lead
+        late = timestamp < max(present - margin, framer.earliest(row))
+        rest = {}
+        for column, value in zip(columns, values, strict=True):
+            if column not in virtual or not (late or untimed):
+                rest[column] = value
+            elif late:
+                self.late.add(row, timestamp, column, value, framer.last_frame(row))
+            elif timestamp <= present + margin:
+                framer.add(row, [column], [value], self.now)
+            else:
+                framer.drops["time"] += 1
+        return list(rest), list(rest.values())
 
     def add_retained(self, readings: Readings, sender: Sender) -> bool:
         """Use what a retained message shows of a break in the link. Returns whether it was used."""
@@ -224,8 +262,12 @@ class Pipeline:
 
     def step(self) -> Results:
         """Run the engine on one batch of the waiting frames."""
-        frames = self.notices.mark(self.framer.take(self._batch).grouped())
+        count = self._batch
+        if due := self.late.due():
+            count = max(self.framer.count_until(due, count), 1)
+        frames = self.notices.mark(self.framer.take(count).grouped())
         results = self.notices.annotate(frames, self.engine.step(frames))
+        self.late.after(results)
         np.add.at(self.assets.frames, results.assets, 1)
         self.assets.last_seen[results.assets] = self.now
         return results
@@ -241,6 +283,9 @@ class Pipeline:
             self.framer.forget(row)
             self.engine.memory.forget(row)
             self.notices.forget(row)
+            self.late.forget(row)
+            for past in self.engine.past:
+                past.forget(row)
             if clock := self._clocks.pop(row, None):
                 self._shared.waiting.discard(clock)
         return list(freed.values())
@@ -257,6 +302,9 @@ class Pipeline:
         same_bundle = self.bundle.fingerprint == old.bundle.fingerprint
         if same_bundle:
             self.engine.memory.restore(old.engine.memory.snapshot(len(old.assets.names)))
+            for past, old_past in zip(self.engine.past, old.engine.past, strict=True):
+                past.restore(old_past.snapshot())
+        self.late.inherit(old.late, len(old.assets.names), same_bundle)
         self.engine.memory.adopt(old.engine.memory.lasting(len(old.assets.names)))
         self._clocks, self._shared, self._retained = old._clocks, old._shared, old._retained
         columns = {c: self._names.index(n) for c, n in enumerate(old._names) if n in self._names}

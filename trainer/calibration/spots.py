@@ -11,12 +11,16 @@ The root of the share that is unexplained in the end is the factor by which the 
 
 import numpy as np
 
+from edge.engine.past import LONGEST_DELAY
 from edge.engine.spots import ERROR_EWMA_WEIGHT, evidence
 from trainer.dataset.prepare import Dataset
 from trainer.dataset.tuning import CalibrationSettings
 from trainer.regression.fit import Fit
 
-AGES = 2 ** np.arange(12)  # periods
+FEWEST_AGES = 12  # they double from one period, and go on until they cover a late reading
+# Where the history is too short to measure an age, no more than this share of the mean error is
+# corrected. That halves a lasting offset, and adds at most a quarter to the variance otherwise.
+UNMEASURED_WEIGHT = 0.5
 EWMA_TERMS = 8  # spot readings; earlier ones have little weight
 MAX_CELLS = 150_000  # errors that are regressed for each age, which bounds the time
 # The prior's two pseudo-observations, each the three regressors and then the error: an offset that
@@ -35,10 +39,13 @@ def fit_spot_weights(
     times, assets = dataset.history.times[fit.rows], dataset.history.assets[fit.rows]
     period = dataset.history.period
     step = max(float(np.median(np.diff(times))), period) if len(times) > 1 else period
-    weights = np.tile(np.array([0.0, 0, 0, 1])[:, None], (len(AGES), 1, count))
-    for index, age in enumerate(AGES * period):
+    ages = period * 2.0 ** np.arange(max(FEWEST_AGES, np.log2(LONGEST_DELAY / period) + 1))
+    weights = np.tile(np.array([0.0, 0, 0, 1])[:, None], (len(ages), 1, count))
+    for index, age in enumerate(ages):
         lag = max(round(age / step), 1)
         if lag > len(errors) // 4:
+            lasting = weights[max(index - 1, 0), :2].sum(axis=0)
+            weights[index:, 1] = lasting.clip(0, UNMEASURED_WEIGHT)
             break
         now = np.arange(lag, len(errors), len(errors) * count // MAX_CELLS + 1)
         now = now[
@@ -48,7 +55,7 @@ def fit_spot_weights(
         movement = outputs.movement(scores[now], scores[then])
         regressors = evidence(errors[then], _error_ewma(errors, then, lag), movement)
         weights[index] = _least_squares(regressors, errors[now], settings)
-    return AGES * period, weights
+    return ages, weights
 
 
 def _error_ewma(errors: np.ndarray, rows: np.ndarray, lag: int) -> np.ndarray:
