@@ -11,6 +11,9 @@ Four rules keep that to one frame per round:
   It is awaited again once it reports for the present round, or for the one that has just closed.
 - Readings that come again unchanged within half a period are dropped.
 
+If no sensor is awaited there are no rounds. A frame then closes a few seconds after the change that
+opened it, however long the period.
+
 Timestamps are taken at their word. `edge.engine.clocks` decides beforehand which to believe.
 
 A frame holds only what was reported. Holding values and judging their age is the engine's work.
@@ -33,6 +36,8 @@ from edge.sensor import Sensor
 QUIET = 0.8  # leaves room for jitter of a tenth either way
 OVERDUE = 1.5  # a round that has not begun this long after the last is not coming
 SCAN = 0.05  # deadlines are looked over no more often, since that visits every asset
+
+BURST = 2.0  # seconds within which a device's messages about one change have come
 
 
 class AssetState:
@@ -103,7 +108,8 @@ class AssetState:
 class Framer:
     """Columns are positions in `sensors`, of which the first `physical` are physical.
 
-    At most `backlog` closed frames wait to be taken; beyond that the oldest are dropped.
+    At most `backlog` closed frames wait to be taken; beyond that the oldest are dropped. If no
+    sensor is awaited, a frame stays open for at most `burst` seconds.
 
     >>> framer = Framer([Sensor("a"), Sensor("b")], physical=2, period=60)
     >>> framer.add(0, [0], [1.5], now=0), framer.add(0, [1], [2.5], now=1)
@@ -113,7 +119,12 @@ class Framer:
     """
 
     def __init__(
-        self, sensors: Sequence[Sensor], physical: int, period: float, backlog: int | None = None
+        self,
+        sensors: Sequence[Sensor],
+        physical: int,
+        period: float,
+        backlog: int | None = None,
+        burst: float = BURST,
     ) -> None:
         self.drops: Counter[str] = Counter()
         self.deadline = inf  # arrival time before which `expire` has nothing to do
@@ -123,6 +134,7 @@ class Framer:
         self._period = period
         self._awaited = frozenset(c for c in range(physical) if sensors[c].awaited)
         self._steady = frozenset(range(physical)) - self._awaited
+        self._window = period if self._awaited else min(period, burst)  # how long a frame is open
         self._holds = [max(sensor.stale_after, OVERDUE * period) for sensor in sensors]
         # Seconds without a physical reading after which an asset has fallen silent.
         self.silence = max(self._holds[c] for c in self._awaited or self._steady)
@@ -189,7 +201,8 @@ class Framer:
             state.not_awaited.difference_update(columns)
             # So soon after a frame, it is the end of that round and not the start of the next.
             missed_its_frame |= not state.begun and time < state.closed + self._period / 2
-        if missed_its_frame or min(columns) >= self._physical:
+        # With no rounds, no other frame is coming for a change that is stamped before the last one.
+        if (missed_its_frame and self._awaited) or min(columns) >= self._physical:
             state.carried.update(columns)
             return
 
@@ -204,7 +217,7 @@ class Framer:
             if not state.awaiting and (waited or not any(map(isnan, row[: self._physical]))):
                 self._close(state)
             else:
-                state.ends = min(state.opened + self._period, state.latest + QUIET * self._period)
+                state.ends = min(state.opened + self._window, state.latest + QUIET * self._period)
 
     def add_late(
         self, asset: int, columns: Sequence[int], values: Sequence[float], stamp: float
@@ -298,7 +311,7 @@ class Framer:
             if now >= state.deadline:
                 self._fall_silent(state, now)
         soonest = min((state.deadline for state in self._assets.values()), default=inf)
-        self.deadline = max(soonest, now + SCAN * self._period)
+        self.deadline = max(soonest, now + SCAN * self._window)
 
     def postpone(self, seconds: float) -> None:
         """Nobody was listening for this long, so the rest of an open frame may be waiting unread.
@@ -322,6 +335,7 @@ class Framer:
         NaN: its state is no longer known.
         """
         state = self._asset(asset)
+        known = len(state.confirmed)
         gone = [c for c, value in zip(columns, values, strict=True) if value == UNAVAILABLE]
         for column, value in zip(columns, values, strict=True):
             if isfinite(value) and column in self._steady:
@@ -331,7 +345,9 @@ class Framer:
         if state.confirmed and not state.heard:
             self._start_timeline(state, now)
         if state.confirmed and state.ends == inf:
-            state.deadline = min(state.deadline, now + self._timeout(state))
+            news = len(state.confirmed) > known and not self._awaited
+            wait = self._window if news else self._timeout(state)
+            state.deadline = min(state.deadline, now + wait)
             self.deadline = min(self.deadline, state.deadline)
         if gone and state.heard:
             self.add(asset, gone, [UNAVAILABLE] * len(gone), now)
@@ -427,7 +443,7 @@ class Framer:
         period = self._period
         state.begun = not state.awaiting or not state.awaiting.isdisjoint(columns)
         if state.begun:
-            wait = period
+            wait = self._window
         else:
             state.carried.update(columns)
             if state.ends < inf:
@@ -462,7 +478,7 @@ class Framer:
             self._awaited - state.not_awaited if state.not_awaited else self._awaited
         )
         state.begun, state.ends = False, inf
-        state.closed, state.floor = time, state.opened
+        state.closed, state.floor = time, state.opened if self._awaited else state.floor
         state.deadline = state.arrived + self._timeout(state)
         if row[0] == UNAVAILABLE and row[: self._physical].count(UNAVAILABLE) == self._physical:
             state.deadline = inf  # this frame already shows that every sensor is out

@@ -3,7 +3,8 @@
 Training must see the frames that the gateway will see, so this follows the rule of
 `edge.engine.framer.Framer`. A physical reading opens a frame. The frame closes when every awaited
 sensor has reported, after a pause of `QUIET` (0.8) periods, or one period after it opened. Slow and
-change-only sensors are never awaited, nor is one whose last reading has gone stale.
+change-only sensors are never awaited, nor is one whose last reading has gone stale. If no sensor
+is awaited, the gateway also answers changes between these frames; training needs only one a period.
 
 Where a wide table's rows are about a period apart, each row is a frame and is copied as it is.
 Otherwise `_frame_boundaries` applies the rule. It loops over frames, since the `Framer`'s loop over

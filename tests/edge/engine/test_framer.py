@@ -100,10 +100,10 @@ def test_a_dead_sensor_stops_delaying_frames_once_it_is_stale():
     assert len(framer) == 6
 
 
-def test_with_no_awaited_sensor_a_frame_gathers_a_period_of_readings():
-    framer = Framer([Sensor(name, awaited=False) for name in "ab"], physical=2, period=10)
-    for time in range(25):
-        framer.add(0, [0], [time], time)
+def test_with_no_awaited_sensor_a_frame_gathers_at_most_a_period_of_readings():
+    framer = Framer([Sensor(name, awaited=False) for name in "ab"], physical=2, period=1.25)
+    for count in range(25):
+        framer.add(0, [0], [count], count / 8)
     assert framer.take().readings[:, 0].tolist() == [9, 19]
 
 
@@ -169,7 +169,8 @@ def test_steady_sensors_that_are_all_vouched_for_give_a_frame_a_period():
     framer.set_availability(0, [1], [2], 0)
     for now in range(35):
         framer.expire(now)
-    assert framer.take().readings.tolist() == [[1, 2]] * 3
+    frames = framer.take()
+    assert frames.readings.tolist() == [[1, 2]] * 4 and frames.times.tolist() == [2, 12, 22, 32]
 
 
 def test_a_device_that_goes_offline_is_said_to_be_so_once_and_at_once():
@@ -287,3 +288,39 @@ def test_a_sensor_that_returns_last_in_its_round_with_the_earliest_stamp_is_awai
             framer.add(0, [C], [time], time + 0.1, START + time - lag)
     assert framer.take().readings[-3:, C].tolist() == [70, 80, 90]
     assert not framer.drops
+
+
+def only_changes():
+    sensors = [Sensor(name, stale_after=43_200, awaited=False) for name in "abc"]
+    return Framer(sensors, physical=3, period=3600)
+
+
+@both_clocks
+def test_with_no_awaited_sensor_a_change_is_answered_within_seconds(timed):
+    framer = only_changes()
+    for time, column, value in [(0, A, 1), (0.5, B, 2), (30, A, 3), (60, A, 1)]:
+        framer.expire(time)
+        framer.add(0, [column], [value], time, START + time if timed else None)
+        assert framer.deadline <= time + 2
+    framer.expire(62)
+    np.testing.assert_equal(framer.take().readings[:, :2], [[1, 2], [3, np.nan], [1, np.nan]])
+
+
+def test_with_no_awaited_sensor_a_device_whose_clock_is_a_little_behind_is_answered_too():
+    framer = only_changes()
+    framer.add(0, [A], [1], 0, START)
+    framer.expire(5)
+    framer.add(0, [B], [2], 5, START - 20)
+    framer.expire(7)
+    frames = framer.take()
+    np.testing.assert_equal(frames.readings[:, :2], [[1, np.nan], [np.nan, 2]])
+    assert frames.times.tolist() == [START, START] and not framer.drops
+
+
+def test_with_no_awaited_sensor_the_values_of_a_device_that_is_online_are_shown_within_seconds():
+    framer = only_changes()
+    framer.set_availability(0, [A, B, C], [1, 2, 3], 0)
+    framer.expire(2)
+    framer.set_availability(0, [A, B, C], [1, 2, 3], 3)
+    framer.expire(60)
+    np.testing.assert_equal(framer.take().readings, [[1, 2, 3]])

@@ -128,7 +128,7 @@ def test_long_form_gets_the_frames_of_the_gateways_framer(steps, awaited, holds)
     clock = np.cumsum([float(step) for step, _ in steps])
     values = np.where(clock % 5, clock, UNAVAILABLE)
     present = np.array([[mask >> column & 1 for column in range(4)] for _, mask in steps], bool)
-    framer = Framer(sensors, 3, 60)
+    framer = Framer(sensors, 3, 60, burst=60)
     for time, value, row in zip(clock, values, present, strict=True):
         framer.add(0, np.flatnonzero(row).tolist(), [value] * row.sum(), time, time)
     framer.flush()
