@@ -32,6 +32,7 @@ print(json.dumps({s.name: s.mean for s in b.load_bundle(pathlib.Path("bundle")).
 }
 
 mosquitto_passwd -b -c /etc/mosquitto/users pi "$password"
+chown mosquitto /etc/mosquitto/users
 printf 'listener 1883 127.0.0.1\npassword_file /etc/mosquitto/users\n' >/etc/mosquitto/conf.d/a.conf
 systemctl stop mosquitto
 

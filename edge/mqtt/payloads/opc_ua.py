@@ -44,13 +44,10 @@ def _points(network: dict[str, Any], message: dict[str, Any]) -> Iterator[dict[s
     for name, field in fields.items():
         value, good = _unwrapped(field)
         measured = field.get("SourceTimestamp") if type(field) is dict else None
-        if sound and good:
-            time = measured or published
-        else:
-            # Its source time may be the last good value's, and would be dropped as a repeat.
-            value, time = "unavailable", published or measured
-        times = {"timestamp": time, "published": published}
-        yield {"tags": tags, "fields": {name: value}} | {k: t for k, t in times.items() if t}
+        point = {"tags": tags, "fields": {name: value if sound and good else "unavailable"}}
+        # The source time is that of the last change, so a steady value would seem ever older.
+        times = {"timestamp": published or measured, "SourceTimestamp": measured}
+        yield point | {key: time for key, time in times.items() if time}
 
 
 def _unwrapped(field: Any) -> tuple[Any, bool]:

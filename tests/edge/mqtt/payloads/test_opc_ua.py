@@ -51,10 +51,10 @@ def test_a_bad_value_ends_the_last_one_even_without_a_time(send, field):
 
 
 @pytest.mark.parametrize("status", [BAD, BAD >> 16, {"Code": UNCERTAIN}])
-def test_a_bad_message_spoils_only_its_own_fields_and_is_dated_as_sent(send, status):
+def test_a_bad_message_spoils_only_its_own_fields_and_all_are_dated_as_sent(send, status):
     good = {"Payload": {"Flow": {"Value": 2, "SourceTimestamp": EARLY}}, "Timestamp": LATE}
     heard = send({"Messages": [good, good | {"Status": status}]})
-    assert heard == [f"main Flow 2 {EARLY}", f"main Flow unavailable {LATE}"]
+    assert heard == [f"main Flow 2 {LATE}", f"main Flow unavailable {LATE}"]
 
 
 def test_a_keep_alive_is_no_mistake(send):
