@@ -3,8 +3,10 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 # Another implementation of Sparkplug B. Without npm, the tests against it are skipped.
 PEER = testbed/sparkplug_peer
+OPC_UA = testbed/opc_ua_peer
+HOME_ASSISTANT = .venv-home-assistant
 
-.PHONY: demo test lint
+.PHONY: demo test test-home-assistant test-opc-ua lint
 
 demo: $(VENV)/.demo
 	$(BIN)/softgauge-sim demo
@@ -13,14 +15,27 @@ demo: $(VENV)/.demo
 test: $(VENV)/.dev $(if $(shell command -v npm),$(PEER)/node_modules)
 	$(BIN)/pytest -n auto
 
+# Needs Python 3.14 as well. Home Assistant would listen on every interface, so it gets only loopback.
+test-home-assistant: $(VENV)/.dev $(HOME_ASSISTANT)/.done
+	HOME_ASSISTANT_PYTHON=$(HOME_ASSISTANT)/bin/python unshare --map-root-user --net \
+		sh -c 'ip link set lo up && $(BIN)/pytest -s tests/peers/home_assistant.py'
+
+test-opc-ua: $(VENV)/.dev $(OPC_UA)/node_modules
+	$(BIN)/pytest tests/peers/opc_ua.py
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(PEER)/node_modules: $(PEER)/package.json
-	cd $(PEER) && npm install --loglevel=error --no-package-lock --ignore-scripts --no-audit --no-fund
+$(HOME_ASSISTANT)/.done: testbed/home_assistant_peer/requirements.txt
+	python3.14 -m venv $(HOME_ASSISTANT)
+	$(HOME_ASSISTANT)/bin/pip install --quiet -r $<
+	touch $@
+
+%/node_modules: %/package.json
+	cd $* && npm install --loglevel=error --no-package-lock --ignore-scripts --no-audit --no-fund
 	touch $@
 
 $(BIN)/pip:

@@ -74,6 +74,7 @@ class Router:
         receiver: Receiver | None = None,
     ) -> None:
         self.route_limit = CACHED_ROUTES
+        self.stored: set[str] = set()  # topics whose handlers take retained messages too
         self.retained: set[int] = set()  # columns for which a retained value was ignored
         self.availability = Availability(sink.set_availability)
         self._decoder = Decoder(config, lookup, zone, stats.drop, self._on_missing_time)
@@ -121,7 +122,7 @@ class Router:
             raise Rejected("too_large", "the message is over the limit; see limits.payload")
         if handler := self._handlers.get(topic):
             self._stats.counts["messages"] -= 1
-            if not retained:
+            if not retained or topic in self.stored:
                 handler(payload)
         if (route := self._routes.get(topic)) is None:
             if any(template.match(topic) is not None for template in self._availability_topics):

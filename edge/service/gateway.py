@@ -15,6 +15,7 @@ from edge.errors import InputError
 from edge.events import EventKind
 from edge.mqtt.client import Client
 from edge.mqtt.lookup import SensorLookup
+from edge.mqtt.outputs.home_assistant import HomeAssistantOutput, names_topic
 from edge.mqtt.outputs.publisher import Publisher
 from edge.mqtt.router import CACHED_ROUTES, Router
 from edge.mqtt.session import Session
@@ -47,6 +48,12 @@ class Gateway:
         self.pipeline = Pipeline(bundle, config.limits, now, settings)
         self._detector = EchoDetector(settings.echoes)
         self.sparkplug = SparkplugLinks(stats, lambda: self.pipeline.now)
+        self._journal = Journal(_state_file(config, "events.jsonl"), stats, settings)
+        self._home_assistant = HomeAssistantOutput(
+            _state_file(config, "home_assistant.json"),
+            lambda asset: self._journal.open.get(asset, {}).values(),
+            stats,
+        )
         auxiliary = self._build_router_and_publisher()
         self.client = Client(config.login(), self.router.filters, config.limits.payload, stats)
         self.client.auxiliary = auxiliary
@@ -54,7 +61,6 @@ class Gateway:
         self._state.restore(self.pipeline)
         self._doubts = DoubtFile(_state_file(config, "doubts.json"), stats, settings)
         self._doubts.restore(self.pipeline)
-        self._journal = Journal(_state_file(config, "events.jsonl"), stats, settings)
         self._episodes = EpisodeReconciler(self._journal)
         self._compare_episodes()
         self._session: Session | None = None
@@ -69,7 +75,8 @@ class Gateway:
     @property
     def deadline(self) -> float:
         """The arrival time until which the loop may sleep."""
-        return min(self.pipeline.deadline, self._journal.deadline, self.sparkplug.deadline)
+        repeat = self.pipeline.now + self._home_assistant.deadline - time.monotonic()
+        return min(self.pipeline.deadline, self._journal.deadline, repeat, self.sparkplug.deadline)
 
     def step(self) -> int:
         """Process and publish one batch of waiting frames. Returns how many it held."""
@@ -104,14 +111,13 @@ class Gateway:
                 starts = self._journal.open.get(name, {}).values()
                 self._publisher.publish_silence(session, name, when, starts)
                 self.stats.counts["frames"] += 1
-        if session:
-            self._publisher.home_assistant.announce_pending(session)
+        self._home_assistant.maintain(session)
         if pipeline.assets.overflowed and not pipeline.framer:
             for name in pipeline.make_room():
                 self._episodes.retire(name, time.time())
                 self._echoes.forget(name)
                 self.sparkplug.forget(name)
-                self._publisher.home_assistant.announced.discard(name)
+                self._home_assistant.forget(name)
         # Gateways that share the assets each receive the topics of all of them.
         topics = len(pipeline.assets.index) * self.config.share[1] * len(pipeline.bundle.inputs)
         self.router.route_limit = CACHED_ROUTES + min(topics, MAX_ASSET_ROUTES)
@@ -154,15 +160,10 @@ class Gateway:
             self.step()
         self.router.availability.forget()
         new.inherit(old)
-        announced = self._publisher.home_assistant.announced
         self.config, self.pipeline = config, new
         if [each.name for each in bundle.virtual] != [each.name for each in old.bundle.virtual]:
             self._detector = EchoDetector(self._settings.echoes)
-        self.client.auxiliary = self._build_router_and_publisher(
-            former_sensors=[sensor.name for sensor in old.bundle.virtual]
-        )
-        if config.outputs.home_assistant:
-            self._publisher.home_assistant.pending += announced
+        self.client.auxiliary = self._build_router_and_publisher()
         self._compare_episodes()
         self._state.changed(new.now, urgent=bundle.fingerprint != old.bundle.fingerprint)
         self.client.reconfigure(login, self.router.filters, config.limits.payload)
@@ -195,7 +196,7 @@ class Gateway:
 
         self._episodes.compare(episodes_of, pipeline.now + pipeline.framer.silence)
 
-    def _build_router_and_publisher(self, former_sensors: list[str] | None = None) -> set[str]:
+    def _build_router_and_publisher(self) -> set[str]:
         """Returns the router's filters that bring no readings."""
         config, bundle = self.config, self.pipeline.bundle
         handlers: dict[str, Callable[[bytes], None]] = {
@@ -205,6 +206,7 @@ class Gateway:
         handlers |= {f"{config.prefix}/{name}": commands[name] for name in config.commands}
         if config.outputs.home_assistant:
             handlers[f"{config.outputs.discovery_prefix}/status"] = self._on_home_assistant_status
+            handlers[names_topic(config)] = self._home_assistant.recall
         lookup = SensorLookup(bundle.inputs, config.sensors)
         zone = ZoneInfo(bundle.timezone)
         self._echoes = EchoFilter(self.pipeline, self._detector, config.sensors, self.stats)
@@ -219,11 +221,12 @@ class Gateway:
             self.pipeline.add_retained,
             host,
         )
+        self.router.stored = {names_topic(config)}
         self._publisher = Publisher(
             config,
             bundle,
             self.pipeline.framer.silence,
-            former_sensors or (),
+            self._home_assistant,
             self.sparkplug.outputs,
         )
         return {
@@ -235,13 +238,12 @@ class Gateway:
         if self._session:
             self.router.availability.forget()
             self.pipeline.interrupt()
+            self._home_assistant.interrupt()
         self._session = session
-        if session:
-            self._publisher.home_assistant.repeat_announcements()
 
     def _on_home_assistant_status(self, payload: bytes) -> None:
         if payload == b"online":
-            self._publisher.home_assistant.repeat_announcements()
+            self._home_assistant.announce_again()
 
     def _on_own_status(self, payload: bytes) -> None:
         # A broker that was frozen may send the will of an earlier connection after our `online`.

@@ -1,134 +1,227 @@
-"""Home Assistant's MQTT discovery: each asset as a device.
+"""The output `ASSET/home_assistant`: each asset's present state, repeated every few seconds.
 
-The device has the asset's virtual sensors, alarms and quality. All take their states from the
-`readings` topic, so only the device's description is published here.
+Home Assistant misses a message that comes just after discovery or while it restarts, and after a
+break it shows what it had before. A retained state would outlive the gateway. So the state is
+repeated, and the entities expire within seconds once it stops.
+
+The state is the `readings` object of the last frame, with `event` and `faulty_sensor` added, and
+without the notices in `alarms`.
 """
 
-import hashlib
-import json
-import re
-from collections.abc import Iterable
-from math import ceil, floor, log10
-from typing import Any, get_args
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from math import inf
+from pathlib import Path
+from time import monotonic, time
+from typing import Any
 
 import orjson
 
 from edge.bundle import Bundle
 from edge.config.settings import Config
-from edge.config.topics import ROOT
-from edge.events import EventKind
-from edge.mqtt.outputs.readings import QUALITY_NAMES
+from edge.config.topics import level
+from edge.events import Severity
+from edge.files import replacing
+from edge.mqtt.outputs.discovery import discovery, state_topic
+from edge.mqtt.outputs.readings import silent_frame_object
 from edge.mqtt.session import Session
-from edge.sensor import Sensor
+from edge.mqtt.stats import Stats
+from edge.mqtt.values import Rejected
+
+FORMAT = 2
+MAX_NAMES = 500  # of former sensors, and of assets, so that the list fits in a message
+MAX_STATE = 255  # characters; Home Assistant's limit
+
+Frame = dict[str, Any]
+Starts = Collection[dict[str, Any]]  # the start events of an asset's open episodes
+
+
+@dataclass(frozen=True)
+class RepeatSettings:
+    """How the state is repeated. Times are in seconds."""
+
+    interval: float = 3.0
+    """Between repeats."""
+    expiry: int = 10
+    """Entities expire after this. Home Assistant waits as long before it retries a broker, so it
+    comes back with no value from before the break."""
+    short_interval: float = 0.5
+    """Between repeats while Home Assistant may be subscribing."""
+    subscribing_time: float = 15.0
+    """For how long it may be, after an announcement."""
+
+
+def names_topic(config: Config) -> str:
+    """Where the names of the announced sensors and assets are retained."""
+    return f"{config.prefix}/home_assistant"
 
 
 class HomeAssistantOutput:
-    """Announces an asset before its first frame, and again when asked to.
+    """Announces each asset, and keeps its state current. One object serves across reloads.
 
-    `silence` is how many seconds an asset can go without a frame. Those of `former_sensors` that
-    are no longer virtual are removed from Home Assistant.
+    A sensor can be removed from Home Assistant only by name, so the names that have been announced
+    must survive a restart. They are kept in `file` and as a retained message on `names_topic`,
+    since a gateway may have no state folder and a broker may forget.
     """
 
     def __init__(
-        self, config: Config, bundle: Bundle, silence: float, former_sensors: Iterable[str]
+        self,
+        file: Path | None,
+        starts_of: Callable[[str], Starts],
+        stats: Stats,
+        settings: RepeatSettings | None = None,
     ) -> None:
-        self.announced: set[str] = set()
-        self.pending: list[str] = []  # assets to announce without waiting for their next frame
-        self._config = config
-        self._virtual = bundle.virtual
-        self._expiry = silence + 2 * bundle.period
-        self._retired = list(dict.fromkeys([*(s.name for s in bundle.sensors), *former_sensors]))
+        self.deadline = inf  # the monotonic time by which `maintain` should be called again
+        self._file = file
+        self._starts_of = starts_of
+        self._stats = stats
+        self._settings = settings or RepeatSettings()
+        self._frames: dict[str, tuple[Frame, float]] = {}  # the last, and until when it is current
+        self._due: dict[str, None] = {}  # assets whose state is to be sent, in order
+        self._announced: set[str] = set()
+        self._assets: dict[str, None] = {}  # that have had a value since the start
+        self._former_assets: dict[str, None] = {}  # that had one before the start
+        self._sensors: dict[str, None] = {}  # of this bundle and of earlier ones, the latest last
+        self._saved: bytes | None = None  # the names, as in the file; None until it has been read
+        self._retained = b""
+        self._subscribing_until = -inf
 
-    def publish(self, session: Session, asset: str, frame: dict[str, Any]) -> None:
+    def configure(self, config: Config, bundle: Bundle, silence: float) -> None:
+        """Call it first, and at each reload. `silence` is as in `publisher.Publisher`."""
+        self._config, self._bundle = config, bundle
+        self._lifetime = silence + 2 * bundle.period
+        self._names = names = [sensor.name for sensor in bundle.sensors]
+        if not config.outputs.home_assistant:
+            self._frames, self._due = {}, {}
+            return
+        self._sensors = dict.fromkeys([*(n for n in self._sensors if n not in names), *names])
+        for asset, (frame, _) in list(self._frames.items()):
+            if not config.serves(asset):
+                self.forget(asset)
+            elif list(frame["values"]) != names:
+                self._set_unknown(asset)
+        if self._saved is None:
+            self._saved = b""
+            with suppress(OSError, Rejected):
+                self._saved = self._file.read_bytes() if self._file else b""
+                self.recall(self._saved)
+        self.announce_again()
+
+    def publish(self, session: Session, asset: str, frame: Frame) -> None:
         # A stray message on a wildcard must not leave a device behind in Home Assistant.
         if frame["quality"] != "unknown":
-            self._announce(session, asset)
+            self._assets[asset] = None
+        if asset in self._assets or asset in self._former_assets:
+            self._set(asset, frame)
 
-    def repeat_announcements(self) -> None:
-        """Make every announced asset pending, as after a reconnection."""
-        self.pending += self.announced
-        self.announced = set()
+    def recall(self, payload: bytes) -> None:
+        """Take the names that an earlier run announced."""
+        try:
+            names = orjson.loads(payload)
+            sensors = [name for name in names["sensors"][-MAX_NAMES:] if type(name) is str]
+            assets = [level(name) for name in names["assets"][:MAX_NAMES]]
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise Rejected("malformed", "not a list of announced names") from None
+        if former := dict.fromkeys(name for name in sensors if name not in self._sensors):
+            self._sensors = dict.fromkeys(
+                [*former, *self._sensors][-MAX_NAMES - len(self._names) :]
+            )
+            self.announce_again()
+        for asset in filter(self._config.serves, assets):
+            known = asset in self._assets or asset in self._former_assets
+            if not known and len(self._former_assets) < MAX_NAMES:
+                self._former_assets[asset] = None
+                self._set_unknown(asset)
 
-    def announce_pending(self, session: Session) -> None:
-        """Announce as many pending assets as the session has room for."""
-        while self.pending and not session.congested:
-            self._announce(session, self.pending.pop())
+    def announce_again(self) -> None:
+        """Home Assistant may have forgotten the devices, or they have changed."""
+        self._announced.clear()
+        self._due = dict.fromkeys(self._frames)
 
-    def _announce(self, session: Session, asset: str) -> None:
-        if asset not in self.announced:
-            self.announced.add(asset)
-            topic, device = _discovery(
-                self._config, asset, self._virtual, self._retired, self._expiry
+    def interrupt(self) -> None:
+        """The link has broken. A newer reading may have been missed, so no value is still good."""
+        self._retained = b""
+        self.announce_again()
+        for asset, (frame, until) in self._frames.items():
+            quality = "degraded" if frame["quality"] == "good" else frame["quality"]
+            qualities = dict.fromkeys(frame["values"], "degraded") | frame["qualities"]
+            self._frames[asset] = frame | {"quality": quality, "qualities": qualities}, until
+
+    def forget(self, asset: str) -> None:
+        for table in (self._frames, self._due, self._assets):
+            table.pop(asset, None)
+        self._announced.discard(asset)
+
+    def maintain(self, session: Session | None) -> None:
+        """Send the announcements and states that are due, as far as the session has room."""
+        now, settings = monotonic(), self._settings
+        if not (session and self._frames):
+            self.deadline = inf
+            return
+        if now >= self.deadline:
+            self.deadline = inf
+            self._due |= {asset: None for asset, (_, until) in self._frames.items() if now < until}
+            self._store_names(session)
+        for asset in list(self._due):
+            if session.congested:
+                break
+            del self._due[asset]
+            self._send(session, asset, now)
+        subscribing = now < self._subscribing_until
+        interval = settings.short_interval if subscribing else settings.interval
+        self.deadline = min(self.deadline, now + interval)
+
+    def _set(self, asset: str, frame: Frame) -> None:
+        self._frames[asset] = frame, monotonic() + self._lifetime
+        self._due[asset] = None
+
+    def _set_unknown(self, asset: str) -> None:
+        physical, starts = len(self._bundle.physical), self._starts_of(asset)
+        self._set(asset, silent_frame_object(time(), self._names, physical, starts))
+
+    def _send(self, session: Session, asset: str, now: float) -> None:
+        if asset not in self._announced:
+            self._announced.add(asset)
+            self._subscribing_until = now + self._settings.subscribing_time
+            topic, device = discovery(
+                self._config, asset, self._bundle.sensors, self._sensors, self._settings.expiry
             )
             session.publish(topic, orjson.dumps(device))
+        frame, until = self._frames[asset]
+        if now < until:
+            state = frame | _episodes(self._starts_of(asset), frame["severity"])
+            session.publish(state_topic(self._config, asset), orjson.dumps(state))
+
+    def _store_names(self, session: Session) -> None:
+        # Assets that have not come back are left out, or they would be announced for ever.
+        assets = sorted(self._assets or self._former_assets)[:MAX_NAMES]
+        sensors = list(self._sensors)[-MAX_NAMES:]
+        names = orjson.dumps({"format": FORMAT, "sensors": sensors, "assets": assets})
+        if names != self._retained:
+            self._retained = names
+            session.publish(names_topic(self._config), names, retain=True)
+        if self._file and names != self._saved:
+            self._saved = names
+            try:
+                with replacing(self._file) as stream:
+                    stream.write(names)
+            except OSError as error:
+                self._stats.warn("names", f"{self._file}: cannot be saved: {error.strerror}")
 
 
-def _discovery(
-    config: Config, asset: str, virtual: Iterable[Sensor], retired: Iterable[str], expiry: float
-) -> tuple[str, dict[str, Any]]:
-    """The discovery topic and payload of one asset.
+def _episodes(starts: Starts, severity: str | None) -> dict[str, Any]:
+    """What to show of the open episodes. `severity` is the highest of them at present."""
 
-    Sensors in `retired` that are not virtual are removed from the device. Entities become
-    unavailable after `expiry` seconds without a frame.
-    """
-    device = _identifier(ROOT, config.name, asset)
-    readings = f"{config.prefix}/{asset}/readings"
-    status = {"topic": f"{config.prefix}/status"}
-    shared = {"state_topic": readings, "expire_after": ceil(expiry), "availability": [status]}
+    def rank(name: str | None) -> int:
+        return Severity[name.upper()] if name else 0
 
-    components: dict[str, dict[str, Any]] = {}
-    for sensor in virtual:
-        key = json.dumps(sensor.name, ensure_ascii=False)  # also a string literal in a template
-        value = f"value_json['values'][{key}]"
-        known = f"{{{{ 'offline' if {value} is none else 'online' }}}}"
-        quality = f"value_json['qualities'].get({key}, 'good')"
-        components[_identifier("sensor", sensor.name)] = {
-            **shared,
-            "platform": "sensor",
-            "name": sensor.name,
-            "value_template": f"{{{{ {value} }}}}",
-            "availability": [status, {"topic": readings, "value_template": known}],
-            "availability_mode": "all",
-            "json_attributes_topic": readings,
-            "json_attributes_template": f'{{"quality": "{{{{ {quality} }}}}"}}',
-            "state_class": "measurement",
-            "suggested_display_precision": max(0, -floor(log10(sensor.error or 0.01))),
-            **({"unit_of_measurement": sensor.unit} if sensor.unit else {}),
-        }
-    for kind in get_args(EventKind):
-        components[kind] = {
-            **shared,
-            "platform": "binary_sensor",
-            "name": kind.replace("_", " ").capitalize(),
-            "device_class": "problem",
-            "value_template": f"{{{{ 'ON' if '{kind}' in value_json['alarms'] else 'OFF' }}}}",
-        }
-    components["quality"] = {
-        **shared,
-        "platform": "sensor",
-        "name": "Quality",
-        "device_class": "enum",
-        "options": QUALITY_NAMES,
-        "value_template": "{{ value_json['quality'] }}",
+    # An alarm may have sunk to a notice since its start.
+    alarms = [s for s in starts if min(rank(s["severity"]), rank(severity)) >= Severity.MEDIUM]
+    worst = max(starts, key=lambda start: (rank(start["severity"]), start["time"]), default=None)
+    faulty = (name for s in starts if s["kind"] == "sensor_fault" for name in s["sensors"])
+    return {
+        "alarms": sorted({start["kind"] for start in alarms}),
+        "event": worst["message"][:MAX_STATE] if worst else None,
+        "faulty_sensor": ", ".join(dict.fromkeys(faulty))[:MAX_STATE],
     }
-    for name, component in components.items():
-        component["unique_id"] = f"{device}_{name}"
-    for name in retired:
-        components.setdefault(_identifier("sensor", name), {"platform": "sensor"})
-
-    # The trainer leaves out whatever has "softgauge" in its name, so estimates are never learnt.
-    return f"{config.outputs.discovery_prefix}/device/{device}/config", {
-        "device": {"identifiers": [device], "name": f"Softgauge {config.name} {asset}"},
-        "origin": {"name": "Softgauge"},
-        "components": components,
-    }
-
-
-def _identifier(*names: str) -> str:
-    """An id in the few characters that Home Assistant allows, unique to these names.
-
-    >>> _identifier("sensor", "Flow (m³/h)") != _identifier("sensor", "Flow (m²/h)")
-    True
-    """
-    digest = hashlib.sha256("\0".join(names).encode()).hexdigest()[:8]
-    return re.sub(r"[^A-Za-z0-9]+", "_", "_".join((*names, digest)))

@@ -24,8 +24,7 @@ class Publisher:
     """Publishes each frame through every output that the configuration turns on.
 
     `silence` is how many seconds an asset can go without a frame before it is called unknown.
-    `former_sensors` are the virtual sensors of the bundle that this one replaces. `others` are
-    outputs that outlast this object.
+    `home_assistant` and `others` are outputs that outlast this object.
     """
 
     def __init__(
@@ -33,15 +32,15 @@ class Publisher:
         config: Config,
         bundle: Bundle,
         silence: float,
-        former_sensors: Iterable[str] = (),
+        home_assistant: HomeAssistantOutput,
         others: Iterable[Output] = (),
     ) -> None:
         self._names = [sensor.name for sensor in bundle.sensors]
         self._physical = len(bundle.physical)
-        self.home_assistant = HomeAssistantOutput(config, bundle, silence, former_sensors)
+        home_assistant.configure(config, bundle, silence)
         self._outputs: list[Output] = []
         if config.outputs.home_assistant:
-            self._outputs.append(self.home_assistant)  # first: discovery must precede the readings
+            self._outputs.append(home_assistant)
         self._outputs.append(ReadingsOutput(config.prefix))
         if config.outputs.per_sensor:
             self._outputs.append(PerSensorOutput(config.prefix, self._names))

@@ -1,14 +1,10 @@
-import re
-
-import jinja2
-
 from edge.bundle import load_bundle
 from edge.events import iso_time
 from testbed.daemon import INPUTS, Daemon
-from testbed.mosquitto import Peer, wait_for
+from testbed.mosquitto import wait_for
 
 STATUS, STATS = "softgauge/shed/status", "softgauge/shed/stats"
-READINGS, DISCOVERY = "softgauge/shed/pump/readings", "homeassistant/device/+/config"
+READINGS = "softgauge/shed/pump/readings"
 
 
 def test_reloads_lose_no_frame_and_a_bad_one_changes_nothing(
@@ -66,44 +62,19 @@ def test_a_new_mode_can_be_accepted_only_where_commands_are_on(
         daemon.says("pump: its present mode is accepted")
 
 
-def test_home_assistant_and_per_sensor_topics_show_what_the_readings_say(
-    tmp_path, broker, bundle_path, other_bundle_path, rows
+def test_per_sensor_topics_show_each_value_and_its_quality(
+    tmp_path, broker, peer, other_bundle_path, rows
 ):
-    outputs = {"home_assistant": True, "per_sensor": True}
-    with (
-        Peer(broker, ["softgauge/#", "homeassistant/device/#"]) as peer,
-        Daemon(tmp_path, broker, other_bundle_path, outputs=outputs) as daemon,
-    ):
+    with Daemon(tmp_path, broker, other_bundle_path, outputs={"per_sensor": True}):
         peer.wait(STATUS)
-        peer.publish("plant/pump", rows[0])
+        peer.publish("plant/pump", rows[0] | {list(rows[0])[1]: "unavailable"})
         reading = peer.wait(READINGS)[0]
         bare = peer.wait("softgauge/shed/pump/values/+", len(reading["values"]))
-        peer.publish("homeassistant/status", "online")
-        peer.wait(DISCOVERY, 2)
-        daemon.reload(bundle=str(bundle_path))
-        device, again, retrained = peer.wait(DISCOVERY, 3)
-    assert list(map(float, bare)) == list(reading["values"].values())
-    assert device == again
-    assert all(re.fullmatch(r"[\w-]+", key, re.ASCII) for key in device["components"])
-
-    def render(template, reading=reading):
-        return jinja2.Template(template).render(value_json=reading)
-
-    shown = {each["name"]: each for each in device["components"].values() if "name" in each}
-    virtual = load_bundle(other_bundle_path).virtual
-    nothing = {**reading, "values": dict.fromkeys(reading["values"]), "alarms": ["drift"]}
-    for sensor in virtual:
-        entity = shown[sensor.name]
-        assert float(render(entity["value_template"])) == reading["values"][sensor.name]
-        assert entity.get("unit_of_measurement", "") == sensor.unit
-        assert render(entity["json_attributes_template"]).startswith('{"quality": "')
-        known = entity["availability"][1]["value_template"]
-        assert (render(known), render(known, nothing)) == ("online", "offline")
-    drift = shown["Drift"]["value_template"]
-    assert (render(drift), render(drift, nothing)) == ("OFF", "ON")
-    gone, kept = list(device["components"])[:2]
-    assert retrained["components"][gone] == {"platform": "sensor"}
-    assert retrained["components"][kept] == device["components"][kept]
+    assert [None if text == "None" else float(text) for text in bare] == [
+        *reading["values"].values()
+    ]
+    qualities = [reading["qualities"].get(name, "good") for name in reading["values"]]
+    assert peer.heard("softgauge/shed/pump/qualities/+") == qualities and len(set(qualities)) > 1
 
 
 def test_an_availability_topic_keeps_a_steady_asset_alive_and_ends_it(
