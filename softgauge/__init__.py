@@ -83,29 +83,39 @@ def load(folder: str | os.PathLike[str]) -> Bundle:
     return load_bundle(os.fspath(folder))
 
 
-def replay(bundle: Trained, readings: Readings, *, events: bool = False, **reading: Any) -> Any:
+def replay(
+    bundle: Trained,
+    readings: Readings,
+    *,
+    events: bool = False,
+    shadow: bool = False,
+    **reading: Any,
+) -> Any:
     """Runs the gateway's engine over `readings`, and returns the table of `softgauge replay`.
 
-    The table is a pandas frame if `readings` is one, and otherwise a Polars frame. With `events`,
-    the result is that table and a list of the events, as the gateway would publish them.
+    The table is a pandas frame if `readings` is one, and otherwise a Polars frame. With `events`
+    or `shadow` the result is a tuple, in which the table is followed by a list of the events, as
+    the gateway would publish them, or by a frame of each asset's errors against true readings.
     `reading` is as for `read_history`. Whatever was wrong with the data is issued as a warning.
     """
-    from trainer.export.results import replay_table
+    from trainer.export.results import replay_tables
     from trainer.replay import replay_notes
 
     loaded = _bundle(bundle)
     history = _history(readings, reading, loaded)
     for note in replay_notes(loaded, history):
         warnings.warn(f"{note.subject} {note.problem}; {note.action}".strip(), stacklevel=2)
-    table: Any
-    table, found = replay_table(loaded, history)
+    fleet = len(history.asset_names) > 1 or bool(reading.get("asset_files"))
+    replayed = replay_tables(loaded, history, fleet)
+    frames: list[Any] = [replayed.table, replayed.shadow]
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(readings, pandas.DataFrame):
         # Column by column, because Polars' own conversion needs pyarrow.
-        table = pandas.DataFrame({column.name: column.to_numpy() for column in table})
+        frames = [pandas.DataFrame({c.name: c.to_numpy() for c in frame}) for frame in frames]
         if history.timed:
-            table["time"] = table["time"].dt.tz_localize("UTC")
-    return (table, found) if events else table
+            frames[0]["time"] = frames[0]["time"].dt.tz_localize("UTC")
+    more = [replayed.events] * bool(events) + frames[1:] * bool(shadow)
+    return (frames[0], *more) if more else frames[0]
 
 
 def _bundle(given: Any) -> Bundle:
@@ -125,7 +135,11 @@ def _history(source: Any, reading: dict[str, Any], bundle: Bundle | None = None)
     from trainer.replay import with_sensors_of
     from trainer.train import Options
 
-    known = {field.name for field in fields(ReadOptions)} - {"sensors", "physical"}
+    known = {field.name for field in fields(ReadOptions)} - {
+        "sensors",
+        "physical",
+        "physical_by_asset",
+    }
     for name in reading.keys() - known:
         hint = suggestion(name, known | {field.name for field in fields(Options)} - {name})
         raise InputError(f"{name}: no such option{hint}")

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from contextlib import ExitStack
-from itertools import islice
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,9 +13,11 @@ from trainer.commands.reading import print_notes, print_table, reads_history
 from trainer.history.options import ReadOptions
 
 if TYPE_CHECKING:
-    from trainer.export.results import ResultsWriter
+    from edge.engine.records import Results
+    from trainer.export.results import AssetTotals, ShadowError
+    from trainer.history.table import History
 
-_BATCHES_PER_WRITE = 16  # writing has a cost per column, so it pays to write more rows at once
+_ROWS_SHOWN = 40  # of a table by asset, which should fit on a screen
 
 
 @reads_history
@@ -41,11 +44,11 @@ def replay(
 
     from edge.bundle import load_bundle
     from trainer.dataset.threads import one_blas_thread
-    from trainer.export.results import ResultsWriter
+    from trainer.export.results import ResultsWriter, replay_asset
     from trainer.history.files.load import find_files
-    from trainer.history.read import read_history
+    from trainer.history.fleet import AssetStream
     from trainer.history.writing import check_outputs, replacing
-    from trainer.replay import join, replay_batches, replay_notes
+    from trainer.replay import replay_notes
     from trainer.report.recording import Recording
 
     bundle = load_bundle(bundle_path)
@@ -53,48 +56,77 @@ def replay(
         [output, events, report],
         [*find_files(readings), *(bundle_path / name for name in bundle.files())],
     )
-    history = read_history(readings, reading.for_bundle(bundle))
-    print_notes(replay_notes(bundle, history))
-
+    assets = AssetStream(readings, reading.for_bundle(bundle))
+    totals: list[AssetTotals] = []
     with one_blas_thread(), ExitStack() as stack:
         table = stack.enter_context(replacing(output))
         log = stack.enter_context(replacing(events)) if events else None
-        writer = ResultsWriter(bundle, history, table, log)
-        recording = Recording(bundle, history) if report else None
+        writer = ResultsWriter(bundle, table, log, assets.is_fleet)
+        recording = Recording(bundle, assets.is_fleet) if report else None
         console = Console(stderr=True)
         progress = Progress(console=console, transient=True, disable=not console.is_terminal)
-        task = stack.enter_context(progress).add_task("Replaying", total=len(history.times))
-        batches = replay_batches(bundle, history, writer.engine)
-        while some := list(islice(batches, _BATCHES_PER_WRITE)):
-            results = join(some)
-            writer.add(results)
+        task = stack.enter_context(progress).add_task("Replaying", total=assets.count)
+
+        def take(history: "History", rows: slice, results: "Results") -> None:
+            writer.add(history, rows, results)
             if recording:
-                recording.add(results)
-            progress.update(task, completed=writer.frames)
+                recording.add(history, rows, results)
+            progress.advance(task, len(results.times) / len(history.times))
+
+        for history in assets:
+            totals.append(replay_asset(bundle, history, partial(take, history)))
+            if recording:
+                recording.end_asset(totals[-1])
+        notes = replay_notes(bundle, replace(history, notes=assets.notes))
         if report and recording:
-            stack.enter_context(replacing(report)).write(recording.render(writer).encode())
-    _summarise(writer, output)
+            stack.enter_context(replacing(report)).write(recording.render(notes).encode())
+    print_notes(notes)
+    _summarise(totals, output, assets.is_fleet)
 
 
-def _summarise(writer: "ResultsWriter", output: Path) -> None:
+def _summarise(totals: list["AssetTotals"], output: Path, fleet: bool) -> None:
     from edge.engine.records import Quality
+    from trainer.export.results import worst_first, worst_shadows_first
 
-    shares = zip(Quality, writer.qualities / writer.frames, strict=True)
-    qualities = ", ".join(
-        f"{share:.1%} {quality.name.lower()}" for quality, share in shares if share
-    )
-    print(f"Wrote {writer.frames:,} frames to {output}: {qualities}")
-    episodes = ", ".join(f"{count} {kind}" for kind, count in Counter(writer.episodes).items())
-    print(f"Episodes: {episodes or 'none'}")
-    rows = []
-    for shadow in writer.shadow_errors():
-        sensor, limit = shadow.sensor, shadow.sensor.tolerance
-        verdict = ["", ""] if limit is None else [f"{limit:.3g}", "within"]
-        if limit is not None and shadow.error > limit:
-            verdict[1] = "over"
-        figures = [f"{shadow.readings:,}", f"{shadow.error:.3g}"]
-        rows.append([sensor.name, sensor.unit, *figures, *verdict, f"{shadow.good_unplugged:.0%}"])
-    if rows:
-        print("\nVirtual sensors against their true readings (RMS error)")
+    frames = sum(asset.frames for asset in totals)
+    shares = {q: sum(asset.qualities[q] for asset in totals) / frames for q in Quality}
+    qualities = ", ".join(f"{share:.1%} {q.name.lower()}" for q, share in shares.items() if share)
+    print(f"Wrote {frames:,} frames to {output}: {qualities}")
+    episodes = sum((asset.episodes for asset in totals), Counter[str]())
+    print(f"Episodes: {_kinds(episodes) or 'none'}")
+    if fleet:
+        print("\nBy asset, worst first")
+        header = ["asset", "episodes", "frames", "good", "alarms", "over tolerance"]
+        _print_first(header, [_asset_row(asset) for asset in worst_first(totals)], 2)
+    if shadows := worst_shadows_first(totals) if fleet else totals[0].shadows:
+        print("\nVirtual sensors against their true readings (RMS error)" + ", worst first" * fleet)
         header = ["sensor", "unit", "readings", "error", "tolerance", "", "good if unplugged"]
-        print_table(header, rows, text_columns=2)
+        if fleet:
+            _print_first(["asset", *header], [[s.asset, *_shadow_row(s)] for s in shadows], 3)
+        else:
+            print_table(header, [_shadow_row(shadow) for shadow in shadows], text_columns=2)
+
+
+def _kinds(episodes: Counter[str]) -> str:
+    return ", ".join(f"{count} {kind}" for kind, count in episodes.items())
+
+
+def _asset_row(asset: "AssetTotals") -> list[str]:
+    over = f"{len(asset.over)} of {len(asset.shadows)}" if asset.shadows else ""
+    figures = [f"{asset.frames:,}", f"{asset.good:.1%}", f"{asset.alarms:,}", over]
+    return [asset.name, _kinds(asset.episodes), *figures]
+
+
+def _shadow_row(shadow: "ShadowError") -> list[str]:
+    sensor, limit = shadow.sensor, shadow.sensor.tolerance
+    verdict = (
+        ["", ""] if limit is None else [f"{limit:.3g}", "over" if shadow.ratio > 1 else "within"]
+    )
+    figures = [f"{shadow.readings:,}", f"{shadow.error:.3g}"]
+    return [sensor.name, sensor.unit, *figures, *verdict, f"{shadow.good_unplugged:.0%}"]
+
+
+def _print_first(header: list[str], rows: list[list[str]], text_columns: int) -> None:
+    print_table(header, rows[:_ROWS_SHOWN], text_columns)
+    if len(rows) > _ROWS_SHOWN:
+        print(f"and {len(rows) - _ROWS_SHOWN:,} more; --report lists each asset with its errors")

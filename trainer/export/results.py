@@ -1,4 +1,4 @@
-"""The results of a replay, as a CSV file or a DataFrame.
+"""The results of a replay, as a CSV file or a DataFrame, and its totals for each asset.
 
 A replay runs a bundle (the trained models) over a history (recorded readings). The table has a row
 per frame: all sensors of one asset, such as a machine, at one time. A virtual sensor's value is an
@@ -6,9 +6,11 @@ estimate, and its band is the half-width of the error interval around it.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
+from functools import partial
+from itertools import islice
+from typing import Any, BinaryIO
 
 import numpy as np
 import orjson
@@ -17,33 +19,23 @@ import polars as pl
 from edge.bundle import Bundle
 from edge.engine.records import Quality, Results
 from edge.errors import InputError
+from edge.events import Event, Severity
+from edge.fleet import Role
 from edge.sensor import Sensor
+from trainer.dataset.threads import one_blas_thread
 from trainer.history.export import key_columns, key_names
 from trainer.history.table import History
 from trainer.history.writing import guard, write_rows, write_text_row
-from trainer.replay import engine_for, replay
+from trainer.replay import engine_for, join, replay_batches
 
 _MONITOR = ("score", "anomaly", "drift", "fault", "quality")
 _LATER_MONITOR = ("drift_score", "severity")  # these come last, so that no other column moves
-
-
-def replay_table(bundle: Bundle, history: History) -> tuple[pl.DataFrame, list[dict[str, object]]]:
-    """What `softgauge replay` writes: its table, and its events as the gateway publishes them.
-
-    Times are datetimes in UTC, an empty cell is null, and names are not escaped for spreadsheets.
-    """
-    names = key_names(history) + _column_names(bundle)
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f'two columns of the results would be "{repeated[0]}"; rename that sensor')
-    results = replay(bundle, history)
-    keys = []
-    if history.timed:
-        milliseconds = pl.Series(np.round(results.times * 1000).astype(np.int64))
-        keys.append(milliseconds.cast(pl.Datetime("ms", "UTC")))
-    if len(history.asset_names) > 1:
-        keys.append(pl.Series(history.asset_names).gather(results.assets))
-    columns = dict(zip(names, (*keys, *_columns(bundle, results)), strict=True))
-    return pl.DataFrame(columns, nan_to_null=True), _event_payloads(history, results)
+_SHADOW_COLUMNS: dict[str, type[pl.DataType]] = {
+    **dict.fromkeys(("asset", "sensor", "unit"), pl.String),
+    "readings": pl.Int64,
+    **dict.fromkeys(("error", "tolerance", "good_unplugged"), pl.Float64),
+}
+_BATCHES_PER_WRITE = 16  # writing has a cost per column, so it pays to write more rows at once
 
 
 def band_edges(sensor: Sensor, values: np.ndarray, bands: np.ndarray) -> np.ndarray:
@@ -59,52 +51,145 @@ def band_edges(sensor: Sensor, values: np.ndarray, bands: np.ndarray) -> np.ndar
 
 @dataclass(frozen=True)
 class ShadowError:
-    """A virtual sensor's error, measured while the real sensor was still plugged in."""
+    """A virtual sensor's error in one asset, measured while the real sensor was plugged in."""
 
-    sensor: Sensor
+    asset: str
+    sensor: Sensor  # with this asset's tolerance
     readings: int
     error: float  # RMS, before the estimate is corrected by any true reading
     good_unplugged: float  # the share of those estimates that would have been good without it
 
+    @property
+    def ratio(self) -> float:
+        """The error over the tolerance, or 0 if there is no tolerance."""
+        return self.error / self.sensor.tolerance if self.sensor.tolerance else 0.0
+
+
+@dataclass(frozen=True)
+class AssetTotals:
+    """What happened in the replay of one asset."""
+
+    name: str
+    qualities: np.ndarray  # the number of frames of each `Quality`
+    episodes: Counter[str]  # by kind
+    alarms: int  # the episodes that began with a severity of medium or high
+    shadows: list[ShadowError]
+
+    @property
+    def frames(self) -> int:
+        return int(self.qualities.sum())
+
+    @property
+    def good(self) -> float:
+        """The share of its frames whose quality is good."""
+        return float(self.qualities[Quality.GOOD] / self.frames)
+
+    @property
+    def over(self) -> list[str]:
+        """The virtual sensors whose error is over their tolerance."""
+        return [shadow.sensor.name for shadow in self.shadows if shadow.ratio > 1]
+
+    @property
+    def concern(self) -> tuple[float, ...]:
+        """A sort key that is higher for an asset that is more in need of attention."""
+        return len(self.over), self.alarms, 1 - self.good, self.episodes.total()
+
+
+def worst_first(totals: Iterable[AssetTotals]) -> list[AssetTotals]:
+    return sorted(totals, key=lambda asset: asset.concern, reverse=True)
+
+
+def worst_shadows_first(totals: Iterable[AssetTotals]) -> list[ShadowError]:
+    return sorted((each for asset in totals for each in asset.shadows), key=lambda s: -s.ratio)
+
+
+def replay_asset(
+    bundle: Bundle, history: History, take: Callable[[slice, Results], None]
+) -> AssetTotals:
+    """Replays a history of one asset, and passes each run of rows to `take` with its results."""
+    [name], engine = history.asset_names, engine_for(bundle, history)
+    batches = replay_batches(bundle, history, engine)
+    qualities, starts, frames = np.zeros(len(Quality), int), list[Event](), 0
+    while some := list(islice(batches, _BATCHES_PER_WRITE)):
+        results = join(some)
+        take(slice(frames, frames + len(results.times)), results)
+        frames += len(results.times)
+        qualities += np.bincount(results.quality, minlength=len(Quality))
+        starts += [event for event in results.events if event.state == "start"]
+    report: dict[str, Any] = engine.shadow(0)
+    shadows = [
+        ShadowError(name, sensor, entry["readings"], entry["error"], entry["good_unplugged"] or 0.0)
+        for sensor in bundle.virtual_of(bundle.profile(name))
+        if (entry := report.get(sensor.name))
+    ]
+    alarms = sum(event.severity >= Severity.MEDIUM for event in starts)
+    return AssetTotals(name, qualities, Counter(event.kind for event in starts), alarms, shadows)
+
 
 class ResultsWriter:
-    """Writes the table as CSV and the events as JSON Lines, batch by batch, and keeps totals."""
+    """Writes the table as CSV and the events as JSON Lines. Those of a `fleet` name their asset."""
 
     def __init__(
-        self, bundle: Bundle, history: History, table: BinaryIO, events: BinaryIO | None
+        self, bundle: Bundle, table: BinaryIO, events: BinaryIO | None, fleet: bool
     ) -> None:
-        self._bundle, self._history, self._table, self._events = bundle, history, table, events
-        self.engine = engine_for(bundle, history)  # to replay with; it keeps the shadow errors
-        self.frames = 0
-        self.qualities = np.zeros(len(Quality), int)  # the number of frames of each quality
-        self.episodes: list[str] = []  # the kind of each alarm that started
-        write_text_row(table, map(guard, key_names(history) + _column_names(bundle)))
+        self._bundle, self._table, self._events, self._fleet = bundle, table, events, fleet
+        self._has_header = False
 
-    def add(self, results: Results) -> None:
-        rows = slice(self.frames, self.frames + len(results.times))
-        self.frames = rows.stop
-        self.qualities += np.bincount(results.quality, minlength=len(Quality))
-        write_rows(
-            self._table, [*key_columns(self._history, rows), *_columns(self._bundle, results)]
-        )
-        self.episodes += [event.kind for event in results.events if event.state == "start"]
+    def add(self, history: History, rows: slice, results: Results) -> None:
+        """Appends the results for these rows of one asset's history."""
+        if not self._has_header:
+            names = key_names(history, self._fleet) + _column_names(self._bundle)
+            write_text_row(self._table, map(guard, names))
+            self._has_header = True
+        keys = key_columns(history, rows, self._fleet)
+        write_rows(self._table, [*keys, *_columns(self._bundle, results)])
         if self._events:
-            for payload in _event_payloads(self._history, results):
+            for payload in _event_payloads(history, results, self._fleet):
                 self._events.write(orjson.dumps(payload) + b"\n")
 
-    def shadow_errors(self) -> list[ShadowError]:
-        """For the virtual sensors whose true readings were in the history."""
-        reports = [self.engine.shadow(asset) for asset in range(len(self._history.asset_names))]
-        found = []
-        for sensor in self._bundle.virtual:
-            if entries := [report[sensor.name] for report in reports if sensor.name in report]:
-                rows = [(e["readings"], e["error"], e["good_unplugged"] or 0) for e in entries]
-                counts, errors, good = np.array(rows).T
-                error = float(np.sqrt(np.average(errors**2, weights=counts)))
-                found.append(
-                    ShadowError(sensor, int(counts.sum()), error, good @ counts / counts.sum())
-                )
-        return found
+
+@dataclass(frozen=True)
+class Replayed:
+    """What `softgauge replay` writes and prints.
+
+    Times are datetimes in UTC, an empty cell is null, and names are not escaped for spreadsheets.
+    """
+
+    table: pl.DataFrame
+    events: list[dict[str, object]]  # as the gateway publishes them
+    shadow: pl.DataFrame  # a row for each `ShadowError`, worst first
+
+
+@one_blas_thread()
+def replay_tables(bundle: Bundle, history: History, fleet: bool) -> Replayed:
+    """The results in memory. Those of a `fleet` name their asset."""
+    names = key_names(history, fleet) + _column_names(bundle)
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f'two columns of the results would be "{repeated[0]}"; rename that sensor')
+    tables, events = list[pl.DataFrame](), list[dict[str, object]]()
+
+    def take(part: History, rows: slice, results: Results) -> None:
+        milliseconds = pl.Series(np.round(results.times * 1000).astype(np.int64))
+        keys = [milliseconds.cast(pl.Datetime("ms", "UTC"))] * part.timed
+        keys += [pl.Series(part.asset_names).gather(results.assets)] * fleet
+        columns = dict(zip(names, (*keys, *_columns(bundle, results)), strict=True))
+        tables.append(pl.DataFrame(columns, nan_to_null=True))
+        events.extend(_event_payloads(part, results, fleet))
+
+    totals = [replay_asset(bundle, part, partial(take, part)) for part in history.by_asset()]
+    rows = [
+        (
+            s.asset,
+            s.sensor.name,
+            s.sensor.unit,
+            s.readings,
+            s.error,
+            s.sensor.tolerance,
+            s.good_unplugged,
+        )
+        for s in worst_shadows_first(totals)
+    ]
+    return Replayed(pl.concat(tables), events, pl.DataFrame(rows, _SHADOW_COLUMNS, orient="row"))
 
 
 def _column_names(bundle: Bundle) -> list[str]:
@@ -126,16 +211,17 @@ def _columns(bundle: Bundle, results: Results) -> Iterator[np.ndarray | pl.Serie
     for open_episode in (results.anomaly, results.drift, results.fault):
         yield open_episode.astype(np.int8)
     words = pl.Series([quality.name.lower() for quality in Quality])
-    for qualities in (results.quality, *results.qualities.T):
-        yield words.gather(qualities.astype(np.uint32))
+    yield words.gather(results.quality.astype(np.uint32))
+    for column, qualities in enumerate(results.qualities.T):
+        texts = words.gather(qualities.astype(np.uint32))
+        if results.roles is not None:  # a sensor that the asset lacks has no quality
+            texts = texts.set(pl.Series(results.roles[:, column] == Role.ABSENT), None)
+        yield texts
     yield results.drift_score
     yield results.severity
 
 
-def _event_payloads(history: History, results: Results) -> list[dict[str, object]]:
-    names = history.asset_names
-    payloads = [event.payload(names[event.asset]) for event in results.events]
-    if len(names) > 1:  # on the broker, the topic names the asset
-        for event, payload in zip(results.events, payloads, strict=True):
-            payload["asset"] = names[event.asset]
-    return payloads
+def _event_payloads(history: History, results: Results, fleet: bool) -> list[dict[str, object]]:
+    [name] = history.asset_names
+    key = {"asset": name} if fleet else {}  # on the broker, the topic names the asset
+    return [{**event.payload(name), **key} for event in results.events]

@@ -44,6 +44,7 @@ Mapper: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any
 
 _SAME_PERIOD = 1.25  # periods within this factor differ only by jitter
 _FAILURES_SHOWN = 10
+_ALL_EXCLUDED = "--exclude: leaves no readings of any asset"
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class AssetFiles:
         if history is None:
             return _Survey(self.name, names, None)
         return _Survey(
-            self.name, names, _without_rows(history), _asset(history, self), history.spans
+            self.name, names, history.without_rows(), _asset(history, self), history.spans
         )
 
     @contextmanager
@@ -159,10 +160,9 @@ class FleetHistory:
     @classmethod
     def of(cls, history: History) -> "FleetHistory":
         """The assets of a history that is already in memory. A single plant is a fleet of one."""
-        parts = (history.of_asset(asset) for asset in range(len(history.asset_names)))
-        own = [replace(part, notes=()) for part in parts if len(part.times)]
+        own = [replace(part, notes=()) for part in history.by_asset()]
         return cls(
-            _without_rows(history), tuple(_asset(part, part) for part in own), history.length
+            history.without_rows(), tuple(_asset(part, part) for part in own), history.length
         )
 
     @property
@@ -197,12 +197,12 @@ def read_fleet(
     notes: list[Note] = []
     entries = read_sheet(options.sheet, notes) if options.sheet else []
     census = _Census(options)
-    for survey in mapper(AssetFiles.survey, list_assets(source, options, entries)):
+    for survey in mapper(AssetFiles.survey, _list_assets(source, options, entries)):
         census.add(survey)
     return census.fleet(entries, notes)
 
 
-def list_assets(
+def _list_assets(
     source: "Source | Sequence[Source] | Iterator[Source]",
     options: ReadOptions,
     entries: Sequence[Entry] = (),
@@ -219,13 +219,49 @@ def list_assets(
             own = entry.by_asset.get(asset)
             yield replace(entry, by_asset={asset: own}) if own else plain
 
+    def options_of(asset: str) -> ReadOptions:
+        own = options.physical_by_asset and {"": options.expected_of(asset)}
+        return replace(options, physical_by_asset=own)
+
     return [
-        AssetFiles(name, path.absolute(), options, tuple(entries_of(name)), zone)
+        AssetFiles(name, path.absolute(), options_of(name), tuple(entries_of(name)), zone)
         for name, path in paths.items()
     ]
 
 
-class FleetNotes:
+class AssetStream:
+    """The history of each asset in turn, for options that have a bundle.
+
+    The bundle says what the sensors are, so there is no first pass.
+    """
+
+    def __init__(self, source: "Source | Sequence[Source]", options: ReadOptions) -> None:
+        self._notes = _FleetNotes()
+        self._files = _list_assets(source, options) if options.asset_files else []
+        self._whole = None if self._files else stages.read_together(named_sources(source), options)
+        self.count = len(self._whole.asset_names if self._whole else self._files)
+        self.is_fleet = options.asset_files or self.count > 1
+
+    def __iter__(self) -> Iterator[History]:
+        if self._whole:
+            yield from self._whole.by_asset()
+            return
+        first: dict[bool, str] = {}
+        for history in filter(None, (files.read() for files in self._files)):
+            first.setdefault(history.timed, history.asset_names[0])
+            _check_dates(first)
+            self._notes.add(history.asset_names[0], history.notes)
+            yield history
+        if not first:
+            raise InputError(_ALL_EXCLUDED)
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        """What was wrong with the data that has been read so far."""
+        return self._whole.notes if self._whole else tuple(self._notes)
+
+
+class _FleetNotes:
     """Collects the assets' notes, and gives one for all that differ only in their figures."""
 
     def __init__(self) -> None:
@@ -270,7 +306,7 @@ class _Census:
         self._periods: dict[str, float] = {}
         self._zones: Counter[str] = Counter()
         self._first: dict[bool, History] = {}  # with dates, and without
-        self._notes = FleetNotes()
+        self._notes = _FleetNotes()
         self._spans = np.empty((0, 2))
         self._excluded: list[Note] = []
 
@@ -328,13 +364,8 @@ class _Census:
             lines = failures[:_FAILURES_SHOWN] + [f"and {more} more"] * (more > 0)
             raise InputError("\n".join(lines))
         if not self._assets:
-            raise InputError("--exclude: leaves no readings of any asset")
-        if len(self._first) > 1:
-            dated, undated = (self._first[timed].asset_names[0] for timed in (True, False))
-            raise InputError(
-                f'asset "{undated}": has no column of dates, but "{dated}" has; '
-                "name it with --time-column, or move the file away if it is no asset"
-            )
+            raise InputError(_ALL_EXCLUDED)
+        _check_dates({timed: first.asset_names[0] for timed, first in self._first.items()})
 
     def _with_agreed_sensors(self, shared: History, sheet: dict[str, Entry]) -> History:
         periods = sorted(self._periods.values())
@@ -370,7 +401,7 @@ class _Census:
         for sensor in shared.constant:
             problem = f"is constant at {sensor.mean:g}, so possibly dead"
             yield Note(sensor.name, problem, "left out, and only watched for a change")
-        differences = FleetNotes()
+        differences = _FleetNotes()
         for asset in assets:
             notes = [Note(name, "is constant, so possibly dead", "kept") for name in asset.constant]
             own, period = self._periods[asset.name], shared.period
@@ -387,12 +418,13 @@ class _Census:
                     yield replace(_unit_note(sensor, unit), problem=f"is in {unit} ({name})")
 
 
-def _without_rows(history: History) -> History:
-    """Copies are made, since a view would keep the rows in memory."""
-    times, readings, assets = (
-        a[:0].copy() for a in (history.times, history.readings, history.assets)
-    )
-    return replace(history, times=times, readings=readings, assets=assets)
+def _check_dates(first: dict[bool, str]) -> None:
+    """`first` holds the first asset with dates under True, and the first without under False."""
+    if len(first) > 1:
+        raise InputError(
+            f'asset "{first[False]}": has no column of dates, but "{first[True]}" has; '
+            "name it with --time-column, or move the file away if it is no asset"
+        )
 
 
 def _asset(history: History, source: AssetFiles | History) -> Asset:

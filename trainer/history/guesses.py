@@ -25,16 +25,19 @@ _STORAGE = word_set("power current energy soc charge discharge charging temperat
 _MIN_SHARED_ENDINGS = 3  # such as .x, .y and .z, for two prefixes to be taken as devices
 
 
-def write_guesses(history: History, path: Path) -> None:
-    """Writes the sheet of `inspect --sheet` as CSV, with a row for each sensor."""
+def write_guesses(history: History, path: Path, fleet: bool = False) -> None:
+    """Writes the sheet of `inspect --sheet` as CSV, with a row for each sensor.
+
+    That of a `fleet` has an empty column `asset`, for rows that the user may add.
+    """
     devices = guess_devices(history.names)
     with replacing(path) as file:
-        write_text_row(file, COLUMNS)
+        write_text_row(file, [*COLUMNS, *["asset"] * fleet])
         for sensor in history.sensors:
             role = "ignore" if is_housekeeping(sensor.name) else "auto"
             texts = (sensor.name, devices.get(sensor.name, ""), role, sensor.kind, sensor.unit)
             bounds = ("" if each is None else f"{each:.10g}" for each in (sensor.min, sensor.max))
-            write_text_row(file, [*map(guard, texts), *bounds, "", ""])
+            write_text_row(file, [*map(guard, texts), *bounds, "", "", *[""] * fleet])
 
 
 def is_housekeeping(name: str) -> bool:

@@ -5,7 +5,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta, tzinfo
 from math import inf
@@ -58,6 +58,8 @@ class ReadOptions:
     # Set by `for_bundle`. The history then has exactly these sensors, even if constant or absent.
     sensors: tuple[Sensor, ...] | None
     physical: int | None  # the first so many of them can start a frame; by default all
+    # If the bundle is a fleet's: each asset's physical sensors, and under "" any other asset's.
+    physical_by_asset: Mapping[str, frozenset[str]] | None
 
     def __init__(
         self,
@@ -82,6 +84,7 @@ class ReadOptions:
         unit_column: str | int | None = None,
         quality_column: str | int | None = None,
         asset_files: bool = False,
+        physical_by_asset: Mapping[str, frozenset[str]] | None = None,
     ) -> None:
         if asset_files not in (True, False):
             raise _invalid("asset_files", asset_files, "True or False")
@@ -123,19 +126,31 @@ class ReadOptions:
             sheet=None if sheet is None else Path(sheet),
             sensors=known,
             physical=physical,
+            physical_by_asset=physical_by_asset,
         )
 
     def for_bundle(self, bundle: "Bundle") -> "ReadOptions":
         """These options with the bundle's sensors and period, and by default its time zone."""
         if self.period not in (None, bundle.period):
             raise InputError(f"--period: the bundle's period is {bundle.period:g} s")
+        by_asset = {
+            asset: frozenset(sensor.name for sensor in bundle.physical_of(bundle.profile(asset)))
+            for asset in (("", *bundle.fleet.names) if bundle.fleet else ())
+        }
         return replace(
             self,
             timezone=self.timezone or bundle.timezone,
             period=bundle.period,
             sensors=bundle.inputs,
             physical=len(bundle.physical),
+            physical_by_asset=by_asset or None,
         )
+
+    def expected_of(self, asset: str) -> frozenset[str]:
+        """The names of the bundle's sensors that are physical in this asset."""
+        if by_asset := self.physical_by_asset:
+            return by_asset.get(asset, by_asset[""])
+        return frozenset(sensor.name for sensor in (self.sensors or ())[: self.physical])
 
 
 def checked_options(options: object) -> ReadOptions:

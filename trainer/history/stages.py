@@ -4,7 +4,7 @@
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -156,7 +156,7 @@ def for_bundle(draft: Draft, sheet: dict[str, Entry]) -> History:
     """The history with exactly the sensors of the options' bundle, read as a gateway would."""
     options, notes = draft.options, draft.notes
     sensors = tuple(with_codes(s, [], options) for s in options.sensors or ())
-    found = _bundle_sensors_only(draft.by_sensor, sensors, options.physical, draft.origin, notes)
+    found = _bundle_sensors_only(draft, sensors)
     draft.by_sensor = {
         s.name: as_the_gateway_reads(found[s.name], s, notes) for s in sensors if s.name in found
     }
@@ -177,9 +177,10 @@ def in_frames(
     physical = draft.options.physical or len(sensors)
     framed = []
     for asset in assets:
-        # A sensor that the bundle has and the asset lacks is awaited until it goes stale.
-        own = sensors if draft.options.sensors else _awaiting_only(by_asset[asset], sensors)
-        framed.append(build_frames(by_asset[asset], own, physical, period, draft.notes))
+        columns, options = by_asset[asset], draft.options
+        has = options.expected_of(asset) if options.sensors else {s.name for s in columns.values()}
+        own = [s if s.name in has else replace(s, awaited=False) for s in sensors]
+        framed.append(build_frames(columns, own, physical, period, draft.notes))
     if not any(len(times) for times, _ in framed):
         raise InputError(f"{draft.origin}: has no readings")
     times, readings = (
@@ -200,11 +201,6 @@ def in_frames(
         devices={name: entry.device for name, entry in sheet.items() if entry.device},
         asset_choices=choices_by_asset(sheet),
     )
-
-
-def _awaiting_only(columns: dict[int, Series], sensors: Sequence[Sensor]) -> list[Sensor]:
-    """The sensors, with those that are not among an asset's `columns` marked as not awaited."""
-    return [s if at in columns else replace(s, awaited=False) for at, s in enumerate(sensors)]
 
 
 def _named_series(
@@ -252,24 +248,19 @@ def _by_sensor(series: list[Series]) -> BySensor:
     return by_sensor
 
 
-def _bundle_sensors_only(
-    by_sensor: BySensor,
-    sensors: tuple[Sensor, ...],
-    physical: int | None,
-    origin: str,
-    notes: list[Note],
-) -> BySensor:
-    """The series of a bundle's sensors, with notes on those that are extra or absent."""
-    names = [sensor.name for sensor in sensors]
+def _bundle_sensors_only(draft: Draft, sensors: tuple[Sensor, ...]) -> BySensor:
+    """The series of a bundle's sensors, with notes on those that are extra or missing."""
+    by_sensor, names = draft.by_sensor, [sensor.name for sensor in sensors]
     extra = [name for name in by_sensor if name not in names]
-    absent = [name for name in names[:physical] if name not in by_sensor]
-    if len(absent) == len(names[:physical]):
+    expected = {name for asset in draft.assets or [""] for name in draft.options.expected_of(asset)}
+    missing = [name for name in names if name in expected and name not in by_sensor]
+    if len(missing) == len(expected):
         raise InputError(
-            f"{origin}: has none of the bundle's physical sensors, such as "
-            f'"{absent[0]}"{suggestion(absent[0], extra)}'
+            f"{draft.origin}: has none of the bundle's physical sensors, such as "
+            f'"{missing[0]}"{suggestion(missing[0], extra)}'
         )
-    notes += [Note(name, "is not in the bundle", "ignored") for name in extra]
-    notes += [Note(name, "is in the bundle but not here", "taken as silent") for name in absent]
+    draft.notes += [Note(name, "is not in the bundle", "ignored") for name in extra]
+    draft.notes += [Note(n, "is in the bundle but not here", "taken as silent") for n in missing]
     return {name: by_sensor[name] for name in names if name in by_sensor}
 
 

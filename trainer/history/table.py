@@ -1,5 +1,6 @@
 """`History`, the table that `train`, `replay` and `inspect` start from, and its size limits."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
@@ -113,6 +114,15 @@ class History:
             choices=self.choices | self.asset_choices.get(name, {}),
             asset_choices={},
         )
+
+    def by_asset(self) -> Iterator["History"]:
+        """`of_asset` for each asset that has rows."""
+        return (part for a in range(len(self.asset_names)) if len((part := self.of_asset(a)).times))
+
+    def without_rows(self) -> "History":
+        """All but the rows. The empty arrays are copies, as views would keep the rows in memory."""
+        times, readings, assets = (a[:0].copy() for a in (self.times, self.readings, self.assets))
+        return replace(self, times=times, readings=readings, assets=assets)
 
     def only(self, columns: list[int]) -> "History":
         """The same history with only these columns, in this order."""

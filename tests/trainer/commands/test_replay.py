@@ -126,3 +126,35 @@ def test_a_file_of_another_plant_is_refused_and_the_old_output_stays(bundle_path
     ran = softgauge("replay", bundle_path, tmp_path / "in.csv", "-o", tmp_path / "out.csv")
     assert ran.status == 2 and "none of the bundle's physical sensors" in ran.err
     assert (tmp_path / "out.csv").read_text() == "earlier"
+
+
+@pytest.fixture
+def machines(bundle, later):
+    """Three assets, of which the second has a virtual sensor that reads far too high."""
+    sensor = bundle.virtual[2]
+    biased = later.with_columns(pl.col(sensor.name) + 10 * sensor.tolerance)
+    return {"a": later[:200], "b": biased[:200], "c": later[:200]}
+
+
+def test_the_summary_is_by_asset_with_the_worst_first(run, bundle, machines):
+    _, ran = run(pl.concat(t.with_columns(asset=pl.lit(name)) for name, t in machines.items()))
+    assets, shadows = (part.splitlines()[2:] for part in ran.out.split("\n\n")[1:])
+    assert [line[0] for line in assets] == ["b", "a", "c"]
+    assert shadows[0].split()[:2] == ["b", bundle.virtual[2].name]
+    own = [line for line in shadows if line.split()[1] == bundle.virtual[2].name]
+    assert ["over" in line.split() for line in own] == [True, False, False]
+
+
+def test_asset_files_give_what_an_asset_column_gives(run, bundle_path, machines, tmp_path):
+    out, ran = run(pl.concat(t.with_columns(asset=pl.lit(name)) for name, t in machines.items()))
+    (folder := tmp_path / "exports").mkdir()
+    for name, table in machines.items():
+        table.write_csv(folder / f"{name}.csv")
+    streamed = softgauge("replay", bundle_path, folder, "--asset-files", "-o", tmp_path / "out.csv")
+    assert streamed.out == ran.out
+    assert pl.read_csv(tmp_path / "out.csv", infer_schema_length=None).equals(out)
+
+    (folder / "d.csv").write_text("time,other\n2024-01-01 00:00,1\n2024-01-01 00:01,2\n")
+    failed = softgauge("replay", bundle_path, folder, "--asset-files", "-o", tmp_path / "new.csv")
+    assert (failed.status, (tmp_path / "new.csv").exists()) == (2, False)
+    assert 'asset "d"' in failed.err

@@ -1,6 +1,7 @@
 import io
 import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -10,8 +11,7 @@ from polars.testing import assert_frame_equal
 from edge.errors import InputError
 from edge.sensor import Sensor
 from tests.examples import history_of, pairs
-from trainer.export.results import ResultsWriter, band_edges, replay_table
-from trainer.replay import replay
+from trainer.export.results import ResultsWriter, band_edges, replay_asset, replay_tables
 from trainer.train import Options, train
 
 
@@ -28,8 +28,11 @@ def test_the_frame_and_events_are_those_of_the_files_but_for_escapes_and_types()
     history.readings[300:, 0] = np.nan
     fleet = replace(history, assets=np.arange(2).repeat(200), asset_names=("-x", "y"))
     csv, lines = io.BytesIO(), io.BytesIO()
-    ResultsWriter(bundle, fleet, csv, lines).add(replay(bundle, fleet))
-    table, events = replay_table(bundle, fleet)
+    writer = ResultsWriter(bundle, csv, lines, fleet=True)
+    for part in fleet.by_asset():
+        replay_asset(bundle, part, partial(writer.add, part))
+    replayed = replay_tables(bundle, fleet, fleet=True)
+    table, events = replayed.table, replayed.events
 
     assert table.columns[:3] == ["time", "asset", "=a"]
     assert table.schema["time"] == pl.Datetime("ms", "UTC")
@@ -42,12 +45,12 @@ def test_the_frame_and_events_are_those_of_the_files_but_for_escapes_and_types()
 
 def test_a_history_without_dates_gives_no_time_column():
     bundle, history = trained("a")
-    assert replay_table(bundle, replace(history, timed=False))[0].columns[0] == "a"
+    assert replay_tables(bundle, replace(history, timed=False), fleet=False).table.columns[0] == "a"
 
 
 def test_a_sensor_named_like_another_column_is_refused():
     with pytest.raises(InputError, match=r'two columns of the results would be "b\.low"'):
-        replay_table(*trained("b.low"))
+        replay_tables(*trained("b.low"), fleet=False)
 
 
 def test_bands_stay_within_bounds_and_wrap_for_an_angle():

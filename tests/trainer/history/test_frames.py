@@ -28,7 +28,7 @@ def log(header="time,sensor,value", **sensors):
 
 def shown(history, tmp_path):
     """What `inspect -o` writes, without the times."""
-    write_table(history, tmp_path / "table.csv")
+    write_table([history], tmp_path / "table.csv", fleet=False)
     return np.genfromtxt(tmp_path / "table.csv", delimiter=",", skip_header=1)[:, 1:]
 
 

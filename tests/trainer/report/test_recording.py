@@ -3,6 +3,7 @@ import re
 
 from firmware_sim.plant import simulate
 from tests.command_line import softgauge
+from trainer.report.recording import MAX_ASSETS_DRAWN
 
 
 def test_a_failed_sensor_is_listed_and_drawn_first_where_it_failed(
@@ -33,3 +34,20 @@ def test_the_report_may_not_overwrite_the_readings(bundle_path, tmp_path):
     ran = softgauge("replay", bundle_path, readings, "-o", tmp_path / "o", "--report", readings)
     assert ran.status == 2
     assert "is also an input" in ran.err
+
+
+def test_every_asset_is_listed_and_the_worst_are_drawn(bundle_path, plant_training, tmp_path):
+    sensor = plant_training.bundle.virtual[0]
+    (folder := tmp_path / "exports").mkdir()
+    for number in range(MAX_ASSETS_DRAWN + 2):
+        recording = simulate(3100).rows(3000, 3100)
+        if number == MAX_ASSETS_DRAWN + 1:
+            recording.values[:, recording.names.index(sensor.name)] += 10 * sensor.tolerance
+        recording.write_csv(folder / f"<{number}>.csv")
+    outputs = ["-o", tmp_path / "o.csv", "--report", tmp_path / "r"]
+    assert softgauge("replay", bundle_path, folder, "--asset-files", *outputs).status == 0
+
+    page = (tmp_path / "r").read_text(encoding="utf-8")
+    drawn = re.findall(r"<h2>&lt;(\d+)&gt;", page)
+    assert (len(drawn), int(drawn[0])) == (MAX_ASSETS_DRAWN, MAX_ASSETS_DRAWN + 1)
+    assert page.count("<details>") == MAX_ASSETS_DRAWN + 2
