@@ -1,6 +1,6 @@
 """How wrong virtual sensors are on later data, beside other methods.
 
-python -m benchmarks.emulation DATA_DIR [rivals] [promises] [ablation]
+python -m benchmarks.emulation DATA_DIR [rivals] [promises] [earlier] [ablation]
 """
 
 import sys
@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
 from benchmarks.protocol import SETS, Split, complete_rows, geometric_mean, print_table, rival_error
 from benchmarks.rivals.emulators import (
@@ -23,6 +24,8 @@ from trainer.train import Options, train
 
 SEEDS = range(3)
 SPOT_EVERY = 30
+EARLIER_SHARES = (0.6, 0.8, 0.9)
+PROMISE_HEADER = ["Freed", "Within tolerance", "Within 1.5x", "Later / reported", "Band coverage"]
 
 
 def priors_with(**changes) -> dict:
@@ -98,22 +101,45 @@ def spot_errors(split: Split, bundle) -> list[float]:
 
 
 def promises(splits: dict[str, Split]) -> None:
-    rows, everything = [], []
-    for name, split in splits.items():
-        bundle = train(split.history, Options()).bundle
-        results = split.replay(bundle)
-        errors = np.abs(split.truth(bundle) - results.estimates)
-        ratios = np.sqrt(np.nanmean(errors**2, axis=0)) / [s.tolerance for s in bundle.virtual]
-        covered = (errors <= results.bands[:, len(bundle.physical) :]).mean(axis=0)
-        everything.append((ratios, covered))
-        rows.append([name, len(bundle.sensors), *promise_cells(ratios, covered)])
-    total = promise_cells(*map(np.concatenate, zip(*everything, strict=True)))
-    header = ["Set", "Sensors", "Virtual", "Within 1.5x tolerance", "Median band coverage"]
-    print_table(header, [*rows, ["All", sum(row[1] for row in rows), *total]])
+    outcomes = {name: freed(split) for name, split in splits.items()}
+    rows = [[name, *promise_cells([outcome])] for name, outcome in outcomes.items()]
+    without_spares = [freed(split, spares=False) for split in splits.values()]
+    rows += [["All", *promise_cells(outcomes.values())]]
+    rows += [["All, `--no-spares`", *promise_cells(without_spares)]]
+    print_table(["Set", *PROMISE_HEADER], rows)
 
 
-def promise_cells(ratios: np.ndarray, covered: np.ndarray) -> list:
-    return [len(ratios), (ratios <= 1.5).sum(), f"{np.median(covered):.1%}" if len(ratios) else ""]
+def earlier_promises(tables: dict[str, pl.DataFrame], scratch: Path) -> None:
+    """The same on the first rows of each set, which are split four to one as usual."""
+    rows = []
+    for share in EARLIER_SHARES:
+        parts = [table[: int(share * len(table))] for table in tables.values()]
+        outcomes = [freed(Split.of(part, int(0.8 * len(part)), scratch)) for part in parts]
+        rows.append([f"the first {share:.0%}", *promise_cells(outcomes)])
+    print_table(["Rows used", *PROMISE_HEADER], rows)
+
+
+def freed(split: Split, **options) -> np.ndarray:
+    """[3, virtual sensors] later error / tolerance, later / reported error, and band coverage."""
+    bundle = train(split.history, Options(**options)).bundle
+    results = split.replay(bundle)
+    errors = np.abs(split.truth(bundle) - results.estimates)
+    later = np.sqrt(np.nanmean(errors**2, axis=0))
+    return np.array(
+        [
+            later / [sensor.tolerance for sensor in bundle.virtual],
+            later / [sensor.error for sensor in bundle.virtual],
+            (errors <= results.bands[:, len(bundle.physical) :]).mean(axis=0),
+        ]
+    )
+
+
+def promise_cells(outcomes) -> list:
+    ratios, growth, covered = np.hstack(list(outcomes))
+    if not ratios.size:
+        return [0, 0, 0, "", ""]
+    counts = [len(ratios), (ratios <= 1).sum(), (ratios <= 1.5).sum()]
+    return [*counts, f"{np.median(growth):.2f}", f"{np.median(covered):.1%}"]
 
 
 def ablation(splits: dict[str, Split]) -> None:
@@ -131,6 +157,8 @@ def main(folder: str, *parts: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         tables = {name: complete_rows(Path(folder), name) for name in SETS}
         splits = {n: Split.of(t, int(0.8 * len(t)), Path(scratch)) for n, t in tables.items()}
+        if not parts or "earlier" in parts:
+            earlier_promises(tables, Path(scratch))
     for part in (rivals, promises, ablation):
         if not parts or part.__name__ in parts:
             part(splits)

@@ -124,7 +124,7 @@ class Chooser:
                 constraints.only(devices),
                 sensors.searchsorted(owners[np.isin(owners, sensors)]),
                 limits[sensors],
-                settings.max_updates * devices.mean(),
+                settings.max_updates * devices.mean() ** 2,
                 settings,
             )
             chosen[devices] = search.best([start[devices]], None)

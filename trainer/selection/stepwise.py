@@ -108,13 +108,7 @@ class StepwiseSearch:
         sweep.choose(chosen)
         if self._finder is None:
             return found
-        devices, squares = (
-            np.flatnonzero(self._free & chosen),
-            sweep.neighbours(self._free & chosen),
-        )
-        needless = [d for i, d in enumerate(devices.tolist()) if not self._misses(squares[:, i], d)]
-        # Of two equal sensors, the later one is called the spare.
-        for device in reversed(needless):
+        for device in self._dispensable():
             sweep.toggle(device)
             wanted = self._wanted()[1] if self._within_tolerance() else []
             if checked := [spare.checks for spare in wanted if spare.device == device]:
@@ -164,6 +158,9 @@ class StepwiseSearch:
         """Adds devices until the tolerances are met, then replaces them with cheaper ones."""
         sweep = self.sweep
         self._add(lambda chosen: self._free & ~chosen)
+        # Spares rank first for removal below, where they would use up every attempt.
+        if self._finder:
+            self._drop_surplus()
         while True:
             best = sweep.chosen.copy()
 
@@ -181,6 +178,19 @@ class StepwiseSearch:
                 sweep.choose(best)
             else:
                 return
+
+    def _dispensable(self) -> list[int]:
+        """The kept devices without any one of which the tolerances are still met, last first."""
+        removable = self._free & self.sweep.chosen
+        devices, squares = np.flatnonzero(removable).tolist(), self.sweep.neighbours(removable)
+        return [d for i, d in enumerate(devices) if not self._misses(squares[:, i], d)][::-1]
+
+    def _drop_surplus(self) -> None:
+        """Removes, dearest first, the devices that neither a tolerance nor a check needs."""
+        for device in sorted(self._dispensable(), key=lambda d: -self.constraints.costs[d]):
+            self.sweep.toggle(device)
+            if not self._acceptable():
+                self.sweep.toggle(device)
 
     def _add(self, addable: Addable) -> None:
         """Adds devices for as long as a tolerance is missed, and then the spares."""
