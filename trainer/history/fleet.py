@@ -236,7 +236,7 @@ class AssetStream:
     """
 
     def __init__(self, source: "Source | Sequence[Source]", options: ReadOptions) -> None:
-        self._notes = _FleetNotes()
+        self._notes = FleetNotes()
         self._files = _list_assets(source, options) if options.asset_files else []
         self._whole = None if self._files else stages.read_together(named_sources(source), options)
         self.count = len(self._whole.asset_names if self._whole else self._files)
@@ -261,7 +261,7 @@ class AssetStream:
         return self._whole.notes if self._whole else tuple(self._notes)
 
 
-class _FleetNotes:
+class FleetNotes:
     """Collects the assets' notes, and gives one for all that differ only in their figures."""
 
     def __init__(self) -> None:
@@ -306,7 +306,7 @@ class _Census:
         self._periods: dict[str, float] = {}
         self._zones: Counter[str] = Counter()
         self._first: dict[bool, History] = {}  # with dates, and without
-        self._notes = _FleetNotes()
+        self._notes = FleetNotes()
         self._spans = np.empty((0, 2))
         self._excluded: list[Note] = []
 
@@ -401,7 +401,7 @@ class _Census:
         for sensor in shared.constant:
             problem = f"is constant at {sensor.mean:g}, so possibly dead"
             yield Note(sensor.name, problem, "left out, and only watched for a change")
-        differences = _FleetNotes()
+        differences = FleetNotes()
         for asset in assets:
             notes = [Note(name, "is constant, so possibly dead", "kept") for name in asset.constant]
             own, period = self._periods[asset.name], shared.period
