@@ -12,6 +12,7 @@ from edge.config.starter import starter_config
 from edge.errors import InputError
 
 REPORT = "report.html"
+WORK_LIST = "worklist.csv"
 STARTER = "gateway.yaml"
 STAGING = ".writing-"  # prefix of the temporary folder in which files are written first
 # Models kept from earlier trainings, and a fleet's profiles. They are the only files that are
@@ -28,6 +29,9 @@ class Exportable(Protocol):
     def render(self) -> str:
         """The content of `report.html`."""
 
+    def work_list(self) -> bytes:
+        """The content of `worklist.csv`."""
+
 
 def check_target(folder: Path) -> None:
     """A bundle may be written where there is nothing, an empty folder, or another bundle."""
@@ -43,10 +47,11 @@ def check_target(folder: Path) -> None:
 
 
 def write_bundle(training: Exportable, folder: Path | str) -> None:
-    """Writes the bundle and its report. An error or an interrupt leaves the folder as it was."""
+    """Writes the bundle, report and work list. An error or interrupt changes nothing."""
     folder = Path(folder)
     check_target(folder)
-    files = {REPORT: training.render().encode(), **training.bundle.files()}
+    files = {REPORT: training.render().encode(), WORK_LIST: training.work_list()}
+    files |= training.bundle.files()
     if not os.path.lexists(folder / STARTER):
         files[STARTER] = starter_config(training.bundle).encode()
     try:

@@ -54,13 +54,14 @@ def select_and_fit(
         progress(f"Fitting {len(virtual)} virtual sensors to {len(physical)} physical ones")
         fit, final_fit = _validation_fit(dataset, physical, virtual, options)
         if constraints.count is not None:
-            return selection, final_fit()
+            break
         mended = _mended(dataset, constraints, chooser.finder, selection, fit, margin)
         if len(mended.physical) == len(physical):
             break
         tried.add(physical.tobytes())
         waiting.append((mended, settings.refit_margin))
-    if not virtual.size and constraints.free.any():
+    selection = replace(selection, frees_at=chooser.frees_at(selection))
+    if not virtual.size and constraints.count is None and constraints.free.any():
         progress("Finding the tolerances at which some could go")
         selection = replace(selection, would_free=_would_free(dataset, chooser, options))
     return selection, final_fit()

@@ -24,6 +24,7 @@ from trainer.history.summary import overview
 from trainer.history.table import History, Note
 from trainer.report import decision
 from trainer.report.axes import Scale, Tick, Timeline
+from trainer.report.business_case import BusinessCase, work_items
 from trainer.report.clusters import picture
 from trainer.report.markup import fill
 from trainer.report.traces import MAX_TRACES, Trace, Traces
@@ -67,6 +68,8 @@ class Training:
     reasons: dict[str, str] = field(default_factory=dict)  # why a sensor had to stay physical
     provisional: tuple[str, ...] = ()  # reasons to test the estimates live before unplugging
     notes: tuple[Note, ...] = ()  # what was wrong with the data
+    # By physical sensor: the multiple of all the tolerances at which it is expected to go too.
+    frees_at: dict[str, float] = field(default_factory=dict)
     retraining: Retraining | None = None
     incidents: tuple[Incident, ...] = ()
     # By spare: the input that the gateway checks against it, which is why it stays physical.
@@ -100,6 +103,7 @@ class Training:
             reasons={} if retraining else constraints.reasons,
             provisional=tuple(bundles.final.training.get("provisional", ())),
             notes=history.notes + dataset.notes,
+            frees_at={history.names[index]: at for index, at in selection.frees_at.items()},
             retraining=retraining,
             incidents=tuple(_incidents(dataset, selection.physical, bundles.suspect)),
             spares={
@@ -126,6 +130,16 @@ class Training:
         return {
             name: f"spare: checks {other}" for name, other in self.spares.items()
         } | self.reasons
+
+    @property
+    def business_case(self) -> BusinessCase:
+        """What each device's decision saves."""
+        items = work_items(self.bundle, self.history, self.frees_at)
+        return BusinessCase(items, provisional=[""] if self.provisional else [])
+
+    def work_list(self) -> bytes:
+        """`worklist.csv`: a row for each device of each asset."""
+        return self.business_case.work_list()
 
     def save(self, folder: Path | str) -> None:
         """Writes the bundle and its report, as `softgauge train -o` does."""
@@ -186,6 +200,7 @@ class Training:
             training=self,
             bundle=bundle,
             headline=self.headline,
+            case=self.business_case,
             noun=decision.noun(bundle),
             kept=decision.devices(bundle.physical),
             freed=decision.devices(bundle.virtual),

@@ -45,6 +45,8 @@ class Selection:
     spares: dict[int, int] = field(default_factory=dict)  # by device: the sensor that it checks
     # If all stay: tolerances, in each sensor's unit, at which some could go.
     would_free: dict[int, float] = field(default_factory=dict)
+    # By physical sensor: the multiple of all the tolerances at which it is expected to go too.
+    frees_at: dict[int, float] = field(default_factory=dict)
 
 
 class Chooser:
@@ -92,6 +94,17 @@ class Chooser:
         search = self._search(self._sweep(), tolerances, 0)
         chosen = search.without_easiest(count)
         return self._constraints.sensors_on(~chosen), search.errors(chosen)
+
+    def frees_at(self, selection: Selection) -> dict[int, float]:
+        """The value of `Selection.frees_at`. Spares stay."""
+        constraints = self._constraints
+        if not constraints.free.any():
+            return {}
+        search = self._search(self._sweep(), constraints.scaled_tolerances, 0)
+        chosen = constraints.devices_with(selection.physical)
+        spares = np.isin(range(len(chosen)), list(selection.spares))
+        ratios = search.elimination_ratios(chosen, spares, CURVE_POINTS)[constraints.device_of]
+        return {sensor: ratio for sensor, ratio in enumerate(ratios.tolist()) if ratio < np.inf}
 
     def _searched(self, limits: np.ndarray, start: np.ndarray) -> tuple[StepwiseSearch, np.ndarray]:
         """A finished search, and the devices [D] that it keeps."""

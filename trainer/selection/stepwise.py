@@ -101,6 +101,32 @@ class StepwiseSearch:
             sweep.toggle(devices[best])
         return sweep.chosen.copy()
 
+    def elimination_ratios(self, chosen: np.ndarray, staying: np.ndarray, steps: int) -> np.ndarray:
+        """[D] by backward elimination from `chosen`, the worst error / limit once a device is gone.
+
+        It is infinite for the devices that are not removed: those `staying`, and those whose
+        estimates would be of no use.
+        """
+        sweep, ratios = self.sweep, np.full(len(chosen), np.inf)
+        judged, worst = self._free[self._device_of], 0.0
+        stride = -(-int(chosen.sum()) // steps)
+        sweep.choose(chosen)
+        while sweep.chosen.sum() > stride:
+            if not (removable := self._free & sweep.chosen & ~staying).any():
+                break
+            devices = np.flatnonzero(removable)
+            own = self._device_of == devices[:, None]
+            squares = self._by_sensor(sweep.neighbours(removable)).mean(axis=0)
+            useful = (squares * own).max(axis=1) <= self._settings.useless_error**2
+            after = squares * (own | judged & ~sweep.chosen[self._device_of]) / self.limits**2
+            order = after[useful].max(axis=1).round(7).argsort(kind="stable")
+            if not (removed := devices[useful][order[:stride]]).size:
+                break
+            left = sweep.chosen & ~np.isin(range(len(chosen)), removed)
+            virtual = judged & ~left[self._device_of]
+            ratios[removed] = worst = max(worst, (self.errors(left) / self.limits)[virtual].max())
+        return ratios
+
     def spares(self, chosen: np.ndarray) -> dict[int, int]:
         """The chosen devices that the tolerances do not need, each with an input that it checks."""
         sweep = self.sweep

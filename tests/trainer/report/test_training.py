@@ -82,7 +82,11 @@ def test_an_unchecked_sensor_is_not_said_to_go(plant_training, errors, count, en
     assert training.decisions()["decision"].to_list()[10 : 10 + count] == ["emulated"] * count
     before, after = section(render(training), "decision").split("unchecked since the plant drifted")
     assert after.startswith(f": {count} sensors")
-    assert virtual[0].name in after.split() and virtual[0].name not in before.split()
+    tables = before.partition("The decision in detail")[2]
+    assert tables and virtual[0].name in after.split() and virtual[0].name not in tables.split()
+    assert training.business_case.decisions["can go"] == sum(
+        sensor.error <= sensor.tolerance and not sensor.unchecked for sensor in virtual
+    )
 
 
 def test_a_provisional_promise_never_says_that_a_sensor_can_go(plant_training):
