@@ -157,6 +157,7 @@ class DeadTimeSettings:
     validation_share: float = 0.25  # of the rows, the latest
     validation_parts: int = 4  # of those rows; a delay must help in each
     longest_span: int = 48  # periods; delaying a slower moving average would only fit a trend
+    rows_per_feature: int = 10  # with fewer, the search starts from the present values alone
     negligible_error: float = 0.005  # standard deviations; a smaller error needs no delay
     max_autocorrelation: float = 0.95  # that prewhitening removes
     penalty: float = 1e-4  # ridge, as a share of the features' variance

@@ -152,8 +152,10 @@ def _likely_delays(
         strength[delay] = np.abs(filtered.T @ delayed).max(axis=0)
     strength /= quasi_differences(signals.channels[rows], rho).std(axis=0) + 1e-6
     grid = np.geomspace(1, signals.longest, settings.grid_delays).round()
+    # With fewer rows the peaks are less certain, and more of them cost no more.
+    count = settings.likely_delays * (settings.max_rows // len(rows))
     for channel in np.argsort(-strength.max(axis=0))[: settings.likely_inputs]:
-        peaks = np.argsort(-strength[:, channel])[: settings.likely_delays]
+        peaks = np.argsort(-strength[:, channel])[:count]
         yield int(channel), np.union1d(grid, peaks.clip(1)).astype(int).tolist()
 
 

@@ -84,9 +84,10 @@ def _delays(
     found: list[tuple[int, int]] = []
     for output in sparse_outputs(samples.measured, settings)[: search.max_sparse_outputs]:
         own = samples.measured[:, output]
-        found += find_delays(
-            signals, rows[own], samples.x[own], samples.y[own][:, [output]], search
-        )
+        # With few readings, a fit to every feature would leave no error for a delay to explain.
+        few = own.sum() < search.rows_per_feature * samples.x.shape[1]
+        x = samples.x[own, : samples.channels if few else None]
+        found += find_delays(signals, rows[own], x, samples.y[own][:, [output]], search)
     dense = samples.measured.mean(axis=0) >= 1 - settings.sparse_share
     if dense.any():
         found += find_delays(signals, rows, samples.x, samples.y[:, dense], search)

@@ -118,6 +118,16 @@ def test_a_wild_value_corrects_nothing(site, plain, error):
     np.testing.assert_allclose(site.column("values"), plain[:420], atol=0.02)
 
 
+def test_a_value_is_not_compared_with_an_estimate_that_is_too_uncertain_to_interpolate(site, plain):
+    site.pipeline.engine.keep_past(2000)
+    for _ in range(100):
+        site.run(20)
+    for row in range(100, 116):
+        site.lab(row, plain[row])
+    assert site.drops["late"] >= 14
+    assert not site.shadow or site.shadow["error"] < 0.2
+
+
 def test_a_value_that_is_sent_again_counts_once(site, plain):
     site.run(400)
     for _ in range(5):

@@ -83,11 +83,11 @@ def test_a_history_that_has_lost_frames_gives_the_same_delay():
     assert dead_times(bundle_of(part(history, kept))) == [("product", "feed", 90 * PERIOD)]
 
 
-@pytest.mark.parametrize("max_rows", [150_000, 100])
-def test_a_laboratory_column_with_few_values_trains_well(max_rows):
+@pytest.mark.parametrize(("every", "max_rows"), [(30, 150_000), (30, 100), (70, 150_000)])
+def test_a_laboratory_column_with_few_values_trains_well(every, max_rows):
     history = plant(24)
     past = part(history, slice(PAST))
-    past.readings[np.arange(PAST) % 30 != 7, 3] = np.nan
+    past.readings[np.arange(PAST) % every != 7, 3] = np.nan
     bundle = bundle_of(past, model=ModelSettings(max_rows=max_rows))
     assert dead_times(bundle) == [("product", "feed", 24 * PERIOD)]
     assert later(bundle, history)[1][500:].std() < 0.1
