@@ -1,4 +1,4 @@
-"""Wall time and peak memory of `softgauge train`, as a process, on an otherwise idle machine.
+"""Time and peak memory of `softgauge train`, as a process, on an otherwise idle machine.
 
 python -m benchmarks.training_speed DATA_DIR [small] [together] [growth] [wide] [race]
 """
@@ -19,7 +19,7 @@ from benchmarks.rivals.emulators import paper_on_scikit_learn
 from edge.bundle import load_bundle
 from firmware_sim.plant import simulate
 
-HEADER = ["History", "Seconds", "Peak MiB", "Kept", "Model, kB"]
+HEADER = ["History", "Seconds", "CPU seconds", "Peak MiB", "Kept", "Model, kB"]
 
 
 def plant(rows: int, sensors: int) -> pl.DataFrame:
@@ -38,12 +38,20 @@ def timed(label: str, table: pl.DataFrame, scratch: Path, *flags: str) -> list:
     # A small process in between keeps this process's own memory out of the child's peak.
     start = time.perf_counter()
     measure = "import subprocess as s, sys; s.run(sys.argv[1:], check=True, capture_output=True)"
-    report = "; import resource; print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    peak = subprocess.check_output([sys.executable, "-c", measure + report, *command])
+    measure += "; import resource as r; used = r.getrusage(r.RUSAGE_CHILDREN)"
+    measure += "; print(used.ru_utime + used.ru_stime, used.ru_maxrss)"
+    cpu, peak = subprocess.check_output([sys.executable, "-c", measure, *command]).split()
     seconds = time.perf_counter() - start
     bundle = load_bundle(scratch / "bundle")
     size = len(bundle.estimators[0].model) // 1000
-    return [label, f"{seconds:.1f}", int(peak) // 1024, len(bundle.physical), size]
+    return [
+        label,
+        f"{seconds:.1f}",
+        f"{float(cpu):.1f}",
+        int(peak) // 1024,
+        len(bundle.physical),
+        size,
+    ]
 
 
 def small(folder: Path, scratch: Path) -> None:
@@ -86,7 +94,7 @@ def wide(folder: Path, scratch: Path) -> None:
 
 def race(folder: Path, scratch: Path) -> None:
     table = plant(875_000, 99)
-    _, seconds, peak, *_ = timed("", table[:700_000], scratch, "--physical", "25")
+    _, seconds, _, peak, *_ = timed("", table[:700_000], scratch, "--physical", "25")
     split, bundle = Split.of(table, 700_000, scratch), load_bundle(scratch / "bundle")
     ours = split.error(split.columns(bundle.virtual), split.replay(bundle).estimates)
     start = time.perf_counter()

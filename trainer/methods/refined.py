@@ -5,7 +5,7 @@ virtual sensors. It is validated on an expanding window, so it is fitted three t
 
     fitted on    validated on    gives
     first 60%    next 20%        the weight of each network in each output
-    first 80%    last 20%        with the first fit's errors, those that are reported
+    first 80%    last 20%        the errors, together with those of the first fit
     all rows                     the exported model, as the latest rows say most about the future
 
 A choice fails validation if a sensor's error exceeds its tolerance, or if an input of this model
@@ -63,12 +63,16 @@ def select_and_fit(
     selection = replace(selection, frees_at=chooser.frees_at(selection))
     if not virtual.size and constraints.count is None and constraints.free.any():
         progress("Finding the tolerances at which some could go")
-        selection = replace(selection, would_free=_would_free(dataset, chooser, options))
+        selection = replace(
+            selection, would_free=_would_free(dataset, constraints, chooser, options)
+        )
     return selection, final_fit()
 
 
-def _would_free(dataset: Dataset, chooser: Chooser, options: Options) -> dict[int, float]:
-    """For the sensors that are estimated best, a tolerance that both search and model meet."""
+def _would_free(
+    dataset: Dataset, constraints: Constraints, chooser: Chooser, options: Options
+) -> dict[int, float]:
+    """For the sensors that are estimated best, a looser tolerance that search and model meet."""
     settings = options.search
     virtual, searched = chooser.easiest(settings.suggestions)
     if not virtual.size:
@@ -79,7 +83,8 @@ def _would_free(dataset: Dataset, chooser: Chooser, options: Options) -> dict[in
         forecast_errors(dataset, fit) / settings.validation_margin,
     )
     needed *= settings.suggestion_headroom * dataset.standard_deviations[virtual]
-    return dict(zip(virtual.tolist(), needed.tolist(), strict=True))
+    pairs = zip(virtual.tolist(), needed.tolist(), strict=True)
+    return {sensor: limit for sensor, limit in pairs if limit > constraints.tolerances[sensor]}
 
 
 def _mended(

@@ -6,7 +6,7 @@
    table is first searched in groups of clusters.
 3. Backward elimination drops sensors that depend on the others only nonlinearly.
 
-Shapes: T rows, N sensors, D devices (groups of sensors that are unplugged together) and C channels
+Shapes: N sensors, D devices (groups of sensors that are unplugged together) and C channels
 (a z-score for each sensor, or a sine and a cosine for an angle).
 """
 
