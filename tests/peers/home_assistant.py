@@ -172,12 +172,6 @@ def test_the_present_state_is_shown_through_every_restart(tmp_path, bundle_path,
                 send(0.01)
                 wait_for(lambda: ha.states().get(shed, {}).get("band"), "the new bundle's estimate")
 
-                ha.set(names[1], 1e6)
-                ha.shows(f"sensor.{OWN}_faulty_sensor", names[1])
-                (event,) = peer.wait("softgauge/gateway/main/events")
-                ha.shows(f"sensor.{OWN}_event", event["message"])
-                alarm = "off" if event["severity"] == "low" else "on"
-                ha.shows(f"binary_sensor.{OWN}_sensor_fault", alarm)
                 relayed = [m.topic for m in peer.messages if m.topic.endswith("/state")]
                 assert relayed and not [topic for topic in relayed if "_gateway_" in topic]
     print("Seconds until shown:", {name: round(each, 1) for name, each in delays.items()})
@@ -185,3 +179,26 @@ def test_the_present_state_is_shown_through_every_restart(tmp_path, bundle_path,
     assert not re.findall(
         r"(?:WARNING|ERROR).*(?:mqtt\.(?!client)|template|components\.sensor).*", ha.log
     )
+
+
+def test_a_faulty_sensor_is_named_and_raises_its_alarm(tmp_path, bundle_path, plant_history):
+    physical = load_bundle(bundle_path).physical
+    columns = {each.name: plant_history.names.index(each.name) for each in physical}
+    faulty = physical[0]
+    with (
+        Broker(tmp_path) as broker,
+        Peer(broker, ["#"]) as peer,
+        Daemon(tmp_path, broker, bundle_path, outputs={"home_assistant": True}),
+        HomeAssistant(tmp_path / "ha", broker) as ha,
+    ):
+        wait_for(lambda: "online" in peer.heard("homeassistant/status"), "Home Assistant")
+        for row in range(200):
+            readings = {name: plant_history.readings[row, c] for name, c in columns.items()}
+            readings[faulty.name] += 20 * faulty.deviation * (row >= 150)
+            peer.publish("plant/pump", readings | {"time": plant_history.times[row]})
+        ha.shows("binary_sensor.softgauge_shed_pump_sensor_fault", "on")
+        ha.shows("sensor.softgauge_shed_pump_faulty_sensor", faulty.name)
+        events = peer.wait("softgauge/shed/pump/events")
+        (fault,) = (each for each in events if each["kind"] == "sensor_fault")
+        ha.shows("sensor.softgauge_shed_pump_event", fault["message"])
+        assert ha.states()[f"sensor.softgauge_shed_pump_{faulty.name}"]["substituted"]

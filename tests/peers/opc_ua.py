@@ -35,7 +35,7 @@ def test_good_values_are_read_and_others_are_unavailable(tmp_path, mask):
                 ]:
                     publisher.stdin.write(f"Flow {setting}\n")
                     wanted = f"pump1 Flow {expected}"
-                    wait_for(lambda wanted=wanted: wanted in last_readings(), wanted, 20)
+                    wait_for(lambda wanted=wanted: wanted in last_readings(), wanted)
             finally:
                 publisher.kill()
                 print(*(message.payload for message in peer.messages[-1:]))
