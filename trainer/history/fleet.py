@@ -1,9 +1,10 @@
 """Reads a fleet one asset (machine) at a time, so that memory does not grow with their number.
 
-With `--asset-files` there are two passes. The first reads each asset by itself and keeps only a
-description of it. From those descriptions come the fleet's sensors, period and time zone. The
-second pass is the caller's: `Asset.read` gives one asset's history in those terms. Both can run in
-other processes. A history that names its assets in a column is read whole and then divided.
+There are two passes. The first reads each asset by itself and keeps only a description of it. From
+those descriptions come the fleet's sensors, period and time zone. The second pass is the caller's:
+`Asset.read` gives one asset's history in those terms. Both can run in other processes.
+
+A history whose assets cannot be read apart (see `locations.py`) is read whole and then divided.
 """
 
 import re
@@ -11,7 +12,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,8 +20,8 @@ from edge.engine.records import UNAVAILABLE
 from edge.errors import InputError
 from edge.sensor import Sensor
 from trainer.history import stages
-from trainer.history.files.assets import find_asset_files
 from trainer.history.files.load import Source, named_sources
+from trainer.history.locations import Location, locate_assets
 from trainer.history.options import ReadOptions, checked_options
 from trainer.history.parsing.names import unit_ratio
 from trainer.history.sensors.consensus import Consensus, commonest
@@ -49,10 +49,10 @@ _ALL_EXCLUDED = "--exclude: leaves no readings of any asset"
 
 @dataclass(frozen=True)
 class AssetFiles:
-    """One asset's file or folder, and all that another process needs to read it."""
+    """Where one asset's readings are, and all that another process needs to read them."""
 
     name: str
-    path: Path
+    location: Location
     options: ReadOptions
     entries: tuple[Entry, ...]  # of the sheet, with this asset's own rows only
     zone: str  # of local times; a worker's own may be another
@@ -91,7 +91,7 @@ class AssetFiles:
             raise InputError(f'asset "{self.name}": {error}') from None
 
     def _load(self, period: float | None) -> stages.Draft:
-        options, sources = replace(self.options, period=period), named_sources(self.path)
+        options, sources = replace(self.options, period=period), [self.location.source()]
         return stages.load_series(sources, options, list(self.entries), self.zone, [], self.name)
 
     def _history(self, draft: stages.Draft, fleet: History | None) -> History | None:
@@ -145,7 +145,7 @@ class Asset:
             return self.source
         history = self.source.read(self.fleet)
         if history is None:
-            raise InputError(f'asset "{self.name}": {self.source.path} changed while it was read')
+            raise InputError(f'asset "{self.name}": its file changed while it was read')
         return replace(history, notes=())
 
 
@@ -192,24 +192,22 @@ def read_fleet(
 ) -> FleetHistory:
     """The assets in `source`, which is as for `read_history`. `mapper` runs the first pass."""
     options = checked_options(options)
-    if not options.asset_files:
-        return FleetHistory.of(stages.read_together(named_sources(source), options))
+    sources = named_sources(source)
+    if not (locations := locate_assets(sources, options)):
+        return FleetHistory.of(stages.read_together(sources, options))
     notes: list[Note] = []
     entries = read_sheet(options.sheet, notes) if options.sheet else []
     census = _Census(options)
-    for survey in mapper(AssetFiles.survey, _list_assets(source, options, entries)):
+    for survey in mapper(AssetFiles.survey, _asset_files(locations, options, entries)):
         census.add(survey)
     return census.fleet(entries, notes)
 
 
-def _list_assets(
-    source: "Source | Sequence[Source] | Iterator[Source]",
-    options: ReadOptions,
-    entries: Sequence[Entry] = (),
+def _asset_files(
+    locations: dict[str, Location], options: ReadOptions, entries: list[Entry]
 ) -> list[AssetFiles]:
-    """The assets of `--asset-files`, in order of name. No file is read."""
-    paths = find_asset_files(named_sources(source), options.sheet)
-    stages.check_named_assets(paths, options, list(entries))
+    """Each gets only its own part of the sheet and the options, so that it stays small."""
+    stages.check_named_assets(locations, options, entries)
     zone = options.timezone or local_zone()
     options = replace(options, sheet=options.sheet and options.sheet.absolute())
     shared = [replace(entry, by_asset={}) for entry in entries]
@@ -224,8 +222,8 @@ def _list_assets(
         return replace(options, physical_by_asset=own)
 
     return [
-        AssetFiles(name, path.absolute(), options_of(name), tuple(entries_of(name)), zone)
-        for name, path in paths.items()
+        AssetFiles(name, location, options_of(name), tuple(entries_of(name)), zone)
+        for name, location in locations.items()
     ]
 
 
@@ -237,8 +235,10 @@ class AssetStream:
 
     def __init__(self, source: "Source | Sequence[Source]", options: ReadOptions) -> None:
         self._notes = FleetNotes()
-        self._files = _list_assets(source, options) if options.asset_files else []
-        self._whole = None if self._files else stages.read_together(named_sources(source), options)
+        sources = named_sources(source)
+        locations = locate_assets(sources, options)
+        self._files = _asset_files(locations, options, []) if locations else []
+        self._whole = None if locations else stages.read_together(sources, options)
         self.count = len(self._whole.asset_names if self._whole else self._files)
         self.is_fleet = options.asset_files or self.count > 1
 

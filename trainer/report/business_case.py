@@ -130,11 +130,16 @@ class BusinessCase:
         self.freed_items = [item for item in self.items if item.decision == "can go"]
         self.all, self.freed = Total.of(self.items), Total.of(self.freed_items)
         self.provisional = sum(item.asset in self._provisional for item in self.freed_items)
-        self.verdict = decision.verdict(self.provisional > 0)
         self.costed = self.all.uncosted < self.all.devices
-        self.decisions = Counter(item.decision for item in self.items)
+        self.verdicts = set(map(self.verdict, self.items))
         self.assets = list(dict.fromkeys(item.asset for item in self.items))
         self.is_fleet = self.assets != [""]
+
+    def verdict(self, item: WorkItem) -> str:
+        """The item's decision, in the words of `Training.decisions`."""
+        if item.decision == "can go":
+            return decision.verdict(item.asset in self._provisional)
+        return item.decision
 
     @property
     def typical_ratio(self) -> float:
@@ -191,9 +196,12 @@ class BusinessCase:
         header = ["asset", "device", "decision", "cost", "sensor", "unit", "error", "tolerance"]
         write_text_row(file, header)
         for item in sorted(self.items, key=lambda item: (item.asset, item.decision)):
-            verdict = decision.verdict(item.asset in self._provisional)
-            words = verdict if item.decision == "can go" else item.decision
-            cells = [guard(item.asset), guard(item.device), words, _number(item.cost, 12)]
+            cells = [
+                guard(item.asset),
+                guard(item.device),
+                self.verdict(item),
+                _number(item.cost, 12),
+            ]
             if sensor := item.worst:
                 cells += [guard(sensor.name), guard(sensor.unit)]
                 cells += [_number(sensor.error, 4), _number(sensor.tolerance, 4)]

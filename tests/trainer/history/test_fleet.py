@@ -95,6 +95,19 @@ def test_the_size_limits_apply_to_each_asset(exports, monkeypatch):
     assert len(read_fleet(folder, options()).assets) == 2
 
 
+@pytest.mark.parametrize("order", ["asset", "time"])
+def test_a_large_parquet_file_in_order_of_asset_is_read_an_asset_at_a_time(
+    order, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("trainer.history.locations.MAX_WHOLE_CELLS", 100)
+    table = pl.concat(machine(seed, asset=seed) for seed in (2, 10)).sort(order, "time")
+    table.write_parquet(path := tmp_path / "fleet.parquet")
+    fleet, whole = read_fleet(path), read_history(path)
+    assert (len(pickle.dumps(fleet)) < whole.readings.nbytes) == (order == "asset")
+    assert (fleet.shared.sensors, fleet.history().asset_names) == (whole.sensors, ("10", "2"))
+    np.testing.assert_array_equal(fleet.history().readings, whole.readings)
+
+
 def test_a_subfolder_is_one_asset_however_it_is_given(exports):
     folder = exports(a=machine(1))
     (folder / "asset=b").mkdir()

@@ -44,7 +44,7 @@ def costed(history):
 def test_a_device_saves_the_highest_cost_among_its_rows_of_the_sheet(costed):
     case = costed.business_case
     assert (case.freed, case.all) == (Total(1, 55, 0), Total(5, 63.5, 2))
-    assert "leave out 2 devices with no cost in the sheet, 0 of them freed" in opening(case)
+    assert "leave out 2 devices with no cost in the sheet." in opening(case)
 
 
 def test_the_report_opens_with_the_business_case(costed):

@@ -84,7 +84,7 @@ def test_an_unchecked_sensor_is_not_said_to_go(plant_training, errors, count, en
     assert after.startswith(f": {count} sensors")
     tables = before.partition("The decision in detail")[2]
     assert tables and virtual[0].name in after.split() and virtual[0].name not in tables.split()
-    assert training.business_case.decisions["can go"] == sum(
+    assert training.business_case.freed.devices == sum(
         sensor.error <= sensor.tolerance and not sensor.unchecked for sensor in virtual
     )
 

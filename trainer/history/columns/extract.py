@@ -152,7 +152,7 @@ def _groups(
     found = groups.get_columns()[len(keys) + 1 :]
     for at, (*texts, first) in enumerate(groups[:, : len(keys) + 1].rows()):
         cells = pl.DataFrame({column.name: column[at] for column in found})
-        tags = {key: _tag_text(text) for key, text in zip(keys, texts, strict=True)}
+        tags = {key: tag_text(text) for key, text in zip(keys, texts, strict=True)}
         asset = tags.pop(roles.asset) if roles.asset else "main"
         if table.topic:  # other topics' messages may have other tags
             tags = {key: text for key, text in tags.items() if text}
@@ -164,7 +164,8 @@ def _groups(
             yield asset, tags, cells
 
 
-def _tag_text(cell: object) -> str:
+def tag_text(cell: object) -> str:
+    """A cell of a tag or asset column as part of a name."""
     if isinstance(cell, float) and cell.is_integer():
         cell = int(cell)
     return "" if cell is None else unguard(clean_name(str(cell)))

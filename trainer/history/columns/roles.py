@@ -156,7 +156,7 @@ def _asset_column(table: RawTable, options: ReadOptions, sensors: set[str]) -> s
         hint = suggestion(stated, names)
         raise InputError(f'{table.origin}: --asset-column: no column "{stated}"{hint}')
     taken = {*sensors, *options.name_column}
-    found = (n for n in names if name_key(n) in _ASSETS and n not in taken and not table.topic)
+    found = (n for n in names if is_asset_name(n) and n not in taken and not table.topic)
     return stated or next((name for name in found if is_whole(table.cells[name])), None)
 
 
@@ -206,6 +206,11 @@ def _is_identifier_name(name: str) -> bool:
         or (bool(name_words) and name_words <= _PLACES)
         or "id" in name_words
     )
+
+
+def is_asset_name(name: str) -> bool:
+    """Whether a column's name says that it names the machines of a fleet."""
+    return name_key(name) in _ASSETS
 
 
 def is_value_name(name: str) -> bool:
