@@ -23,8 +23,8 @@ from trainer.history import stages
 from trainer.history.files.load import Source, named_sources
 from trainer.history.locations import Location, locate_assets
 from trainer.history.options import ReadOptions, checked_options
-from trainer.history.parsing.names import unit_ratio
-from trainer.history.sensors.consensus import Consensus, commonest
+from trainer.history.parsing.names import name_key, unit_ratio
+from trainer.history.sensors.consensus import Consensus, commonest, conversion_note
 from trainer.history.series import Series
 from trainer.history.sheet import Entry, by_sensor_name, choices_by_asset, read_sheet
 from trainer.history.summary import duration
@@ -372,7 +372,8 @@ class _Census:
         period = periods[len(periods) // 2]  # of two, the longer, which both assets can fill
         varying, constant = list[Sensor](), list[Sensor]()
         for each in self._sensors.values():
-            sensor = each.sensor(period, sheet.get(each.name), self._options.infer_missing)
+            each.entry = sheet.get(each.name)
+            sensor = each.sensor(period, self._options.infer_missing)
             (varying if each.varies else constant).append(sensor)
         check_limit("the fleet", len(varying), MAX_SENSORS, "sensors")
         return replace(shared, sensors=tuple(varying), constant=tuple(constant), period=period)
@@ -412,10 +413,20 @@ class _Census:
                 notes.append(Note("", problem, "only the last reading of each period is used"))
             differences.add(asset.name, sorted(notes, key=lambda note: note.subject))
         yield from differences
-        for sensor in shared.sensors:
-            for unit, name in self._sensors[self._keys[sensor.name]].first_with_unit.items():
-                if unit_ratio(unit, sensor.unit) != 1:
-                    yield replace(_unit_note(sensor, unit), problem=f"is in {unit} ({name})")
+        if self._options.sensors is None:
+            for each in self._sensors.values():
+                yield from each.unit_notes()
+            yield from _spelling_notes(shared.names, assets)
+
+
+def _spelling_notes(names: list[str], assets: list[Asset]) -> Iterator[Note]:
+    """Notes on sensors that no asset has both of, and whose names differ in punctuation or unit."""
+    first_by_key: dict[str, str] = {}
+    for name in names:
+        first = first_by_key.setdefault(name_key(re.sub(r"[\[(].*[\])]", "", name)), name)
+        if first != name and not any({first, name} <= asset.sensors for asset in assets):
+            problem = f'may be what other assets call "{first}"'
+            yield Note(name, problem, "read as another sensor; if they are one, rename it")
 
 
 def _check_dates(first: dict[bool, str]) -> None:
@@ -472,12 +483,7 @@ def _convert_units(draft: stages.Draft, sensors: tuple[Sensor, ...]) -> None:
                 codes = np.isin(series.values, sensor.missing)
                 values = np.where(codes, UNAVAILABLE, series.values * ratio)
                 draft.by_sensor[sensor.name] = [replace(series, values=values, unit=sensor.unit)]
-                draft.notes.append(_unit_note(sensor, series.unit))
+                draft.notes.append(conversion_note(sensor.name, series.unit, sensor.unit))
             elif ratio is None:
                 problem = f"is in {series.unit}, and not in {sensor.unit}"
                 draft.notes.append(Note(sensor.name, problem, "read as it is"))
-
-
-def _unit_note(sensor: Sensor, unit: str) -> Note:
-    action = f"converted to {sensor.unit}; the gateway must receive it in {sensor.unit} too"
-    return Note(sensor.name, f"is in {unit}", action)

@@ -113,7 +113,7 @@ def _entries(rows: list[dict[str, Any]], problems: list[str]) -> list[Entry]:
             else:
                 entry = replace(entry, **{key: row[key]})
         if asset in entry.by_asset:
-            problems.append(_repeated(where, f'{name}" of "{asset}', entry.by_asset[asset]))
+            problems.append(_repeated(where, f'"{name}" of "{asset}"', entry.by_asset[asset]))
         own = {key: row[key] for key in _BY_ASSET if key in row}
         entry.by_asset[asset] = replace(entry, where=where, by_asset={}, **own)
         entries[at] = entry
@@ -165,7 +165,7 @@ def by_sensor_name(entries: list[Entry], names: Collection[str]) -> dict[str, En
             hint = suggestion(entry.name, names) or "; `softgauge inspect` lists the names"
             problems.append(f'{entry.where}: no sensor "{entry.name}" in the history{hint}')
         elif name in found:
-            problems.append(_repeated(entry.where, name, found[name]))
+            problems.append(_repeated(entry.where, f'"{name}"', found[name]))
         else:
             found[name] = entry
     _refuse(problems)
@@ -238,8 +238,8 @@ def _contradictions(entries: list[Entry]) -> Iterator[str]:
                 )
 
 
-def _repeated(where: str, name: str, first: Entry) -> str:
-    return f'{where}: "{name}" is also in {_row(first)}; keep one'
+def _repeated(where: str, what: str, first: Entry) -> str:
+    return f"{where}: {what} is also in {_row(first)}; keep one"
 
 
 def _row(entry: Entry) -> str:

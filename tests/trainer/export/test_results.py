@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+import softgauge
 from edge.errors import InputError
 from edge.sensor import Sensor
 from tests.examples import history_of, pairs
@@ -65,3 +66,13 @@ def test_a_states_band_stays_within_its_states():
     switch = Sensor("s", kind="state", states=(0.0, 1.0))
     edges = band_edges(switch, np.array([0.0, 1.0]), np.array([0.25, 0.25]))
     assert edges.tolist() == [[0, 0.75], [0.25, 1]]
+
+
+def test_the_errors_against_true_readings_are_given_for_each_asset_worst_first():
+    bundle, history = trained("a")
+    history.readings[200:, history.names.index("a2")] += 10
+    fleet = replace(history, assets=np.arange(2).repeat(200), asset_names=("x", "y"))
+    _, shadow = softgauge.replay(bundle, fleet, shadow=True)
+    assert shadow.row(0)[:2] == ("y", "a2")
+    errors = dict(shadow.filter(sensor="a2")["asset", "error"].rows())
+    assert errors == pytest.approx({"x": 0.2, "y": 10}, abs=0.2)

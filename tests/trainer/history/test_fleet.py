@@ -186,6 +186,19 @@ def test_units_are_converted_or_refused(exports, tmp_path, sheet):
         read_fleet(folder, reading)
 
 
+def test_an_unstated_unit_and_another_spelling_are_pointed_out(exports):
+    other = machine(2).with_columns(pl.col("power") * 1000).rename({"air": "Air [°C]"})
+    unit, spelling = read_fleet(exports(a=machine(1), b=other), options()).notes
+    assert (unit.subject, unit.action) == (
+        "power",
+        "read as it is; check that both have the same unit",
+    )
+    assert (spelling.subject, spelling.problem) == (
+        "Air [°C]",
+        'may be what other assets call "air"',
+    )
+
+
 def test_like_notes_of_many_assets_become_one(exports):
     gappy = {
         f"m{n}": machine(n, air=np.where(np.arange(ROWS) % (9 + n), machine(n)["air"], -9999))

@@ -4,7 +4,7 @@ Assets are added one at a time and only counts are kept, so memory does not grow
 """
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from math import inf
 from typing import TypeVar
@@ -14,8 +14,12 @@ from edge.sensor import Kind, Sensor
 from trainer.history.parsing.names import unit_ratio
 from trainer.history.sensors.describe import at_period, with_stated_bounds
 from trainer.history.sheet import Entry
+from trainer.history.table import Note
 
 T = TypeVar("T", bound=Hashable)
+
+# Like machines hardly differ by this factor throughout, but kW and W, or bar and kPa, do.
+_OTHER_UNIT_RATIO = 30
 
 
 def commonest(counts: Counter[T]) -> T:
@@ -23,14 +27,19 @@ def commonest(counts: Counter[T]) -> T:
     return counts.most_common(1)[0][0]
 
 
+def conversion_note(sensor: str, unit: str, target: str) -> Note:
+    action = f"converted to {target}; the gateway must receive it in {target} too"
+    return Note(sensor, f"is in {unit}", action)
+
+
 @dataclass
 class Consensus:
     """One sensor's descriptions in the assets that have it."""
 
+    entry: Entry | None = None  # what the user's sheet says about it
     spellings: Counter[str] = field(default_factory=Counter)
     units: Counter[str] = field(default_factory=Counter)
     first_with_unit: dict[str, str] = field(default_factory=dict)  # an asset for each unit
-    stated_unit: str = ""  # in the sheet
     codes: set[float] = field(default_factory=set)  # missing-value codes
     # Of the assets in which it varies.
     kinds: Counter[Kind] = field(default_factory=Counter)
@@ -38,6 +47,9 @@ class Consensus:
     reporting: Counter[tuple[bool, float, float]] = field(default_factory=Counter)
     states: set[float] = field(default_factory=set)
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # by unit
+    # The greatest of the assets' lowest readings, and the least of their highest, with the asset.
+    largest: tuple[float, str] = (-inf, "")
+    smallest: tuple[float, str] = (inf, "")
     # Of the assets in which it is constant: the unit and the value.
     constants: set[tuple[str, float]] = field(default_factory=set)
 
@@ -58,6 +70,8 @@ class Consensus:
         if sensor.seen:
             low, high = self.ranges.get(sensor.unit, sensor.seen)
             self.ranges[sensor.unit] = min(low, sensor.seen[0]), max(high, sensor.seen[1])
+            self.largest = max(self.largest, (sensor.seen[0], asset))
+            self.smallest = min(self.smallest, (sensor.seen[1], asset))
 
     @property
     def name(self) -> str:
@@ -68,13 +82,12 @@ class Consensus:
         """Whether the fleet's readings are not all the same."""
         return bool(self.kinds) or len(self._constant_values()) > 1
 
-    def sensor(self, period: float, entry: Entry | None, infer_missing: bool) -> Sensor:
-        """The fleet's description. `entry` is the sensor's row in the user's sheet."""
-        if entry and entry.unit:
-            self.stated_unit = entry.unit
+    def sensor(self, period: float, infer_missing: bool) -> Sensor:
+        """The fleet's description."""
+        entry = self.entry
         sensor = Sensor(
             self.name,
-            self.stated_unit or self._unit(),
+            (entry and entry.unit) or self._unit(),
             entry.device if entry else "",
             missing=tuple(sorted(self.codes)),
             infer_missing=infer_missing,
@@ -100,11 +113,21 @@ class Consensus:
         )
         return at_period(with_stated_bounds(sensor, entry) if entry else sensor, period)
 
+    def unit_notes(self) -> Iterator[Note]:
+        """Notes on the assets whose unit is another, or looks it."""
+        converted = [unit for unit in self.units if self._ratio(unit) != 1]
+        for unit in converted:
+            note = conversion_note(self.name, unit, self._unit())
+            yield replace(note, problem=f"{note.problem} ({self.first_with_unit[unit]})")
+        (large, one), (small, other) = self.largest, self.smallest
+        if not converted and large > _OTHER_UNIT_RATIO * small > 0:
+            problem = f"is above {large:g} in {one} and below {small:g} in {other}"
+            yield Note(self.name, problem, "read as it is; check that both have the same unit")
+
     def _unit(self) -> str:
         """The unit to convert to: the sheet's if an asset's file states it too."""
-        if self.stated_unit in self.units or not self.units:
-            return self.stated_unit
-        return commonest(self.units)
+        stated = self.entry.unit if self.entry else ""
+        return stated if stated in self.units or not self.units else commonest(self.units)
 
     def _ratio(self, unit: str) -> float:
         """The factor from an asset's unit to the fleet's."""
