@@ -13,8 +13,7 @@ from edge.batch import Batch, Memory
 from edge.engine.channels import Channels
 from edge.engine.holding import Holding
 from edge.sensor import Sensor
-from trainer.history.parsing.names import words
-from trainer.history.sensors.kinds import _SIGNED, _TEMPERATURE
+from trainer.history.sensors.kinds import may_be_negative
 from trainer.history.table import History, Note
 
 HELD_OUT_SHARE = 0.2  # errors are measured on "the last fifth", as messages and the manual say
@@ -233,10 +232,8 @@ def _stops_at_zero(sensor: Sensor, readings: np.ndarray) -> bool:
 
     A temperature or a difference can be, however close to zero it has stayed.
     """
-    signed = set(words(sensor.name)) & (_TEMPERATURE | _SIGNED)
-    degrees = sensor.unit.lower().startswith(("°", "º", "℃", "℉", "deg", "celsius", "fahrenheit"))
     readings = readings[np.isfinite(readings)]
-    if signed or degrees or sensor.unit in ("C", "F") or sensor.kind != "level":
+    if may_be_negative(sensor) or sensor.kind != "level":
         return False
     if not readings.size or readings.min() < 0:
         return False

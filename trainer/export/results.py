@@ -42,7 +42,8 @@ def band_edges(sensor: Sensor, values: np.ndarray, bands: np.ndarray) -> np.ndar
     """[2, rows] values -/+ bands, within the sensor's bounds. Angles wrap: low may exceed high."""
     edges = np.stack((values - bands, values + bands))
     if sensor.kind != "angle":
-        low, high = min(sensor.states, default=sensor.min), max(sensor.states, default=sensor.max)
+        low = min(sensor.states, default=sensor.lowest_estimate)
+        high = max(sensor.states, default=sensor.max)
         return edges.clip(-np.inf if low is None else low, np.inf if high is None else high)
     origin = sensor.min or 0.0
     whole = np.array([[origin], [origin + sensor.turn]])

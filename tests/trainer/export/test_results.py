@@ -58,6 +58,10 @@ def test_bands_stay_within_bounds_and_wrap_for_an_angle():
     values, bands = np.array([1.0, 355.0, 90.0]), np.array([5.0, 10.0, 200.0])
     bounded = band_edges(Sensor("s", min=0, max=360), values, bands)
     assert bounded.tolist() == [[0, 345, 0], [6, 360, 290]]
+    assert band_edges(Sensor("s", non_negative=True), np.ones(1), np.full(1, 2)).tolist() == [
+        [0],
+        [3],
+    ]
     turning = band_edges(Sensor("s", kind="angle", min=0, max=360), values, bands)
     assert turning.tolist() == [[356, 345, 0], [6, 5, 360]]
 

@@ -192,16 +192,19 @@ def _is_angle(named: bool, name_words: set[str], values: np.ndarray, steps: np.n
     )
 
 
+def may_be_negative(sensor: Sensor) -> bool:
+    """Whether its name or unit is that of a temperature or a difference."""
+    degrees = ("°", "º", "℃", "℉", "deg", "celsius", "fahrenheit")
+    in_degrees = sensor.unit in ("C", "F") or sensor.unit.lower().startswith(degrees)
+    return in_degrees or not (_TEMPERATURE | _SIGNED).isdisjoint(words(sensor.name))
+
+
 def _bounds(
     sensor: Sensor, parts: list[np.ndarray], sampled: np.ndarray
 ) -> tuple[float | None, float | None]:
     """A minimum of 0 for amounts and a maximum of 100 for percentages, if the readings agree."""
     name_words, unit = set(words(sensor.name)), sensor.unit
-    if (
-        name_words & (_TEMPERATURE | _SIGNED)
-        or unit.startswith(("°", "Deg", "deg"))
-        or not len(sampled)
-    ):
+    if may_be_negative(sensor) or not len(sampled):
         return None, None
     relative = name_words & _HUMIDITY and not name_words & {"abs", "absolute", "specific", "ratio"}
     share = (relative and (not unit or "%" in unit)) or (name_words & _SHARE and unit == "%")
