@@ -60,15 +60,15 @@ class PastEstimates:
         columns = [(name, kind, (len(sensors.mean),)) for name, kind in types]
         self._type = np.dtype([("asset", "i4"), ("number", "u4"), ("time", "f8"), *columns])
         self._room = size // self._type.itemsize
-        self._rows, self._count = np.empty(0, self._type), 0
+        self._rows, self.count = np.empty(0, self._type), 0
         self._frames = np.zeros(assets, np.int64)  # how many each asset has had
         self._favoured = np.zeros(assets, bool)
 
     def add(self, batch: Batch, times: np.ndarray, now: Then) -> None:
-        if self._count + batch.size > len(self._rows):
+        if self.count + batch.size > len(self._rows):
             self._make_room(batch.size)
-        rows = self._rows[self._count : self._count + batch.size]
-        self._count += batch.size
+        rows = self._rows[self.count : self.count + batch.size]
+        self.count += batch.size
         rows["asset"], rows["number"], rows["time"] = batch.assets, batch.count(self._frames), times
         with np.errstate(over="ignore"):  # an infinite band or doubt is as good as a huge one
             for name, values in zip(Then._fields, now, strict=True):
@@ -80,7 +80,7 @@ class PastEstimates:
 
     def recall(self, asset: int, time: float) -> Recalled | None:
         """The estimates at `time`, or None if the asset had no frames around then."""
-        log = self._rows[: self._count]
+        log = self._rows[: self.count]
         own = np.flatnonzero(log["asset"] == asset)
         times = log["time"][own]
         # If the asset's time has gone back, its later frames replace the earlier ones.
@@ -118,15 +118,15 @@ class PastEstimates:
         return [(value, band * float(self._sensors.deviation[sensor]))] if estimated else []
 
     def forget(self, asset: int) -> None:
-        owners = self._rows["asset"][: self._count]
+        owners = self._rows["asset"][: self.count]
         owners[owners == asset] = -1
         self._favoured[asset] = False
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        return {"rows": self._rows[: self._count].copy(), "favoured": self._favoured.nonzero()[0]}
+        return {"rows": self._rows[: self.count].copy(), "favoured": self._favoured.nonzero()[0]}
 
     def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
-        self._rows, self._count = snapshot["rows"], len(snapshot["rows"])
+        self._rows, self.count = snapshot["rows"], len(snapshot["rows"])
         self._favoured[snapshot["favoured"]] = True
         known = self._rows["asset"] >= 0
         np.maximum.at(self._frames, self._rows["asset"][known], self._rows["number"][known])
@@ -147,10 +147,10 @@ class PastEstimates:
         return (scores[at] + share * changes[at])[None], errors[None]
 
     def _make_room(self, needed: int) -> None:
-        kept = self._worth_keeping(self._rows[: self._count])
+        kept = self._worth_keeping(self._rows[: self.count])
         count = int(kept.sum())
         length = max(min(max(2 * count, FEWEST_ROWS), self._room), count + needed)
-        rows, self._count = self._rows[: self._count][kept], count
+        rows, self.count = self._rows[: self.count][kept], count
         if length > len(self._rows):
             self._rows = np.empty(length, self._type)
         self._rows[:count] = rows

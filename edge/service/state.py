@@ -46,6 +46,9 @@ class State:
             return
         pipeline.assets.resume(saved["assets"].tolist(), saved["frames"], pipeline.now)
         pipeline.engine.memory.restore(_memory(saved, pipeline))
+        for number, past in enumerate(pipeline.engine.past):
+            if kept := _arrays(saved, f"past{number}."):
+                past.restore(kept)
         if saved["format"] == 1 and (origin := pipeline.bundle.format_1):
             engine = pipeline.engine
             migration.resume_monitor(_arrays(saved), origin, engine.monitor, engine.tolerances)
@@ -67,11 +70,11 @@ class State:
     def close(self, pipeline: Pipeline) -> None:
         """Save any unsaved change, and wait until it is on disk."""
         self._writer.wait()
-        if self._due < inf:
-            self._save(pipeline)
+        if self._due < inf or any(past.count for past in pipeline.engine.past):
+            self._save(pipeline, closing=True)
         self._writer.wait()
 
-    def _save(self, pipeline: Pipeline) -> None:
+    def _save(self, pipeline: Pipeline, closing: bool = False) -> None:
         self._saved, self._due = pipeline.now, inf
         if not self.file:
             return
@@ -84,11 +87,14 @@ class State:
             "frames": pipeline.assets.frames[: len(names)].copy(),
             **{f"memory.{name}": array for name, array in memory.items()},
         }
+        # Past estimates are large, and writing them every hour would wear an SD card.
+        for number, past in enumerate(pipeline.engine.past if closing else ()):
+            arrays |= {f"past{number}.{name}": array for name, array in past.snapshot().items()}
         self._writer.start(self.file, lambda stream: np.savez(stream, **arrays))
 
 
-def _arrays(saved: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {key[7:]: array for key, array in saved.items() if key.startswith("memory.")}
+def _arrays(saved: dict[str, np.ndarray], prefix: str = "memory.") -> dict[str, np.ndarray]:
+    return {key[len(prefix) :]: array for key, array in saved.items() if key.startswith(prefix)}
 
 
 def _memory(saved: dict[str, np.ndarray], pipeline: Pipeline) -> dict[str, np.ndarray]:

@@ -12,6 +12,7 @@ from edge.engine.records import Quality
 from edge.engine.sources import Sender
 from edge.service.pipeline import Pipeline
 from testbed.daemon import Daemon
+from testbed.mosquitto import wait_for
 from tests.examples import PERIOD, ar1, history_of, part
 from trainer.dataset.tuning import ModelSettings
 from trainer.export.folder import write_bundle
@@ -231,6 +232,19 @@ def test_behind_a_broker_late_values_correct_estimates_and_outlast_a_reload(daem
     assert stats["drops"] == {"late": 1}
     assert stats["shadow"]["a"]["product"]["readings"] == 6
     assert not peer.heard("softgauge/shed/a/events")
+
+
+def test_a_value_from_before_a_restart_is_still_compared(daemon, peer, plain):
+    gateway = Gateway(peer, 320)
+    gateway.run(300)
+    daemon.stop()
+    daemon.start()
+    wait_for(lambda: peer.heard("softgauge/shed/status").count("online") == 2, timeout=15)
+    gateway.send("lab", 200, product=plain[200] + 0.4)
+    assert np.mean(gateway.run(20)[305:] - plain[305:320]) > 0.05
+    stats = gateway.stats()
+    assert stats["shadow"]["a"]["product"]["error"] == pytest.approx(0.4, abs=0.01)
+    assert not stats["drops"]
 
 
 def test_estimates_that_come_back_rounded_under_their_own_time_are_echoes(daemon, peer):
