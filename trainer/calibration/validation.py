@@ -73,10 +73,15 @@ def replay_held_out(dataset: Dataset, bundle: Bundle) -> HeldOut:
     rows = _held_out_rows(dataset)
     latest = dataset.position[rows].argsort(kind="stable")[-(MAX_CELLS // len(bundle.sensors)) :]
     rows = np.sort(rows[latest])
-    results = replay(bundle, _physical_only(dataset, bundle, rows))
-    bands = results.bands[:, len(bundle.physical) :].copy()
+    # Delayed inputs start filled. Otherwise the first dead time would make up most of the error.
+    times, delay = dataset.history.times, max(e.delays.max(initial=0) for e in bundle.estimators)
+    start = times[rows].min()
+    replayed = np.union1d(rows, np.flatnonzero((times >= start - delay) & (times < start)))
+    results = replay(bundle, _physical_only(dataset, bundle, replayed))
+    judged = np.isin(replayed, rows)
+    bands = results.bands[judged, len(bundle.physical) :]
     truth = _truth(dataset, bundle.virtual, rows)
-    return HeldOut(results.assets, results.times, truth, results.estimates, bands)
+    return HeldOut(results.assets[judged], times[rows], truth, results.estimates[judged], bands)
 
 
 def simulate_outages(dataset: Dataset, bundle: Bundle) -> tuple[Outage, ...]:

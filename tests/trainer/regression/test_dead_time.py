@@ -41,6 +41,7 @@ def test_a_pure_delay_is_found_and_named(delay, memory):
     bundle = bundle_of(part(history, slice(PAST)))
     assert dead_times(bundle) == [("product", "feed", delay * PERIOD)]
     assert later(bundle, history)[1][500:].std() < 0.06
+    assert bundle.virtual[0].error < 0.06
 
 
 def test_a_delay_before_a_first_order_lag_is_learnt():
