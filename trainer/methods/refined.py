@@ -23,6 +23,7 @@ from edge.engine.runtime import Model
 from trainer.dataset.constraints import Constraints
 from trainer.dataset.options import Options, Progress
 from trainer.dataset.prepare import Dataset
+from trainer.dataset.tuning import ModelSettings
 from trainer.methods.paper import fit_regressor
 from trainer.regression.fit import Fit, error_floor, scaled_errors
 from trainer.regression.hybrid import Hybrid
@@ -40,8 +41,7 @@ def select_and_fit(
     """The cheapest choice found that passes validation, and its model."""
     progress("Clustering the sensors and choosing those to keep")
     settings = options.search
-    max_rows = min(options.model.max_rows, settings.max_model_cells // len(dataset.sensors))
-    options = replace(options, model=replace(options.model, max_rows=max_rows))
+    options = replace(options, model=_bounded_model(dataset, constraints, options))
     chooser = Chooser(dataset, constraints, options)
     proposals, tried = chooser.proposals(), set()
     waiting: list[tuple[Selection, float]] = []  # each with its margin on the tolerances
@@ -67,6 +67,17 @@ def select_and_fit(
             selection, would_free=_would_free(dataset, constraints, chooser, options)
         )
     return selection, final_fit()
+
+
+def _bounded_model(dataset: Dataset, constraints: Constraints, options: Options) -> ModelSettings:
+    """The model's settings, with bounds on the time that a wide table takes."""
+    model, search = options.model, options.search
+    max_rows = min(model.max_rows, search.max_model_cells // len(dataset.sensors))
+    forced = constraints.count is not None or constraints.emulated.any()
+    if len(dataset.owners) > search.max_dynamic_channels and not forced:
+        # The search then frees only sensors that follow present values, which need no delays.
+        model = replace(model, dead_time=replace(model.dead_time, longest=0))
+    return replace(model, max_rows=max_rows)
 
 
 def _would_free(
