@@ -7,6 +7,9 @@ from trainer.dataset.constraints import resolve
 from trainer.dataset.options import Options, Progress
 from trainer.dataset.roles import training_dataset
 from trainer.dataset.threads import one_blas_thread
+from trainer.fleet.pipeline import long_enough, retrain_fleet, train_fleet
+from trainer.fleet.workers import Workers
+from trainer.history.fleet import FleetHistory
 from trainer.history.table import History
 from trainer.methods import paper, refined
 from trainer.report.training import Training
@@ -19,18 +22,41 @@ MIN_ROWS = 50  # leaves ten to measure errors on
 
 @one_blas_thread()
 def train(
-    history: History, options: Options | None = None, progress: Progress = lambda step: None
+    history: History | FleetHistory,
+    options: Options | None = None,
+    progress: Progress = lambda step: None,
+    workers: Workers | None = None,
 ) -> Training:
     """Chooses the sensors that must stay plugged in, and fits a model that estimates the others.
 
+    Several assets are trained as a fleet, on `workers`, which are by default this machine's cores.
     To retrain `options.previous`, read the history with `ReadOptions().for_bundle(previous)`.
     """
-    options, rows = options or Options(), len(history.times)
+    options, workers = options or Options(), workers or Workers()
+    old = options.previous
+    if isinstance(history, History) and len(history.asset_names) == 1 and not (old and old.fleet):
+        return train_plant(history, options, progress)
+    fleet = FleetHistory.of(history) if isinstance(history, History) else history
+    if old and old.fleet:
+        return Training.of_fleet(retrain_fleet(fleet, old, options, progress, workers), options)
+    if not old and len(fleet.assets) > 1 and long_enough(fleet):
+        return Training.of_fleet(train_fleet(fleet, options, progress, workers), options)
+    return train_plant(
+        history if isinstance(history, History) else fleet.history(), options, progress
+    )
+
+
+@one_blas_thread()
+def train_plant(
+    history: History, options: Options, progress: Progress = lambda step: None
+) -> Training:
+    """A bundle that names no assets, and treats them all alike."""
+    rows, old = len(history.times), options.previous
     if rows < MIN_ROWS:
         raise InputError(f"too few rows: the history has {rows}, and training needs {MIN_ROWS}")
 
     progress(f"Preparing {rows:,} rows of {len(history.sensors)} sensors")
-    if old := options.previous:
+    if old:
         dataset, options = retraining_dataset(history, old, options)
     else:
         dataset = training_dataset(history, options)

@@ -69,14 +69,14 @@ def assemble(dataset: Dataset, constraints: Constraints, fit: Fit, options: Opti
         estimators=(estimator,),
         monitor=monitor,
         training=facts,
-        constant=tuple(map(_watched, history.constant)),
+        constant=tuple(map(watched_constant, history.constant)),
     )
     test_outputs = Model(fit.validation_model)(estimator.test_features)
     for_validation = replace(estimator, model=fit.validation_model, test_outputs=test_outputs)
     return BundlePair(bundle, replace(bundle, estimators=(for_validation,)), suspect)
 
 
-def _watched(constant: Sensor) -> Sensor:
+def watched_constant(constant: Sensor) -> Sensor:
     """A change counts however long it waits for a frame, and 0 or 1 may come as "off" or "on"."""
     return replace(
         constant, stale_after=NEVER / 2, kind="state" if constant.mean in (0, 1) else "level"

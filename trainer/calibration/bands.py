@@ -17,7 +17,6 @@ import numpy as np
 
 from edge.engine.bands import Scale
 from edge.engine.parity import residual_matrix
-from edge.engine.runtime import Model
 from trainer.dataset.prepare import Dataset
 from trainer.dataset.tuning import BandSettings
 from trainer.regression.fit import Fit, scaled_errors
@@ -34,14 +33,16 @@ def fit_bands(
     whitening: np.ndarray,
     sensitivity: np.ndarray,
     settings: BandSettings,
+    weights: np.ndarray | None = None,
 ) -> tuple[np.ndarray, Scale]:
     """The bands [V] at a scale of 1, and the scale.
 
-    `mean` and `whitening` describe the input channels, and `sensitivity` is [C, V].
+    `mean` and `whitening` describe the input channels, and `sensitivity` is [C, V]. The
+    `weights` [F, V] of the scale's logarithm are fitted unless they are given.
     """
     every = slice(None, None, len(fit.x) // settings.max_rows + 1)
     x, rows, order = fit.x[every], fit.x_rows[every], fit.x_rows.argsort()
-    errors = scaled_errors(dataset, fit.virtual, rows, Model(fit.model)(x))
+    errors = scaled_errors(dataset, fit.virtual, rows, fit.runnable()(x))
     in_time = dataset.position[fit.rows].argsort(kind="stable")[every]
     later = fit.x[order[fit.x_rows.searchsorted(fit.rows[in_time], sorter=order)]]
     later_errors = fit.errors[in_time]
@@ -53,15 +54,21 @@ def fit_bands(
     def sizes(scale: Scale, features: np.ndarray) -> np.ndarray:
         return scale(features, (features[:, : len(mean)] - mean) @ matrix)
 
-    earlier = ~np.isin(rows, fit.rows)
-    trial = Scale(*_log_linear(x[earlier], errors[earlier], settings), growth)
-    candidates = (sizes(_steepened(trial, gain), later) for gain in settings.gains)
-    losses = np.array([_log_losses(later_errors, each, settings.folds) for each in candidates])
-    # A sensor has few independent errors to choose by, so the other sensors' count as much.
-    pooled = losses.sum(axis=2, keepdims=True) / max(len(fit.virtual), 1)
-    gains = settings.gains @ averaging_weights((losses + pooled) / 2, settings.temperature)
+    if weights is None:
+        earlier = ~np.isin(rows, fit.rows)
+        trial = Scale(*_log_linear(x[earlier], errors[earlier], settings), growth)
+        candidates = (sizes(_steepened(trial, gain), later) for gain in settings.gains)
+        losses = np.array([_log_losses(later_errors, each, settings.folds) for each in candidates])
+        # A sensor has few independent errors to choose by, so the other sensors' count as much.
+        pooled = losses.sum(axis=2, keepdims=True) / max(len(fit.virtual), 1)
+        gains = settings.gains @ averaging_weights((losses + pooled) / 2, settings.temperature)
 
-    scale = _steepened(Scale(*_log_linear(x, errors, settings), growth), gains)
+        scale = _steepened(Scale(*_log_linear(x, errors, settings), growth), gains)
+    else:
+        logs = x @ weights
+        centre = logs.mean(axis=0)
+        limits = np.stack((logs.min(axis=0), logs.max(axis=0))) - centre
+        scale = Scale(weights, -centre, limits, growth)
     band = np.maximum(_band(later_errors, sizes(scale, later)), _band(errors, sizes(scale, x)))
     return np.nan_to_num(band, nan=UNKNOWN_BAND).clip(1e-6), scale
 

@@ -14,7 +14,6 @@ import numpy as np
 from edge.batch import Batch
 from edge.engine.channels import Channels
 from edge.engine.parity import SPANS, moving_averages, residual_matrix
-from edge.engine.runtime import Model
 from edge.estimator import Estimator
 from trainer.calibration.bands import fit_bands
 from trainer.calibration.spots import fit_spot_weights
@@ -22,7 +21,7 @@ from trainer.calibration.stationarity import slow_shares
 from trainer.dataset.imputation import DIAGONAL_LOADING, impute, moments
 from trainer.dataset.prepare import Dataset, chunks
 from trainer.dataset.tuning import CalibrationSettings
-from trainer.regression.fit import Fit
+from trainer.regression.fit import Fit, Predictor
 
 LIMIT_CELLS = 1_000_000  # residuals that the limits are quantiles of, which bounds the memory
 SENSITIVITY_ROWS = 32  # each costs two runs of the model for every input
@@ -30,9 +29,16 @@ TEST_ROWS = 4  # stored in the bundle, for the gateway to check its runtime with
 
 
 def calibrate(
-    dataset: Dataset, physical: np.ndarray, fit: Fit, settings: CalibrationSettings
+    dataset: Dataset,
+    physical: np.ndarray,
+    fit: Fit,
+    settings: CalibrationSettings,
+    shared: Estimator | None = None,
 ) -> Estimator:
-    """Everything that the gateway needs in order to run `fit.model` on the `physical` sensors."""
+    """Everything that the gateway needs in order to run `fit.model` on the `physical` sensors.
+
+    An asset of a fleet takes its spot weights, and the shape of its bands, from the `shared` one.
+    """
     inputs, everything = dataset.encoding(physical), impute(dataset.inputs(physical))
     # The model knows only the rows in which there was something to learn.
     known = dataset.measured[:, fit.virtual].sum(axis=1) >= min(len(fit.virtual), 1)
@@ -41,16 +47,20 @@ def calibrate(
     variances, axes = np.linalg.eigh(covariance)
     whitening = axes / np.sqrt(variances + DIAGONAL_LOADING)
 
-    model = Model(fit.model)
+    model = fit.runnable()
     points = fit.sample[:: len(fit.sample) // SENSITIVITY_ROWS + 1]
     outputs = dataset.encoding(fit.virtual)
     columns = np.full((2, len(fit.virtual)), -1)
     columns[0] = np.arange(len(fit.virtual))
     columns[1, outputs.angles] = np.arange(len(fit.virtual), len(outputs.owners))
-    spot_ages, spot_weights = fit_spot_weights(dataset, fit, settings)
+    if shared:
+        spot_ages, spot_weights = shared.spot_ages, shared.spot_weights
+    else:
+        spot_ages, spot_weights = fit_spot_weights(dataset, fit, settings)
+    shape = shared.log_scale_weights if shared else None
     sensitivity, history = _sensitivity(model, points, inputs, outputs), dataset.history
     band, scale = fit_bands(
-        dataset, fit, mean, whitening, sensitivity[inputs.owners], settings.bands
+        dataset, fit, mean, whitening, sensitivity[inputs.owners], settings.bands, shape
     )
     length = max(float(np.ptp(history.times)), history.period)
     growth = history.timed * settings.ageing_rate * slow_shares(dataset)[fit.virtual]
@@ -102,7 +112,7 @@ def _residual_limits(
 
 
 def _sensitivity(
-    model: Model, points: np.ndarray, inputs: Channels, outputs: Channels
+    model: Predictor, points: np.ndarray, inputs: Channels, outputs: Channels
 ) -> np.ndarray:
     """[physical, virtual sensors] by central differences."""
     squares = np.zeros((len(inputs.mean), len(outputs.mean)))
@@ -113,7 +123,7 @@ def _sensitivity(
     return np.sqrt(squares)
 
 
-def _warm_up_variance(model: Model, fit: Fit, channels: int, outputs: Channels) -> np.ndarray:
+def _warm_up_variance(model: Predictor, fit: Fit, channels: int, outputs: Channels) -> np.ndarray:
     """[spans + delays, virtual sensors]. They are zeroed from the longest, which fills last."""
     spans, delays = fit.features.ewma_spans, [seconds for _, seconds in fit.features.delays]
     edges = channels + np.cumsum([0] + [channels] * len(spans) + [1] * len(delays))

@@ -79,8 +79,8 @@ def replay_held_out(dataset: Dataset, bundle: Bundle) -> HeldOut:
     replayed = np.union1d(rows, np.flatnonzero((times >= start - delay) & (times < start)))
     results = replay(bundle, _physical_only(dataset, bundle, replayed))
     judged = np.isin(replayed, rows)
-    bands = results.bands[judged, len(bundle.physical) :]
-    truth = _truth(dataset, bundle.virtual, rows)
+    bands = results.bands[judged, len(bundle.model_inputs) :]
+    truth = _truth(dataset, bundle.estimated, rows)
     return HeldOut(results.assets[judged], times[rows], truth, results.estimates[judged], bands)
 
 

@@ -6,19 +6,29 @@ they are unplugged. A spare stays so that the gateway can check another input ag
 """
 
 from edge.bundle import Bundle
+from edge.fleet import NEWCOMER
+from edge.monitor.explanation import listed
 from trainer.commands.reading import print_table, printable
 from trainer.history.guesses import guess_devices, is_housekeeping
 from trainer.history.table import counted
+from trainer.report import fleet_decisions
 from trainer.report.decision import Suggestion
 from trainer.train import Training
 
 TEXT_COLUMNS = ("device", "sensor", "decision", "unit", "remark")
 TEXT_HEADER = (*TEXT_COLUMNS, "unchecked input")
 HEADER = (*TEXT_HEADER, "RMS error", "tolerance", "old error", "stand-in's error")
+FLEET_HEADER = (
+    *("device", "sensor", "unit", "assets", "can go in", "only emulated in"),
+    *("RMS error", "tolerance", "new asset's error"),
+)
 
 
 def print_summary(training: Training) -> None:
     """Prints a row per sensor, without empty columns, and then the verdict."""
+    if training.members:
+        _print_fleet(training)
+        return
     only_monitors = not training.bundle.virtual
     rows = []
     for row in training.decisions().iter_rows(named=True):
@@ -33,6 +43,31 @@ def print_summary(training: Training) -> None:
     header, *rows = ([row[i] for i in shown] for row in (HEADER, *rows))
     print_table(header, rows, text_columns=sum(i < len(TEXT_HEADER) for i in shown))
     print("", *map(printable, _verdict(training)), sep="\n")
+
+
+def _print_fleet(training: Training) -> None:
+    """A row per sensor, with medians over the assets in which it is virtual."""
+    bundle, decisions, rows = training.bundle, training.decisions(), []
+    for row in fleet_decisions.by_sensor(bundle, decisions).iter_rows(named=True):
+        missed = row["virtual"] - row["freed"]
+        counts = [f"{row['assets']:,}", f"{row['freed']:,}", f"{missed:,}" * bool(missed)]
+        figures = [_figure(row[key], "") for key in ("error", "tolerance", "newcomer")]
+        rows.append([*(row[key] or "" for key in FLEET_HEADER[:3]), *counts, *figures])
+    shown = [i for i in range(len(FLEET_HEADER)) if any(row[i] for row in rows)]
+    header, *rows = ([row[i] for i in shown] for row in (FLEET_HEADER, *rows))
+    print_table(header, rows, text_columns=sum(i < 3 for i in shown))
+    lines = [training.headline]
+    if decisions["role"].eq("virtual").any():
+        lines.append("Errors and tolerances are medians. sensor_map.yaml has each asset's own.")
+    if missing := [s.name for s in bundle.virtual_of(NEWCOMER) if s.misses_stated_tolerance]:
+        lines.append(f"In a new asset, the estimates of {listed(missing)} will be degraded.")
+    if count := sum(bool(member.carried) for member in training.members):
+        lines.append(
+            f"Sensors of {counted(count, 'asset')} are carried over, with their old errors."
+        )
+    if decisions["unchecked_inputs"].is_not_null().any():
+        lines.append("A bias in an unchecked input can spoil its estimates without a warning.")
+    print("", *map(printable, lines + _warnings(training)), sep="\n")
 
 
 def _figure(value: float | None, absent: str) -> str:
@@ -58,6 +93,18 @@ def _verdict(training: Training) -> list[str]:
         lines += map(_suggested, training.suggestions)
     if training.unchecked_inputs:
         lines.append("A bias in an unchecked input can spoil its estimates without a warning.")
+    lines += _warnings(training)
+    if training.retraining and training.retraining.plug_in:
+        lines.append(
+            f"Worth plugging back in for a while: {', '.join(training.retraining.plug_in)}"
+        )
+    if not training.retraining and not training.history.choices:
+        lines += _sheet_advice(training.bundle)
+    return lines
+
+
+def _warnings(training: Training) -> list[str]:
+    lines = []
     if training.provisional:
         lines.append("Verdict: provisional: run in shadow first, because")
         lines += [f"  {reason}" for reason in training.provisional]
@@ -65,12 +112,6 @@ def _verdict(training: Training) -> list[str]:
         lines.append(
             f"The monitor did not learn {counted(count, 'suspected incident')}: see the report."
         )
-    if training.retraining and training.retraining.plug_in:
-        lines.append(
-            f"Worth plugging back in for a while: {', '.join(training.retraining.plug_in)}"
-        )
-    if not training.retraining and not training.history.choices:
-        lines += _sheet_advice(training.bundle)
     return lines
 
 

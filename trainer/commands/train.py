@@ -53,6 +53,9 @@ def train(
     seed: Annotated[
         int, typer.Option(metavar="N", help="The same seed gives the same bundle.")
     ] = _DEFAULTS.seed,
+    scheduler: Annotated[
+        str | None, _option("Spread a fleet's assets over this Dask cluster.", "ADDRESS")
+    ] = None,
     *,
     reading: ReadOptions,
 ) -> None:
@@ -61,6 +64,8 @@ def train(
     from trainer import train as pipeline
     from trainer.commands.summary import print_summary
     from trainer.export.folder import REPORT, check_target
+    from trainer.fleet.workers import workers_at
+    from trainer.history.fleet import read_fleet
     from trainer.history.read import read_history
 
     old = load_bundle(previous) if previous else None
@@ -78,7 +83,12 @@ def train(
     )
     check_target(output)
     reading = replace(reading.for_bundle(old) if old else reading, sheet=sheet)
-    training = pipeline.train(read_history(history, reading), options, _timed_progress())
+    with workers_at(scheduler) as workers:
+        progress = _timed_progress()
+        read = read_fleet(history, reading, workers.map) if reading.asset_files else None
+        training = pipeline.train(
+            read or read_history(history, reading), options, progress, workers
+        )
     training.save(output)
     print_notes(training.notes)
     print_summary(training)

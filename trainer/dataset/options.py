@@ -14,6 +14,7 @@ from edge.monitor.settings import MonitorSettings
 from trainer.dataset.tuning import (
     CalibrationSettings,
     Fac2tSettings,
+    FleetSettings,
     ModelSettings,
     RetrainingSettings,
     SearchSettings,
@@ -66,6 +67,7 @@ class Options:
     calibration: CalibrationSettings
     retraining: RetrainingSettings
     monitor: MonitorSettings
+    fleet: FleetSettings
 
     def __init__(
         self,
@@ -86,6 +88,7 @@ class Options:
         calibration: CalibrationSettings | None = None,
         retraining: RetrainingSettings | None = None,
         monitor: MonitorSettings | None = None,
+        fleet: FleetSettings | None = None,
     ) -> None:
         vars(self).update(
             tolerance=_tolerances(tolerance),
@@ -104,6 +107,7 @@ class Options:
             calibration=_settings("calibration", calibration, CalibrationSettings),
             retraining=_settings("retraining", retraining, RetrainingSettings),
             monitor=_settings("monitor", monitor, MonitorSettings),
+            fleet=_settings("fleet", fleet, FleetSettings),
         )
 
 

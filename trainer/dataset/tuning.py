@@ -302,3 +302,28 @@ class RetrainingSettings:
     weak_distance: float = 0.4  # so does one closer than this, if it adjoins such windows
     min_strong_windows: int = 4  # in a row; fewer can be chance
     min_true_windows: int = 8  # a shorter stretch between estimates is taken as estimates too
+
+
+@dataclass(frozen=True)
+class FleetSettings:
+    """How much of a fleet's history each step uses. These bound the time and the memory."""
+
+    # The sample, from which the shared model's inputs are chosen and the model is fitted
+    sample_rows: int = 400_000
+    sample_cells: int = 2_400_000  # rows times sensors
+    sample_assets: int = 16  # it has about this many long histories, or more short ones,
+    most_sample_assets: int = 200  # up to this many
+    stretch_rows: int = 1_500  # a longer history is sampled in runs of at least this length
+
+    # The choice of inputs, and the error on an asset that training has not seen
+    searched_assets: int = 2  # that are searched by themselves, besides all together
+    typical_assets: int = 6  # on which each proposal is tried
+    trial_rows: int = 20_000  # for a model that is only fitted to be measured
+    newcomer_folds: int = 3  # groups of assets that are left out in turn
+
+    # Each asset by itself
+    member_rows: int = 15_000  # that its correction is fitted to
+    sparse_share: float = 0.05  # as in `ModelSettings`; lower, as imputed rows weaken a correction
+    monitor_cells: int = 150_000  # rows times sensors that its monitor is fitted to
+    # A sensor that varies by less than this share of the fleet's standard deviation is constant.
+    least_scale: float = 1e-4

@@ -86,7 +86,7 @@ def fit_regressor(
         model = graph.finish(graph.dense(graph.input, np.zeros((x.shape[1], 1)), 0))
     errors = scaled_errors(dataset, virtual, held_out, Model(model)(x[held_out]))
     rows = np.arange(len(x))
-    floor = error_floor(dataset, virtual, rows, model, x)
+    floor = error_floor(dataset, virtual, rows, Model(model), x)
     fit = Fit(virtual, FeatureSet(), model, model, held_out, errors, x, rows, floor)
     return fit, lambda: replace(fit, model=refit(x, y)) if virtual.size else fit
 

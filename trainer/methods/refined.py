@@ -52,7 +52,7 @@ def select_and_fit(
         selection, margin = waiting.pop(0)
         physical, virtual = selection.physical, dataset.others(selection.physical)
         progress(f"Fitting {len(virtual)} virtual sensors to {len(physical)} physical ones")
-        fit, final_fit = _validation_fit(dataset, physical, virtual, options)
+        fit, final_fit = validation_fit(dataset, physical, virtual, options)
         if constraints.count is not None:
             break
         mended = _mended(dataset, constraints, chooser.finder, selection, fit, margin)
@@ -88,7 +88,7 @@ def _would_free(
     virtual, searched = chooser.easiest(settings.suggestions)
     if not virtual.size:
         return {}
-    fit, _ = _validation_fit(dataset, dataset.others(virtual), virtual, options)
+    fit, _ = validation_fit(dataset, dataset.others(virtual), virtual, options)
     needed = np.fmax(
         searched[virtual] / settings.tolerance_factors[0],
         forecast_errors(dataset, fit) / settings.validation_margin,
@@ -119,7 +119,7 @@ def _mended(
     return replace(selection, physical=constraints.sensors_on(chosen), spares=spares)
 
 
-def _validation_fit(
+def validation_fit(
     dataset: Dataset, physical: np.ndarray, virtual: np.ndarray, options: Options
 ) -> tuple[Fit, FinalFit]:
     """The first two of the three fits, and a function that makes the third."""
@@ -149,7 +149,7 @@ def _validation_fit(
         errors=scaled_errors(dataset, virtual, validation_rows, outputs[order]),
         x=samples.x,
         x_rows=rows,
-        error_floor=error_floor(dataset, virtual, rows, model, samples.x),
+        error_floor=error_floor(dataset, virtual, rows, Model(model), samples.x),
     )
 
     def final_fit() -> Fit:

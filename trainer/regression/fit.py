@@ -4,6 +4,7 @@ The model estimates V virtual (unplugged) sensors from F features of the physica
 Errors are measured on R rows, in standard deviations of each sensor.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,8 @@ from trainer.dataset.prepare import Dataset
 FEATURE_SAMPLE_ROWS = 500  # enough to average a model's sensitivities over
 FLOOR_ROWS = 20_000  # enough for an RMS
 FLOOR_BLOCKS = 10  # each block's mean is subtracted, so that `error_floor` leaves out slow drift
+
+Predictor = Callable[[np.ndarray], np.ndarray]  # from rows of features to rows of outputs
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,11 @@ class Fit:
     x: np.ndarray  # [S, F] the features of the rows that were learnt from or validated on
     x_rows: np.ndarray  # [S] the dataset's row of each
     error_floor: np.ndarray  # [V] see `error_floor`
+    predictor: Predictor | None = None  # `model` with one asset's correction, in a fleet
+
+    def runnable(self) -> Predictor:
+        """The function that is deployed."""
+        return self.predictor or Model(self.model)
 
     @property
     def sample(self) -> np.ndarray:
@@ -48,7 +56,7 @@ def scaled_errors(
 
 
 def error_floor(
-    dataset: Dataset, virtual: np.ndarray, rows: np.ndarray, model: bytes, features: np.ndarray
+    dataset: Dataset, virtual: np.ndarray, rows: np.ndarray, model: Predictor, features: np.ndarray
 ) -> np.ndarray:
     """[V] RMS error over all these rows, fitted or not, about the mean of each block of time.
 
@@ -56,7 +64,7 @@ def error_floor(
     as when the plant stood idle in the validation rows.
     """
     every = slice(None, None, len(rows) // FLOOR_ROWS + 1)
-    errors = scaled_errors(dataset, virtual, rows[every], Model(model)(features[every]))
+    errors = scaled_errors(dataset, virtual, rows[every], model(features[every]))
     blocks = np.array_split(np.ma.masked_invalid(errors), FLOOR_BLOCKS)
     return rms(np.ma.vstack([part - part.mean(axis=0) for part in blocks]).filled(np.nan))
 

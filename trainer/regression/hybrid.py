@@ -42,15 +42,15 @@ class Linear:
     def __init__(self, samples: Samples, settings: ModelSettings) -> None:
         x, y, channels = samples.x, samples.y, samples.channels
         self._measured, self._shared = samples.measured, Ridge(x, y, channels, settings)
-        self._weights, self._bias = self._shared.weights.copy(), self._shared.bias.copy()
+        self.weights, self.bias = self._shared.weights.copy(), self._shared.bias.copy()
         self._own: dict[int, Ridge] = {}
         for output in sparse_outputs(samples.measured, settings).tolist():
             rows = samples.measured[:, output]
             own = self._own[output] = Ridge(x[rows], y[rows][:, [output]], channels, settings)
-            self._weights[:, [output]], self._bias[[output]] = own.weights, own.bias
+            self.weights[:, [output]], self.bias[[output]] = own.weights, own.bias
 
     def residuals(self, samples: Samples) -> np.ndarray:
-        return samples.y - samples.x @ self._weights - self._bias
+        return samples.y - samples.x @ self.weights - self.bias
 
     def refit(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The weights [F, V] and bias [V] for other targets in the same rows."""

@@ -21,7 +21,10 @@ def learning_samples(
 
     Delays are among the features only if they lower the error. The held-out rows have no say.
     """
-    inputs, rows = impute(dataset.inputs(physical)), _rows(dataset, physical, virtual, settings)
+    inputs, rows = (
+        impute(dataset.inputs(physical)),
+        learning_rows(dataset, physical, virtual, settings),
+    )
     features = _feature_set(dataset, inputs.shape[1], settings)
     y = impute(dataset.channels[rows]).take(dataset.columns(virtual), axis=1)
     measured = ~np.isnan(dataset.targets(virtual, rows))
@@ -54,7 +57,7 @@ def _feature_set(dataset: Dataset, channels: int, settings: ModelSettings) -> Fe
     return FeatureSet.supported_by(dataset, spans, settings.harmonics)
 
 
-def _rows(
+def learning_rows(
     dataset: Dataset, physical: np.ndarray, virtual: np.ndarray, settings: ModelSettings
 ) -> np.ndarray:
     """The rows to learn from, in time order. Thinning a long history spares the rare readings."""

@@ -4,7 +4,6 @@ Physical sensors stay plugged in; virtual ones are estimated from them.
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,17 +11,20 @@ import numpy as np
 import polars as pl
 
 from edge.bundle import Bundle
-from edge.events import iso_time
 from trainer.calibration.assemble import BundlePair
-from trainer.calibration.validation import HeldOut, Outage, simulate_outages
+from trainer.calibration.monitor.incidents import Incident, incidents
+from trainer.calibration.validation import HeldOut, Outage, replay_held_out, simulate_outages
 from trainer.dataset.constraints import Constraints
 from trainer.dataset.imputation import moments
 from trainer.dataset.options import Options
 from trainer.dataset.prepare import Dataset
+from trainer.dataset.tuning import SpareSettings
 from trainer.export.folder import write_bundle
+from trainer.fleet.member import Member
+from trainer.fleet.pipeline import TrainedFleet
 from trainer.history.summary import overview
-from trainer.history.table import History, Note
-from trainer.report import decision
+from trainer.history.table import History, Note, counted
+from trainer.report import decision, fleet_decisions
 from trainer.report.axes import Scale, Tick, Timeline
 from trainer.report.business_case import BusinessCase, work_items
 from trainer.report.clusters import picture
@@ -38,17 +40,6 @@ _DECISION_COLUMNS: dict[str, pl.DataType | type[pl.DataType]] = {
     "checks": pl.String,
     "unchecked_inputs": pl.List(pl.String),
 }
-
-
-@dataclass(frozen=True)
-class Incident:
-    """A stretch of the history that is unlike all the rest, and that the monitor did not learn."""
-
-    asset: str  # empty unless the history has several
-    start: float
-    end: float
-    sensor: str  # the one that was furthest from its level just before
-    option: str  # what leaves it out of a training; empty if the history has no dates
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,6 +68,9 @@ class Training:
     # By estimate: the inputs whose bias would spoil it without the gateway noticing.
     unchecked_inputs: dict[str, list[str]] = field(default_factory=dict)
     suggestions: tuple[decision.Suggestion, ...] = ()  # if nothing can go: what would free some
+    # The assets of a fleet. `history` and the evidence above are then of a sample of their rows.
+    members: tuple[Member, ...] = ()
+    spare_settings: SpareSettings = SpareSettings()  # noqa: RUF009
 
     @classmethod
     def of(
@@ -105,14 +99,37 @@ class Training:
             notes=history.notes + dataset.notes,
             frees_at={history.names[index]: at for index, at in selection.frees_at.items()},
             retraining=retraining,
-            incidents=tuple(_incidents(dataset, selection.physical, bundles.suspect)),
-            spares={
-                history.names[sensor]: history.names[checked]
-                for device, checked in selection.spares.items()
-                for sensor in constraints.devices[device]
-            },
+            incidents=tuple(
+                incidents(
+                    dataset, selection.physical, bundles.suspect, named=len(history.asset_names) > 1
+                )
+            ),
+            spares=_spares(history, constraints, selection),
             unchecked_inputs=decision.unchecked_inputs(bundles.final, options.search.spares),
             suggestions=_suggestions(dataset, selection.would_free),
+        )
+
+    @classmethod
+    def of_fleet(cls, trained: TrainedFleet, options: Options) -> "Training":
+        """As `of`, from the results of a fleet's pipeline."""
+        sample, selection, bundle = trained.sample, trained.selection, trained.bundles.final
+        history, count = sample.history, len(sample.sensors)
+        return cls(
+            bundle=bundle,
+            history=history,
+            held_out=replay_held_out(sample, trained.bundles.validation),
+            curve=selection.curve,
+            clusters=dict(zip(history.names, selection.clusters.tolist(), strict=True)),
+            correlation=correlation(moments(sample.channels)[1][:count, :count]),
+            outages=(),
+            ranges=sample.ranges(selection.physical),
+            reasons=trained.constraints.reasons,
+            provisional=tuple(bundle.training.get("provisional", ())),
+            notes=trained.notes,
+            incidents=tuple(each for member in trained.members for each in member.incidents),
+            spares=_spares(history, trained.constraints, selection),
+            members=trained.members,
+            spare_settings=options.search.spares,
         )
 
     def __repr__(self) -> str:
@@ -122,6 +139,8 @@ class Training:
     @property
     def headline(self) -> str:
         """The advice in one sentence."""
+        if self.members:
+            return fleet_decisions.headline(self.bundle, self.members)
         return decision.headline(self.bundle, bool(self.provisional))
 
     @property
@@ -155,8 +174,13 @@ class Training:
         model since the plant drifted. `old_error` is the old model's error, and `stand_in_error`
         that of the estimate which replaces a physical sensor if it fails. `checks` names the input
         that a spare is kept for, and `unchecked_inputs` those whose bias would go unnoticed.
+
+        A fleet has a row for each sensor of each asset, which is named in a first column, `asset`.
+        A sensor that is kept in an asset has the error that its estimate would have had there.
         """
         bundle, retraining = self.bundle, self.retraining
+        if self.members:
+            return pl.concat(map(self._decisions_of, self.members))
         rows: list[dict[str, object]] = [
             {
                 "role": "physical",
@@ -190,8 +214,22 @@ class Training:
             row.update(sensor=sensor.name, device=sensor.device or None, unit=sensor.unit or None)
         return pl.DataFrame(rows, schema=_DECISION_COLUMNS).fill_nan(None)
 
+    def _decisions_of(self, member: Member) -> pl.DataFrame:
+        rows = fleet_decisions.rows(self.bundle, member, self.remarks, self.spare_settings)
+        with_checks = [row | {"checks": self.spares.get(str(row["sensor"]))} for row in rows]
+        return pl.DataFrame(with_checks, schema={"asset": pl.String, **_DECISION_COLUMNS})
+
     def render(self) -> str:
         """`report.html`: the advice and the evidence for it."""
+        if self.members:
+            sensors = fleet_decisions.by_sensor(self.bundle, self.decisions()).to_dicts()
+            return fill(
+                "fleet.html",
+                training=self,
+                sensors=sensors,
+                overview=[counted(sum(m.rows for m in self.members), "row")],
+                notes=self.notes,
+            )
         bundle, held_out, history = self.bundle, self.held_out, self.history
         timeline = Timeline(history, held_out.times, held_out.assets)
         ends = np.array([history.times.min(), history.times.max()])
@@ -217,6 +255,14 @@ class Training:
         )
 
 
+def _spares(history: History, constraints: Constraints, selection: Selection) -> dict[str, str]:
+    return {
+        history.names[sensor]: history.names[checked]
+        for device, checked in selection.spares.items()
+        for sensor in constraints.devices[device]
+    }
+
+
 def _suggestions(dataset: Dataset, tolerances: dict[int, float]) -> tuple[decision.Suggestion, ...]:
     found = []
     for index, tolerance in tolerances.items():
@@ -224,18 +270,6 @@ def _suggestions(dataset: Dataset, tolerances: dict[int, float]) -> tuple[decisi
         percent = math.ceil(100 * tolerance / spread)
         found.append(decision.Suggestion(dataset.sensors[index], percent * spread / 100, percent))
     return tuple(sorted(found, key=lambda suggestion: suggestion.percent))
-
-
-def _incidents(dataset: Dataset, physical: np.ndarray, suspect: np.ndarray) -> Iterator[Incident]:
-    history, rows = dataset.history, np.flatnonzero(suspect)
-    breaks = (np.diff(rows) > 1) | (np.diff(history.assets[rows]) != 0)
-    for stretch in np.split(rows, np.flatnonzero(breaks) + 1) if rows.size else ():
-        start, end = history.times[stretch[[0, -1]]].tolist()
-        scores = np.nan_to_num(dataset.channels[np.ix_(stretch, physical)])
-        sensor = history.names[physical[np.abs(scores - scores[0]).max(axis=0).argmax()]]
-        asset = history.asset_names[history.assets[stretch[0]]] * (len(history.asset_names) > 1)
-        option = f"--exclude {iso_time(start)}..{iso_time(end)}" * history.timed
-        yield Incident(asset, start, end, sensor, option)
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,8 @@ def retraining_dataset(history: History, old: Bundle, options: Options) -> tuple
 
     The history has the columns of `old.inputs`.
     """
-    _check(history, old, options)
+    check_options(history, old, options)
+    _check_readings(history, old)
     history = _constants_apart(history, old)
     history = without_false_readings(history, old, options.retraining)
     split = len(old.physical)
@@ -170,7 +171,8 @@ def _joined(new: Bundle, old: Bundle) -> Bundle:
     return replace(new, virtual=new.virtual + old.virtual, estimators=used or new.estimators)
 
 
-def _check(history: History, old: Bundle, options: Options) -> None:
+def check_options(history: History, old: Bundle, options: Options) -> None:
+    """Raises `InputError` unless the history and the options keep the roles in `old`."""
     if history.names != [sensor.name for sensor in old.inputs]:
         raise InputError(
             "previous: the history does not have that bundle's sensors in its order; "
@@ -187,6 +189,9 @@ def _check(history: History, old: Bundle, options: Options) -> None:
                 f'--from keeps the role of "{name}", which {asked} would change; '
                 "train afresh without --from"
             )
+
+
+def _check_readings(history: History, old: Bundle) -> None:
     present = np.isfinite(history.readings).any(axis=0)
     if silent := [s.name for s, read in zip(old.physical, present, strict=False) if not read]:
         raise InputError(

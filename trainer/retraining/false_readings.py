@@ -37,18 +37,25 @@ from trainer.replay import replay_batches
 
 
 def without_false_readings(history: History, old: Bundle, settings: RetrainingSettings) -> History:
-    """The history with those values missing. It has the columns of `old.sensors`."""
-    split = len(old.physical)
+    """The history with those values missing. It has the columns of `old.sensors`.
+
+    With a fleet's bundle, it is the history of one asset.
+    """
+    split, estimators, sensors = len(old.model_inputs), old.estimators, old.estimated
+    if old.fleet:
+        profile = old.profile(history.asset_names[0])
+        estimators = (old.fleet.estimator(estimators[0], profile),)
+        sensors = tuple(old.fleet.as_virtual(profile, c, s) for c, s in enumerate(sensors, split))
     estimates = np.vstack([results.estimates for results in replay_batches(old, history)])
     readings = history.readings.copy()
     finite = np.where(np.isfinite(readings[:, split:]), readings[:, split:], np.nan)
-    residuals = Channels(old.virtual).difference(finite, estimates)
-    bands = np.concatenate([estimator.band for estimator in old.estimators])
+    residuals = Channels(sensors).difference(finite, estimates)
+    bands = np.concatenate([estimator.band for estimator in estimators])
     # What is left of the error one period after a spot reading is the size of its usual step.
-    step_shares = np.concatenate([estimator.spot_weights[0, 3] for estimator in old.estimators])
-    weights = np.hstack([_spot_weights(e, old.period, settings.spot_run) for e in old.estimators])
+    step_shares = np.concatenate([estimator.spot_weights[0, 3] for estimator in estimators])
+    weights = np.hstack([_spot_weights(e, old.period, settings.spot_run) for e in estimators])
     notes = []
-    for column, sensor in enumerate(old.virtual):
+    for column, sensor in enumerate(sensors):
         rows = np.flatnonzero(~np.isnan(residuals[:, column]))
         # Both figures can overstate the usual error, but seldom at once, so the smaller is taken.
         error = min(sensor.error or np.inf, bands[column] * sensor.deviation / Z_90)

@@ -21,7 +21,7 @@ from trainer.calibration.monitor.limits import control_limits
 from trainer.calibration.monitor.modes import find_modes
 from trainer.dataset.imputation import impute
 
-_MOST_NUMBERS = 2_000_000  # rows times sensors; a longer history is sampled in even stretches
+MOST_CELLS = 2_000_000  # rows times sensors; a longer history is sampled in even stretches
 # A score stands apart if it is this many times as far above the median as the limit quantile is.
 _APART = 1.5
 _LEAST_SCALE = 1e-4  # below it, a sensor is constant but for the incidents
@@ -36,6 +36,7 @@ def fit_monitor(
     period: float,
     seed: int,
     settings: MonitorSettings,
+    most_cells: int = MOST_CELLS,
 ) -> tuple[MonitorModel, np.ndarray]:
     """The model, and whether each row is part of a suspected incident.
 
@@ -43,7 +44,7 @@ def fit_monitor(
     asset's previous row.
     """
     timing = Pace(period, Memory(int(assets.max()) + 1)).step(Batch(assets), elapsed)
-    rows = _sampled_rows(scores, timing.due)
+    rows = _sampled_rows(scores, timing.due, most_cells)
     skipped = np.diff(np.cumsum(timing.due)[rows], prepend=-1) > 1
     clean, scales = np.ones(len(rows), bool), np.ones(len(sensors))
     sampled = Timing._make(each[rows] for each in timing)
@@ -85,9 +86,9 @@ def fit_monitor(
     return model, suspect
 
 
-def _sampled_rows(scores: np.ndarray, due: np.ndarray) -> np.ndarray:
+def _sampled_rows(scores: np.ndarray, due: np.ndarray, most_cells: int) -> np.ndarray:
     rows = np.flatnonzero(due & ~np.isnan(scores).all(axis=1))
-    stretches = max(_MOST_NUMBERS // scores.shape[1] // _STRETCH, _FEWEST_STRETCHES)
+    stretches = max(most_cells // scores.shape[1] // _STRETCH, _FEWEST_STRETCHES)
     if len(rows) <= stretches * _STRETCH:
         return rows
     starts = np.linspace(0, len(rows) - _STRETCH, stretches).astype(int)
