@@ -42,6 +42,7 @@ def calibrate(
     inputs, everything = dataset.encoding(physical), impute(dataset.inputs(physical))
     # The model knows only the rows in which there was something to learn.
     known = dataset.measured[:, fit.virtual].sum(axis=1) >= min(len(fit.virtual), 1)
+    known |= not known.any()
     channels = everything if known.all() else everything[known]
     mean, covariance = moments(channels)
     variances, axes = np.linalg.eigh(covariance)
