@@ -47,5 +47,5 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[trainer,sim,sparkplug,dev]"
+	$(BIN)/pip install --quiet --editable ".[trainer,sim,sparkplug,cluster,dev]"
 	touch $@

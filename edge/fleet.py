@@ -38,7 +38,7 @@ OWN_FIELDS: dict[str, type] = {
     "ageing_period": np.float64,
 }
 CORRECTION_TYPE = np.float16
-_TABLES = ("roles", "errors", "tolerances", "stated", "unchecked", "corrections")
+_TABLES = ("roles", "errors", "tolerances", "stated", "unchecked", "corrections", "evidence")
 
 
 class Role(IntEnum):
@@ -51,7 +51,7 @@ class Role(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Fleet:
-    """The content of `fleet.npz`. Every array has the profile as its first axis."""
+    """The content of `fleet.npz`. Its arrays have the profile as their first axis."""
 
     names: tuple[str, ...]  # of the members, which have the profiles 1, 2 and so on
     roles: np.ndarray  # [A, N] int8
@@ -65,6 +65,9 @@ class Fleet:
     corrections: np.ndarray  # [A, features + outputs + 1, outputs]
     calibrations: Mapping[str, np.ndarray]  # for each of OWN_FIELDS
     normals: Normals
+    # [2, outputs] for all profiles: the mean square of the correction that an asset needs (signal),
+    # and n times that of the mistakes in one that is fitted to n rows (noise).
+    evidence: np.ndarray
 
     @property
     def input_count(self) -> int:

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 import yaml
 
+import softgauge
 from edge.bundle import FLEET, SENSOR_MAP, load_bundle
 from edge.config.settings import Limits
 from edge.engine.records import Frames, Quality
@@ -86,7 +87,7 @@ def test_damaged_profiles_are_refused(folder):
 
 
 def test_an_asset_never_publishes_or_misses_a_sensor_that_it_lacks(bundle):
-    history = pumps.unplugged(pumps.later(2), bundle)
+    history = pumps.unplugged(pumps.past(2), bundle)
     results, lacking = replay(bundle, history), [pumps.column(bundle, n) for n in pumps.LACKING]
     assert (results.roles[:, lacking] == Role.ABSENT).all()
     assert np.isnan(results.values[:, lacking]).all()
@@ -99,7 +100,7 @@ def test_an_asset_never_publishes_or_misses_a_sensor_that_it_lacks(bundle):
 
 
 def test_one_sensor_is_estimated_in_one_asset_and_watched_in_another(bundle):
-    history, flow = pumps.history(pumps.later(0, 3), bundle), pumps.column(bundle, "flow")
+    history, flow = pumps.history(pumps.past(0, 3), bundle), pumps.column(bundle, "flow")
     history.readings[history.times > history.times[100], flow] = np.nan
     results = replay(bundle, history)
     faults = [(e.asset, e.kind, e.sensors) for e in results.events]
@@ -137,7 +138,14 @@ def test_results_do_not_depend_on_which_assets_share_a_batch(bundle):
 
 
 def test_a_member_is_measured_against_its_own_normal(bundle):
-    own = pumps.later(0)
+    alone = softgauge.train(
+        pumps.past(0).drop(pumps.ESTIMATED), physical="all", **pumps.READING
+    ).bundle
+    ours, its_own = (replay(b, pumps.unplugged(pumps.later(0), b)) for b in (bundle, alone))
+    np.testing.assert_allclose(ours.score, its_own.score, rtol=0.01)
+    np.testing.assert_array_equal(ours.severity, its_own.severity)
+
+    own = pumps.past(0)
     assert not replay(bundle, pumps.unplugged(own, bundle)).severity.any()
     as_another = own.with_columns(asset=pl.lit("pump-1"))
     assert replay(bundle, pumps.unplugged(as_another, bundle)).severity.any()

@@ -321,9 +321,16 @@ class FleetSettings:
     trial_rows: int = 20_000  # for a model that is only fitted to be measured
     newcomer_folds: int = 3  # groups of assets that are left out in turn
 
+    # Of the ridge fits that take each asset's own linear relation out of the sample
+    own_relation_penalty: float = 0.02
+
     # Each asset by itself
     member_rows: int = 15_000  # that its correction is fitted to
     sparse_share: float = 0.05  # as in `ModelSettings`; lower, as imputed rows weaken a correction
+    # The correction is shrunk as if the shared model were worth some rows of the asset's history.
+    short_rows: int = 400  # how many is measured with fits to stretches of this length,
+    most_prior_rows: int = 2_000  # and it is at most this
+    own_signal_margin: float = 4.0  # times the noise, by which an asset must stand out
     monitor_cells: int = 150_000  # rows times sensors that its monitor is fitted to
     # A sensor that varies by less than this share of the fleet's standard deviation is constant.
     least_scale: float = 1e-4

@@ -5,9 +5,15 @@ regression of the residual on the features and on the model's outputs, times a s
 
     c(x) = k * ridge(y - f(x) on [x, f(x)])
 
-The outputs are regressors so that an asset can rescale the curves that the fleet has learnt. Each
-output's k, from 0 to 1, is the least-squares weight of the ridge fit on rows later than those that
-it was fitted to (stacking). So a correction that rests on too little evidence comes to nothing.
+The outputs are regressors so that an asset can rescale the curves that the fleet has learnt. For a
+history of n rows, each output's k is an empirical Bayes (credibility) weight:
+
+    k = n / (n + noise / signal)
+
+The signal is the mean square of what an asset truly needs corrected, and noise / n that of the
+mistakes in a ridge fit to n rows. Both are measured on the fleet: see `evidence`. So an asset
+with a short history stays near the shared model where machines are alike, and departs from it where
+they differ. One that differs more than the others do has the signal that its own validation shows.
 
 As for a single plant, fits to the first 60% and 80% of the rows are validated on the next 20%.
 """
@@ -17,6 +23,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edge.engine.channels import Channels
 from edge.engine.runtime import Model
 from edge.estimator import Estimator
 from edge.fleet import CORRECTION_TYPE, corrected, regressors
@@ -26,7 +33,7 @@ from trainer.dataset.features import FeatureSet
 from trainer.dataset.imputation import impute
 from trainer.dataset.options import Options
 from trainer.dataset.prepare import Dataset, prepare
-from trainer.dataset.tuning import ModelSettings
+from trainer.dataset.tuning import FleetSettings
 from trainer.history.table import History
 from trainer.regression.cross_validation import BLOCKS
 from trainer.regression.fit import Fit, Predictor, error_floor, scaled_errors
@@ -47,6 +54,7 @@ class SharedModel:
     validation_model: bytes  # fitted without the last fifth of any asset's rows
     columns: np.ndarray  # the model's output for each channel of the estimated sensors
     estimator: Estimator | None = None  # with the parts of a calibration that all assets share
+    evidence: np.ndarray | None = None  # [2, outputs] signal and noise; None for no shrinkage
 
     @property
     def sensors(self) -> tuple[Sensor, ...]:
@@ -98,30 +106,24 @@ def without_absent(dataset: Dataset, inputs: np.ndarray, present: np.ndarray) ->
 
 def fit_correction(dataset: Dataset, shared: SharedModel, options: Options) -> Corrected:
     """`dataset` is from `shared.dataset`. A sensor with too few readings gets no correction."""
-    inputs, estimated = shared.input_indices, shared.estimated_indices
-    settings = replace(
-        options.model, max_rows=options.fleet.member_rows, sparse_share=options.fleet.sparse_share
-    )
-    rows = np.arange(0, len(dataset.channels), len(dataset.channels) // settings.max_rows + 1)
-    if dataset.measured[:, estimated].any():
-        usable = learning_rows(dataset, inputs, estimated, settings)
-        rows = usable if len(usable) >= MIN_ROWS else rows
-    channels = impute(dataset.inputs(inputs))
-    x, filled = shared.features.compute_filled(dataset, channels, rows)
-    if filled.sum() >= max(MIN_ROWS, len(rows) / 2):
-        x, rows = x[filled], rows[filled]
-    y = dataset.targets(estimated, rows)
-    y[:, unlearnable(dataset)[dataset.owners[dataset.columns(estimated)]]] = np.nan
+    estimated, (x, y, rows) = shared.estimated_indices, _samples(dataset, shared, options)
     second = learning_count(dataset.held_out[rows])
     first = max(second * 3 // 4, BLOCKS)
-
-    early = _Residuals(x, y, channels.shape[1], shared.validation_model, shared.columns, settings)
     folds = slice(first, second), slice(second, None)
-    fits = [early.ridge(fold.start) for fold in folds]
-    evidence = [early.evidence(weights, fold) for weights, fold in zip(fits, folds, strict=True)]
-    corrections = [early.stored(weights * _shrinkage(evidence[0])) for weights in fits]
-    final = _Residuals(x, y, channels.shape[1], shared.model, shared.columns, settings)
-    correction = final.stored(final.ridge(len(x)) * _shrinkage(evidence[0] + evidence[1]))
+
+    early = _Residuals(x, y, shared, shared.validation_model, options)
+    fits = [early.ridge(slice(fold.start)) for fold in folds]
+    signals = [early.moments(weights, fold)[0] for weights, fold in zip(fits, folds, strict=True)]
+    counts = (~np.isnan(dataset.targets(estimated))).sum(axis=0)
+    corrections = [
+        early.stored(
+            weights * _shrinkage(shared, signals[0], counts * fold.start / len(x), options.fleet)
+        )
+        for weights, fold in zip(fits, folds, strict=True)
+    ]
+    final = _Residuals(x, y, shared, shared.model, options)
+    shrinkage = _shrinkage(shared, (signals[0] + signals[1]) / 2, counts, options.fleet)
+    correction = final.stored(final.ridge(slice(None)) * shrinkage)
 
     predictors = [shared.predictor(shared.validation_model, each) for each in corrections]
     outputs = np.vstack([run(x[fold]) for run, fold in zip(predictors, folds, strict=True)])
@@ -140,37 +142,74 @@ def fit_correction(dataset: Dataset, shared: SharedModel, options: Options) -> C
     return Corrected(fit, correction, corrections[1])
 
 
+def evidence(dataset: Dataset, shared: SharedModel, options: Options) -> np.ndarray:
+    """[2, channels] the signal and the noise, from an asset that the shared model has not seen.
+
+    A ridge fit c to a short stretch is compared with the residuals r of the other rows. The mean of
+    r c is the signal, and the rest of the mean of c^2 is noise. NaN for a sensor that it lacks.
+    """
+    x, y, rows = _samples(dataset, shared, options)
+    residuals = _Residuals(x, y, shared, shared.validation_model, options)
+    # The rows may have been thinned, and a stretch needs one for each block of its fit.
+    stride = np.ptp(rows) / len(rows)
+    length = max(min(round(options.fleet.short_rows / stride), len(x) // 3), BLOCKS)
+    found = []
+    for start in (len(x) // 5, len(x) * 3 // 5):
+        stretch = np.arange(start, start + length)
+        others = np.delete(np.arange(len(x)), stretch)
+        found.append(residuals.moments(residuals.ridge(stretch), others))
+    signal, squares = np.mean(found, axis=0)
+    both = np.stack((signal, (squares - signal) * length * stride))
+    return np.where(np.isnan(y).all(axis=0), np.nan, both)
+
+
+def _samples(
+    dataset: Dataset, shared: SharedModel, options: Options
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The features and the targets to learn from, in time order, and the dataset's row of each."""
+    inputs, estimated, most = (
+        shared.input_indices,
+        shared.estimated_indices,
+        options.fleet.member_rows,
+    )
+    rows = np.arange(0, len(dataset.channels), len(dataset.channels) // most + 1)
+    if dataset.measured[:, estimated].any():
+        usable = learning_rows(dataset, inputs, estimated, replace(options.model, max_rows=most))
+        rows = usable if len(usable) >= MIN_ROWS else rows
+    x, filled = shared.features.compute_filled(dataset, impute(dataset.inputs(inputs)), rows)
+    if filled.sum() >= max(MIN_ROWS, len(rows) / 2):
+        x, rows = x[filled], rows[filled]
+    y = dataset.targets(estimated, rows)
+    y[:, unlearnable(dataset)[dataset.owners[dataset.columns(estimated)]]] = np.nan
+    return x, y, rows
+
+
 class _Residuals:
-    """What one model leaves unexplained of an asset's rows, which are in time order."""
+    """What one of the shared models leaves unexplained of an asset's rows."""
 
     def __init__(
-        self,
-        x: np.ndarray,
-        y: np.ndarray,
-        channels: int,
-        model: bytes,
-        columns: np.ndarray,
-        settings: ModelSettings,
+        self, x: np.ndarray, y: np.ndarray, shared: SharedModel, model: bytes, options: Options
     ) -> None:
-        outputs = Model(model)(x)
-        self._regressors, self._settings = regressors(x, outputs), settings
-        self._columns, self._outputs = columns, outputs.shape[1]
-        residuals = y - outputs[:, columns]
+        outputs, channels = Model(model)(x), len(Channels(shared.inputs).owners)
+        self._regressors, self._columns = regressors(x, outputs), shared.columns
+        self._settings = replace(options.model, sparse_share=options.fleet.sparse_share)
+        self._outputs, residuals = outputs.shape[1], y - outputs[:, shared.columns]
         complete = impute(np.hstack((x[:, :channels], residuals)))[:, channels:]
         self._samples = Samples(self._regressors[:, :-1], complete, ~np.isnan(y), channels)
 
-    def ridge(self, end: int) -> np.ndarray:
-        """[regressors, channels] the weights that fit the rows before `end`."""
+    def ridge(self, rows: slice | np.ndarray) -> np.ndarray:
+        """[regressors, channels] the weights that fit these rows."""
         if not self._samples.measured.any():
             return np.zeros((self._regressors.shape[1], len(self._columns)))
-        linear = Linear(self._samples[:end], self._settings)
+        linear = Linear(self._samples[rows], self._settings)
         return np.vstack((linear.weights, linear.bias))
 
-    def evidence(self, weights: np.ndarray, rows: slice) -> np.ndarray:
-        """[2, channels] the sums of residual times correction, and of the correction squared."""
+    def moments(self, weights: np.ndarray, rows: slice | np.ndarray) -> np.ndarray:
+        """[2, channels] the means of residual times fit, and of the fit squared, in these rows."""
         samples = self._samples[rows]
-        corrections = self._regressors[rows] @ weights * samples.measured
-        return np.stack(((corrections * samples.y).sum(axis=0), (corrections**2).sum(axis=0)))
+        fitted = self._regressors[rows] @ weights * samples.measured
+        sums = np.stack(((fitted * samples.y).sum(axis=0), (fitted**2).sum(axis=0)))
+        return sums / samples.measured.sum(axis=0).clip(1)
 
     def stored(self, weights: np.ndarray) -> np.ndarray:
         """The weights as a bundle holds them: rounded, and with a column for each output."""
@@ -179,5 +218,13 @@ class _Residuals:
         return stored
 
 
-def _shrinkage(evidence: np.ndarray) -> np.ndarray:
-    return (evidence[0] / (evidence[1] + 1e-12)).clip(0, 1)
+def _shrinkage(
+    shared: SharedModel, own_signal: np.ndarray, counts: np.ndarray, settings: FleetSettings
+) -> np.ndarray:
+    """k for each channel, from `counts` readings."""
+    counts = counts.clip(1)
+    if shared.evidence is None:
+        return np.ones(len(counts))
+    signal, noise = shared.evidence[:, shared.columns]
+    signal = np.maximum(signal, own_signal - settings.own_signal_margin * noise / counts)
+    return counts / (counts + np.minimum(noise / (signal + 1e-12), settings.most_prior_rows))

@@ -24,7 +24,7 @@ from trainer.fleet.correction import MIN_ROWS, SharedModel
 from trainer.fleet.inputs import choose_inputs
 from trainer.fleet.member import Member, train_member
 from trainer.fleet.profiles import Profile, profile_in, with_profiles
-from trainer.fleet.relearning import bundle_of_one, relearn
+from trainer.fleet.relearning import bundle_of_one, relearn, shared_model_of
 from trainer.fleet.sample import Sample, draw_sample, read_asset
 from trainer.fleet.shared import fit_shared, newcomer_profile
 from trainer.fleet.workers import Workers
@@ -92,7 +92,7 @@ def train_fleet(
         training=_facts(fleet, members, options),
         constant=tuple(map(watched_constant, sample.history.constant)),
     )
-    bundles = _bundles(bundle, shared.validation_model, newcomer, profiles)
+    bundles = _bundles(bundle, shared, newcomer, profiles)
     notes = (*sample.history.notes, *_notes(fleet, members))
     return TrainedFleet(bundles, members, sample, constraints, selection, notes)
 
@@ -124,7 +124,7 @@ def retrain_fleet(
     profiles = {member.name: profiles[member.name] for member in members}
     made = {key: old.training[key] for key in ("method", "regressor") if key in old.training}
     bundle = replace(old, training=_facts(fleet, members, options) | made)
-    bundles = _bundles(bundle, old.estimators[0].model, profile_in(old, 0), profiles)
+    bundles = _bundles(bundle, shared_model_of(old), profile_in(old, 0), profiles)
 
     history = draw_sample(fleet, options.seed, options.fleet, workers)
     history = history.only(list(range(len(old.sensors))))
@@ -175,16 +175,17 @@ def _common_sensors(assets: Sequence[Asset], inputs: set[str]) -> frozenset[str]
 
 
 def _bundles(
-    bundle: Bundle, validation_model: bytes, newcomer: Profile, profiles: dict[str, Profile]
+    bundle: Bundle, shared: SharedModel, newcomer: Profile, profiles: dict[str, Profile]
 ) -> BundlePair:
-    final = with_profiles(bundle, newcomer, profiles)
+    assert shared.evidence is not None
+    final = with_profiles(bundle, newcomer, profiles, shared.evidence)
     assert final.fleet
     (estimator,), everyone = final.estimators, (newcomer, *profiles.values())
-    outputs = Model(validation_model)(estimator.test_features)
+    outputs = Model(shared.validation_model)(estimator.test_features)
     corrections = np.stack([profile.validation_correction for profile in everyone])
     validation = replace(
         final,
-        estimators=(replace(estimator, model=validation_model, test_outputs=outputs),),
+        estimators=(replace(estimator, model=shared.validation_model, test_outputs=outputs),),
         fleet=replace(final.fleet, corrections=corrections),
     )
     return BundlePair(final, validation, np.zeros(0, bool))

@@ -39,7 +39,12 @@ def profile_in(bundle: Bundle, profile: int) -> Profile:
 
 
 def with_profiles(
-    bundle: Bundle, newcomer: Profile, members: Mapping[str, Profile], *, reorder: bool = True
+    bundle: Bundle,
+    newcomer: Profile,
+    members: Mapping[str, Profile],
+    evidence: np.ndarray,
+    *,
+    reorder: bool = True,
 ) -> Bundle:
     """The bundle with these profiles, whose estimators are of `bundle.estimated` in that order.
 
@@ -85,6 +90,7 @@ def with_profiles(
             for name, kind in OWN_FIELDS.items()
         },
         normals=Normals.stack(monitors),
+        evidence=evidence,
     )
     # A sensor that newcomers lack has no error at the top level, as it has none in their profile.
     virtual = tuple(fleet.as_virtual(0, c, sensors[c]) for c in range(split, len(sensors)))

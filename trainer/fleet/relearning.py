@@ -37,6 +37,7 @@ _OF_INPUTS = (
 
 def shared_model_of(bundle: Bundle) -> SharedModel:
     """That of a fleet's bundle. It has been fitted already, so it is its own validation model."""
+    assert bundle.fleet
     (estimator,) = bundle.estimators
     delays = zip(estimator.delayed_signals.tolist(), estimator.delays.tolist(), strict=True)
     return SharedModel(
@@ -47,14 +48,18 @@ def shared_model_of(bundle: Bundle) -> SharedModel:
         validation_model=estimator.model,
         columns=estimator.outputs[estimator.outputs >= 0],
         estimator=estimator,
+        evidence=bundle.fleet.evidence,
     )
 
 
 def bundle_of_one(bundle: Bundle, name: str) -> Bundle:
     """The bundle with no other member than this asset, small enough to send to a worker."""
+    assert bundle.fleet
     profile = bundle.profile(name)
     members = {name: profile_in(bundle, profile)} if profile else {}
-    return with_profiles(bundle, profile_in(bundle, 0), members, reorder=False)
+    return with_profiles(
+        bundle, profile_in(bundle, 0), members, bundle.fleet.evidence, reorder=False
+    )
 
 
 def relearn(history: History, old: Bundle, options: Options) -> tuple[Profile, Member]:

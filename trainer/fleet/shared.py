@@ -1,13 +1,21 @@
 """The model that a fleet's assets share, and its profile for an asset that training has not seen.
 
-The model is fitted to a sample of the assets' raw readings, as for a single plant. A *newcomer*
-runs it without a correction, so its error is measured by grouped cross-validation: the model is
-fitted again without some of the assets, and validated on the last fifth of those.
+It is the model of an average machine. As in a mixed-effects model, each sampled asset's own linear
+relation b[a] is first replaced by the mean b of them all:
+
+    y' = y - [x, 1] (b[a] - b)
+
+Fitted to y itself, a network would learn to recognise each machine by its offsets, and not the
+curves that they have in common.
+
+A *newcomer* runs the model without a correction. So its error is measured by grouped
+cross-validation: the model is fitted again without some assets, and validated on their last fifth.
 """
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import call
 
 import numpy as np
 
@@ -19,7 +27,7 @@ from trainer.calibration.monitor.fit import fit_monitor
 from trainer.dataset.imputation import impute
 from trainer.dataset.options import Options
 from trainer.dataset.prepare import Dataset
-from trainer.fleet.correction import MIN_ROWS, SharedModel, fit_correction, without_absent
+from trainer.fleet.correction import MIN_ROWS, SharedModel, evidence, fit_correction, without_absent
 from trainer.fleet.member import own_calibration
 from trainer.fleet.profiles import Profile
 from trainer.fleet.workers import Workers
@@ -34,6 +42,7 @@ def validation_fit(
     """A fit of the other sensors without the held-out rows, and a function that fits all rows."""
     method = paper.fit_regressor if options.method == "paper" else refined.validation_fit
     dataset = without_absent(sample, inputs, sample.history.present)
+    dataset = _as_average_machine(dataset, inputs, options.fleet.own_relation_penalty)
     return method(dataset, inputs, sample.others(inputs), options)
 
 
@@ -53,7 +62,7 @@ def typical_histories(sample: Dataset, count: int) -> list[History]:
     """The sample's rows of up to `count` assets: those with the most readings."""
     history = sample.history
     readings = np.bincount(history.assets, sample.measured.sum(axis=1))
-    long_enough = np.flatnonzero(np.bincount(history.assets) >= MIN_ROWS)
+    long_enough = np.flatnonzero((np.bincount(history.assets) >= MIN_ROWS) & (readings > 0))
     chosen = long_enough[np.argsort(-readings[long_enough], kind="stable")][:count]
     return [history.of_asset(asset) for asset in chosen.tolist()]
 
@@ -68,14 +77,18 @@ def fit_shared(
     assets, estimated = sample.history.assets, sample.others(inputs)
     folds = min(options.fleet.newcomer_folds, len(sample.history.asset_names))
     left_out = [assets % folds == fold for fold in range(folds if estimated.size else 0)]
-    work = partial(_fit_without, sample, inputs, common, options)
-    (fit, _), *others = workers.map(work, [None, *left_out])
-    shared = shared_model(sample, inputs, fit)
+    tasks = [partial(_fit_without, sample, inputs, common, options, rows) for rows in left_out]
+    fit, *others = workers.map(call, [partial(_final_fit, sample, inputs, options), *tasks])
+    found = [each for _, of_fold in others for each in of_fold]
+    signal_and_noise = np.zeros((2, Model(fit.model).outputs))
+    if found:
+        signal_and_noise = np.ma.masked_invalid(found).mean(axis=0).filled(0.0).clip(0)
+    shared = replace(shared_model(sample, inputs, fit), evidence=signal_and_noise)
 
     newcomers = _as_newcomers(sample, inputs, common)
     x = fit.features.compute(newcomers, impute(newcomers.inputs(inputs)), fit.x_rows)
     if others:
-        errors = np.fmax.reduce([errors for _, errors in others])
+        errors = np.fmax.reduce([errors for errors, _ in others])
         rows = np.intersect1d(fit.x_rows, np.flatnonzero(sample.held_out))
         fit = replace(fit, rows=rows, errors=errors[rows])
     fit = replace(fit, x=x)
@@ -86,8 +99,7 @@ def fit_shared(
     histories = typical_histories(sample, options.fleet.typical_assets)
     if histories and estimated.size:
         own = list(workers.map(partial(_whole_calibration, shared, options), histories))
-        has = np.array([np.isin(h.names, _names(shared.estimated)) for h in histories])
-        has = np.array([h.present[0][mask] for h, mask in zip(histories, has, strict=True)])
+        has = np.array([history.present[0, estimated] for history in histories])
         typical: dict = {
             name: _median([getattr(each, name) for each in own], has, getattr(estimator, name))
             for name in ("log_scale_weights", "spot_weights")
@@ -126,7 +138,9 @@ def newcomer_profile(
         for sensor, error in zip(shared.estimated, errors, strict=True)
         if sensor.name in common and sensor.name in promises.keys() - kept and np.isfinite(error)
     )
-    physical = tuple(s for s in shared.sensors if s.name in {*common} - {*_names(virtual)})
+    physical = tuple(
+        s for s in shared.sensors if s.name in {*common} - {each.name for each in virtual}
+    )
     history = sample.history
     monitor, _ = fit_monitor(
         sample.channels.take([history.names.index(sensor.name) for sensor in physical], axis=1),
@@ -143,37 +157,65 @@ def newcomer_profile(
     return Profile(physical, virtual, none, none, shared.estimator, monitor)
 
 
-def _names(sensors: Sequence) -> list[str]:
-    return [sensor.name for sensor in sensors]
-
-
 def _as_newcomers(sample: Dataset, inputs: np.ndarray, common: np.ndarray) -> Dataset:
     return without_absent(sample, inputs, sample.history.present & common)
 
 
+def _as_average_machine(sample: Dataset, inputs: np.ndarray, penalty: float) -> Dataset:
+    """The sample with y' for y. The held-out rows have no say in b."""
+    history, estimated = sample.history, sample.others(inputs)
+    x, y = impute(sample.inputs(inputs)).astype(float), sample.targets(estimated)
+    y[sample.held_out] = np.nan
+    parts = [history.rows_of(asset) for asset in range(len(history.asset_names))]
+    relations = np.array([_own_relation(x[rows], y[rows], penalty) for rows in parts])
+    counts = np.array([(~np.isnan(y[rows])).sum(axis=0) for rows in parts])[:, None]
+    mean = (relations * counts).sum(axis=0) / counts.sum(axis=0).clip(1)
+    channels, columns = sample.channels.copy(), sample.columns(estimated)
+    for rows, own in zip(parts, (relations - mean) * (counts > 0), strict=True):
+        channels[rows, columns] -= x[rows] @ own[:-1] + own[-1]
+    return replace(sample, channels=channels)
+
+
+def _own_relation(x: np.ndarray, y: np.ndarray, penalty: float) -> np.ndarray:
+    """[inputs + 1, outputs] a ridge fit with an intercept, to the rows where each `y` is known."""
+    relation = np.zeros((x.shape[1] + 1, y.shape[1]))
+    for output, known in enumerate(~np.isnan(y.T)):
+        if known.any():
+            mean, target = x[known].mean(axis=0), y[known, output]
+            centred = x[known] - mean
+            gram = centred.T @ centred
+            ridged = gram + np.diag(penalty * gram.diagonal() + 1e-6)
+            slopes = np.linalg.solve(ridged, centred.T @ target)
+            relation[:, output] = *slopes, target.mean() - mean @ slopes
+    return relation
+
+
+def _final_fit(sample: Dataset, inputs: np.ndarray, options: Options) -> Fit:
+    return validation_fit(sample, inputs, options)[1]()
+
+
 def _fit_without(
-    sample: Dataset,
-    inputs: np.ndarray,
-    common: np.ndarray,
-    options: Options,
-    left_out: np.ndarray | None,
-) -> tuple[Fit | None, np.ndarray | None]:
-    """The fit to all rows; or else, a fit's errors [rows, estimates] on the rows `left_out`."""
-    if left_out is None:
-        return validation_fit(sample, inputs, options)[1](), None
+    sample: Dataset, inputs: np.ndarray, common: np.ndarray, options: Options, left_out: np.ndarray
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """A fit's errors [rows, estimates] on the rows `left_out`, and `evidence` from their assets."""
     estimated = sample.others(inputs)
     errors = np.full((len(left_out), len(estimated)), np.nan, np.float32)
     others = replace(sample, measured=sample.measured & ~left_out[:, None])
-    if others.measured[:, estimated].any(axis=1).sum() >= MIN_ROWS:
-        quicker = replace(options.model, max_rows=options.fleet.trial_rows)
-        fit, _ = validation_fit(others, inputs, replace(options, model=quicker))
-        rows, newcomers = (
-            np.flatnonzero(left_out & sample.held_out),
-            _as_newcomers(sample, inputs, common),
-        )
-        x = fit.features.compute(newcomers, impute(newcomers.inputs(inputs)), rows)
-        errors[rows] = scaled_errors(sample, estimated, rows, Model(fit.validation_model)(x))
-    return None, errors
+    if others.measured[:, estimated].any(axis=1).sum() < MIN_ROWS:
+        return errors, []
+    quicker = replace(options.model, max_rows=options.fleet.trial_rows)
+    fit, _ = validation_fit(others, inputs, replace(options, model=quicker))
+    rows, newcomers = (
+        np.flatnonzero(left_out & sample.held_out),
+        _as_newcomers(sample, inputs, common),
+    )
+    x = fit.features.compute(newcomers, impute(newcomers.inputs(inputs)), rows)
+    errors[rows] = scaled_errors(sample, estimated, rows, Model(fit.validation_model)(x))
+
+    shared, unseen = shared_model(sample, inputs, fit), sample.measured & left_out[:, None]
+    count = options.fleet.typical_assets // options.fleet.newcomer_folds
+    histories = typical_histories(replace(sample, measured=unseen), count)
+    return errors, [evidence(shared.dataset(each), shared, options) for each in histories]
 
 
 def _whole_calibration(shared: SharedModel, options: Options, history: History) -> Estimator:
