@@ -99,6 +99,11 @@ class Bundle:
         counts = len(self.physical), len(self.virtual)
         return np.array([Role.PHYSICAL, Role.VIRTUAL], np.int8).repeat(counts)
 
+    def sensors_of(self, profile: int) -> tuple[Sensor, ...]:
+        """Those of `sensors` that an asset with this profile has, with its own errors."""
+        own = {each.name: each for each in self.physical_of(profile) + self.virtual_of(profile)}
+        return tuple(own[sensor.name] for sensor in self.sensors if sensor.name in own)
+
     def physical_of(self, profile: int) -> tuple[Sensor, ...]:
         """The physical sensors of an asset with this profile."""
         pairs = zip(self.sensors, self.roles(profile).tolist(), strict=True)

@@ -9,8 +9,8 @@ import re
 from collections import Counter
 from pathlib import Path
 from random import Random
-from types import SimpleNamespace
 
+from edge.bundle import Bundle
 from edge.config.settings import load_config
 from edge.engine.framer import Framer
 from edge.engine.records import UNAVAILABLE
@@ -106,7 +106,7 @@ def fuzz_sparkplug(folder: Path, random: Random, count: int) -> Counter[str]:
         for asset in ("{device}", "{node}", "{node}-{device}", "line")
     ]
     sensors = [Sensor(name) for name in ("a", "b", "m/a", "virtual")]
-    bundle = SimpleNamespace(physical=sensors[:3], sensors=sensors, period=1.0)
+    bundle = Bundle(1.0, "UTC", tuple(sensors[:3]), tuple(sensors[3:]), estimators=(), monitor=None)
     run = HostRig(
         folder, configs[0], sensors, lambda rig: Sampler(rig, bundle, lambda: rig.now, rig.stats)
     )

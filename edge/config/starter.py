@@ -27,6 +27,10 @@ SHADOW = """\
 # To check the estimates (a shadow run), it needs these too, until you unplug them:
 {virtual}
 """
+FLEET = """\
+# Each asset needs only its own, which sensor_map.yaml lists under `assets`. Its name in the topic
+# must be the one that it has there, such as {example}. Any other name is taken as a new asset.
+"""
 ANY_PLANT = """\
 inputs:
   - topic: plant/{{asset}}/{{sensor}}  # a bare number
@@ -65,7 +69,9 @@ def starter_config(bundle: Bundle, folder: str = ".") -> str:
     text = OPENING.format(folder=_quoted(folder), physical=_listed(bundle.physical))
     if bundle.virtual:
         text += SHADOW.format(virtual=_listed(bundle.virtual))
-    if aliases := _statestream_names(bundle.inputs):
+    if bundle.fleet:
+        text += FLEET.format(example=_quoted(bundle.fleet.names[0]))
+    elif aliases := _statestream_names(bundle.inputs):
         domains = sorted({name.partition(".")[0] for name in aliases})
         return text + HOME_ASSISTANT.format(
             topics="\n".join(f"  - topic: homeassistant/{d}/{{sensor}}/state" for d in domains),

@@ -18,7 +18,8 @@ from typing import NamedTuple, Protocol
 
 from edge.engine.agreement import YEAR_1971, ClockAgreement, ClockSettings
 from edge.engine.merging import Merger
-from edge.engine.sources import Excursion, Record, Roles, Sender, Source, Sources
+from edge.engine.roles import Roles
+from edge.engine.sources import Excursion, Record, Sender, Source, Sources
 
 
 class WrongClock(NamedTuple):
@@ -254,10 +255,10 @@ class AssetClock:
     def _accept(self, source: Source, record: Record) -> None:
         agreement = self._agreement
         time, now = record.stamp - source.correction, record.arrived
-        if source.correction and max(record.columns) >= self.roles.physical:
+        if source.correction and not self.roles.physical.issuperset(record.columns):
             # A virtual sensor's readings check the model, so their time must be their own.
             self.shared.drops["time"] += 1
-            record = record.moved({c: c for c in record.columns if c < self.roles.physical})
+            record = record.moved({c: c for c in record.columns if c in self.roles.physical})
             if not record.columns:
                 return
         if agreement.live_lead is None and source.votes:

@@ -23,13 +23,16 @@ must then find the engine as it was.
 
 from array import array
 from collections import Counter, deque
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import islice
 from math import inf, isfinite, isnan, nan
+from typing import NamedTuple
 
 import numpy as np
 
 from edge.engine.records import UNAVAILABLE, Frames
+from edge.engine.roles import Roles
+from edge.fleet import Role
 from edge.sensor import Sensor
 
 # All in periods.
@@ -40,14 +43,25 @@ SCAN = 0.05  # deadlines are looked over no more often, since that visits every 
 BURST = 2.0  # seconds within which a device's messages about one change have come
 
 
+class _Rules(NamedTuple):
+    """How the frames of an asset are formed, which follows from its sensors' roles."""
+
+    physical: frozenset[int]
+    awaited: frozenset[int]
+    steady: frozenset[int]  # the physical sensors that are not awaited
+    window: float  # seconds for which a frame is open
+    silence: float  # seconds without a physical reading after which the asset has fallen silent
+
+
 class AssetState:
     """What the framer remembers of one asset.
 
     Times are those in its payloads if `timed`, and otherwise those of arrival.
     """
 
-    def __init__(self, index: int, blank: array, awaited: frozenset[int]) -> None:
+    def __init__(self, index: int, blank: array, rules: _Rules) -> None:
         self.index = index
+        self.rules = rules
         self.timed = False
         self.ahead = 0.0  # how far the asset's time is ahead of arrival time
         self.offset = 0.0  # from the timeline to the engine's clock, which never runs backwards
@@ -60,7 +74,7 @@ class AssetState:
         self.heard: list[float] = []  # by column; empty until there is a timeline
         self.carried: set[int] = set()  # columns that were filled before the round began
         self.not_awaited: set[int] = set()  # usually awaited, but silent for too long
-        self.awaiting = set(awaited)
+        self.awaiting = set(rules.awaited)
         self.steady: dict[int, float] = {}  # last values of the sensors that are never awaited
         self.confirmed: dict[int, float] = {}  # the same, if the device is known to be online
         self.unconfirmed: frozenset[int] = frozenset()  # those that may have changed unseen
@@ -111,6 +125,8 @@ class Framer:
     At most `backlog` closed frames wait to be taken; beyond that the oldest are dropped. If no
     sensor is awaited, a frame stays open for at most `burst` seconds.
 
+    In a fleet, `roles[profile(asset)]` says which of those sensors are physical in each asset.
+
     >>> framer = Framer([Sensor("a"), Sensor("b")], physical=2, period=60)
     >>> framer.add(0, [0], [1.5], now=0), framer.add(0, [1], [2.5], now=1)
     (None, None)
@@ -125,6 +141,9 @@ class Framer:
         period: float,
         backlog: int | None = None,
         burst: float = BURST,
+        *,
+        roles: Sequence[Roles] = (),
+        profile: Callable[[int], int] = lambda asset: 0,
     ) -> None:
         self.drops: Counter[str] = Counter()
         self.deadline = inf  # arrival time before which `expire` has nothing to do
@@ -132,12 +151,13 @@ class Framer:
         self._columns = {sensor.name: column for column, sensor in enumerate(sensors)}
         self._physical = physical
         self._period = period
-        self._awaited = frozenset(c for c in range(physical) if sensors[c].awaited)
-        self._steady = frozenset(range(physical)) - self._awaited
-        self._window = period if self._awaited else min(period, burst)  # how long a frame is open
         self._holds = [max(sensor.stale_after, OVERDUE * period) for sensor in sensors]
-        # Seconds without a physical reading after which an asset has fallen silent.
-        self.silence = max(self._holds[c] for c in self._awaited or self._steady)
+        roles = roles or [Roles.of(sensors, [Role.PHYSICAL] * physical)]
+        rules = {each: self._rules_for(each, burst) for each in set(roles)}
+        self._rules, self._profile = [rules[each] for each in roles], profile
+        self._scan = SCAN * min(each.window for each in rules.values())
+        # Seconds without a physical reading after which any asset has fallen silent.
+        self.silence = max(each.silence for each in rules.values())
         # A row is the readings, then the asset, the time and the clock.
         self._blank = array("d", [nan] * (len(sensors) + 3))
         self._assets: dict[int, AssetState] = {}
@@ -175,7 +195,7 @@ class Framer:
                 state.ahead = stamp - now
         if time >= state.ends:
             self._close(state)
-        row, heard = state.row, state.heard
+        row, heard, rules = state.row, state.heard, state.rules
         if state.unconfirmed:
             state.unconfirmed -= {column for column in columns if time >= heard[column]}
         soon = time - heard[columns[0]] < self._period / 2
@@ -202,7 +222,7 @@ class Framer:
             # So soon after a frame, it is the end of that round and not the start of the next.
             missed_its_frame |= not state.begun and time < state.closed + self._period / 2
         # With no rounds, no other frame is coming for a change that is stamped before the last one.
-        if (missed_its_frame and self._awaited) or min(columns) >= self._physical:
+        if (missed_its_frame and rules.awaited) or rules.physical.isdisjoint(columns):
             state.carried.update(columns)
             return
 
@@ -214,10 +234,10 @@ class Framer:
         if state.begun:
             waited = bool(state.awaiting)
             state.awaiting.difference_update(columns)
-            if not state.awaiting and (waited or not any(map(isnan, row[: self._physical]))):
+            if not state.awaiting and (waited or not any(isnan(row[c]) for c in rules.physical)):
                 self._close(state)
             else:
-                state.ends = min(state.opened + self._window, state.latest + QUIET * self._period)
+                state.ends = min(state.opened + rules.window, state.latest + QUIET * self._period)
 
     def add_late(
         self, asset: int, columns: Sequence[int], values: Sequence[float], stamp: float
@@ -230,7 +250,7 @@ class Framer:
         self.drops["late"] += 1
         state = self._asset(asset)
         for column, value in zip(columns, values, strict=True):
-            if state.heard and column in self._steady and value != state.held(column):
+            if state.heard and column in state.rules.steady and value != state.held(column):
                 state.unconfirmed |= {column}
                 if stamp > state.heard[column]:
                     self._carry(state, column, value, stamp)
@@ -238,18 +258,18 @@ class Framer:
     def miss(self, asset: int, columns: Collection[int], lasting: bool) -> None:
         """Readings of these sensors were not usable. If that is `lasting`, they have no value."""
         state = self._asset(asset)
-        state.unconfirmed |= self._steady.intersection(columns)
+        state.unconfirmed |= state.rules.steady.intersection(columns)
         if lasting and state.heard:
             for column in columns:
-                if column < self._physical:
+                if column in state.rules.physical:
                     self._carry(state, column, UNAVAILABLE, state.latest)
-            state.not_awaited.update(self._awaited.intersection(columns))
+            state.not_awaited.update(state.rules.awaited.intersection(columns))
             state.awaiting.difference_update(columns)
 
     def interrupt(self) -> None:
         """Messages may have been missed, so any steady sensor may have changed."""
         for state in self._assets.values():
-            state.unconfirmed = self._steady
+            state.unconfirmed = state.rules.steady
 
     def differs(self, asset: int, column: int, value: float, stamp: float | None) -> bool:
         """Whether a steady sensor's retained value may be a change that was missed.
@@ -267,7 +287,7 @@ class Framer:
     def add_changes(self, asset: int, changed: Mapping[int, float], now: float) -> None:
         """Take steady values that changed at an unknown time, which must not move the clock."""
         state = self._asset(asset)
-        if not (state.timed and self._awaited):
+        if not (state.timed and state.rules.awaited):
             self.add(asset, list(changed), list(changed.values()), now)
             return
         state.unconfirmed = state.unconfirmed.difference(changed)
@@ -311,7 +331,7 @@ class Framer:
             if now >= state.deadline:
                 self._fall_silent(state, now)
         soonest = min((state.deadline for state in self._assets.values()), default=inf)
-        self.deadline = max(soonest, now + SCAN * self._window)
+        self.deadline = max(soonest, now + self._scan)
 
     def postpone(self, seconds: float) -> None:
         """Nobody was listening for this long, so the rest of an open frame may be waiting unread.
@@ -338,20 +358,20 @@ class Framer:
         known = len(state.confirmed)
         gone = [c for c, value in zip(columns, values, strict=True) if value == UNAVAILABLE]
         for column, value in zip(columns, values, strict=True):
-            if isfinite(value) and column in self._steady:
+            if isfinite(value) and column in state.rules.steady:
                 state.confirmed[column] = value
             else:
                 state.confirmed.pop(column, None)
         if state.confirmed and not state.heard:
             self._start_timeline(state, now)
         if state.confirmed and state.ends == inf:
-            news = len(state.confirmed) > known and not self._awaited
-            wait = self._window if news else self._timeout(state)
+            news = len(state.confirmed) > known and not state.rules.awaited
+            wait = state.rules.window if news else self._timeout(state)
             state.deadline = min(state.deadline, now + wait)
             self.deadline = min(self.deadline, state.deadline)
         if gone and state.heard:
             self.add(asset, gone, [UNAVAILABLE] * len(gone), now)
-            state.not_awaited.update(self._awaited.intersection(gone))
+            state.not_awaited.update(state.rules.awaited.intersection(gone))
             state.awaiting.difference_update(gone)
 
     def forget(self, asset: int) -> None:
@@ -365,9 +385,10 @@ class Framer:
         self.wall_ahead, self._silent, self._emitted = old.wall_ahead, old._silent, old._emitted
         for state in self._assets.values():
             state.move(columns, self._blank, len(self._holds))
-            state.not_awaited &= self._awaited
-            state.unconfirmed &= self._steady
-            expected = self._awaited - state.not_awaited
+            state.rules = self._rules[self._profile(state.index)]
+            state.not_awaited &= state.rules.awaited
+            state.unconfirmed &= state.rules.steady
+            expected = state.rules.awaited - state.not_awaited
             state.awaiting = {c for c in expected if isnan(state.row[c]) or c in state.carried}
 
     def flush(self) -> None:
@@ -398,8 +419,14 @@ class Framer:
 
     def _asset(self, asset: int) -> AssetState:
         if asset not in self._assets:
-            self._assets[asset] = AssetState(asset, self._blank, self._awaited)
+            self._assets[asset] = AssetState(asset, self._blank, self._rules[self._profile(asset)])
         return self._assets[asset]
+
+    def _rules_for(self, roles: Roles, burst: float) -> _Rules:
+        physical, awaited = roles.physical, roles.awaited
+        window = self._period if awaited else min(self._period, burst)
+        silence = max((self._holds[c] for c in awaited or physical), default=OVERDUE * self._period)
+        return _Rules(physical, awaited, physical - awaited, window, silence)
 
     def _returns(self, state: AssetState, columns: Sequence[int], stamp: float) -> bool:
         """Whether the last frame would have taken these readings, had it waited for them."""
@@ -419,7 +446,8 @@ class Framer:
         ):
             state.repeats.update(columns)
             return True
-        if any(c in self._awaited and isnan(row[c]) and recent < heard[c] <= time for c in columns):
+        awaited = state.rules.awaited
+        if any(c in awaited and isnan(row[c]) and recent < heard[c] <= time for c in columns):
             # A new value so soon shows a new round, in which the repeats were unchanged readings.
             state.hurried = True
             for column in state.repeats:
@@ -443,7 +471,7 @@ class Framer:
         period = self._period
         state.begun = not state.awaiting or not state.awaiting.isdisjoint(columns)
         if state.begun:
-            wait = self._window
+            wait = state.rules.window
         else:
             state.carried.update(columns)
             if state.ends < inf:
@@ -460,32 +488,32 @@ class Framer:
         for column in state.awaiting:
             if time - heard[column] > self._holds[column]:
                 state.not_awaited.add(column)
-        for column in self._steady:
+        for column in state.rules.steady:
             if not isnan(row[column]):
                 state.steady[column] = row[column]
         for column in state.carried:
             if abs(time - heard[column]) > self._holds[column] and isfinite(row[column]):
                 row[column] = nan
         state.carried.clear()
-        if state.fell_silent and time - state.closed > self.silence:
+        if state.fell_silent and time - state.closed > state.rules.silence:
             # No backlog has filled the silence, so a change in it may have been lost too.
-            state.unconfirmed |= {column for column in self._steady if isnan(row[column])}
+            state.unconfirmed |= {column for column in state.rules.steady if isnan(row[column])}
         self._emit(state, row, time)
         state.row, state.last = self._blank[:], row
         state.hurried = state.fell_silent = False
         state.repeats.clear()
-        state.awaiting = set(
-            self._awaited - state.not_awaited if state.not_awaited else self._awaited
-        )
+        awaited = state.rules.awaited
+        state.awaiting = set(awaited - state.not_awaited if state.not_awaited else awaited)
         state.begun, state.ends = False, inf
-        state.closed, state.floor = time, state.opened if self._awaited else state.floor
+        state.closed, state.floor = time, state.opened if awaited else state.floor
         state.deadline = state.arrived + self._timeout(state)
-        if row[0] == UNAVAILABLE and row[: self._physical].count(UNAVAILABLE) == self._physical:
+        if all(row[column] == UNAVAILABLE for column in state.rules.physical):
             state.deadline = inf  # this frame already shows that every sensor is out
 
     def _timeout(self, state: AssetState) -> float:
         """If every sensor's device is known to be online, a period without a reading is a frame."""
-        return self._period if len(state.confirmed) == self._physical else self.silence
+        rules = state.rules
+        return self._period if len(state.confirmed) == len(rules.physical) else rules.silence
 
     def _fall_silent(self, state: AssetState, now: float) -> None:
         time = now + state.ahead
@@ -494,7 +522,7 @@ class Framer:
             state.deadline = now + self._timeout(state)
         else:
             self._silent[state.index] = (time + self.wall_ahead * (not state.timed), self._emitted)
-            state.deadline, state.fell_silent = inf, bool(self._awaited)
+            state.deadline, state.fell_silent = inf, bool(state.rules.awaited)
 
     def _emit(self, state: AssetState, row: array, time: float) -> None:
         for column, value in state.confirmed.items():

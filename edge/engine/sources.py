@@ -13,6 +13,8 @@ from dataclasses import dataclass, field, replace
 from math import inf
 from typing import NamedTuple
 
+from edge.engine.roles import Roles
+
 
 class Sender(NamedTuple):
     """Where a message came from."""
@@ -37,13 +39,6 @@ class Record(NamedTuple):
         pairs = zip(self.columns, self.values, strict=True)
         kept = {columns[column]: value for column, value in pairs if column in columns}
         return Record(self.stamp, self.arrived, list(kept), list(kept.values()))
-
-
-class Roles(NamedTuple):
-    """What a bundle says of its sensors' columns."""
-
-    physical: int  # the columns below this are physical
-    awaited: frozenset[int]  # those that report every period
 
 
 @dataclass(slots=True)
@@ -176,7 +171,7 @@ class Sources:
         self._all = [each for each in self._all if each.columns]
         self._by_column = {column: each for each in self._all for column in each.columns}
         for each in self._all:
-            each.physical = min(each.columns) < self._roles.physical
+            each.physical = not self._roles.physical.isdisjoint(each.columns)
             each.awaited = not self._roles.awaited.isdisjoint(each.columns)
             each.votes = each.awaited if self._roles.awaited else each.physical
         self.voters = [each for each in self._all if each.votes]

@@ -18,8 +18,10 @@ from edge.bundle import Bundle
 from edge.config.setup import load_setup
 from edge.engine.engine import Engine
 from edge.engine.records import Frames
+from edge.engine.roles import Roles, roles_by_profile
 from edge.engine.sources import NO_SENDER, Sender
 from edge.errors import suggestion
+from edge.fleet import NEWCOMER
 from edge.mqtt.lookup import SensorLookup
 from edge.mqtt.stats import Stats, log
 from edge.sensor import Sensor
@@ -127,6 +129,8 @@ def check(file: Path, seconds: float) -> int:
     print(f"{file} and its bundle are valid.")
     print(f"{len(bundle.physical)} physical and {len(bundle.virtual)} virtual sensors, ", end="")
     print(f"a frame every {bundle.period:g} s. One frame takes {1000 * cost:.2f} ms here.")
+    if bundle.fleet:
+        print(f"Each of its {len(bundle.fleet.names):,} assets has its own share of those sensors.")
     if not seconds:
         return 0
 
@@ -149,8 +153,9 @@ def check(file: Path, seconds: float) -> int:
         print("never does: start one of those, or restart the node, while `check` listens.")
     if drops := listener.stats.drops:
         print("Dropped:", ", ".join(f"{count:,} {cause}" for cause, count in drops.most_common()))
-    slowest = max(sensor.interval for sensor in bundle.physical)
-    if slowest > seconds and not all(sample.series[c] for c in range(len(bundle.physical))):
+    needed = _needed(bundle, _roles_heard(bundle, sample))
+    slowest = max(bundle.sensors[column].interval for column in needed)
+    if slowest > seconds and not all(sample.series[column] for column in needed):
         print(f"Some sensors report only every {slowest:g} s: try --listen {1.2 * slowest:.0f}")
     if access:
         print(f"Failed: {access}.")
@@ -189,34 +194,54 @@ def _listen(listener: Listener, seconds: float, probe: str) -> tuple[bool, str]:
     return until < np.inf, access
 
 
+def _roles_heard(bundle: Bundle, sample: LiveSample) -> dict[str, Roles]:
+    roles = roles_by_profile(bundle)
+    return {asset: roles[bundle.profile(asset)] for asset in sorted(sample.assets)}
+
+
+def _needed(bundle: Bundle, roles: dict[str, Roles]) -> set[int]:
+    """The columns that are physical in any of these assets or, if there is none, in the bundle."""
+    columns = {column for each in roles.values() for column in each.physical}
+    return columns or set(range(len(bundle.physical)))
+
+
 def _report(
     bundle: Bundle, sample: LiveSample, names: list[str], retained: set[int]
 ) -> Iterator[str]:
     unknown_names = names[len(bundle.inputs) :]
+    roles = _roles_heard(bundle, sample)
+    needed = _needed(bundle, roles)
     width = max(len(sensor.name) for sensor in bundle.inputs)
     yield f"\n{'sensor':{width}}  role      readings        last"
     for column, sensor in enumerate(bundle.inputs):
-        physical, values = column < len(bundle.physical), sample.values(column)
+        physical, values = column in needed, sample.values(column)
+        senders = sample.series[column].keys()
         constant = column >= len(bundle.sensors)
         if len(values) and constant:
             notes = [f"always {sensor.mean:g} in the history"]
         elif len(values):
             notes = sample.differences(column, sensor)
-            if physical and (missing := sample.assets - sample.series[column].keys()):
-                notes.append(f"not heard from {_short_list(sorted(missing))}")
+            if missing := [a for a in roles if column in roles[a].physical and a not in senders]:
+                notes.append(f"not heard from {_short_list(missing)}")
+            if ignored := [a for a in roles if column in roles[a].absent and a in senders]:
+                notes.append(f"the bundle has no such sensor for {_short_list(ignored)}")
         elif column in retained:
             notes = ["not heard, but for a retained value, which is not taken as fresh"]
         else:
             notes = ["not heard" + suggestion(sensor.name, unknown_names[:200])]
+        if physical and (freed := [a for a in roles if column in roles[a].virtual]):
+            notes.append(f"virtual in {_short_list(freed)}")
         if physical or constant or len(values):
             last = f"{values[-1]:.6g}" if len(values) and np.isfinite(values[-1]) else "-"
             role = "physical" if physical else "constant" if constant else "virtual"
             line = f"{sensor.name:{width}}  {role:8}  {len(values):8}  {last:>10}"
             yield f"{line}  {'; '.join(notes)}".rstrip()
-    heard = sum(bool(sample.series[column]) for column in range(len(bundle.physical)))
-    yield f"\nHeard {heard} of {len(bundle.physical)} physical sensors."
+    heard = sum(bool(sample.series[column]) for column in needed)
+    yield f"\nHeard {heard} of {len(needed)} physical sensors."
     if sample.assets:
         yield f"Assets: {_short_list(sorted(sample.assets))}"
+    if bundle.fleet and (newcomers := [a for a in roles if bundle.profile(a) == NEWCOMER]):
+        yield f"New to the bundle, so served by the fleet's model: {_short_list(newcomers)}"
     if unknown_names:
         yield f"Heard, but not in the bundle: {_short_list(unknown_names)}"
     if sample.clock_ahead is not None and abs(sample.clock_ahead) > sample.settings.clock_seconds:

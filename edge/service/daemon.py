@@ -33,6 +33,10 @@ class Daemon:
         with Supervisor(client.waker) as supervisor:
             bundle = gateway.pipeline.bundle
             log.info("ready: %d physical, %d virtual", len(bundle.physical), len(bundle.virtual))
+            if bundle.fleet:
+                log.info(
+                    "each of the bundle's %d assets has its own roles", len(bundle.fleet.names)
+                )
             if not gateway.config.state_folder:
                 log.info('"state" is not set, so a restart forgets what has been learnt')
             while not supervisor.stop_asked:

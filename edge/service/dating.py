@@ -13,7 +13,8 @@ from statistics import median_high
 from edge.engine.agreement import ClockSettings
 from edge.engine.clocks import AssetClock, ClockContext, WrongClock
 from edge.engine.framer import OVERDUE
-from edge.engine.sources import Record, Roles, Sender
+from edge.engine.roles import Roles
+from edge.engine.sources import Record, Sender
 from edge.mqtt.lookup import MAX_SENSORS
 from edge.mqtt.stats import Stats
 from edge.service.notices import describe
@@ -22,6 +23,7 @@ STAMPS = 5  # of one sensor, to estimate the period; their median step survives 
 LONGEST_DELAY = 5.0  # seconds for which the first readings wait for those stamps
 MOST_DELAYED = 1000  # records of one asset that wait for them, which bounds the memory
 ASSUMED_PERIOD = 60.0  # until a sensor has reported twice
+EVERY_COLUMN = frozenset(range(MAX_SENSORS))  # with no bundle, all sensors count as physical
 
 Write = Callable[[str, float, list[int], list[float]], None]  # asset, time, columns and values
 
@@ -31,7 +33,7 @@ class _DatedAsset:
 
     def __init__(self, name: str, write: Write, stats: Stats, shared: ClockContext) -> None:
         self._name, self._write, self._stats = name, write, stats
-        self.clock = AssetClock(ASSUMED_PERIOD, Roles(MAX_SENSORS, frozenset()), self, shared)
+        self.clock = AssetClock(ASSUMED_PERIOD, Roles(EVERY_COLUMN, frozenset()), self, shared)
         self.delayed: list[tuple[Sender, Record]] = []
         self._stamps: dict[int, set[float]] | None = defaultdict(set)  # None once it has enough
         self._started = False
@@ -61,7 +63,7 @@ class _DatedAsset:
         usual = [step for column, step in steps.items() if len(stamps[column]) >= most - 1]
         period = median_high(usual) if usual else ASSUMED_PERIOD
         awaited = [column for column, step in steps.items() if step <= OVERDUE * period]
-        roles = Roles(MAX_SENSORS, frozenset(awaited or stamps))
+        roles = Roles(EVERY_COLUMN, frozenset(awaited or stamps))
         self.clock.move({column: column for column in stamps}, period, roles)
         delayed, self.delayed, self._started = self.delayed, [], True
         for sender, record in delayed:

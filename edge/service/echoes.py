@@ -256,8 +256,8 @@ class EchoFilter:
         stats: Stats,
     ) -> None:
         self._pipeline, self._detector, self._stats = pipeline, detector, stats
-        self._first = len(pipeline.bundle.physical)
-        self._virtual = pipeline.bundle.virtual
+        self._first = len(pipeline.bundle.model_inputs)
+        self._estimated = pipeline.bundle.estimated
         self._sensors = sensors
         self._expected: dict[str, array] = {}  # by asset, the model's latest estimates
 
@@ -267,7 +267,7 @@ class EchoFilter:
     def published(self, results: Results, assets: Iterable[str]) -> None:
         """Note the estimates. `assets` has the name of each frame's asset."""
         values, bands = results.values[:, self._first :], results.bands[:, self._first :]
-        rows = np.empty((len(values), 2 * len(self._virtual)), np.float32)
+        rows = np.empty((len(values), 2 * len(self._estimated)), np.float32)
         rows[:, ::2], rows[:, 1::2] = values, bands
         for asset, row, expected in zip(assets, rows, results.estimates, strict=True):
             self._detector.published(asset, array("f", row.tobytes()))
@@ -296,19 +296,20 @@ class EchoFilter:
         self._pipeline.add(asset, timestamp, columns, values, sender)
 
     def _keeps(self, asset: str, timestamp: float | None, column: int, value: float) -> bool:
-        position = column - self._first
-        if not (0 <= position < len(self._virtual) and math.isfinite(value)):
+        pipeline, position = self._pipeline, column - self._first
+        row, fleet = pipeline.assets.index[asset], pipeline.bundle.fleet
+        if not (pipeline.engine.is_virtual(row, column) and math.isfinite(value)):
             return True
-        sensor, expected = self._virtual[position], self._expected.get(asset)
+        sensor, expected = self._estimated[position], self._expected.get(asset)
         sent = as_sent(value, self._sensors.get(sensor.name))
 
         def doubted() -> bool:
             factor = self._detector.settings.doubt_factor
-            far = expected and abs(value - expected[position]) > factor * (sensor.error or 0.0)
+            own = fleet.as_virtual(pipeline.profile(row), column, sensor) if fleet else sensor
+            far = expected and abs(value - expected[position]) > factor * (own.error or 0.0)
             return bool(far) or sensor.noise > factor * resolution(value)
 
-        pipeline, then = self._pipeline, None
-        row, window = pipeline.assets.index[asset], self._detector.settings.window
+        then, window = None, self._detector.settings.window
         oldest = pipeline.framer.last_frame(row) - window * pipeline.bundle.period
         if timestamp is not None and timestamp < oldest:
             then = pipeline.engine.published_at(row, timestamp, column)

@@ -161,7 +161,7 @@ class Gateway:
         self.router.availability.forget()
         new.inherit(old)
         self.config, self.pipeline = config, new
-        if [each.name for each in bundle.virtual] != [each.name for each in old.bundle.virtual]:
+        if [s.name for s in bundle.estimated] != [s.name for s in old.bundle.estimated]:
             self._detector = EchoDetector(self._settings.echoes)
         self.client.auxiliary = self._build_router_and_publisher()
         self._compare_episodes()

@@ -13,6 +13,7 @@ import numpy as np
 
 from edge.engine.clocks import WrongClock
 from edge.engine.records import Frames, Results
+from edge.engine.roles import Roles
 from edge.engine.sources import Source
 from edge.events import Event, EventKind, Severity
 from edge.mqtt.values import brief
@@ -60,22 +61,25 @@ class _Asset:
 
 
 class ClockNotices:
-    """The notices of all assets. `names` are the sensors' by column, `physical` of them physical.
+    """The notices of all assets. `names` are the sensors' by column, and `roles` an asset's own.
 
     `unusable(asset, time)` gives the columns whose readings arrived then but could not be dated.
     """
 
     def __init__(
-        self, names: Sequence[str], physical: int, unusable: Callable[[int, float], set[int]]
+        self,
+        names: Sequence[str],
+        roles: Callable[[int], Roles],
+        unusable: Callable[[int, float], set[int]],
     ) -> None:
-        self._names, self._physical, self._unusable = names, physical, unusable
+        self._names, self._roles, self._unusable = names, roles, unusable
         self._columns = {name: column for column, name in enumerate(names)}
         self._assets: dict[int, _Asset] = {}
 
     def add(self, asset: int, clock: float, finding: WrongClock, announce: bool = True) -> None:
         """Note a finding that applies from the asset's frame at `clock`."""
         source = finding.source
-        columns = sorted(source.columns) if source else range(self._physical)
+        columns = sorted(source.columns if source else self._roles(asset).physical)
         sensors = tuple(self._names[column] for column in columns) if announce else ()
         change = _Change(clock, source, bool(finding.offset), sensors, describe(finding))
         self._assets.setdefault(asset, _Asset()).changes.append(change)
@@ -151,9 +155,9 @@ class ClockNotices:
     ) -> list[Event]:
         """Announce the faults that outlast their excuse, and keep the rest out of `severity`."""
         unusable, events = self._unusable(asset, results.times[rows[-1]]), []
-        others = results.substituted[rows]
+        others, physical = results.substituted[rows], self._roles(asset).physical
         for sensors in list(state.withheld):
-            columns = [each for each in self._columns_of(sensors) if each < self._physical]
+            columns = [each for each in self._columns_of(sensors) if each in physical]
             if unusable.isdisjoint(columns) and others[-1, columns].any():
                 events.append(state.withheld.pop(sensors))
             else:

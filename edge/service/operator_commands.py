@@ -31,12 +31,13 @@ class OperatorCommands:
 
     def _verify(self, payload: bytes) -> None:
         name, row, given = self._read(payload, "sensor")
-        physical = [sensor.name for sensor in self._pipeline.bundle.physical]
+        sensors, columns = self._pipeline.bundle.sensors, sorted(self._pipeline.roles(row).physical)
+        physical = [sensors[column].name for column in columns]
         sensor = given.get("sensor")
         if "sensor" in given and sensor not in physical:
             hint = suggestion(str(sensor)[:100], physical)
-            raise Rejected("command", f"{brief(sensor)} is not a physical sensor{hint}")
-        for column, each in enumerate(physical):
+            raise Rejected("command", f"{brief(sensor)} is not a physical sensor of {name}{hint}")
+        for column, each in zip(columns, physical, strict=True):
             if sensor in (None, each):
                 self._pipeline.engine.verify(row, column)
         self._done(f"{name}: an operator has verified {sensor or 'every physical sensor'}")

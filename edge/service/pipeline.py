@@ -14,7 +14,8 @@ from edge.engine.clocks import AssetClock, ClockContext, WrongClock
 from edge.engine.engine import Engine
 from edge.engine.framer import OVERDUE, Framer
 from edge.engine.records import Results
-from edge.engine.sources import NO_SENDER, Record, Roles, Sender
+from edge.engine.roles import Roles, roles_by_profile
+from edge.engine.sources import NO_SENDER, Record, Sender
 from edge.errors import InputError
 from edge.mqtt.decoder import Readings
 from edge.mqtt.values import Rejected
@@ -137,15 +138,21 @@ class Pipeline:
         self.now = now
         self.engine = Engine(bundle, limits.assets)
         self.assets = AssetTable(limits.assets, settings, self.engine.assign)
-        physical = len(bundle.physical)
-        self.framer = Framer(bundle.inputs, physical, bundle.period, limits.backlog)
+        self._roles = roles_by_profile(bundle)
+        self._any_absent = any(roles.absent for roles in self._roles)
+        self.framer = Framer(
+            bundle.inputs,
+            len(bundle.physical),
+            bundle.period,
+            limits.backlog,
+            roles=self._roles,
+            profile=self.profile,
+        )
         self.engine.keep_past(PAST_BYTES)
         self.late = LateReadings(self.engine, self.framer.drops)
         self._first_estimated = len(bundle.model_inputs)
         self._names = [sensor.name for sensor in bundle.inputs]
-        self.notices = ClockNotices(self._names, physical, self._unusable)
-        awaited = frozenset(c for c, sensor in enumerate(bundle.physical) if sensor.awaited)
-        self._roles = Roles(physical, awaited)
+        self.notices = ClockNotices(self._names, self.roles, self._unusable)
         self._clocks: dict[int, AssetClock] = {}  # by row, of the assets with payload time
         self._shared = ClockContext(self.framer.drops, settings.clocks)
         self._shared.wall_lead = time.time() - now
@@ -156,6 +163,14 @@ class Pipeline:
     def deadline(self) -> float:
         """The arrival time before which `expire` has nothing to do."""
         return min(self.framer.deadline, self._shared.deadline)
+
+    def profile(self, row: int) -> int:
+        """The asset's profile, as `Bundle.profile` gives it for the asset's name."""
+        return self.engine.memory.profile(row) or 0
+
+    def roles(self, row: int) -> Roles:
+        """Which sensors the asset has, and which of them are physical."""
+        return self._roles[self.profile(row)]
 
     def set_wall_clock(self, wall: float) -> None:
         """Give the gateway's date and time at `now`."""
@@ -172,6 +187,13 @@ class Pipeline:
         row = self.assets.index.get(asset)
         if row is None:
             row = self.assets.admit(asset, self.now)
+        if self._any_absent and not (absent := self.roles(row).absent).isdisjoint(columns):
+            pairs = zip(columns, values, strict=True)
+            kept = {column: value for column, value in pairs if column not in absent}
+            self.framer.drops["absent"] += len(absent.intersection(columns))
+            if not kept:
+                return
+            columns, values = list(kept), list(kept.values())
         if timestamp is None:
             self.framer.add(row, columns, values, self.now)
             return
@@ -181,7 +203,7 @@ class Pipeline:
                 return
         if not (clock := self._clocks.get(row)):
             timeline = _FramedAsset(self, row)
-            clock = AssetClock(self.bundle.period, self._roles, timeline, self._shared)
+            clock = AssetClock(self.bundle.period, self.roles(row), timeline, self._shared)
             self._clocks[row] = clock
         clock.add(sender, Record(timestamp, self.now, columns, values))
 
@@ -192,8 +214,8 @@ class Pipeline:
 
         Those are the late ones, and all those of an asset that runs on arrival time.
         """
-        virtual = {column for column in columns if self.engine.is_virtual(row, column)}
-        if not self._roles.awaited.isdisjoint(set(columns) - virtual):
+        roles = self.roles(row)
+        if not roles.awaited.isdisjoint(columns):
             return columns, values  # its device reports every period, and its clock may be wrong
         framer, margin = self.framer, OVERDUE * self.bundle.period
         present, timed = framer.present(row, self.now), row in self._clocks
@@ -203,7 +225,7 @@ class Pipeline:
         late = timestamp < max(present - margin, framer.earliest(row))
         rest = {}
         for column, value in zip(columns, values, strict=True):
-            if column not in virtual or not (late or untimed):
+            if column not in roles.virtual or not (late or untimed):
                 rest[column] = value
             elif late:
                 self.late.add(row, timestamp, column, value, framer.last_frame(row))
@@ -217,8 +239,9 @@ class Pipeline:
         """Use what a retained message shows of a break in the link. Returns whether it was used."""
         asset, timestamp, columns, values = readings
         row, changed = self.assets.index.get(asset), {}
+        roles = self._roles[self.bundle.profile(asset)]
         for column, value in zip(columns, values, strict=True):
-            if column >= self._roles.physical or column in self._roles.awaited:
+            if column not in roles.physical or column in roles.awaited:
                 continue
             key = asset, self._names[column]
             # A device that does not retain its later messages leaves an old one with the broker.
@@ -248,7 +271,10 @@ class Pipeline:
         if asset not in self.assets.index and any(map(isfinite, values)):
             self.assets.admit(asset, self.now)
         if asset in self.assets.index:
-            self.framer.set_availability(self.assets.index[asset], columns, values, self.now)
+            row = self.assets.index[asset]
+            absent, pairs = self.roles(row).absent, zip(columns, values, strict=True)
+            kept = {column: value for column, value in pairs if column not in absent}
+            self.framer.set_availability(row, list(kept), list(kept.values()), self.now)
 
     def expire(self) -> None:
         """End the waits for other sources and for the rest of a frame that are over by `now`."""
@@ -309,8 +335,9 @@ class Pipeline:
         self._clocks, self._shared, self._retained = old._clocks, old._shared, old._retained
         columns = {c: self._names.index(n) for c, n in enumerate(old._names) if n in self._names}
         for row, clock in self._clocks.items():
-            clock.timeline = _FramedAsset(self, row)
-            clock.move(columns, self.bundle.period, self._roles)
+            clock.timeline, roles = _FramedAsset(self, row), self.roles(row)
+            present = {before: c for before, c in columns.items() if c not in roles.absent}
+            clock.move(present, self.bundle.period, roles)
         self.notices.inherit(old.notices, same_bundle)
 
     def _unusable(self, row: int, time: float) -> set[int]:

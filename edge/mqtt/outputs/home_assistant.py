@@ -24,7 +24,7 @@ from edge.config.topics import level
 from edge.events import Severity
 from edge.files import replacing
 from edge.mqtt.outputs.discovery import discovery, state_topic
-from edge.mqtt.outputs.readings import silent_frame_object
+from edge.mqtt.outputs.readings import sensor_names, silent_frame_object
 from edge.mqtt.session import Session
 from edge.mqtt.stats import Stats
 from edge.mqtt.values import Rejected
@@ -99,7 +99,7 @@ class HomeAssistantOutput:
         for asset, (frame, _) in list(self._frames.items()):
             if not config.serves(asset):
                 self.forget(asset)
-            elif list(frame["values"]) != names:
+            elif list(frame["values"]) != sensor_names(bundle, asset)[0]:
                 self._set_unknown(asset)
         if self._saved is None:
             self._saved = b""
@@ -177,15 +177,16 @@ class HomeAssistantOutput:
         self._due[asset] = None
 
     def _set_unknown(self, asset: str) -> None:
-        physical, starts = len(self._bundle.physical), self._starts_of(asset)
-        self._set(asset, silent_frame_object(time(), self._names, physical, starts))
+        names, physical = sensor_names(self._bundle, asset)
+        self._set(asset, silent_frame_object(time(), names, physical, self._starts_of(asset)))
 
     def _send(self, session: Session, asset: str, now: float) -> None:
         if asset not in self._announced:
             self._announced.add(asset)
             self._subscribing_until = now + self._settings.subscribing_time
+            sensors = self._bundle.sensors_of(self._bundle.profile(asset))
             topic, device = discovery(
-                self._config, asset, self._bundle.sensors, self._sensors, self._settings.expiry
+                self._config, asset, sensors, self._sensors, self._settings.expiry
             )
             session.publish(topic, orjson.dumps(device))
         frame, until = self._frames[asset]

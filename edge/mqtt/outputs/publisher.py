@@ -9,7 +9,12 @@ from edge.engine.records import Results
 from edge.mqtt.outputs.home_assistant import HomeAssistantOutput
 from edge.mqtt.outputs.influx import InfluxOutput
 from edge.mqtt.outputs.per_sensor import PerSensorOutput
-from edge.mqtt.outputs.readings import ReadingsOutput, frame_objects, silent_frame_object
+from edge.mqtt.outputs.readings import (
+    ReadingsOutput,
+    frame_objects,
+    sensor_names,
+    silent_frame_object,
+)
 from edge.mqtt.session import Session
 
 
@@ -36,7 +41,7 @@ class Publisher:
         others: Iterable[Output] = (),
     ) -> None:
         self._names = [sensor.name for sensor in bundle.sensors]
-        self._physical = len(bundle.physical)
+        self._bundle = bundle
         home_assistant.configure(config, bundle, silence)
         self._outputs: list[Output] = []
         if config.outputs.home_assistant:
@@ -62,6 +67,6 @@ class Publisher:
 
         `starts` are the start events of its open episodes.
         """
-        frame = silent_frame_object(time, self._names, self._physical, starts)
+        frame = silent_frame_object(time, *sensor_names(self._bundle, asset), starts)
         for output in self._outputs:
             output.publish(session, asset, frame)

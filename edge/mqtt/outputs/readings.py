@@ -8,8 +8,10 @@ from typing import Any, get_args
 import numpy as np
 import orjson
 
+from edge.bundle import Bundle
 from edge.engine.records import Quality, Results
 from edge.events import EventKind, Severity, iso_time
+from edge.fleet import Role
 from edge.mqtt.session import Session
 
 DIGITS = 7  # all that the model's 32-bit arithmetic holds
@@ -42,7 +44,7 @@ def rounded(numbers: np.ndarray) -> np.ndarray:
 
 
 def frame_objects(results: Results, names: Sequence[str]) -> Iterator[dict[str, Any]]:
-    """One object per frame. NaN is left for the encoder to write as null."""
+    """One object per frame, of its asset's own sensors. The encoder writes NaN as null."""
     physical = results.substituted.shape[1]
     estimated = ~np.isnan(results.bands)
     # In one call, since with few frames the cost is the number of NumPy calls.
@@ -52,7 +54,9 @@ def frame_objects(results: Results, names: Sequence[str]) -> Iterator[dict[str, 
     bands, scores = short[:, len(names) : -2], short[:, -2:]
     # Nearly always the estimates are exactly the virtual sensors, and every value is good.
     usual = (estimated == (np.arange(len(names)) >= physical)).all(axis=1)
-    worst = results.qualities.max(axis=1)
+    present = None if results.roles is None else results.roles != Role.ABSENT
+    qualities = results.qualities if present is None else results.qualities * present
+    worst = qualities.max(axis=1)
     alarms = results.anomaly + 2 * results.drift + 4 * results.fault
     virtual = names[physical:]
     last_time, timestamp = None, ""
@@ -82,12 +86,13 @@ def frame_objects(results: Results, names: Sequence[str]) -> Iterator[dict[str, 
             widths = zip(virtual, bands[row, physical:].tolist(), strict=True)
         else:
             widths = compress(zip(names, bands[row].tolist(), strict=True), estimated[row].tolist())  # type: ignore[assignment]
+        pairs: Iterator = zip(names, values[row].tolist(), strict=True)
         frame = {
             "time": timestamp,
             "quality": QUALITY_NAMES[quality],
             "score": score,
             "drift_score": drift_score,
-            "values": dict(zip(names, values[row].tolist(), strict=True)),
+            "values": dict(pairs if present is None else compress(pairs, present[row].tolist())),
             "bands": dict(widths),
             "substituted": [],
             "qualities": {},
@@ -95,14 +100,22 @@ def frame_objects(results: Results, names: Sequence[str]) -> Iterator[dict[str, 
             "severity": _SEVERITY_NAMES[severity],
         }
         if worst_quality:
-            codes = zip(names, results.qualities[row].tolist(), strict=True)
+            codes = zip(names, qualities[row].tolist(), strict=True)
             frame["qualities"] = {name: QUALITY_NAMES[code] for name, code in codes if code}
             frame["substituted"] = list(compress(names, results.substituted[row].tolist()))
         yield frame
 
 
+def sensor_names(bundle: Bundle, asset: str) -> tuple[list[str], list[str]]:
+    """The names of all the asset's sensors, and of its physical ones."""
+    names, roles = [each.name for each in bundle.sensors], bundle.roles(bundle.profile(asset))
+    return list(compress(names, roles != Role.ABSENT)), list(
+        compress(names, roles == Role.PHYSICAL)
+    )
+
+
 def silent_frame_object(
-    time: float, names: Sequence[str], physical: int, starts: Collection[dict[str, Any]]
+    time: float, names: list[str], physical: list[str], starts: Collection[dict[str, Any]]
 ) -> dict[str, Any]:
     """The object for an asset whose inputs have all fallen silent.
 
@@ -115,7 +128,7 @@ def silent_frame_object(
         "drift_score": 0.0,
         "values": dict.fromkeys(names, nan),
         "bands": {},
-        "substituted": names[:physical],
+        "substituted": physical,
         "qualities": dict.fromkeys(names, "unknown"),
         "alarms": sorted({start["kind"] for start in starts}),
         "severity": max((s["severity"] for s in starts), key=_SEVERITY_NAMES.index, default=None),

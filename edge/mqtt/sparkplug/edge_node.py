@@ -16,6 +16,7 @@ from edge.config.settings import Config
 from edge.config.sparkplug import NAMESPACE
 from edge.events import EventKind
 from edge.mqtt.client import Client
+from edge.mqtt.outputs.readings import sensor_names
 from edge.mqtt.session import ClientSettings, Session, Will
 from edge.mqtt.sparkplug.payload import (
     BAD,
@@ -76,11 +77,15 @@ class EdgeNode:
         return bool(self.client.session and self.client.session.congested)
 
     def reconfigure(self, config: Config, bundle: Bundle) -> None:
-        """Carry on in the same group. If the metrics change, each device is born anew."""
+        """Carry on in the same group. A device whose metrics change is born anew."""
         self._limit = config.limits.payload
         if (units := _units(bundle)) != self._units:
             self.forget_all()
             self._units, self._birth_due = units, True
+        for asset, (_, metrics) in list(self._assets.items()):
+            born_with = {name for name, each in metrics.items() if isinstance(each, _Sensor)}
+            if born_with != set(sensor_names(bundle, asset)[0]):
+                self.forget(asset)
         self.client.reconfigure(_login(config), [self._topic("NCMD")], self._limit)
 
     def publish(self, session: Session, asset: str, frame: dict[str, Any]) -> None:

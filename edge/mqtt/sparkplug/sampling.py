@@ -13,10 +13,12 @@ Virtual sensors are not held, since a controller may keep the last value of one 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from math import inf
+from typing import NamedTuple
 
 from edge.bundle import Bundle
 from edge.engine.framer import OVERDUE, QUIET
 from edge.engine.records import UNAVAILABLE
+from edge.engine.roles import Roles, roles_by_profile
 from edge.mqtt.router import Sink
 from edge.mqtt.sparkplug.devices import Device
 from edge.mqtt.sparkplug.host import Changes
@@ -92,6 +94,17 @@ class SamplerSettings:
     """The longest round if all sensors are steady, since the period may then be an hour."""
 
 
+class _Rules(NamedTuple):
+    """How an asset's changes are sampled, which follows from its sensors' roles."""
+
+    physical: frozenset[int]
+    not_held: frozenset[int]  # virtual sensors, and those of a fleet that the asset lacks
+    # In seconds:
+    length: float  # of the longest round
+    settle: float
+    margin: float
+
+
 @dataclass(slots=True)
 class _Row:
     """The held values that one edge node has for one asset, and their timing.
@@ -99,6 +112,7 @@ class _Row:
     A name that ends in `_at` is an arrival time. Other times are by the node's clock.
     """
 
+    rules: _Rules
     time: float  # of the latest change in the round
     heard_at: float
     lead: float  # the node's clock, less arrival time
@@ -141,22 +155,20 @@ class Sampler:
 
     def configure(self, sink: Sink, bundle: Bundle) -> None:
         """To change them, call `flush` before this, and `remap` for each device after it."""
-        settings = self._settings
         self._rows: dict[tuple[str, NodeId], _Row] = {}
         self._out = Forwarder(sink, self._stats)
-        self._physical = len(bundle.physical)
-        self._virtual = range(self._physical, len(bundle.sensors))
-        self._period = self._round = bundle.period
-        if not any(sensor.awaited for sensor in bundle.physical):
-            self._round = min(bundle.period, settings.steady_round_seconds)
-        self._settle = min(settings.settle * self._round, settings.settle_seconds)
-        self._margin = settings.margin * self._round
+        self._period, self._profile = bundle.period, bundle.profile
+        roles = roles_by_profile(bundle)
+        rules = {each: self._rules_for(each) for each in set(roles)}
+        self._rules = [rules[each] for each in roles]
+        self._scan = min(each.settle for each in rules.values()) / 2
 
     def birth(self, device: Device, readings: Changes, sent: float) -> None:
         now, time, values = self._clock(), self._out.birth_time(device, readings, sent), {}
+        rules = self._rules[self._profile(device.asset)]
         for when in sorted(readings):
-            values.update(self._pass_virtual(device, when, readings[when]))
-        row = self._join(device, _Row(time, now, sent - now, sent - now))
+            values.update(self._pass_unheld(device, rules, when, readings[when]))
+        row = self._join(device, _Row(rules, time, now, sent - now, sent - now))
         if row.values and values:
             self.change(device, time, values)
         elif values:
@@ -164,11 +176,12 @@ class Sampler:
             self._emit(row)
 
     def change(self, device: Device, time: float, readings: dict[int, float]) -> None:
-        row, now, length = self._row_of[device], self._clock(), self._round
+        row, now = self._row_of[device], self._clock()
+        length = row.rules.length
         ends = min(row.opened + length, row.time + QUIET * length)
         if row.is_open and time >= ends:
             self._emit(row)
-        if not (readings := self._pass_virtual(device, time, readings)):
+        if not (readings := self._pass_unheld(device, row.rules, time, readings)):
             return
         self._follow_clock(row, time, now)
         if row.opened - QUIET * length < time < ends:
@@ -178,11 +191,11 @@ class Sampler:
         row.values.update(readings)
         row.unchanged.difference_update(readings)
         if not row.is_open:  # its round has been passed on, so it waits for the next row
-            self._schedule(row, min(row.due_at, row.opened_at + length + self._margin))
+            self._schedule(row, min(row.due_at, row.opened_at + length + row.rules.margin))
             return
         row.heard_at = now
         if row.unchanged:
-            expected_at = row.opened_at + max(row.span, row.usual_span) + self._settle
+            expected_at = row.opened_at + max(row.span, row.usual_span) + row.rules.settle
             pause = self._settings.longest_pause * length
             self._schedule(row, min(expected_at, now + pause, row.latest_at))
         else:
@@ -215,8 +228,9 @@ class Sampler:
 
     def remap(self, device: Device, readings: dict[int, float]) -> None:
         old, now = self._row_of[device], self._clock()
-        row = self._join(device, replace(old, values={}, devices={}, unchanged=set()))
-        row.values.update({c: value for c, value in readings.items() if c not in self._virtual})
+        rules = self._rules[self._profile(device.asset)]
+        row = self._join(device, replace(old, rules=rules, values={}, devices={}, unchanged=set()))
+        row.values.update({c: value for c, value in readings.items() if c not in rules.not_held})
         self._schedule(row, min(row.due_at, now + self._period))
 
     def expire(self) -> None:
@@ -227,18 +241,25 @@ class Sampler:
             if now < row.due_at:
                 continue
             if not row.is_open:
-                stalled = now > row.due_at + self._margin
-                row.heard_at = (now if stalled else row.due_at) - self._margin
+                stalled = now > row.due_at + row.rules.margin
+                row.heard_at = (now if stalled else row.due_at) - row.rules.margin
                 row.time, row.opened = row.heard_at + row.lead, -inf
             self._emit(row)
         soonest = min((row.due_at for row in self._rows.values()), default=inf)
-        self.deadline = max(soonest, now + self._settle / 2)  # each pass visits every row
+        self.deadline = max(soonest, now + self._scan)  # each pass visits every row
 
     def flush(self) -> None:
         """Pass on every open round."""
         for row in self._rows.values():
             if row.is_open:
                 self._emit(row)
+
+    def _rules_for(self, roles: Roles) -> _Rules:
+        settings, period = self._settings, self._period
+        length = period if roles.awaited else min(period, settings.steady_round_seconds)
+        settle = min(settings.settle * length, settings.settle_seconds)
+        not_held = roles.virtual | roles.absent
+        return _Rules(roles.physical, not_held, length, settle, settings.margin * length)
 
     def _join(self, device: Device, new: _Row) -> _Row:
         """The device's row: the one that its node has for its asset, or else `new`."""
@@ -250,18 +271,18 @@ class Sampler:
         if row.is_open:
             self._emit(row)
         row.time, row.opened, row.opened_at, row.is_open = time, time, now, True
-        row.unchanged = {column for column in row.values if column < self._physical}
+        row.unchanged = {column for column in row.values if column in row.rules.physical}
         row.usual_span = max(row.span, self._settings.span_decay * row.usual_span)
         row.span = 0.0
 
-    def _pass_virtual(
-        self, device: Device, time: float, readings: dict[int, float]
+    def _pass_unheld(
+        self, device: Device, rules: _Rules, time: float, readings: dict[int, float]
     ) -> dict[int, float]:
-        """Pass on the virtual sensors' readings under their own time, and return the others."""
-        if max(readings) < self._physical:
+        """Pass on the readings that are not held under their own time, and return the others."""
+        if rules.not_held.isdisjoint(readings):
             return readings
-        self._out.change(device, time, {c: v for c, v in readings.items() if c in self._virtual})
-        return {c: value for c, value in readings.items() if c not in self._virtual}
+        self._out.change(device, time, {c: v for c, v in readings.items() if c in rules.not_held})
+        return {c: value for c, value in readings.items() if c not in rules.not_held}
 
     def _follow_clock(self, row: _Row, time: float, now: float) -> None:
         """A timestamp sets the node's clock only if it agrees with the one before.
@@ -280,8 +301,8 @@ class Sampler:
         values = dict.fromkeys(row.values, UNAVAILABLE) if unknown else row.values
         self._out.change(device, row.time, values)
         row.is_open = row.ending = False
-        row.latest_at = row.heard_at + OVERDUE * self._period - self._margin
-        self._schedule(row, row.heard_at + self._period + self._margin)
+        row.latest_at = row.heard_at + OVERDUE * self._period - row.rules.margin
+        self._schedule(row, row.heard_at + self._period + row.rules.margin)
 
     def _schedule(self, row: _Row, due_at: float) -> None:
         row.due_at = due_at if row.values else inf

@@ -8,7 +8,8 @@ import pytest
 from edge.engine.agreement import ClockSettings
 from edge.engine.clocks import AssetClock, ClockContext
 from edge.engine.framer import Framer
-from edge.engine.sources import Record, Roles, Sender
+from edge.engine.roles import Roles
+from edge.engine.sources import Record, Sender
 from edge.sensor import Sensor
 
 START, HOUR, YEAR = 1_800_000_000.0, 3600, 365 * 86_400
@@ -24,7 +25,9 @@ class Rig:
         self.framer = Framer(sensors, 4, period)
         self.drops = self.framer.drops
         self.shared = ClockContext(self.drops, ClockSettings(**settings))
-        self.clock = AssetClock(period, Roles(4, frozenset(DEVICES)), self, self.shared)
+        self.clock = AssetClock(
+            period, Roles(frozenset(range(4)), frozenset(DEVICES)), self, self.shared
+        )
         self.now = START if live else START + YEAR
         self.findings = []
 

@@ -102,7 +102,7 @@ class Rig:
         bundle = SimpleNamespace(sensors=[Sensor("air")], physical=[Sensor("air")], period=60)
         self.output.configure(CONFIG, bundle, silence=90)
         good = {"quality": "good", "qualities": {}, "values": {"air": 20}, "severity": severity}
-        self.output.publish(self, "pump", silent_frame_object(0, ["air"], 1, ()) | good)
+        self.output.publish(self, "pump", silent_frame_object(0, ["air"], ["air"], ()) | good)
 
     def publish(self, topic, payload, retain=False):
         if topic == STATE:

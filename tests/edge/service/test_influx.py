@@ -95,7 +95,7 @@ def test_influxdb_takes_any_name_and_an_unknown_value(influxdb):
     kept = ["time", "a b,c=d", '"quoted"', "Fluß °C", "a\\b", "#1"]
     stored = dict(zip(kept, kept, strict=True))
     stored |= {"end\\": "end%5C", "a\\,b": "a%5C,b", "a\nm v=1": "a%0Am v=1"}
-    frame, sent = silent_frame_object(0.25, list(stored), 1, ()), []
+    frame, sent = silent_frame_object(0.25, list(stored), list(stored)[:1], ()), []
     frame["values"] = dict.fromkeys(stored, 1e-7) | {"time": nan}
     session = SimpleNamespace(publish=lambda _, payload: sent.append(payload.decode()))
     InfluxOutput(Config((), name="a b"), stored).publish(session, "x=1, y", frame)
