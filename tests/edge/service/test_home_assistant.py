@@ -2,12 +2,11 @@
 
 import json
 import re
-from types import SimpleNamespace
 
 import jinja2
 import pytest
 
-from edge.bundle import load_bundle
+from edge.bundle import Bundle, load_bundle
 from edge.config.settings import Config, Outputs
 from edge.mqtt.outputs import home_assistant
 from edge.mqtt.outputs.discovery import discovery
@@ -99,7 +98,7 @@ class Rig:
         self.now, self.states = 0.0, []
         monkeypatch.setattr(home_assistant, "monotonic", lambda: self.now)
         self.output = home_assistant.HomeAssistantOutput(None, lambda _: starts, Stats())
-        bundle = SimpleNamespace(sensors=[Sensor("air")], physical=[Sensor("air")], period=60)
+        bundle = Bundle(60, "UTC", (Sensor("air"),), (), estimators=(), monitor=None)
         self.output.configure(CONFIG, bundle, silence=90)
         good = {"quality": "good", "qualities": {}, "values": {"air": 20}, "severity": severity}
         self.output.publish(self, "pump", silent_frame_object(0, ["air"], ["air"], ()) | good)
