@@ -46,6 +46,7 @@ class TrainedFleet:
     constraints: Constraints  # of the fleet as a whole
     selection: Selection  # `physical` holds the shared model's inputs
     notes: tuple[Note, ...]
+    length: float  # the seconds that the whole history covers
 
 
 def long_enough(fleet: FleetHistory) -> list[Asset]:
@@ -94,7 +95,7 @@ def train_fleet(
     )
     bundles = _bundles(bundle, shared, newcomer, profiles)
     notes = (*sample.history.notes, *_notes(fleet, members))
-    return TrainedFleet(bundles, members, sample, constraints, selection, notes)
+    return TrainedFleet(bundles, members, sample, constraints, selection, notes, fleet.length)
 
 
 def retrain_fleet(
@@ -132,7 +133,7 @@ def retrain_fleet(
     selection = Selection(np.arange(len(old.model_inputs)), np.arange(len(old.sensors)), {})
     constraints = replace(resolve(sample, Options()), reasons={})
     notes = (*fleet.notes, *_notes(fleet, members))
-    return TrainedFleet(bundles, members, sample, constraints, selection, notes)
+    return TrainedFleet(bundles, members, sample, constraints, selection, notes, fleet.length)
 
 
 def _train(

@@ -7,17 +7,17 @@ A single plant counts as one asset. All costs come from the user's sheet.
 import codecs
 import io
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf, isfinite
 from statistics import median
 from typing import Literal
 
 from edge.bundle import Bundle
-from edge.fleet import Role
 from edge.sensor import Sensor
 from trainer.export.folder import WORK_LIST
+from trainer.fleet.member import Member
 from trainer.history.table import Choice, History
 from trainer.history.writing import guard, write_text_row
 from trainer.report import decision
@@ -73,41 +73,38 @@ class GridRow:
 
 
 def work_items(
-    bundle: Bundle, history: History, forecasts: Mapping[str, float]
+    bundle: Bundle, history: History, members: Sequence[Member], forecasts: Mapping[str, float]
 ) -> Iterator[WorkItem]:
-    """An item for each device of each asset.
+    """An item for each device of each of a fleet's `members`, or of a single plant if it has none.
 
     `history` gives the sheet's costs, and needs no rows. `forecasts` gives, for some physical
     sensors, the multiple of the tolerances at which they are expected to go too.
     """
-    for asset in bundle.fleet.names if bundle.fleet else ("",):
-        profile = bundle.profile(asset)
-        roles = dict(zip((s.name for s in bundle.sensors), bundle.roles(profile), strict=True))
-        estimates = _estimates(bundle, profile)
-        choices = history.choices | history.asset_choices.get(asset, {})
-        present = tuple(sensor for sensor in bundle.sensors if roles[sensor.name] != Role.ABSENT)
-        for device in decision.devices(present):
+    for member in members or [Member("", rows=0)]:
+        profile = bundle.profile(member.name)
+        physical, virtual = bundle.physical_of(profile), bundle.virtual_of(profile)
+        # A member's physical sensor may have an estimate too, which was not good enough there.
+        estimates = {
+            s.name: replace(s, error=member.errors[s.name], tolerance=member.tolerances[s.name])
+            for s in physical
+            if s.name in member.errors and s.name not in member.reasons
+        } | {sensor.name: sensor for sensor in virtual}
+        staying = {sensor.name for sensor in physical}
+        choices = history.choices | history.asset_choices.get(member.name, {})
+        for device in decision.devices((*physical, *virtual)):
             names = [sensor.name for sensor in device.sensors]
-            worst, frees_at = None, max(forecasts.get(name, inf) for name in names)
             outcome: Decision = "keep"
+            if staying.isdisjoint(names):
+                outcome = "can go" if device.can_go else "emulated"
+            worst, frees_at = None, max(forecasts.get(name, inf) for name in names)
             if all(name in estimates for name in names):
                 own = [estimates[name] for name in names]
                 worst = max(own, key=decision.tolerance_ratio)
                 frees_at = inf if any(s.unchecked for s in own) else decision.tolerance_ratio(worst)
-                if all(roles[name] == Role.VIRTUAL for name in names):
-                    outcome = "can go" if decision.Device(device.name, own).can_go else "emulated"
-            if any(choices.get(name, Choice()).role == "keep" for name in names):
-                frees_at = frees_at if outcome == "can go" else inf
+            elif any(name in member.reasons or name in member.tolerances for name in names):
+                frees_at = inf  # this asset must keep it, or its error here is not known
             cost = _cost(device, history, choices)
-            yield WorkItem(asset, device.name, outcome, cost, len(names), worst, frees_at)
-
-
-def _estimates(bundle: Bundle, profile: int) -> dict[str, Sensor]:
-    """The sensors that have a model, with an asset's errors. In a fleet some may be kept there."""
-    if not bundle.fleet:
-        return {sensor.name: sensor for sensor in bundle.virtual}
-    columns = enumerate(bundle.estimated, len(bundle.model_inputs))
-    return {s.name: bundle.fleet.as_virtual(profile, column, s) for column, s in columns}
+            yield WorkItem(member.name, device.name, outcome, cost, len(names), worst, frees_at)
 
 
 def _cost(device: decision.Device, history: History, choices: dict[str, Choice]) -> float | None:

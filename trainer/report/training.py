@@ -22,9 +22,9 @@ from trainer.dataset.tuning import SpareSettings
 from trainer.export.folder import write_bundle
 from trainer.fleet.member import Member
 from trainer.fleet.pipeline import TrainedFleet
-from trainer.history.summary import overview
+from trainer.history.summary import duration, overview
 from trainer.history.table import History, Note, counted
-from trainer.report import decision, fleet_decisions
+from trainer.report import decision, fleet_decisions, fleet_page
 from trainer.report.axes import Scale, Tick, Timeline
 from trainer.report.business_case import BusinessCase, work_items
 from trainer.report.clusters import picture
@@ -70,6 +70,7 @@ class Training:
     suggestions: tuple[decision.Suggestion, ...] = ()  # if nothing can go: what would free some
     # The assets of a fleet. `history` and the evidence above are then of a sample of their rows.
     members: tuple[Member, ...] = ()
+    length: float = 0.0  # the seconds that a fleet's whole history covers
     spare_settings: SpareSettings = SpareSettings()  # noqa: RUF009
 
     @classmethod
@@ -126,9 +127,11 @@ class Training:
             reasons=trained.constraints.reasons,
             provisional=tuple(bundle.training.get("provisional", ())),
             notes=trained.notes,
+            frees_at={history.names[index]: at for index, at in selection.frees_at.items()},
             incidents=tuple(each for member in trained.members for each in member.incidents),
             spares=_spares(history, trained.constraints, selection),
             members=trained.members,
+            length=trained.length,
             spare_settings=options.search.spares,
         )
 
@@ -153,7 +156,9 @@ class Training:
     @property
     def business_case(self) -> BusinessCase:
         """What each device's decision saves."""
-        items = work_items(self.bundle, self.history, self.frees_at)
+        items = work_items(self.bundle, self.history, self.members, self.frees_at)
+        if self.members:
+            return BusinessCase(items, [each.name for each in self.members if each.provisional])
         return BusinessCase(items, provisional=[""] if self.provisional else [])
 
     def work_list(self) -> bytes:
@@ -222,14 +227,7 @@ class Training:
     def render(self) -> str:
         """`report.html`: the advice and the evidence for it."""
         if self.members:
-            sensors = fleet_decisions.by_sensor(self.bundle, self.decisions()).to_dicts()
-            return fill(
-                "fleet.html",
-                training=self,
-                sensors=sensors,
-                overview=[counted(sum(m.rows for m in self.members), "row")],
-                notes=self.notes,
-            )
+            return self._render_fleet()
         bundle, held_out, history = self.bundle, self.held_out, self.history
         timeline = Timeline(history, held_out.times, held_out.assets)
         ends = np.array([history.times.min(), history.times.max()])
@@ -251,6 +249,32 @@ class Training:
             traces=_worst_first(self, timeline),
             failures=decision.failures(bundle, self.outages),
             overview=overview(history),
+            notes=self.notes,
+        )
+
+    def _render_fleet(self) -> str:
+        bundle, held_out, sample = self.bundle, self.held_out, self.history
+        timeline, decisions = Timeline(sample, held_out.times, held_out.assets), self.decisions()
+        read = [member for member in self.members if member.rows]
+        ends = min(member.start for member in read), max(member.end for member in read)
+        frames = counted(sum(member.rows for member in read), "frame")
+        return fill(
+            "fleet.html",
+            training=self,
+            bundle=bundle,
+            history=sample,
+            case=self.business_case,
+            noun=decision.noun(bundle),
+            assets_read=len(read),
+            learnt=[timeline.moment(time) for time in ends],
+            sensors=fleet_decisions.by_sensor(bundle, decisions).to_dicts(),
+            sources=fleet_page.sources(bundle),
+            unchecked=fleet_page.unchecked_inputs(decisions),
+            assets=fleet_page.asset_rows(bundle, self.members, decisions),
+            timeline=timeline,
+            traces=fleet_page.traces(bundle, sample, held_out, timeline),
+            incidents=self.incidents[: fleet_page.MAX_ROWS],
+            overview=[f"{frames}, period {duration(bundle.period)}"],
             notes=self.notes,
         )
 
