@@ -13,9 +13,10 @@ from trainer.commands.reading import print_notes, print_table, reads_history
 from trainer.history.options import ReadOptions
 
 if TYPE_CHECKING:
+    from edge.bundle import Bundle
     from edge.engine.records import Results
     from trainer.export.results import AssetTotals, ShadowError
-    from trainer.history.table import History
+    from trainer.history.table import History, Note
 
 _ROWS_SHOWN = 40  # of a table by asset, which should fit on a screen
 
@@ -78,10 +79,27 @@ def replay(
             if recording:
                 recording.end_asset(totals[-1])
         notes = replay_notes(bundle, replace(history, notes=assets.notes))
+        notes += _newcomer_notes(bundle, totals, assets.is_fleet)
         if report and recording:
             stack.enter_context(replacing(report)).write(recording.render(notes).encode())
     print_notes(notes)
     _summarise(totals, output, assets.is_fleet)
+
+
+def _newcomer_notes(
+    bundle: "Bundle", totals: list["AssetTotals"], named: bool
+) -> tuple["Note", ...]:
+    """A note for each asset that a fleet's bundle does not know, which may be a misspelling."""
+    from trainer.history.table import Note
+
+    if not bundle.fleet:
+        return ()
+    action = "replayed as a new asset, with the fleet's model"
+    if not named:
+        advice = "to replay one of its assets, name the file after it and give --asset-files"
+        return (Note("", "the readings name no asset of the bundle", f"{action}; {advice}"),)
+    unknown = (asset.name for asset in totals if not bundle.profile(asset.name))
+    return tuple(Note(name, "is not among the bundle's assets", action) for name in unknown)
 
 
 def _summarise(totals: list["AssetTotals"], output: Path, fleet: bool) -> None:

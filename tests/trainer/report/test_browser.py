@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 
 from firmware_sim.plant import simulate
+from testbed.machines import machine
 from tests.command_line import softgauge
 
 CHROMIUM = shutil.which("chromium")
@@ -64,4 +65,21 @@ def test_reports_are_drawn_offline_within_the_window_and_names_stay_text(tmp_pat
         assert set(NAMES) <= set(seen["captions"])
         assert seen["drawn"] >= 14
         assert (seen["loaded"], seen["collisions"]) == (0, 0)
+        assert seen["overflow"] <= 0
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+def test_so_are_a_fleets_reports_and_the_names_of_its_assets(tmp_path):
+    history, bundle, replayed = tmp_path / "h.parquet", tmp_path / "bundle", tmp_path / "r.html"
+    tables = (machine(n, 400, sensors=9).with_columns(asset=pl.lit(a)) for n, a in enumerate(NAMES))
+    pl.concat(tables).write_parquet(history)
+    training = softgauge("train", history, "-o", bundle, "--physical", 6, "--regressor", "lbfr")
+    replay = softgauge("replay", bundle, history, "-o", tmp_path / "o.csv", "--report", replayed)
+    assert (training.status, replay.status) == (0, 0)
+
+    for page in (bundle / "report.html", replayed):
+        seen = look_at(page, tmp_path, 600)
+        assert set(NAMES) <= set(seen["captions"])
+        assert seen["drawn"] >= 3
+        assert seen["loaded"] == 0
         assert seen["overflow"] <= 0

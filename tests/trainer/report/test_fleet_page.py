@@ -61,3 +61,11 @@ def test_replay_says_nothing_of_a_sensor_that_an_asset_lacks(tmp_path):
     with (tmp_path / "out.csv").open() as file:
         assert {row["basin_level.quality"] for row in csv.DictReader(file)} == {""}
     assert "basin_level" not in (tmp_path / "r.html").read_text("utf-8")
+
+
+def test_replay_says_when_an_asset_is_not_one_of_the_bundle(tmp_path):
+    pumps.training().save(tmp_path / "bundle")
+    pumps.later(0).drop("asset").write_parquet(path := tmp_path / "pump0.parquet")
+    command = ["replay", tmp_path / "bundle", path, "-o", tmp_path / "out.csv"]
+    assert "pump0: is not among the bundle's assets" in softgauge(*command, "--asset-files").err
+    assert "give --asset-files" in softgauge(*command).err
