@@ -339,8 +339,8 @@ class _Census:
         self._check()
         first = next(iter(self._first.values()))
         names = {key: consensus.name for key, consensus in self._sensors.items()}
-        spelt = {name for name in self._names if name not in self._keys}
-        sheet = by_sensor_name(entries, [*sorted(spelt), *names.values()])
+        left_out = {name for name in self._names if name not in self._keys}
+        sheet = by_sensor_name(entries, [*sorted(left_out), *names.values()])
         shared = replace(
             first,
             timezone=commonest(self._zones),
@@ -462,7 +462,9 @@ def _conform(draft: stages.Draft, sensors: tuple[Sensor, ...]) -> None:
     kept: dict[str, list[Series]] = {}
     for name, [series] in draft.by_sensor.items():
         sensor = exact.get(name) or folded.get(name.casefold())
-        draft.notes.append(Note(name, "", "left out"))  # the first pass has accounted for it
+        # Satisfies `check_conservation` for a series that is renamed or dropped here. The user's
+        # notes on those come from the first pass.
+        draft.notes.append(Note(name, "", "left out"))
         if sensor is None:
             continue
         if codes := list(set(sensor.missing) - set(series.missing)):
