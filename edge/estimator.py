@@ -48,7 +48,7 @@ class Estimator:
     sensitivity: np.ndarray  # [P, V] how far an estimate moves when a physical sensor moves by 1
     warm_up_variance: np.ndarray  # [K + D, V] what each average and delay adds while still empty
     ageing: np.ndarray  # [V] growth of the squared band with each second since the history ended
-    ageing_period: np.ndarray  # [2] when that was, and the seconds after which the growth stops
+    ageing_period: np.ndarray  # [3] when that was; the seconds until it stops; `learnt_until`
 
     # What the inputs did in the history. An input's residual is what the others do not predict.
     input_range: np.ndarray  # [2, C] their range, a little widened
@@ -71,9 +71,9 @@ class Estimator:
         return self.band.shape[-1]
 
     @property
-    def history_end(self) -> np.ndarray:
-        """[1] the time of the last row that the model learnt from."""
-        return self.ageing_period[..., :1]
+    def learnt_until(self) -> np.ndarray:
+        """[1] the latest time at which a change left the model enough true readings to learn it."""
+        return self.ageing_period[..., 2:]
 
     @property
     def identity(self) -> str:

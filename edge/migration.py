@@ -10,6 +10,7 @@ from edge.monitor.model import MonitorModel, gaussian_limit, score_freedoms, whi
 from edge.monitor.monitor import Monitor
 from edge.monitor.rules import Cause
 from edge.monitor.settings import MonitorSettings
+from edge.sensor import NEVER
 
 Arrays = dict[str, np.ndarray]
 
@@ -135,6 +136,7 @@ def estimator_arrays(old: Arrays) -> Arrays:
         "delayed_signals": np.empty(0, np.intp),
         "delays": np.empty(0),
         "log_scale_weights": np.zeros((new["test_features"].shape[1], count), np.float32),
+        "ageing_period": new["ageing_period"][[0, 1, 0]],
         "log_scale_bias": np.zeros(count),
         "log_scale_limits": np.zeros((2, count)),
         "residual_weights": np.zeros((len(low), count)),
@@ -159,7 +161,7 @@ def memory_arrays(old: Arrays) -> Arrays:
     return memory | {
         "tolerances.excused": old["monitor.accepted_strays"].astype(float),
         "monitor.rules.previous": old["monitor.reading"],
-        "steps.previous": np.full(old["monitor.reading"].shape, np.nan),
+        "steps.waited": np.full(old["monitor.reading"].shape, NEVER),
         "monitor.rules.rests": old["monitor.rests"],
     }
 

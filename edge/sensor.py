@@ -40,7 +40,7 @@ class Sensor:
     longest_rest: float = 0.0  # the most readings in a row at one of those
 
     tolerance: float | None = None  # allowed RMS error of a virtual sensor
-    tolerance_stated: bool = False  # whether the user gave it, and it is not just the default
+    tolerance_stated: bool = False  # the user gave it, or an earlier model has promised it
     error: float | None = None  # its RMS error on held-out rows
     unchecked: bool = False  # its model was carried over in doubt, which true readings must end
 
@@ -64,6 +64,11 @@ class Sensor:
     def promise(self) -> float:
         """The RMS error that a virtual sensor should keep within. A forced one may have more."""
         return max(self.tolerance or 0.0, self.error or 0.0, 1e-6 * self.deviation)
+
+    @property
+    def promises_tolerance(self) -> bool:
+        """Whether a virtual sensor is held to its tolerance, and not to a larger measured error."""
+        return self.tolerance_stated or (self.error or 0.0) <= (self.tolerance or 0.0)
 
     @property
     def misses_stated_tolerance(self) -> bool:

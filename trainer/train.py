@@ -13,7 +13,7 @@ from trainer.history.fleet import FleetHistory
 from trainer.history.table import History
 from trainer.methods import paper, refined
 from trainer.report.training import Training
-from trainer.retraining.carry_over import carry_over, retraining_dataset
+from trainer.retraining.carry_over import carry_over, retraining_dataset, true_readings
 
 __all__ = ["Options", "Training", "train"]
 
@@ -57,6 +57,7 @@ def train_plant(
 
     progress(f"Preparing {rows:,} rows of {len(history.sensors)} sensors")
     if old:
+        history = true_readings(history, old, options)
         dataset, options = retraining_dataset(history, old, options)
     else:
         dataset = training_dataset(history, options)
@@ -73,7 +74,7 @@ def train_plant(
     bundles, held_out = validation.measure_errors(dataset, bundles, fit, searched)
     retraining = None
     if old:
-        bundles, retraining = carry_over(dataset, bundles, old, options)
+        bundles, retraining = carry_over(history, dataset, bundles, old, options)
         held_out = validation.replay_held_out(dataset, bundles.validation)
 
     return Training.of(dataset, constraints, selection, bundles, held_out, retraining, options)

@@ -56,6 +56,7 @@ class Uncertainty(NamedTuple):
 
     bands: np.ndarray  # half-widths; NaN if the estimate is unknown
     added: np.ndarray | float  # the part of the squared band that is due to the `InputFlaws`
+    aged: np.ndarray | float  # the part that is due to the time since the history
     warm_up: np.ndarray  # the part that is due to moving averages that are still filling
     warming_up: np.ndarray  # that part is most of the band
     weak_inputs: np.ndarray  # the `InputFlaws` widen it markedly
@@ -124,9 +125,10 @@ class Bands:
         earlier = self._earlier_stand_ins(batch, elapsed, from_stand_ins)
         warm_up = products(empty * empty, batch.own(self._warm_up)) + earlier
         squares = trained * scale**2 + warm_up
+        aged: np.ndarray | float = 0.0
         if self._has_ageing:
-            history_end, longest = batch.own(estimator.ageing_period).T
-            squares += (times - history_end).clip(0, longest)[:, None] * batch.own(estimator.ageing)
+            history_end, longest, _ = batch.own(estimator.ageing_period).T
+            aged = (times - history_end).clip(0, longest)[:, None] * batch.own(estimator.ageing)
         warming_up = warm_up > batch.own(self._warm_up_limit)
         weak, marked = np.zeros(squares.shape, bool), settings.degraded_share * trained
 
@@ -151,7 +153,7 @@ class Bands:
             mostly = from_stand_ins > settings.unknown_share * self._gains(batch).sum(axis=-2)
             unknown = (warming_up | weak) & mostly
             squares[unknown | stand_ins.substituted.all(axis=1, keepdims=True)] = np.nan
-        return Uncertainty(np.sqrt(squares + added), added, warm_up, warming_up, weak)
+        return Uncertainty(np.sqrt(squares + added + aged), added, aged, warm_up, warming_up, weak)
 
     def _gains(self, batch: Batch) -> np.ndarray:
         """[physical, virtual sensors] from an input's variance to an estimate's squared band."""

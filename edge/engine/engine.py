@@ -23,7 +23,7 @@ from edge.engine.bands import InputFlaws
 from edge.engine.channels import Channels
 from edge.engine.holding import Held, Holding, Overdue
 from edge.engine.past import LONGEST_DELAY, PastEstimates
-from edge.engine.records import Z_90, Frames, Quality, Results, Values
+from edge.engine.records import Z_90, Doubt, Frames, Quality, Results, Values
 from edge.engine.settings import Settings
 from edge.engine.steps import Offsets, Steps
 from edge.engine.validity import Validity
@@ -64,14 +64,14 @@ class Engine:
             self._models.append((model, columns))
         self._period, self._width = bundle.period, len(bundle.inputs)
         self._late_events: list[Event] = []  # of late readings; they go out with the next results
-        habits, history_end = bundle.monitor, max(each.history_end for each in bundle.estimators)
+        habits, learnt_until = bundle.monitor, max(each.learnt_until for each in bundle.estimators)
         if fleet:
             habits = fleet.normals.of(np.arange(len(fleet.roles)))
-            history_end = fleet.calibrations["ageing_period"][:, :1]
+            learnt_until = fleet.calibrations["ageing_period"][:, 2:]
         self._steps = Steps(
             bundle.physical,
             habits.largest_step * habits.scales,
-            history_end,
+            learnt_until,
             memory.section("steps"),
             settings.steps,
         )
@@ -143,6 +143,11 @@ class Engine:
         offsets = self._steps.of(np.array([asset]))
         doubts = (model.lasting_doubts(asset, offsets) for model, _ in self._models)
         return np.concatenate([np.empty(0, bool), *doubts])
+
+    def doubts(self, asset: int) -> list[Doubt]:
+        """The physical sensors that are the cause of `lasting_doubts`."""
+        offsets = self._steps.of(np.array([asset]))
+        return [doubt for model, _ in self._models for doubt in model.doubts(asset, offsets)]
 
     def open_episodes(self, asset: int) -> list[tuple[EventKind, tuple[str, ...]]]:
         """The kind and the sensors of each of the asset's episodes that has not ended."""

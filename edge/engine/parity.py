@@ -30,6 +30,7 @@ SPANS = np.array([1, 16, 256])
 # An input counts as checked if the others explain at least this share of its variance.
 # The slow average of any other input follows the seasons, so it is not watched.
 CHECKED_SHARE = 0.64
+FAR = 1.5  # times the limit of its usual range: a residual that a sound input does not have
 _SIDES = np.array([-1, 1])[:, None]  # too low, and too high
 
 
@@ -101,7 +102,7 @@ class Parity:
             return present, Unvouched(passing, 0.0)
 
         slow, fast = residuals[:, SLOW], residuals[:, FAST]
-        possible = ~self.rules_out(batch.profiles, fast, slow, FAST)[:, None]
+        possible = ~self._beyond(batch.profiles, fast - slow / 2, slow, FAST)[:, None]
         # After a change of bundle, the slow average must fill before it can show a return.
         filled = age > SPANS[SLOW]
         stands = possible & ((_SIDES * slow[:, None] > 0) | ~filled[:, None, None])
@@ -110,17 +111,21 @@ class Parity:
         return present, Unvouched(passing, _effect(drift.max(axis=1), sensitivity))
 
     def rules_out(
-        self, profiles: Profiles, residuals: np.ndarray, offsets: np.ndarray, span: int
+        self, profiles: Profiles, residuals: np.ndarray, offsets: np.ndarray
     ) -> np.ndarray:
         """Whether each of the first inputs cannot be reading too high by its offset.
 
-        That is so if its residual, less half the offset, is further the other way than is usual.
-        `span` says which kind of residuals they are.
+        Without the offset, its residual must be far outside the usual range. A healthy input
+        leaves that range now and then, and one such frame must not end a doubt.
         """
         count = offsets.shape[1]
-        halfway = residuals[:, :count] - offsets / 2
-        low, high = (own(each, profiles)[..., span, :count] for each in (self._low, self._high))
-        return (offsets > 0) & (halfway < low) | (offsets < 0) & (halfway > high)
+        margin = self._beyond(profiles, (residuals[:, :count] - offsets) / FAR, offsets, PRESENT)
+        return margin & self._beyond(profiles, residuals[:, :count] - offsets / 2, offsets, PRESENT)
+
+    def biases(self, asset: int) -> np.ndarray:
+        """[sensors] by how much each may read too high, going by its drift."""
+        low, high = self._drift[asset, :, : self._estimator.sensitivity.shape[-2]]
+        return high - low
 
     def drift(self, asset: int) -> np.ndarray:
         """[V] the present `Unvouched.lasting`."""
@@ -132,6 +137,14 @@ class Parity:
         averages -= averages[:, sensor, None] * moves
         drift = self._drift[asset]
         drift[:] = np.maximum(drift - drift[:, sensor].max() * np.abs(moves), 0)
+
+    def _beyond(
+        self, profiles: Profiles, residuals: np.ndarray, offsets: np.ndarray, span: int
+    ) -> np.ndarray:
+        """Whether residuals of this `span` are out of range, on the side opposite to `offsets`."""
+        count = offsets.shape[1]
+        low, high = (own(each, profiles)[..., span, :count] for each in (self._low, self._high))
+        return (offsets > 0) & (residuals < low) | (offsets < 0) & (residuals > high)
 
     def _sensitivity(self, profiles: Profiles) -> np.ndarray:
         """[C, V]"""

@@ -18,6 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edge.batch import Profiles, own
+from edge.engine.bands import Uncertainty
 from edge.engine.records import Quality, Values
 from edge.engine.settings import QualitySettings
 from edge.engine.targets import Targets
@@ -53,14 +54,15 @@ class Promises:
         self,
         published: Values,
         bands: np.ndarray,
-        warm_up: np.ndarray,
-        warming_up: np.ndarray,
+        uncertainty: Uncertainty,
         unsound: np.ndarray,
         doubtful: np.ndarray,
     ) -> Rated:
-        """`warm_up` is the part of the squared `bands` that unfilled moving averages add."""
-        lasting = unsound | self._never_met | (bands**2 - warm_up > self._widest**2)
-        degraded = lasting | warming_up | (bands > self._widest)
+        """`bands` are those of the `uncertainty`, or narrower after a spot reading."""
+        # Ageing is a precaution and no evidence. If it counted, time alone would end all `good`.
+        squares = bands**2 * (1 - uncertainty.aged / uncertainty.bands**2)
+        lasting = unsound | self._never_met | (squares - uncertainty.warm_up > self._widest**2)
+        degraded = lasting | uncertainty.warming_up | (squares > self._widest**2)
         return Rated(of_values(published, degraded, doubtful), degraded ^ lasting)
 
 

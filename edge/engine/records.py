@@ -7,7 +7,7 @@ The readings that go in have more columns after those, one for each of `Bundle.c
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -54,6 +54,25 @@ class Values(NamedTuple):
 
     values: np.ndarray  # NaN if unknown
     bands: np.ndarray  # half-widths; NaN for a sound reading, or no value
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """A physical sensor that may be offset, and the virtual ones that are in doubt for that."""
+
+    sensor: str
+    cause: Literal["step", "drift"]
+    offset: float  # how much too high it may read, in its unit
+    estimates: tuple[str, ...]
+
+    @property
+    def message(self) -> str:
+        what = "stepped" if self.cause == "step" else "has drifted from the other sensors"
+        return (
+            f"{self.sensor} {what} by {self.offset:+.3g}, and may be offset. Estimates of "
+            f"{', '.join(self.estimates)} are extrapolating until it returns, true readings "
+            "confirm them, or an operator verifies it"
+        )
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,8 @@ class StepSettings:
     """Which steps in a physical sensor's reading may have left it offset."""
 
     step_factor: float = 1.5  # those over this many times the largest in the history
-    return_speed: float = 2.0  # a gradual return undoes one, at this many RMS steps in each period
+    step_back_factor: float = 1.25  # one the other way undoes it from this many times
+    return_speed: float = 2.0  # so does a gradual return, at this many RMS steps in each period
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ class Shadow:
         squares = np.where(read, screened.errors, 0.0) ** 2
         periods = np.maximum(screened.gaps / self._period, 1)
         weights = np.minimum(periods / settings.recent_periods, 1 / settings.recent_readings)
-        weights *= read & ~screened.wild
+        weights *= read & ~screened.ignored
         ratios = np.minimum(
             squares / batch.own(self._targets.promise) ** 2, settings.largest_error**2
         )
@@ -93,16 +93,22 @@ class Shadow:
         return Comparison(latched > 0, weights, ratios)
 
     def verified(
-        self, batch: Batch, comparison: Comparison, doubtful: np.ndarray, doubt: np.ndarray
+        self,
+        batch: Batch,
+        comparison: Comparison,
+        doubtful: np.ndarray,
+        doubt: np.ndarray,
+        renewed: np.ndarray | bool,
     ) -> np.ndarray:
         """Whether the readings taken while an estimate was `doubtful` show it to be right.
 
         They count only while the `doubt` is not much larger than it was for them, and they are
-        forgotten once it has been absent for as long as the recent error looks back.
+        forgotten once it has been absent for as long as the recent error looks back, or is
+        `renewed` by a fresh cause.
         """
         weights = comparison.weights * doubtful
         calm = batch.scan(self._frames_without_doubt, ~doubtful, 1.0 * ~doubtful)
-        keep = ((1 - weights) * (calm < self._settings.recent_periods))[:, None]
+        keep = ((1 - weights) * ((calm < self._settings.recent_periods) > renewed))[:, None]
         terms = np.stack(
             (weights * comparison.ratios, weights * np.maximum(doubt, 1), weights), axis=1
         )

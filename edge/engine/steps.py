@@ -1,8 +1,9 @@
 """Steps in a physical sensor's reading, which may have left it offset.
 
 After a knock or a swapped probe, readings may be ordinary ones and yet all be wrong, and no other
-sensor may be able to show it. So a step larger than any in the history, made by one sensor alone,
-is remembered as a possible offset. Time does not end that doubt. These do:
+sensor may be able to show it. So a step larger than any in the history is remembered as a possible
+offset, unless many sensors make one together, as when a plant trips. Time does not end that doubt.
+These do:
 
     the reading steps back, or returns faster than the sensor usually moves, as after a spike
     a model that was trained before the step rules the offset out
@@ -11,6 +12,7 @@ is remembered as a possible offset. Time does not end that doubt. These do:
 Offsets are kept by the sensor's name and in its unit, so they outlast a change of bundle.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -20,17 +22,16 @@ from edge.batch import Batch, Memory, own, run_with_feedback
 from edge.engine.settings import StepSettings
 from edge.sensor import Sensor
 
-_SIZE, _TIME = range(2)
-
 
 class Offsets(NamedTuple):
     """Arrays are [frames, physical sensors]."""
 
     sizes: np.ndarray  # in standard deviations; 0 for a sensor that is not in doubt
     times: np.ndarray  # of the step
+    new: np.ndarray  # whether the step is of this very frame
 
     def after(self, time: np.ndarray) -> np.ndarray:
-        """The sizes of those that a model cannot have learnt, if its history ended at `time`."""
+        """The sizes of those that are later than `time`, up to which a model has learnt."""
         return self.sizes * (self.times > time)
 
 
@@ -45,21 +46,23 @@ class Steps:
         self,
         sensors: Sequence[Sensor],
         largest_steps: np.ndarray,
-        history_end: np.ndarray,
+        learnt_until: np.ndarray,
         memory: Memory,
         settings: StepSettings,
     ) -> None:
-        """`largest_steps` are those of the history, in standard deviations, and `history_end` is
-        its last time, as [1]. For a fleet, both have a first axis of profiles."""
+        """`largest_steps` are those of the history, in standard deviations, and `learnt_until` is
+        the newest model's, as [1]. For a fleet, both have a first axis of profiles."""
         self._profile = memory.profile
         self._deviation = np.array([sensor.deviation for sensor in sensors])
         # A switch always steps, and an angle's channel is not its reading.
         can_be_offset = [sensor.kind in ("level", "counter") for sensor in sensors]
         self._largest = np.where(can_be_offset, largest_steps, np.inf)
         self._speed = settings.return_speed * np.array([s.noise for s in sensors]) / self._deviation
-        self._history_end, self._settings = history_end, settings
+        self._learnt_until, self._settings = learnt_until, settings
         self._offsets = memory.allocate_lasting("offset", [sensor.name for sensor in sensors], 2)
         self._previous = memory.allocate("previous", len(sensors))
+        self._waited = memory.allocate("waited", len(sensors))  # periods since that reading
+        self._last_speed = memory.allocate("last_speed", len(sensors))
         self._periods = memory.allocate("periods")
         # The z-score just after the step, and the count of periods then. 0 if that is not known.
         self._stepped = memory.allocate("stepped", 2, len(sensors))
@@ -70,8 +73,8 @@ class Steps:
 
     def of(self, assets: np.ndarray) -> Offsets:
         """The present offsets of these assets."""
-        offsets = self._offsets[assets]
-        return Offsets(offsets[:, _SIZE] / self._deviation, offsets[:, _TIME])
+        sizes, times = self._offsets[assets].swapaxes(0, 1)
+        return Offsets(sizes / self._deviation, times, np.zeros(sizes.shape, bool))
 
     def step(
         self,
@@ -85,27 +88,31 @@ class Steps:
 
         `periods` have passed since the previous frame. `scores` are NaN for an unusable reading.
         """
-        moves = scores - batch.previous(self._previous, scores)
-        moves[periods >= 2] = np.nan  # over a gap, any change may be real
-        large = np.abs(moves) > self._settings.step_factor * batch.own(self._largest)
+        lacking, settings = np.isnan(scores), self._settings
+        moves = scores - batch.before(self._previous, scores, ~lacking)
+        waited = batch.lagged(self._waited, lacking, lacking * periods[:, None]) + periods[:, None]
+        # In the history's largest steps for each period, since over a gap more of a move is real.
+        speeds = moves / (batch.own(self._largest) * np.maximum(waited, 1))
+        goes_on = batch.previous(self._last_speed, speeds) * np.sign(speeds) > 1
+        large = (np.abs(speeds) > settings.step_factor) > goes_on  # a fast ramp counts once
         if not (large.any() or batch.read(self._offsets).any()):
             return None
-        new = large & (large.sum(axis=1, keepdims=True) == 1)
+        new = large & (large.sum(axis=1, keepdims=True) <= math.ceil(large.shape[1] / 3))
         clock = batch.scan(self._periods, 1.0, periods)
-        result = Offsets(*np.empty((2, *scores.shape)))
+        result = Offsets(np.empty(scores.shape), np.empty(scores.shape), new)
 
         def attempt(part: Batch, rows: np.ndarray) -> tuple[np.ndarray, Callable[[int], bool]]:
             offsets = self.of(part.assets)
-            result.sizes[rows], result.times[rows] = sizes, _ = offsets
+            result.sizes[rows], result.times[rows] = sizes, _ = offsets[:2]
             reached, then = self._stepped[part.assets].swapaxes(0, 1)
             ordinary = self._speed * (clock[rows, None] - then + 1)
             back = (reached - scores[rows]) * np.sign(sizes) * (then > 0)
             faded = back > np.maximum(np.abs(sizes) / 2, ordinary)
             undone = np.abs(sizes + moves[rows]) < np.abs(sizes) / 2
-            undone &= np.abs(moves[rows]) > part.own(self._largest)
-            impossible = rules_out(rows, offsets) & ~np.isnan(scores[rows])
+            undone &= np.abs(speeds[rows]) > settings.step_back_factor
+            impossible = rules_out(rows, offsets) & ~lacking[rows]
             # For a model that has learnt an offset, a step back is a new one.
-            returned = (faded | undone) & (offsets.after(part.own(self._history_end)) != 0)
+            returned = (faded | undone) & (offsets.after(part.own(self._learnt_until)) != 0)
             ended = returned | impossible
 
             def decide(index: int) -> bool:
@@ -114,7 +121,7 @@ class Steps:
                 for sensor in np.flatnonzero(new[row] & ~ended[index]).tolist():
                     move = moves[row, sensor]
                     self._add(asset, sensor, times[row], clock[row], scores[row, sensor], move)
-                result.sizes[row], result.times[row] = (a[0] for a in self.of(asset[None]))
+                result.sizes[row], result.times[row] = (a[0] for a in self.of(asset[None])[:2])
                 return True
 
             return (ended | new[rows]).any(axis=1), decide
@@ -125,9 +132,12 @@ class Steps:
     def _add(
         self, asset: int, sensor: int, time: float, clock: float, score: float, move: float
     ) -> None:
-        history_end = own(self._history_end, self._profile(asset))
-        unlearnt = self.of(np.array([asset])).after(history_end)[0, sensor]
-        size = (unlearnt + move) * self._deviation[sensor]
+        learnt_until = own(self._learnt_until, self._profile(asset))
+        unlearnt = self.of(np.array([asset])).after(learnt_until)[0, sensor]
+        # Of two steps in opposite directions, either may have been real, so the larger counts.
+        if -unlearnt / move > 1:
+            return
+        size = (move + unlearnt * (unlearnt * move > 0)) * self._deviation[sensor]
         # However the frame is dated, the models that are running have not learnt this step.
-        self._offsets[asset, :, sensor] = size, max(time, history_end.item() + 1)
+        self._offsets[asset, :, sensor] = size, max(time, learnt_until.item() + 1)
         self._stepped[asset, :, sensor] = score, clock

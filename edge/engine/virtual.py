@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Literal
 
 import numpy as np
@@ -11,10 +12,10 @@ from edge.bundle import Bundle
 from edge.engine.bands import Bands, InputFlaws, Scale, Uncertainty
 from edge.engine.channels import Channels
 from edge.engine.features import DAY, Features
-from edge.engine.parity import PRESENT, Parity, Unvouched
+from edge.engine.parity import Parity, Unvouched
 from edge.engine.past import Flag, PastEstimates, Then
 from edge.engine.quality import Promises, Rated
-from edge.engine.records import Z_90, Values
+from edge.engine.records import Z_90, Doubt, Values
 from edge.engine.runtime import Model
 from edge.engine.screening import Screened, Screening
 from edge.engine.settings import Settings
@@ -85,7 +86,8 @@ class VirtualSensors:
             settings.screening,
         )
         inputs, self._outputs = Channels(bundle.model_inputs), Channels(sensors)
-        self._estimator = estimator
+        self._estimator, self._inputs = estimator, bundle.model_inputs
+        self._names = [sensor.name for sensor in sensors]
         self._columns = estimator.outputs[estimator.outputs >= 0]
         self._features = Features(
             len(inputs.owners),
@@ -163,20 +165,25 @@ class VirtualSensors:
             doubtful |= batch.own(self._targets.unchecked) & (batch.read(self._checked) == 0)
         if self.past:
             self.past.add(batch, estimates.times, self._to_keep(estimates, doubtful, doubt))
-        warming = uncertainty.warm_up, uncertainty.warming_up
         weak, wrong = uncertainty.weak_inputs, alarmed[:, None] | estimates.out_of_tolerance
         if not (estimates.screened and estimates.comparison):
-            return promises.rate(estimates.own, uncertainty.bands, *warming, weak, doubtful | wrong)
+            return promises.rate(
+                estimates.own, uncertainty.bands, uncertainty, weak, doubtful | wrong
+            )
 
         screened, comparison = estimates.screened, estimates.comparison
         unplugged = promises.rate(
-            estimates.own, uncertainty.bands, *warming, weak, doubtful | alarmed[:, None]
+            estimates.own, uncertainty.bands, uncertainty, weak, doubtful | alarmed[:, None]
         )
         self.shadow.count_qualities(batch, screened, unplugged.qualities)
-        doubtful &= ~self.shadow.verified(batch, comparison, doubtful, doubt)
+        renewed: np.ndarray | bool = False
+        if offsets is not None and offsets.new.any():
+            steps = offsets._replace(sizes=offsets.sizes * offsets.new)
+            renewed = promises.doubt(0.0, self._moved_by(batch.profiles, steps)) > 1
+        doubtful &= ~self.shadow.verified(batch, comparison, doubtful, doubt, renewed)
         bands = estimates.published.bands / self._outputs.deviation
         unsound = weak | screened.disputed & screened.measured
-        return promises.rate(estimates.published, bands, *warming, unsound, doubtful | wrong)
+        return promises.rate(estimates.published, bands, uncertainty, unsound, doubtful | wrong)
 
     def compare_late(
         self, batch: Batch, now: float, time: float, readings: np.ndarray
@@ -220,13 +227,29 @@ class VirtualSensors:
         doubtful = (doubt > 1) | own(self._targets.unchecked, profile) & (self._checked[asset] == 0)
         return self.shadow.still_in_doubt(asset, doubtful, doubt)
 
+    def doubts(self, asset: int, offsets: Offsets) -> list[Doubt]:
+        """For each of the `lasting_doubts`, the inputs that have a large part in it."""
+        profile, doubted = self._profile(asset), self.lasting_doubts(asset, offsets)
+        sizes = np.array((self._unlearnt(profile, offsets)[0], self._parity.biases(asset)))
+        effects = np.abs(sizes)[:, :, None] * own(self._estimator.sensitivity, profile) * doubted
+        causes = effects > effects.max(axis=(0, 1)) / 2
+        return [
+            Doubt(
+                self._inputs[sensor].name,
+                "drift" if kind else "step",
+                float(sizes[kind, sensor] * self._inputs[sensor].deviation),
+                tuple(compress(self._names, causes[kind, sensor])),
+            )
+            for kind, sensor in np.argwhere(causes.any(axis=2)).tolist()
+        ]
+
     def rules_out(
         self, batch: Batch, estimates: Estimates, rows: np.ndarray, offsets: Offsets
     ) -> np.ndarray:
         """Which offsets the inputs of these rows show to be impossible, by this model's history."""
         profiles = batch.profiles_of(rows)
         sizes = self._unlearnt(profiles, offsets)
-        return self._parity.rules_out(profiles, estimates.residuals[rows], sizes, PRESENT)
+        return self._parity.rules_out(profiles, estimates.residuals[rows], sizes)
 
     def verify(self, asset: int, sensor: int) -> None:
         """Takes it that this physical sensor reads correctly, as an operator has checked."""
@@ -244,8 +267,8 @@ class VirtualSensors:
         return Scale._make(batch.own(each) if name in OWN_FIELDS else each for name, each in fields)
 
     def _unlearnt(self, profiles: Profiles, offsets: Offsets) -> np.ndarray:
-        """[frames, inputs] the offsets that came after the model's history."""
-        sizes = offsets.after(own(self._estimator.history_end, profiles))
+        """[frames, inputs] the offsets that the model has not learnt."""
+        sizes = offsets.after(own(self._estimator.learnt_until, profiles))
         return sizes[:, : self._estimator.sensitivity.shape[-2]]
 
     def _to_keep(self, estimates: Estimates, doubtful: np.ndarray, doubt: np.ndarray) -> Then:

@@ -1,4 +1,4 @@
-"""Saves the doubts about each asset's sensors, so that they outlast a restart with any bundle.
+"""Tells of the doubts about each asset's sensors, and saves them for a restart with any bundle.
 
 The doubts are the engine's lasting values: see `edge.batch.Memory`. They are few and seldom change,
 so the file is small, and is written only when they have changed.
@@ -18,6 +18,32 @@ from edge.service.tuning import DEFAULT_SETTINGS, ServiceSettings
 
 FORMAT = 2
 BLOCK = 4096  # bytes that a disk writes besides, however small the file
+
+
+class DoubtLog:
+    """Logs each doubt about a physical sensor that lowers an estimate's quality, and its end."""
+
+    def __init__(self, settings: ServiceSettings = DEFAULT_SETTINGS) -> None:
+        self._settings = settings
+        self._logged: dict[str, set[str]] = {}  # by asset, the sensors
+        self._lasting: dict[int, Lasting] = {}
+        self._due = -inf
+
+    def log_if_due(self, pipeline: Pipeline) -> None:
+        if pipeline.now < self._due:
+            return
+        self._due, assets = pipeline.now + self._settings.doubt_interval, pipeline.assets
+        before, self._lasting = self._lasting, pipeline.engine.memory.lasting(len(assets.names))
+        changed = (row for row, values in self._lasting.items() if values != before.get(row))
+        for name in sorted({assets.names[row] for row in changed} | self._logged.keys()):
+            doubts = pipeline.engine.doubts(assets.index[name]) if name in assets.index else []
+            logged, present = self._logged.pop(name, set()), {each.sensor: each for each in doubts}
+            for sensor in sorted(logged - present.keys()):
+                log.info("%s: no estimate is in doubt any more because of %s", name, sensor)
+            for sensor in sorted(present.keys() - logged):
+                log.warning("%s: %s", name, present[sensor].message)
+            if present:
+                self._logged[name] = set(present)
 
 
 class DoubtFile:

@@ -20,7 +20,7 @@ from edge.mqtt.outputs.publisher import Publisher
 from edge.mqtt.router import CACHED_ROUTES, Router
 from edge.mqtt.session import Session
 from edge.mqtt.stats import Stats
-from edge.service.doubts import DoubtFile
+from edge.service.doubts import DoubtFile, DoubtLog
 from edge.service.echoes import EchoDetector, EchoFilter
 from edge.service.journal import EpisodeReconciler, Journal
 from edge.service.operator_commands import OperatorCommands
@@ -61,6 +61,7 @@ class Gateway:
         self._state.restore(self.pipeline)
         self._doubts = DoubtFile(_state_file(config, "doubts.json"), stats, settings)
         self._doubts.restore(self.pipeline)
+        self._doubt_log = DoubtLog(settings)
         self._episodes = EpisodeReconciler(self._journal)
         self._compare_episodes()
         self._session: Session | None = None
@@ -125,6 +126,7 @@ class Gateway:
         self._journal.deliver(session, self.config.prefix, pipeline.now)
         self._state.save_if_due(pipeline)
         self._doubts.save_if_due(pipeline)
+        self._doubt_log.log_if_due(pipeline)
 
     def publish_stats(self) -> None:
         if not (session := self.client.session):
@@ -132,7 +134,7 @@ class Gateway:
         pipeline, assets = self.pipeline, self.pipeline.assets.index
         first = self._next_shadow % max(1, len(assets))
         count = min(self._settings.shadow_assets, len(assets))
-        shown = islice(cycle(assets.items()), first, first + count)
+        shown = list(islice(cycle(assets.items()), first, first + count))
         self._next_shadow = first + self._settings.shadow_assets
         payload = {
             **self.stats.counts,
@@ -141,6 +143,9 @@ class Gateway:
             "events_waiting": len(self._journal),
             "drops": self.stats.drops + pipeline.framer.drops,
             "bundle": pipeline.bundle.fingerprint[:12],
+            "doubts": {
+                name: doubts for name, row in shown if (doubts := pipeline.engine.doubts(row))
+            },
             "shadow": {
                 name: errors for name, row in shown if (errors := pipeline.engine.shadow(row))
             },

@@ -32,7 +32,7 @@ def assemble(dataset: Dataset, constraints: Constraints, fit: Fit, options: Opti
     physical = tuple(dataset.sensors[index] for index in kept)
     stated = {*stated_limits(history, options)}
     if options.previous:
-        stated |= {sensor.name for sensor in options.previous.virtual if sensor.tolerance_stated}
+        stated |= {sensor.name for sensor in options.previous.virtual if sensor.promises_tolerance}
     virtual = tuple(
         replace(
             dataset.sensors[index],

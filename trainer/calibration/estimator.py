@@ -19,7 +19,7 @@ from trainer.calibration.bands import fit_bands
 from trainer.calibration.spots import fit_spot_weights
 from trainer.calibration.stationarity import slow_shares
 from trainer.dataset.imputation import DIAGONAL_LOADING, impute, moments
-from trainer.dataset.prepare import Dataset, chunks
+from trainer.dataset.prepare import HELD_OUT_SHARE, Dataset, chunks
 from trainer.dataset.tuning import CalibrationSettings
 from trainer.regression.fit import Fit, Predictor
 
@@ -65,6 +65,10 @@ def calibrate(
     )
     length = max(float(np.ptp(history.times)), history.period)
     growth = history.timed * settings.ageing_rate * slow_shares(dataset)[fit.virtual]
+    # A change before a sensor's last true readings was both learnt and validated.
+    read = (history.times[dataset.measured[:, sensor]] for sensor in fit.virtual)
+    ends = (np.quantile(times, 1 - HELD_OUT_SHARE) for times in read if times.size)
+    end = history.times.max()
     return Estimator(
         model=fit.model,
         input_limits=_widened_range(channels, settings.input_headroom),
@@ -78,7 +82,7 @@ def calibrate(
         sensitivity=sensitivity,
         warm_up_variance=_warm_up_variance(model, fit, len(mean), outputs),
         ageing=growth * band**2 / length,
-        ageing_period=np.array([history.times.max(), settings.ageing_lengths * length]),
+        ageing_period=np.array([end, settings.ageing_lengths * length, min(ends, default=end)]),
         input_range=_widened_range(channels, settings.trusted_headroom),
         input_mean=mean,
         whitening=whitening,

@@ -289,6 +289,7 @@ class RetrainingSettings:
 
     min_readings: int = 100  # true readings that a sensor needs to get a new model
     max_error_ratio: float = 1.25  # the old model stays if new error / old error is above this
+    min_checks: int = 20  # true readings from which an old model's error is measured again
     min_repeats: int = 96  # a value repeated this many times counts as frozen
 
     # A history may hold the old model's estimates, logged as if they were readings. They are found

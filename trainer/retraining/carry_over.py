@@ -15,8 +15,10 @@ import numpy as np
 
 from edge.bundle import Bundle
 from edge.engine.channels import Channels
+from edge.engine.engine import Engine
 from edge.errors import InputError
 from edge.monitor.flags import ROUNDING
+from edge.sensor import Sensor
 from trainer.calibration.assemble import BundlePair
 from trainer.calibration.validation import replay_held_out
 from trainer.dataset.constraints import stated_limits, unlearnable
@@ -40,15 +42,15 @@ class Retraining:
     plug_in: tuple[str, ...]  # devices (or sensors that have none) worth plugging in for a while
 
 
-def retraining_dataset(history: History, old: Bundle, options: Options) -> tuple[Dataset, Options]:
-    """A dataset of the plugged-in and the relearnable sensors, and options that fix their roles.
-
-    The history has the columns of `old.inputs`.
-    """
+def true_readings(history: History, old: Bundle, options: Options) -> History:
+    """The measurements of `old.sensors`, from a history that has the columns of `old.inputs`."""
     check_options(history, old, options)
     _check_readings(history, old)
-    history = _constants_apart(history, old)
-    history = without_false_readings(history, old, options.retraining)
+    return without_false_readings(_constants_apart(history, old), old, options.retraining)
+
+
+def retraining_dataset(history: History, old: Bundle, options: Options) -> tuple[Dataset, Options]:
+    """A dataset of the plugged-in and the relearnable sensors, and options that fix their roles."""
     split = len(old.physical)
     history = replace(history, sensors=tuple(replace(s, unchecked=False) for s in history.sensors))
     counts = np.isfinite(history.readings[:, split:]).sum(axis=0)
@@ -86,7 +88,7 @@ def _prepared(history: History, old: Bundle, relearnt: np.ndarray) -> Dataset:
 
 
 def carry_over(
-    dataset: Dataset, new: BundlePair, old: Bundle, options: Options
+    history: History, dataset: Dataset, new: BundlePair, old: Bundle, options: Options
 ) -> tuple[BundlePair, Retraining]:
     """The new bundles, with the old models of the sensors that they lack or estimate worse."""
     final, settings = new.final, options.retraining
@@ -103,17 +105,18 @@ def carry_over(
     relearnt = [final.virtual[index].name for index in better]
     carried = [index for index, sensor in enumerate(old.virtual) if sensor.name not in relearnt]
     final, validation = _only(final, better), _only(new.validation, better)
-    rest = _only(old, carried)
-    # The old model may have been trained on these rows, so a lower error here is not believed.
-    rechecked = (
-        replace(s, error=old_errors[s.name]) if old_errors[s.name] > (s.error or 0) else s
-        for s in rest.virtual
-    )
-    unchecked = _unchecked(dataset.history, old) if carried else set()
-    rest = replace(
-        rest, virtual=tuple(replace(s, unchecked=s.name in unchecked) for s in rechecked)
-    )
+    engine = engine_for(old, history)
+    for _ in replay_batches(old, history, engine):
+        pass
+    doubted = _in_doubt(engine, old, history)
+    # A new model has not learnt a step that came after its true readings.
+    heir = engine_for(final, history)
+    heir.memory.adopt(engine.memory.lasting(len(history.asset_names)))
+    final = _marked(final, doubted & _in_doubt(heir, final, history))
+    rest = _marked(_only(old, carried), doubted)
+    rest = _rechecked(rest, old_errors, engine, history, settings.min_checks)
     unconfirmed = [s for s in rest.virtual if s.unchecked or np.isnan(old_errors[s.name])]
+    unconfirmed += [s for s in final.virtual if s.unchecked]
     comparison = Retraining(
         old_errors={name: old_errors[name] for name in relearnt},
         carried=tuple(sensor.name for sensor in rest.virtual),
@@ -121,7 +124,7 @@ def carry_over(
     )
     inherited = [r for r in old.training.get("provisional", ()) if unconfirmed and r != DRIFTED]
     reasons = [*inherited, *final.training.get("provisional", ())]
-    reasons += [DRIFTED] * any(sensor.unchecked for sensor in rest.virtual)
+    reasons += [DRIFTED] * any(sensor.unchecked for sensor in unconfirmed)
     if reasons:
         distinct = {reason.partition(" (")[0]: reason for reason in reasons}
         final = replace(final, training={**final.training, "provisional": list(distinct.values())})
@@ -130,30 +133,52 @@ def carry_over(
     ), comparison
 
 
-def _unchecked(history: History, old: Bundle) -> set[str]:
-    """The virtual sensors that are in a lasting doubt when the history ends, in any asset."""
-    engine = engine_for(old, history)
-    for _ in replay_batches(old, history, engine):
-        pass
+def _in_doubt(engine: Engine, bundle: Bundle, history: History) -> set[str]:
+    """The virtual sensors that the bundle's engine has in a lasting doubt, in any asset."""
     doubts = np.any([engine.lasting_doubts(asset) for asset in np.unique(history.assets)], axis=0)
-    return {sensor.name for sensor, doubted in zip(old.virtual, doubts, strict=True) if doubted}
+    return {sensor.name for sensor, doubted in zip(bundle.virtual, doubts, strict=True) if doubted}
+
+
+def _marked(bundle: Bundle, unchecked: set[str]) -> Bundle:
+    virtual = tuple(replace(each, unchecked=each.name in unchecked) for each in bundle.virtual)
+    return replace(bundle, virtual=virtual)
+
+
+def _rechecked(
+    bundle: Bundle, held_out: dict[str, float], engine: Engine, history: History, min_checks: int
+) -> Bundle:
+    """The bundle with each error raised to that on the held-out rows, or on all true readings.
+
+    Its models may have been trained on these rows, so a lower error here is not believed.
+    """
+    reports = [engine.shadow(asset) for asset in np.unique(history.assets)]
+
+    def error(sensor: Sensor) -> float | None:
+        found = [report[sensor.name] for report in reports if sensor.name in report]
+        counts, errors = np.array([(e["readings"], e["error"]) for e in found]).reshape(-1, 2).T
+        measured = [held_out[sensor.name]]
+        if counts.sum() >= min_checks:
+            measured.append(float(np.sqrt(np.average(errors**2, weights=counts))))
+        return max((e for e in measured if e > (sensor.error or 0)), default=sensor.error)
+
+    return replace(bundle, virtual=tuple(replace(s, error=error(s)) for s in bundle.virtual))
 
 
 def _with_tolerances(old: Bundle, new: Bundle, limits: dict[str, str]) -> Bundle:
     """A tolerance that is asked for now also holds for a sensor that keeps its old model."""
-    tolerances = {sensor.name: sensor.tolerance for sensor in old.virtual}
-    # A percentage is of the spread of true readings, which may be absent, so it is skipped here.
-    tolerances |= {
-        name: limit_in_unit(text, 1.0) for name, text in limits.items() if "%" not in text
-    }
-    tolerances |= {sensor.name: sensor.tolerance for sensor in new.virtual}
-    stated = {name for name, text in limits.items() if "%" not in text}
-    stated |= {sensor.name for sensor in (*old.virtual, *new.virtual) if sensor.tolerance_stated}
-    virtual = tuple(
-        replace(sensor, tolerance=tolerances[sensor.name], tolerance_stated=sensor.name in stated)
-        for sensor in old.virtual
-    )
-    return replace(old, virtual=virtual)
+    relearnt = {sensor.name: sensor.tolerance for sensor in new.virtual}
+
+    def with_tolerance(sensor: Sensor) -> Sensor:
+        limit = limits.get(sensor.name)
+        # Without true readings, a percentage is of the standard deviation in the old history.
+        tolerance = limit_in_unit(limit, sensor.deviation) if limit else sensor.tolerance
+        return replace(
+            sensor,
+            tolerance=relearnt.get(sensor.name, tolerance),
+            tolerance_stated=bool(limit) or sensor.promises_tolerance,
+        )
+
+    return replace(old, virtual=tuple(map(with_tolerance, old.virtual)))
 
 
 def _only(bundle: Bundle, sensors: list[int]) -> Bundle:

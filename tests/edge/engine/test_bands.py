@@ -24,7 +24,7 @@ ESTIMATOR = SimpleNamespace(
     ewma_spans=np.empty(0),
     warm_up_variance=np.empty((0, 1)),
     ageing=np.array([0.0003]),
-    ageing_period=np.array([0.0, 100.0]),
+    ageing_period=np.array([0.0, 100.0, 0.0]),
     whitening=np.eye(2),
     count=1,
 )
@@ -49,7 +49,7 @@ def band_and_quality(
     flaws = InputFlaws(standing_in, errors, np.array([True]) if clock else None)
     clock_variance = np.array([(clock or 0) / Z_90]) ** 2
     stage = Bands(ESTIMATOR, inputs, output, clock_variance, Memory(1), BandSettings())
-    bands, _, warm_up, warming_up, weak = stage.step(
+    uncertainty = stage.step(
         Batch(np.zeros(1, int)),
         np.array([time]),
         np.ones(1),
@@ -58,8 +58,9 @@ def band_and_quality(
         np.empty((1, 0)),
         flaws,
     )
+    bands, weak = uncertainty.bands, uncertainty.weak_inputs
     rated = Promises(output, QualitySettings()).rate(
-        Values(0 * bands, bands), bands, warm_up, warming_up, weak, np.zeros((1, 1), bool)
+        Values(0 * bands, bands), bands, uncertainty, weak, np.zeros((1, 1), bool)
     )
     return bands.item(), rated.qualities.item()
 
@@ -82,6 +83,7 @@ def band_and_quality(
         ({"clock": 0.075}, 0.125, Quality.DEGRADED),
         ({"clock": 0.001}, 0.1, Quality.GOOD),
         ({"time": 100.0}, 0.2, Quality.GOOD),
+        ({"time": 100.0, "scale": 2}, 0.07**0.5, Quality.GOOD),
         ({"time": 1e6}, 0.2, Quality.GOOD),
     ],
 )

@@ -95,6 +95,57 @@ def test_time_does_not_end_the_doubt_after_a_step_that_nothing_can_check(bundle,
     assert good(results, A2, slice(1000, None)) > 0.95
 
 
+@pytest.mark.parametrize("also", ["a lost reading", "a second sensor", "the edge of its range"])
+def test_nor_is_that_step_missed_or_forgiven_because_of(bundle, live, also):
+    if also == "the edge of its range":
+        lowest = bundle.physical[B].seen[0] - 0.5
+        live.readings[1000:, B] += (lowest - live.readings[1000:, B].min()) * np.hanning(3000)
+    live.readings[ONSET:, B] += 1.5
+    if also == "a lost reading":
+        live.readings[ONSET, B] = np.nan
+        live.readings[ONSET:, B] += 0.5
+    live.readings[ONSET:, LONE] += 1.5 * (also == "a second sensor")
+    assert good(replay(bundle, live), B2, slice(ONSET + 1, None)) == 0
+
+
+def test_a_gap_or_a_spike_in_the_history_does_not_hide_a_later_step(plant, live):
+    history = part(plant, np.r_[:2000, 2300:HISTORY])
+    history.readings[2000:, [B, B2]] += 1
+    history.readings[4000, B] += 2
+    live.readings[ONSET:, B] += 1.5
+    assert good(replay(train(history, OPTIONS).bundle, live), B2, slice(ONSET, None)) == 0
+
+
+def test_readings_that_confirmed_one_step_do_not_excuse_the_next(plant, bundle, live):
+    live.readings[ONSET:, B] -= 1.2
+    live.readings[ONSET:1000, B2] = plant.readings[HISTORY:, B2][ONSET:1000] - 1.2
+    live.readings[1200:, B] += 2.2
+    results = replay(bundle, live)
+    assert good(results, B2, slice(1000, 1200)) > 0.8 and good(results, B2, slice(1200, None)) == 0
+
+
+def test_retraining_on_readings_from_before_a_step_does_not_end_its_doubt(plant, bundle, live):
+    live.readings[:1500] = plant.readings[HISTORY:][:1500]
+    live.readings[:1500, A2:] += 0.2  # so that the new models are the better ones
+    live.readings[2000:, B] += 1.5
+    retrained = train(part(live, slice(3000)), Options(previous=bundle))
+    assert retrained.retraining.carried == ()
+    results = replay(retrained.bundle, part(live, slice(3000, None)))
+    assert good(results, B2) == 0 and good(results, A2) > 0.5
+
+
+@pytest.mark.parametrize("every", [1, 50])
+def test_a_model_that_has_become_poor_is_not_good_after_retraining(plant, bundle, live, every):
+    wrong = plant.readings[HISTORY:, B2] + ar1(ROWS, 7, memory=0.9)
+    live.readings[::every, B2] = wrong[::every]
+    estimated = np.isnan(live.readings[:, B2]) & (np.arange(ROWS) > 1000)
+    assert (replay(bundle, live).qualities[estimated, B2] != Quality.GOOD).all()
+    retrained = train(live, Options(previous=bundle)).bundle
+    column = names(retrained.sensors).index("b2")
+    assert retrained.sensors[column].error > 0.8
+    assert good(replay(retrained, part(live, only=PHYSICAL)), column) == 0
+
+
 @pytest.mark.parametrize("fade", [1, 3])
 def test_it_ends_when_the_reading_comes_back(bundle, live, fade):
     live.readings[ONSET : ONSET + 2, B] += 2

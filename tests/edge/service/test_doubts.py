@@ -12,6 +12,7 @@ from tests.examples import history_of, pairs, part
 from trainer.train import Options, train
 
 STATUS, READINGS = "softgauge/shed/status", "softgauge/shed/pump/readings"
+STATS = "softgauge/shed/stats"
 HISTORY, STEP = 2000, 20
 
 
@@ -52,6 +53,9 @@ def test_a_doubt_outlasts_a_kill_and_other_bundles_until_an_operator_ends_it(
         peer.wait(STATUS)
         assert set(quality_after(STEP)) == {"good"}
         assert set(quality_after(100)) == {"extrapolating"}
+        daemon.says("pump: b stepped by +")
+        (doubt,) = wait_for(lambda: peer.heard(STATS)[-1]["doubts"])["pump"]
+        assert (doubt["sensor"], doubt["cause"], doubt["estimates"]) == ("b", "step", ["b2"])
         wait_for(lambda: (tmp_path / "state/shed.doubts.json").exists())
         daemon.kill()
         daemon.configure(bundle=str(other))
@@ -61,11 +65,13 @@ def test_a_doubt_outlasts_a_kill_and_other_bundles_until_an_operator_ends_it(
         daemon.reload(bundle=str(first))
         daemon.says("reloaded /")
         assert set(quality_after(50)) == {"extrapolating"}
+        daemon.says("pump: b stepped by +", 2)
 
         peer.publish("softgauge/shed/verify", {"asset": "pump", "sensor": "b2"})
         daemon.says("'b2' is not a physical sensor")
         peer.publish("softgauge/shed/verify", {"asset": "pump", "sensor": "b"})
         daemon.says("pump: an operator has verified b")
+        daemon.says("no estimate is in doubt any more because of b")
         assert "good" in quality_after(100)
         assert daemon.stop() == 0
     assert "offset" not in (tmp_path / "state/shed.doubts.json").read_text()

@@ -92,7 +92,7 @@ def test_with_nothing_measured_only_the_monitor_is_relearnt(old, new):
     training = train(part(new, only=names(old.physical)), Options(previous=old))
     bundle = training.bundle
     assert training.provisional == ("too short",)
-    assert bundle.virtual == old.virtual
+    assert bundle.virtual == tuple(replace(s, tolerance_stated=True) for s in old.virtual)
     assert [estimator.model for estimator in bundle.estimators] == [old.estimators[0].model]
     assert bundle.fingerprint != old.fingerprint
 
@@ -176,6 +176,11 @@ def test_a_sensor_plugged_in_too_late_to_learn_from_is_carried_over(old, new):
 def test_a_new_tolerance_holds_for_a_carried_sensor_too(old, new, limit):
     training = train(part(new, only=names(old.physical)), Options((limit,), previous=old))
     assert training.bundle.virtual[1].tolerance == 0.001
+
+
+def test_so_does_a_percentage(old, new):
+    training = train(part(new, only=names(old.physical)), Options(("1%",), previous=old))
+    assert training.bundle.virtual[1].tolerance == pytest.approx(old.virtual[1].deviation / 100)
 
 
 def test_a_last_value_that_the_historian_repeats_is_not_learnt(old, new):

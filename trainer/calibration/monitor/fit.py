@@ -81,7 +81,9 @@ def fit_monitor(
         autoregression=fit.autoregression.astype(np.float32),
         whitening=fit.whitening.astype(np.float32),
         **control_limits(sample, fit, clean, settings),
-        **describe_sensors(scores, scales, ~suspect, timing.periods, sensors, noise),
+        **describe_sensors(
+            scores, scales, ~suspect, timing.periods, np.cumsum(elapsed / period), sensors, noise
+        ),
     )
     return model, suspect
 

@@ -7,6 +7,7 @@ import numpy as np
 from edge.monitor.model import rescaled
 from edge.sensor import Sensor
 
+_ORDINARY_STEPS = 0.999  # the share of a sensor's steps that count even if the next undoes them
 _TRAINED_MARGIN = 0.2  # models are trusted this share of a sensor's range beyond either end
 # A reading is impossible this many ranges beyond an end, and at least this many deviations.
 _IMPOSSIBLE_RANGES, _IMPOSSIBLE_DEVIATIONS = 2.0, 10.0
@@ -23,19 +24,20 @@ def describe_sensors(
     scales: np.ndarray,
     usable: np.ndarray,
     periods: np.ndarray,
+    clock: np.ndarray,
     sensors: Sequence[Sensor],
     noise: np.ndarray,
 ) -> dict[str, np.ndarray]:
     """The fields of `MonitorModel` that its plain rules use.
 
     `scores` [T, P] are z-scores, NaN where stale, which the model divides by `scales`, and
-    `periods` [T] the time that each row covers.
+    `periods` [T] the time that each row covers. `clock` [T] is in periods too, and includes gaps.
     Only `usable` rows count. `noise` [P] is the least standard deviation of each sensor's
     innovation, given the others.
     """
     columns = zip(scores.T, scales, rescaled(sensors, scales), noise, strict=True)
     described = [
-        _describe(column[usable] / scale, periods[usable], sensor, least)
+        _describe(column[usable] / scale, periods[usable], clock[usable], sensor, least)
         for column, scale, sensor, least in columns
     ]
     fields = {key: np.array([each[key] for each in described], float).T for key in described[0]}
@@ -44,7 +46,7 @@ def describe_sensors(
 
 
 def _describe(
-    column: np.ndarray, periods: np.ndarray, sensor: Sensor, noise: float
+    column: np.ndarray, periods: np.ndarray, clock: np.ndarray, sensor: Sensor, noise: float
 ) -> dict[str, object]:
     missing = np.isnan(column)
     readings = column[~missing] if (~missing).sum() > 1 else np.array([-1.0, 1.0])
@@ -68,11 +70,25 @@ def _describe(
             max(min(high + margin, ceiling), high),
         ),
         "working_range": (bottom, top),
-        "largest_step": max(steps.max(), 1e-3),
+        "largest_step": _largest_step(column[~missing], clock[~missing]),
         "longest_rest": rests[(levels > bottom) & (levels < top)].max(initial=0),
         "longest_gap": 2 * habitual_gap,
         "rounding_steps": _rounding_steps(readings, sensor, noise),
     }
+
+
+def _largest_step(readings: np.ndarray, clock: np.ndarray) -> float:
+    """The largest change in one period, other than in a rare spike of one reading.
+
+    >>> _largest_step(np.array([0.0] * 5000 + [9, 0, 0, 1, 1, 7, 7]), np.r_[:5005, 5100, 5101])
+    1.0
+    """
+    if len(readings) < 2:
+        return 2.0
+    steps = np.abs(np.diff(readings)) / np.maximum(np.diff(clock), 1)
+    over_two = np.pad(np.abs(readings[2:] - readings[:-2]), 1, constant_values=np.inf)
+    lasting = np.minimum(steps, np.minimum(over_two[1:], over_two[:-1]))
+    return float(max(lasting.max(), np.quantile(steps, _ORDINARY_STEPS), 1e-3))
 
 
 def _physical_bounds(sensor: Sensor) -> tuple[float, float]:
