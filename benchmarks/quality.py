@@ -84,7 +84,10 @@ def marks(splits: dict[str, Split]) -> None:
         rows.append([name, len(bundle.virtual), *mark_cells(*shares[-1])])
     header = ["Set", "Virtual", "Good", "Far off, of the good", "Of the others"]
     header += ["Moved by a bias", "And still good"]
-    print_table(header, [*rows, ["Mean", "", *mark_cells(*np.mean(shares, axis=0))]])
+    counts = [row[1] for row in rows]
+    by_set = ["Mean of the sets", "", *mark_cells(*np.mean(shares, axis=0))]
+    by_sensor = ["Of the sensors", sum(counts), *mark_cells(*np.average(shares, 0, counts))]
+    print_table(header, [*rows, by_set, by_sensor])
 
 
 def mark_cells(good: float, far_good: float, far_other: float, *biased: float) -> list[str]:

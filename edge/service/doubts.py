@@ -29,6 +29,10 @@ class DoubtLog:
         self._lasting: dict[int, Lasting] = {}
         self._due = -inf
 
+    def look_again(self) -> None:
+        """Call it for a new bundle, to whose estimates the same doubts may matter differently."""
+        self._lasting = {}
+
     def log_if_due(self, pipeline: Pipeline) -> None:
         if pipeline.now < self._due:
             return

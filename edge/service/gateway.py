@@ -170,6 +170,7 @@ class Gateway:
             self._detector = EchoDetector(self._settings.echoes)
         self.client.auxiliary = self._build_router_and_publisher()
         self._compare_episodes()
+        self._doubt_log.look_again()
         self._state.changed(new.now, urgent=bundle.fingerprint != old.bundle.fingerprint)
         self.client.reconfigure(login, self.router.filters, config.limits.payload)
 

@@ -2,7 +2,7 @@
 
     band          see `trainer.calibration.bands`
     residual      what the other inputs do not predict of one, with quantiles as control limits
-    sensitivity   the RMS over the history of f(x + 1/2) - f(x - 1/2), for one input at a time
+    sensitivity   how far f(x) moves when one input moves by 1
     warm-up       the mean square of f(x without its EWMAs and delays) - f(x): the variance that
                   an estimate has in addition while they are still empty
 
@@ -22,9 +22,9 @@ from trainer.dataset.imputation import DIAGONAL_LOADING, impute, moments
 from trainer.dataset.prepare import HELD_OUT_SHARE, Dataset, chunks
 from trainer.dataset.tuning import CalibrationSettings
 from trainer.regression.fit import Fit, Predictor
+from trainer.selection.evidence import sensitivities
 
 LIMIT_CELLS = 1_000_000  # residuals that the limits are quantiles of, which bounds the memory
-SENSITIVITY_ROWS = 32  # each costs two runs of the model for every input
 TEST_ROWS = 4  # stored in the bundle, for the gateway to check its runtime with
 
 
@@ -49,7 +49,7 @@ def calibrate(
     whitening = axes / np.sqrt(variances + DIAGONAL_LOADING)
 
     model = fit.runnable()
-    points = fit.sample[:: len(fit.sample) // SENSITIVITY_ROWS + 1]
+    points = fit.sample[:: len(fit.sample) // TEST_ROWS + 1]
     outputs = dataset.encoding(fit.virtual)
     columns = np.full((2, len(fit.virtual)), -1)
     columns[0] = np.arange(len(fit.virtual))
@@ -59,7 +59,7 @@ def calibrate(
     else:
         spot_ages, spot_weights = fit_spot_weights(dataset, fit, settings)
     shape = shared.log_scale_weights if shared else None
-    sensitivity, history = _sensitivity(model, points, inputs, outputs), dataset.history
+    sensitivity, history = sensitivities(dataset, physical, fit), dataset.history
     band, scale = fit_bands(
         dataset, fit, mean, whitening, sensitivity[inputs.owners], settings.bands, shape
     )
@@ -92,8 +92,8 @@ def calibrate(
         plausible=_plausible_range(dataset, fit.virtual, settings.implausible_ranges),
         spot_ages=spot_ages,
         spot_weights=spot_weights,
-        test_features=points[:TEST_ROWS],
-        test_outputs=model(points[:TEST_ROWS]),
+        test_features=points,
+        test_outputs=model(points),
     )
 
 
@@ -114,18 +114,6 @@ def _residual_limits(
         residuals = moving_averages(Batch(history.assets[rows]), state, periods, present)
         kept.append(residuals[known[rows]][::stride].astype(np.float32))
     return np.quantile(np.concatenate(kept), [tail, 1 - tail], axis=0)
-
-
-def _sensitivity(
-    model: Predictor, points: np.ndarray, inputs: Channels, outputs: Channels
-) -> np.ndarray:
-    """[physical, virtual sensors] by central differences."""
-    squares = np.zeros((len(inputs.mean), len(outputs.mean)))
-    for channel, sensor in enumerate(inputs.owners):
-        step = 0.5 * np.eye(1, points.shape[1], channel)
-        changes = (model(points + step) - model(points - step))[:, : len(outputs.owners)]
-        np.add.at(squares[sensor], outputs.owners, np.square(changes).mean(axis=0))
-    return np.sqrt(squares)
 
 
 def _warm_up_variance(model: Predictor, fit: Fit, channels: int, outputs: Channels) -> np.ndarray:
