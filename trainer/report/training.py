@@ -24,6 +24,7 @@ from trainer.fleet.member import Member
 from trainer.fleet.pipeline import TrainedFleet
 from trainer.history.summary import duration, overview
 from trainer.history.table import History, Note, counted
+from trainer.regression.dead_time import dead_times
 from trainer.report import decision, fleet_decisions, fleet_page
 from trainer.report.axes import Scale, Tick, Timeline
 from trainer.report.business_case import BusinessCase, work_items
@@ -233,6 +234,7 @@ class Training:
         ends = np.array([history.times.min(), history.times.max()])
         return fill(
             "training.html",
+            dead_times=dead_times(self.bundle),
             training=self,
             bundle=bundle,
             headline=self.headline,

@@ -92,3 +92,8 @@ def test_a_laboratory_column_with_few_values_trains_well(every, max_rows):
     bundle = bundle_of(past, model=ModelSettings(max_rows=max_rows))
     assert dead_times(bundle) == [("product", "feed", 24 * PERIOD)]
     assert later(bundle, history)[1][500:].std() < 0.1
+
+
+def test_the_report_gives_the_dead_time():
+    training = train(part(plant(7), slice(PAST)), Options(keep=INPUTS, emulate=("product",)))
+    assert "product follows feed about 7 min" in training.render()
