@@ -1,6 +1,7 @@
-"""What the gateway costs a machine: `python -m benchmarks.footprint [memory|oversized|timing]`.
+"""What the gateway costs a machine: `python -m benchmarks.footprint [PART...]`.
 
-The real daemon runs behind Mosquitto, with a 50-sensor bundle of the simulated plant.
+The real daemon runs behind Mosquitto, with a 50-sensor bundle of the simulated plant. The parts
+are memory, corrected, oversized and timing.
 """
 
 import os
@@ -9,11 +10,14 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import softgauge
 from edge.bundle import load_bundle
 from firmware_sim.plant import simulate
 from testbed.daemon import Daemon
+from testbed.machines import machines
 from testbed.mosquitto import Broker, Peer, wait_for
 from trainer.export.folder import write_bundle
+from trainer.fleet.profiles import profile_in, with_profiles
 from trainer.history.options import ReadOptions
 from trainer.history.read import read_history
 from trainer.train import Options, train
@@ -29,6 +33,18 @@ def make_bundle(folder: Path) -> Path:
     history = read_history([folder / "history.csv"], ReadOptions(timezone="UTC"))
     write_bundle(train(history, Options(physical=12)), folder / "bundle")
     return folder / "bundle"
+
+
+def make_fleet_bundle(folder: Path, assets: int) -> Path:
+    """Each asset has its own copy of the profile of one of four trained machines."""
+    table = machines(4, TRAINING_ROWS, sensors=50, difference=0)
+    small = softgauge.train(table, physical=12, asset_column="asset", timezone="UTC").bundle
+    members = {str(asset): profile_in(small, 1 + asset % 4) for asset in range(assets)}
+    large = with_profiles(small, profile_in(small, 0), members, small.fleet.evidence)
+    (folder / "fleet").mkdir()
+    for name, content in large.files().items():
+        (folder / "fleet" / name).write_bytes(content)
+    return folder / "fleet"
 
 
 def mebibytes(daemon: Daemon, key: str) -> float:
@@ -53,10 +69,11 @@ def feed(peer: Peer, bundle: Path, assets: int, rows: int) -> None:
             time.sleep(0.001)
 
 
-def memory(folder: Path, bundle: Path) -> None:
-    print("| Assets | Frames each | Resident, MiB | Peak, MiB |\n|---|---|---|---|")
-    for assets, rows in ((1, 2000), (100, 200), (1000, 100)):
-        site = folder / str(assets)
+def memory(folder: Path, bundle: Path, sizes=((1, 2000), (100, 200), (1000, 100))) -> None:
+    print("| Assets | Frames each | Running, MiB | After a reload, MiB | Peak, MiB |")
+    print("|---|---|---|---|---|")
+    for assets, rows in sizes:
+        site = folder / f"{bundle.name}-{assets}"
         site.mkdir()
         with (
             Broker(site) as broker,
@@ -65,10 +82,15 @@ def memory(folder: Path, bundle: Path) -> None:
         ):
             peer.wait(STATUS)
             feed(peer, bundle, assets, rows)
+            running = mebibytes(daemon, "VmRSS")
             daemon.reload()
             daemon.says("reloaded")
             resident, peak = mebibytes(daemon, "VmRSS"), mebibytes(daemon, "VmHWM")
-        print(f"| {assets:,} | {rows:,} | {resident:.1f} | {peak:.1f} |")
+        print(f"| {assets:,} | {rows:,} | {running:.1f} | {resident:.1f} | {peak:.1f} |")
+
+
+def corrected(folder: Path, _: Path) -> None:
+    memory(folder, make_fleet_bundle(folder, 1000), [(1000, 100)])
 
 
 def oversized(folder: Path, bundle: Path) -> None:
@@ -117,7 +139,7 @@ def timing(folder: Path, bundle: Path) -> None:
 
 
 def main() -> None:
-    every = [memory, oversized, timing]
+    every = [memory, corrected, oversized, timing]
     parts = [part for part in every if part.__name__ in sys.argv] or every
     with TemporaryDirectory() as scratch:
         bundle = make_bundle(Path(scratch))
