@@ -35,16 +35,18 @@ def make_bundle(folder: Path) -> Path:
     return folder / "bundle"
 
 
-def make_fleet_bundle(folder: Path, assets: int) -> Path:
+def make_fleet_bundle(folder: Path, assets: int, sensors: int) -> Path:
     """Each asset has its own copy of the profile of one of four trained machines."""
-    table = machines(4, TRAINING_ROWS, sensors=50, difference=0)
-    small = softgauge.train(table, physical=12, asset_column="asset", timezone="UTC").bundle
+    table = machines(4, TRAINING_ROWS, sensors, difference=0)
+    small = softgauge.train(
+        table, physical=sensors // 4, asset_column="asset", timezone="UTC"
+    ).bundle
     members = {str(asset): profile_in(small, 1 + asset % 4) for asset in range(assets)}
     large = with_profiles(small, profile_in(small, 0), members, small.fleet.evidence)
-    (folder / "fleet").mkdir()
+    (bundle := folder / f"fleet-{sensors}").mkdir()
     for name, content in large.files().items():
-        (folder / "fleet" / name).write_bytes(content)
-    return folder / "fleet"
+        (bundle / name).write_bytes(content)
+    return bundle
 
 
 def mebibytes(daemon: Daemon, key: str) -> float:
@@ -90,7 +92,9 @@ def memory(folder: Path, bundle: Path, sizes=((1, 2000), (100, 200), (1000, 100)
 
 
 def corrected(folder: Path, _: Path) -> None:
-    memory(folder, make_fleet_bundle(folder, 1000), [(1000, 100)])
+    for sensors in (24, 50):
+        print(f"{sensors} sensors\n")
+        memory(folder, make_fleet_bundle(folder, 1000, sensors), [(1000, 100)])
 
 
 def oversized(folder: Path, bundle: Path) -> None:

@@ -23,7 +23,7 @@ def own(array: np.ndarray, profiles: Profiles) -> np.ndarray:
     """The values for some profiles. In a fleet's bundle, `array` has them as its first axis."""
     if profiles is None:
         return array
-    return array[profiles].astype(float) if array.dtype == np.float16 else array[profiles]
+    return array[profiles].astype(np.float32) if array.dtype == np.float16 else array[profiles]
 
 
 def products(rows: np.ndarray, matrices: np.ndarray) -> np.ndarray:
@@ -119,12 +119,21 @@ class Memory:
             array[asset] = 0
 
     def snapshot(self, assets: int) -> dict[str, np.ndarray]:
-        """A copy of the state of the first `assets` assets."""
-        return {name: array[:assets].copy() for name, array in self._arrays.items()}
+        """A copy of the state of the first `assets` assets. An array of zeros takes no memory."""
+        return {
+            name: rows.copy() if rows.any() else np.broadcast_to(rows.dtype.type(0), rows.shape)
+            for name, rows in self.views(assets).items()
+        }
+
+    def views(self, assets: int) -> dict[str, np.ndarray]:
+        """As `snapshot`, but the arrays change with the state."""
+        return {name: array[:assets] for name, array in self._arrays.items()}
 
     def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
         for name, array in self._arrays.items():
-            array[: len(snapshot[name])] = snapshot[name]
+            rows = array[: len(snapshot[name])]
+            # Writing only what differs leaves the pages of unused state unallocated.
+            np.copyto(rows, snapshot[name], where=rows != snapshot[name])
 
 
 class Batch:

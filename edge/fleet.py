@@ -143,4 +143,4 @@ def regressors(features: np.ndarray, outputs: np.ndarray) -> np.ndarray:
 
 def corrected(features: np.ndarray, outputs: np.ndarray, correction: np.ndarray) -> np.ndarray:
     """The shared model's `outputs` with a correction, which may be another one for each row."""
-    return outputs + products(regressors(features, outputs), correction.astype(float))
+    return outputs + products(regressors(features, outputs), correction.astype(np.float32))

@@ -33,4 +33,6 @@ class Targets(NamedTuple):
         tolerances = np.nan_to_num(given)
         promises = np.maximum(np.maximum(tolerances, errors), 1e-6 * deviations)
         missed = stated & (errors > tolerances)
-        return cls(given, tolerances / deviations, promises / deviations, missed, unchecked)
+        scaled = (each / deviations for each in (tolerances, promises))
+        tolerances, promises = (each.astype(np.float32 if fleet else float) for each in scaled)
+        return cls(given, tolerances, promises, missed, unchecked)

@@ -32,6 +32,14 @@ _UNWATCHED = {
     "centres": 0,
     "means": 0,
 }
+# How fields are stored, if not in single precision. Half precision moves a whitened coordinate by a
+# few hundredths of a standard deviation at most.
+_TYPES = {
+    **dict.fromkeys(("autoregression", "whitening", "centres"), np.float16),
+    "centre_modes": np.int8,
+    "watched": bool,
+    "rounding_steps": np.float64,  # readings are tested for being exact multiples of these
+}
 _CACHED = 8  # models; a replay uses one at a time
 
 
@@ -79,9 +87,7 @@ class Normals:
         for name in (*_STACKED, *_BY_MODE, *_BY_CENTRE):
             join = np.stack if name in _STACKED else np.concatenate
             arrays[name] = join([getattr(model, name) for model in models])
-        for name in ("autoregression", "whitening", "centres"):
-            arrays[name] = arrays[name].astype(np.float32)
-        arrays["centre_modes"] = arrays["centre_modes"].astype(np.int8)
+            arrays[name] = arrays[name].astype(_TYPES.get(name, np.float32))
         arrays["first_modes"] = np.cumsum([0, *(len(model.means) for model in models)])
         arrays["first_centres"] = np.cumsum([0, *(len(model.centres) for model in models)])
         return cls(arrays)

@@ -5,6 +5,7 @@ import time
 from math import exp
 from pathlib import Path
 
+from edge.bundle import Bundle
 from edge.config.setup import load_setup
 from edge.errors import InputError
 from edge.mqtt.stats import log
@@ -31,12 +32,7 @@ class Daemon:
     def run(self) -> None:
         gateway, client = self._gateway, self._gateway.client
         with Supervisor(client.waker) as supervisor:
-            bundle = gateway.pipeline.bundle
-            log.info("ready: %d physical, %d virtual", len(bundle.physical), len(bundle.virtual))
-            if bundle.fleet:
-                log.info(
-                    "each of the bundle's %d assets has its own roles", len(bundle.fleet.names)
-                )
+            _log_ready(gateway.pipeline.bundle)
             if not gateway.config.state_folder:
                 log.info('"state" is not set, so a restart forgets what has been learnt')
             while not supervisor.stop_asked:
@@ -108,6 +104,13 @@ class Daemon:
             self._gateway.stats.counts["reloads_refused"] += 1
             log.error("not reloaded, so the old configuration and bundle go on: %s", error)
         else:
+            gc.collect()  # the old pipeline's parts refer to each other, and hold its bundle
             self._gateway.stats.counts["reloads"] += 1
             self._stats_at = self._now()
             log.info("reloaded %s", self._file)
+
+
+def _log_ready(bundle: Bundle) -> None:
+    log.info("ready: %d physical, %d virtual", len(bundle.physical), len(bundle.virtual))
+    if bundle.fleet:
+        log.info("each of the bundle's %d assets has its own roles", len(bundle.fleet.names))

@@ -157,7 +157,8 @@ class Pipeline:
         self._shared = ClockContext(self.framer.drops, settings.clocks)
         self._shared.wall_lead = time.time() - now
         self._retained: dict[tuple[str, str], float] = {}  # steady values, by asset and sensor
-        self._batch = max(1, settings.batch_values // len(bundle.inputs))
+        values = settings.fleet_batch_values if bundle.fleet else settings.batch_values
+        self._batch = max(1, values // len(bundle.inputs))
 
     @property
     def deadline(self) -> float:
@@ -327,7 +328,7 @@ class Pipeline:
         self.framer.inherit(old.framer)
         same_bundle = self.bundle.fingerprint == old.bundle.fingerprint
         if same_bundle:
-            self.engine.memory.restore(old.engine.memory.snapshot(len(old.assets.names)))
+            self.engine.memory.restore(old.engine.memory.views(len(old.assets.names)))
             for past, old_past in zip(self.engine.past, old.engine.past, strict=True):
                 past.restore(old_past.snapshot())
         self.late.inherit(old.late, len(old.assets.names), same_bundle)

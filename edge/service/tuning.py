@@ -48,6 +48,8 @@ class ServiceSettings:
     """That pause grows no longer than this."""
     batch_values: int = 12_500
     """Frames times sensors in one step: enough to share its cost, and a bound on its memory."""
+    fleet_batch_values: int = 3_200
+    """The same with a fleet's bundle, where each frame brings its asset's own matrices."""
     stall_time: float = 0.03
     """The loop has stalled if it leaves the socket for this long, and for a quarter of a period.
     Arrival times then say nothing of when readings were sent, so open frames wait longer."""
