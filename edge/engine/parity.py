@@ -30,7 +30,7 @@ SPANS = np.array([1, 16, 256])
 # An input counts as checked if the others explain at least this share of its variance.
 # The slow average of any other input follows the seasons, so it is not watched.
 CHECKED_SHARE = 0.64
-FAR = 1.5  # times the limit of its usual range: a residual that a sound input does not have
+FAR = 1.5  # half-widths of its usual range: a residual that a sound input does not have
 _SIDES = np.array([-1, 1])[:, None]  # too low, and too high
 
 
@@ -119,8 +119,9 @@ class Parity:
         leaves that range now and then, and one such frame must not end a doubt.
         """
         count = offsets.shape[1]
-        margin = self._beyond(profiles, (residuals[:, :count] - offsets) / FAR, offsets, PRESENT)
-        return margin & self._beyond(profiles, residuals[:, :count] - offsets / 2, offsets, PRESENT)
+        width = (own(self._high, profiles) - own(self._low, profiles))[..., PRESENT, :count]
+        far = (offsets - residuals[:, :count]) * np.sign(offsets) > FAR * width / 2
+        return far & self._beyond(profiles, residuals[:, :count] - offsets / 2, offsets, PRESENT)
 
     def biases(self, asset: int) -> np.ndarray:
         """[sensors] by how much each may read too high, going by its drift."""
