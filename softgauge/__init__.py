@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from edge.bundle import Bundle
     from trainer.dataset.options import Globs, Method, Regressor, Tolerances
     from trainer.history.files.load import Source
+    from trainer.history.options import ReadOptions
     from trainer.history.table import History
     from trainer.train import Training
 
@@ -57,6 +58,7 @@ def train(
     previous: Trained | None = None,
     seed: int = 0,
     spares: bool = True,
+    scheduler: str | None = None,
     **reading: Any,
 ) -> Training:
     """Finds the sensors that must stay physical, and fits a model of the others.
@@ -66,12 +68,19 @@ def train(
     `save(folder)`.
     """
     from trainer import train as pipeline
+    from trainer.fleet.workers import workers_at
+    from trainer.history.fleet import read_fleet
+    from trainer.history.table import History
 
     old = None if previous is None else _bundle(previous)
     options = pipeline.Options(
         tolerance, physical, keep, emulate, ignore, method, regressor, old, seed, spares=spares
     )
-    return pipeline.train(_history(history, reading, old), options)
+    with workers_at(scheduler) as workers:
+        if isinstance(history, History):
+            return pipeline.train(_history(history, reading, old), options, workers=workers)
+        fleet = read_fleet(history, _read_options(reading, old), workers.map)
+        return pipeline.train(fleet, options, workers=workers)
 
 
 def load(folder: str | os.PathLike[str]) -> Bundle:
@@ -130,22 +139,25 @@ def _bundle(given: Any) -> Bundle:
 def _history(source: Any, reading: dict[str, Any], bundle: Bundle | None = None) -> History:
     """With a bundle, the history has exactly its sensors."""
     from trainer.history import read
-    from trainer.history.options import ReadOptions
     from trainer.history.table import History
     from trainer.replay import with_sensors_of
+
+    if not isinstance(source, History):
+        return read.read_history(source, _read_options(reading, bundle))
+    if reading:
+        _read_options(reading, None)
+        raise InputError(f"{min(reading)}: this history is already read; give it to read_history")
+    return with_sensors_of(bundle, source) if bundle else source
+
+
+def _read_options(reading: dict[str, Any], bundle: Bundle | None) -> ReadOptions:
+    from trainer.history.options import ReadOptions
     from trainer.train import Options
 
-    known = {field.name for field in fields(ReadOptions)} - {
-        "sensors",
-        "physical",
-        "physical_by_asset",
-    }
+    internal = {"sensors", "physical", "physical_by_asset"}
+    known = {field.name for field in fields(ReadOptions)} - internal
     for name in reading.keys() - known:
         hint = suggestion(name, known | {field.name for field in fields(Options)} - {name})
         raise InputError(f"{name}: no such option{hint}")
-    if not isinstance(source, History):
-        options = ReadOptions(**reading)
-        return read.read_history(source, options.for_bundle(bundle) if bundle else options)
-    if reading:
-        raise InputError(f"{min(reading)}: this history is already read; give it to read_history")
-    return with_sensors_of(bundle, source) if bundle else source
+    options = ReadOptions(**reading)
+    return options.for_bundle(bundle) if bundle else options

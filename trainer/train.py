@@ -1,5 +1,7 @@
 """The training pipeline: from recorded readings (a history) to a gateway's models (a bundle)."""
 
+from dataclasses import replace
+
 from edge.errors import InputError
 from trainer.calibration import validation
 from trainer.calibration.assemble import assemble
@@ -34,12 +36,12 @@ def train(
     """
     options, workers = options or Options(), workers or Workers()
     old = options.previous
-    if isinstance(history, History) and len(history.asset_names) == 1 and not (old and old.fleet):
-        return train_plant(history, options, progress)
     fleet = FleetHistory.of(history) if isinstance(history, History) else history
     if old and old.fleet:
         return Training.of_fleet(retrain_fleet(fleet, old, options, progress, workers), options)
-    if not old and len(fleet.assets) > 1 and long_enough(fleet):
+    if len(fleet.assets) == 1:
+        return train_plant(replace(fleet.assets[0].read(), notes=fleet.notes), options, progress)
+    if not old and long_enough(fleet):
         return Training.of_fleet(train_fleet(fleet, options, progress, workers), options)
     return train_plant(
         history if isinstance(history, History) else fleet.history(), options, progress

@@ -66,7 +66,6 @@ def train(
     from trainer.export.folder import REPORT, check_target
     from trainer.fleet.workers import workers_at
     from trainer.history.fleet import read_fleet
-    from trainer.history.read import read_history
 
     old = load_bundle(previous) if previous else None
     options = Options(
@@ -85,9 +84,8 @@ def train(
     reading = replace(reading.for_bundle(old) if old else reading, sheet=sheet)
     with workers_at(scheduler) as workers:
         progress = _timed_progress()
-        read = read_fleet(history, reading, workers.map) if reading.asset_files else None
         training = pipeline.train(
-            read or read_history(history, reading), options, progress, workers
+            read_fleet(history, reading, workers.map), options, progress, workers
         )
     training.save(output)
     print_notes(training.notes)

@@ -12,18 +12,19 @@ import numpy as np
 
 from edge.bundle import Bundle
 from edge.engine.channels import Channels
+from edge.engine.engine import Engine
 from edge.errors import InputError
-from edge.estimator import Estimator
-from edge.fleet import OWN_FIELDS
+from edge.fleet import NEWCOMER, OWN_FIELDS, Role
 from edge.sensor import Sensor
 from trainer.dataset.constraints import stated_limits, unlearnable
 from trainer.dataset.features import FeatureSet
 from trainer.dataset.options import Options, limit_in_unit
+from trainer.dataset.prepare import Dataset
 from trainer.fleet.correction import SharedModel, fit_correction
 from trainer.fleet.member import Member, decide, describe, train_member
 from trainer.fleet.profiles import Profile, profile_in, with_profiles
 from trainer.history.table import History
-from trainer.regression.fit import rms, scaled_errors
+from trainer.regression.fit import Fit, rms, scaled_errors
 from trainer.replay import engine_for, replay_batches
 from trainer.retraining.carry_over import DRIFTED
 from trainer.retraining.false_readings import without_false_readings
@@ -58,34 +59,33 @@ def bundle_of_one(bundle: Bundle, name: str) -> Bundle:
     profile = bundle.profile(name)
     members = {name: profile_in(bundle, profile)} if profile else {}
     return with_profiles(
-        bundle, profile_in(bundle, 0), members, bundle.fleet.evidence, reorder=False
+        bundle, profile_in(bundle, NEWCOMER), members, bundle.fleet.evidence, reorder=False
     )
 
 
 def relearn(history: History, old: Bundle, options: Options) -> tuple[Profile, Member]:
     """`history` is one asset's. If `old` does not name that asset, it becomes a member."""
-    name, shared = history.asset_names[0], shared_model_of(old)
-    history = history.only(list(range(len(old.sensors))))
-    before = profile_in(old, old.profile(name))
-    given, history = history, without_false_readings(history, old, options.retraining)
-    notes = history.notes[len(given.notes) :]
-    if not old.profile(name):
-        profile, member = train_member(history, shared, options)
-        return profile, replace(member, notes=member.notes + notes)
+    given = history.only(list(range(len(old.sensors))))
+    history = without_false_readings(given, old, options.retraining)
+    if old.profile(history.asset_names[0]):
+        profile, member = _relearn_member(history, old, options)
+    else:
+        profile, member = train_member(history, shared_model_of(old), options)
+    return profile, replace(member, notes=member.notes + history.notes[len(given.notes) :])
 
-    names = np.array(history.names, object)
-    physical, virtual = (
-        np.isin(names, [s.name for s in each]) for each in (before.physical, before.virtual)
-    )
-    if silent := names[physical & ~history.present[0]].tolist():
+
+def _relearn_member(history: History, old: Bundle, options: Options) -> tuple[Profile, Member]:
+    name, shared, settings = history.asset_names[0], shared_model_of(old), options.retraining
+    before, roles = profile_in(old, old.profile(name)), old.roles(old.profile(name))
+    names, virtual = np.array(history.names, object), roles == Role.VIRTUAL
+    if silent := names[(roles == Role.PHYSICAL) & ~history.present[0]].tolist():
         raise InputError(
             f'asset "{name}": the history has no reading of {", ".join(silent)}, which the bundle '
             "has as physical; add them, or train afresh without --from"
         )
-    history = replace(history, readings=np.where(physical | virtual, history.readings, np.nan))
-    dataset, estimated = shared.dataset(history), shared.estimated_indices
-    counts = dataset.measured.sum(axis=0)
-    enough = virtual & (counts >= options.retraining.min_readings)
+    history = replace(history, readings=np.where(roles == Role.ABSENT, np.nan, history.readings))
+    dataset = shared.dataset(history)
+    enough = virtual & (dataset.measured.sum(axis=0) >= settings.min_readings)
     if enough.any():  # errors are measured on the last fifth of the rows that have true readings
         dataset = replace(dataset, labelled=dataset.measured[:, enough].sum(axis=1) > 0)
     corrected = fit_correction(dataset, shared, options)
@@ -94,66 +94,96 @@ def relearn(history: History, old: Bundle, options: Options) -> tuple[Profile, M
         dataset, shared, corrected, decision._replace(virtual=virtual), options
     )
 
-    fit, held_out = corrected.fit, dataset.held_out[corrected.fit.x_rows]
-    outputs = shared.predictor(shared.model, before.correction)(fit.x[held_out])
-    old_errors = np.full(len(names), np.nan)
-    old_errors[estimated] = rms(scaled_errors(dataset, estimated, fit.x_rows[held_out], outputs))
+    old_errors = _held_out_errors(dataset, shared, corrected.fit, before.correction)
     relearnt = enough & ~unlearnable(dataset)
-    relearnt &= decision.errors <= options.retraining.max_error_ratio * old_errors
+    relearnt &= decision.errors <= settings.max_error_ratio * old_errors
     old_errors *= dataset.standard_deviations
+    profile = _partly_new(before, after, shared, virtual, relearnt)
 
-    doubts = np.zeros(len(names), bool)
-    if (virtual & ~relearnt).any():
-        doubts[estimated] = _lasting_doubts(history, old)
-    limits, sensors = stated_limits(history, options), []
+    engine = engine_for(old, history)
+    for _ in replay_batches(old, history, engine):
+        pass
+    doubts = _doubts(engine, old, history, profile, relearnt)
+    limits, shadow, sensors = stated_limits(history, options), engine.shadow(0), []
     for index, was, now in zip(np.flatnonzero(virtual), before.virtual, after.virtual, strict=True):
-        # The old correction may have been fitted to these rows, so a lower error is not believed.
-        error = float(old_errors[index]) if old_errors[index] > (was.error or 0) else was.error
-        carried = replace(was, error=error, unchecked=bool(doubts[index]))
-        sensor = replace(now, unchecked=False) if relearnt[index] else carried
+        if not relearnt[index]:
+            # It may have been fitted to these rows, so a lower error here is not believed.
+            found = shadow.get(was.name, {})
+            checked = (found.get("readings") or 0) >= settings.min_checks
+            errors = (was.error, old_errors[index], found.get("error") if checked else None)
+            error = float(np.fmax.reduce(np.array(errors, float)))
+            now = replace(was, error=None if np.isnan(error) else error)
         spread = float(dataset.spreads[index]) if relearnt[index] else None
-        sensors.append(_with_tolerance(sensor, was, limits.get(was.name), spread))
+        now = _with_tolerance(now, was, limits.get(was.name), spread)
+        sensors.append(replace(now, unchecked=was.name in doubts))
 
-    new = np.zeros(before.correction.shape[1], bool)
-    new[shared.columns] = relearnt[estimated][Channels(shared.estimated).owners]
-    profile = replace(
-        after,
-        virtual=tuple(sensors),
-        correction=np.where(new, after.correction, before.correction),
-        validation_correction=np.where(new, after.validation_correction, before.correction),
-        estimator=after.estimator
-        if (relearnt == virtual).all()
-        else _partly_new(before.estimator, after.estimator, relearnt[estimated]),
-    )
     drifted = (DRIFTED,) * any(sensor.unchecked for sensor in sensors)
-    return profile, replace(
+    return replace(profile, virtual=tuple(sensors)), replace(
         member,
         errors=member.errors | {s.name: s.error for s in sensors if s.error is not None},
         tolerances=member.tolerances | {s.name: s.tolerance for s in sensors if s.tolerance},
         reasons={},
         provisional=(member.provisional if relearnt.any() else ()) + drifted,
-        notes=member.notes + notes,
         carried=tuple(names[virtual & ~relearnt]),
         old_errors=dict(zip(names[relearnt], old_errors[relearnt].tolist(), strict=True)),
     )
 
 
-def _lasting_doubts(history: History, old: Bundle) -> np.ndarray:
-    engine = engine_for(old, history)
-    for _ in replay_batches(old, history, engine):
-        pass
-    return engine.lasting_doubts(0)
+def _held_out_errors(
+    dataset: Dataset, shared: SharedModel, fit: Fit, correction: np.ndarray
+) -> np.ndarray:
+    """[sensors] the RMS error with this correction, in standard deviations; NaN if not measured."""
+    held_out, errors = dataset.held_out[fit.x_rows], np.full(len(dataset.sensors), np.nan)
+    outputs = shared.predictor(shared.model, correction)(fit.x[held_out])
+    errors[fit.virtual] = rms(scaled_errors(dataset, fit.virtual, fit.x_rows[held_out], outputs))
+    return errors
+
+
+def _doubts(
+    engine: Engine, old: Bundle, history: History, new: Profile, relearnt: np.ndarray
+) -> set[str]:
+    """The sensors that stay in doubt, after the `old` bundle's engine has run over the history.
+
+    One that is relearnt does so only if the new profile has not learnt the cause, as when an input
+    stepped after the last true reading.
+    """
+    assert old.fleet
+    members = {history.asset_names[0]: new}
+    bundle = with_profiles(
+        old, profile_in(old, NEWCOMER), members, old.fleet.evidence, reorder=False
+    )
+    heir = engine_for(bundle, history)
+    heir.memory.adopt(engine.memory.lasting(1))
+    doubted = engine.lasting_doubts(0) & (
+        heir.lasting_doubts(0) | ~relearnt[len(old.model_inputs) :]
+    )
+    return {sensor.name for sensor, doubt in zip(old.estimated, doubted, strict=True) if doubt}
 
 
 def _with_tolerance(sensor: Sensor, old: Sensor, limit: str | None, spread: float | None) -> Sensor:
     """The old tolerance stands unless another is stated. A percentage needs a new `spread`."""
     if limit is None or ("%" in limit and spread is None):
-        return replace(sensor, tolerance=old.tolerance, tolerance_stated=old.tolerance_stated)
+        return replace(sensor, tolerance=old.tolerance, tolerance_stated=old.promises_tolerance)
     return replace(sensor, tolerance=limit_in_unit(limit, spread or 1.0), tolerance_stated=True)
 
 
-def _partly_new(old: Estimator, new: Estimator, relearnt: np.ndarray) -> Estimator:
-    """The old calibration, with the new one's figures for the `relearnt` sensors."""
-    names = (name for name in OWN_FIELDS if name not in _OF_INPUTS)
-    fields: dict = {n: np.where(relearnt, getattr(new, n), getattr(old, n)) for n in names}
-    return replace(old, **fields)
+def _partly_new(
+    old: Profile, new: Profile, shared: SharedModel, virtual: np.ndarray, relearnt: np.ndarray
+) -> Profile:
+    """The new profile, with the old correction and calibration of the sensors not `relearnt`."""
+    estimator, own = new.estimator, relearnt[shared.estimated_indices]
+    if (virtual & ~relearnt).any():
+        names = (name for name in OWN_FIELDS if name not in _OF_INPUTS)
+        fields: dict = {
+            name: np.where(own, getattr(estimator, name), getattr(old.estimator, name))
+            for name in names
+        }
+        estimator = replace(old.estimator, **fields)
+    outputs = np.zeros(old.correction.shape[1], bool)
+    outputs[shared.columns] = own[Channels(shared.estimated).owners]
+    return replace(
+        new,
+        correction=np.where(outputs, new.correction, old.correction),
+        validation_correction=np.where(outputs, new.validation_correction, old.correction),
+        estimator=estimator,
+    )

@@ -79,7 +79,8 @@ def test_the_daemon_gives_what_replay_does_for_each_assets_own_sensors(
         ("sensor_fault", ["flow"])
     ] * 2
     assert len(events) == len(expected.events)
-    assert not peer.heard("softgauge/shed/pump-2/events")
+    named = {s for event in peer.heard("softgauge/shed/pump-2/events") for s in event["sensors"]}
+    assert named.isdisjoint(pumps.LACKING)
     for number, asset in enumerate(history.asset_names):
         live, rows = peer.heard(f"softgauge/shed/{asset}/readings"), history.rows_of(number)
         names = own_names(fleet, asset)
