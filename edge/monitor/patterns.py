@@ -3,8 +3,8 @@
 An absent sensor is given an unbounded variance, and a rounded one that of its rounding error.
 """
 
-from collections.abc import Iterator
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterator
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -24,7 +24,8 @@ class Gaussians:
     def __init__(self, models: Models, deviations: np.ndarray) -> None:
         self._models = models
         size = max(_CACHE_NUMBERS // (9 * len(deviations) ** 2), 4) + models.mode_count
-        self._cached = lru_cache(size)(partial(_gaussian, models, deviations))
+        bases = lru_cache(size)(partial(_Base, models))
+        self._cached = lru_cache(size)(partial(_gaussian, bases, deviations))
 
     def of(self, profile: int | None, mode: int, codes: np.ndarray | None = None) -> Gaussian:
         """`codes` [P] are int8, or None if every sensor is SOUND."""
@@ -60,16 +61,35 @@ class Gaussians:
         return Gaussian(whitening, model.autoregression[at].astype(float))
 
 
+class _Base:
+    """What all the patterns of one profile and mode are made from."""
+
+    def __init__(self, models: Models, profile: int | None, mode: int) -> None:
+        self.model = model = models.of(profile)
+        self.complete = Gaussian(
+            model.whitening[mode].astype(float), model.autoregression[mode].astype(float)
+        )
+
+    @cached_property
+    def colouring(self) -> np.ndarray:
+        """From a whitened innovation back to the sensors."""
+        return np.linalg.inv(self.complete.whitening[INNOVATION])
+
+
 def _gaussian(
-    models: Models, deviations: np.ndarray, profile: int | None, mode: int, pattern: bytes
+    bases: Callable[[int | None, int], _Base],
+    deviations: np.ndarray,
+    profile: int | None,
+    mode: int,
+    pattern: bytes,
 ) -> Gaussian:
     """Adds noise D' D to each covariance. With D W = U S V, the new whitening is
     W (I + V' S^2 V)^(-1/2), which costs P^2 for each sensor concerned and not P^3."""
-    model = models.of(profile)
-    whitening, lags = model.whitening[mode].astype(float), model.autoregression[mode].astype(float)
-    complete = Gaussian(whitening, lags)
+    base = bases(profile, mode)
+    model, complete = base.model, base.complete
     if not pattern:
         return complete
+    whitening, lags = complete.whitening, complete.autoregression[: 2 * len(deviations)]
     codes = np.frombuffer(pattern, np.int8)
     count, changed = len(codes), np.flatnonzero(codes)
     # By code and sensor. A rounding error may last, so it counts at its largest: half a step.
@@ -87,5 +107,5 @@ def _gaussian(
     _, sizes, axes = np.linalg.svd(noise, full_matrices=False)
     shrunk = axes.swapaxes(1, 2) * (1 - 1 / np.hypot(1, sizes))[:, None]
     gaussian = Gaussian(whitening - whitening @ shrunk @ axes, lags, variances[READING])
-    gaussian.imputation = gaussian.whitening[INNOVATION] @ np.linalg.inv(whitening[INNOVATION])
+    gaussian.imputation = gaussian.whitening[INNOVATION] @ base.colouring
     return gaussian

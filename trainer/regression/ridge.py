@@ -58,7 +58,8 @@ class Ridge:
         moments = BlockMoments(rows)
         factors = settings.dynamic_penalty_factors if width > channels else (1.0,)
         candidates, log_errors = [], []
-        for prior in settings.priors:
+        # A model of present values alone cannot follow the response to a change.
+        for prior in (p for p in settings.priors if width > channels or not p.autocorrelation):
             # The fit on all blocks is solved in the same call as the folds.
             ends = (*origins, BLOCKS)
             training, means = map(
