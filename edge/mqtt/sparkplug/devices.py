@@ -47,7 +47,7 @@ class Device:
     asset: str = ""  # empty if this gateway does not use the device
     sender: Sender = NO_SENDER
     columns: set[int] = field(default_factory=set)
-    in_doubt: bool = False  # a message could not be read, so it may have changed unseen
+    suspended: bool = False  # its values are withheld, since it may have died or changed unseen
 
     def declare(self, payload: Any) -> None:
         """Take the names, aliases and types of a birth's metrics."""

@@ -7,8 +7,8 @@ node's values are known only while every message since its birth has been read:
     a gap in `seq`, an unknown alias  the values end, and a rebirth is requested
     a broken link to the broker       the same, for every node
     data without a birth              it is dropped, and a rebirth is requested
-    an unreadable message             a rebirth is requested, and the values are in doubt until the
-                                      next message shows that none of the node's own was lost
+    an unreadable message, or a       a rebirth is requested. Unless the node is heard from soon,
+    death with another `bdSeq`        its values are suspended until its next message in sequence
 
 The host never publishes `STATE`, so no edge node waits for it.
 """
@@ -39,6 +39,9 @@ from edge.mqtt.values import YEAR_2200, Rejected, brief
 MAX_METRICS = 100_000  # of all nodes together, by `Device.size`; it bounds the memory
 # Seconds in which devices must follow their node's new birth with their own, or count as dead.
 BIRTH_WAIT = 1.0
+# Seconds for which a node that may have died, or changed unseen, keeps its values. A rebirth that
+# is requested at the start should have come by then.
+DOUBT_WAIT = 3.0
 # The levels in the topic of each kind of message that an edge node sends.
 _LEVELS = {"NBIRTH": 4, "NDATA": 4, "NDEATH": 4, "DBIRTH": 5, "DDATA": 5, "DDEATH": 5}
 
@@ -73,7 +76,8 @@ class _Node:
     sequence: int
     devices: dict[str | None, Device] = field(default_factory=dict)
     former: dict[str | None, Device] = field(default_factory=dict)  # from before its latest birth
-    in_doubt: bool = False
+    last_message: int | None = None  # its hash
+    suspended: bool = False  # whether any of its devices may be
 
 
 class Host:
@@ -98,6 +102,7 @@ class Host:
         self._nodes: dict[NodeId, _Node] = {}
         self._unused: dict[NodeId, None] = {}  # the nodes without a sensor, oldest first
         self._reborn: dict[NodeId, float] = {}  # until when the nodes' former devices may follow
+        self._in_doubt: dict[NodeId, float] = {}  # when to suspend the nodes, soonest first
         self._size = 0
         self._rebirths = Rebirths()
         self._session: Session | None = None
@@ -118,6 +123,7 @@ class Host:
                 device.columns = set()
                 if covered:
                     self._mapper.attach(device)
+                if covered and not device.suspended:
                     self._follower.remap(device, self._mapper.readings(device))
             if covered:
                 self._note_use(node_id, node)
@@ -131,7 +137,7 @@ class Host:
             self._ask(node_id)
 
     def maintain(self, session: Session | None) -> None:
-        """Notice a broken link and devices that were not born again, and ask for rebirths."""
+        """Notice a broken link, end the waits that are over, and ask for rebirths."""
         if self._session and session is not self._session:
             for node_id in [*self._named, *self._nodes]:
                 self._forget(node_id)
@@ -140,6 +146,8 @@ class Host:
         now = self._clock()
         while self._reborn and now >= next(iter(self._reborn.values())):
             self._end_former(next(iter(self._reborn)))
+        while self._in_doubt and now >= next(iter(self._in_doubt.values())):
+            self._suspend(next(iter(self._in_doubt)))
         if session:
             self._rebirths.send(session, now)
 
@@ -172,8 +180,14 @@ class Host:
             self._on_node_death(node_id, payload)
         elif kind == "BIRTH" and name is None:
             self._on_node_birth(node_id, payload)
+        elif node := self._nodes.get(node_id):
+            self._check_sequence(node_id, node, payload.seq, hash((topic, data)))
+            try:
+                self._on_next(kind, node_id, node, name, payload)
+            finally:  # after the message, so that no value that it replaces is passed on
+                self._resume(node, payload)
         else:
-            self._on_numbered(kind, node_id, name, payload)
+            self._on_unborn(node_id, name, payload)
         return True
 
     def _decode(self, data: bytes | None, numbered: bool) -> Any:
@@ -185,14 +199,18 @@ class Host:
         return payload
 
     def _on_node_death(self, node_id: NodeId, payload: Any) -> None:
-        # The will of an earlier connection can come after the next birth (payloads-ndeath-bdseq).
         node, number = self._nodes.get(node_id), _birth_number(payload)
         if not node or None in (number, node.birth_number) or number == node.birth_number:
             self._forget(node_id)
             self._rebirths.cancel(node_id)
+        else:
+            # It may be the will of an earlier connection (payloads-ndeath-bdseq). But some nodes
+            # misnumber every death, such as those built on Eclipse Tahu's Python example.
+            self._doubt(node_id)
 
     def _on_node_birth(self, node_id: NodeId, payload: Any) -> None:
         self._rebirths.cancel(node_id)
+        self._in_doubt.pop(node_id, None)
         self.unborn.discard(node_id)
         self._end_former(node_id)
         old = self._nodes.get(node_id)
@@ -202,17 +220,18 @@ class Host:
             self._reborn[node_id] = self._clock() + BIRTH_WAIT
         self._on_birth(node_id, node, None, payload)
 
-    def _on_numbered(self, kind: str, node_id: NodeId, name: str | None, payload: Any) -> None:
-        """Take a message that must be the next in its node's sequence."""
-        node = self._nodes.get(node_id)
-        if not node:
-            self._on_unborn(node_id, name, payload)
-            return
-        if payload.seq != (expected := (node.sequence + 1) % SEQUENCE_LENGTH):
-            self._lose(node_id, f"message {payload.seq} came in place of {expected}")
-        node.sequence = expected
-        if node.in_doubt:
-            self._set_doubt(node, False)
+    def _check_sequence(self, node_id: NodeId, node: _Node, number: int, message: int) -> None:
+        """Raises `Rejected` unless the message, given as its hash, is the node's next."""
+        if number == node.sequence and message == node.last_message:
+            raise Rejected("repeated", "the same message has come twice")
+        if number != (expected := (node.sequence + 1) % SEQUENCE_LENGTH):
+            self._lose(node_id, f"message {number} came in place of {expected}")
+        node.sequence, node.last_message = number, message
+        self._in_doubt.pop(node_id, None)
+
+    def _on_next(
+        self, kind: str, node_id: NodeId, node: _Node, name: str | None, payload: Any
+    ) -> None:
         if kind == "BIRTH":
             self._on_birth(node_id, node, name, payload)
         elif kind == "DEATH":
@@ -233,7 +252,7 @@ class Host:
             self._forget(next(iter(self._unused)))
         if self._size + device.size > MAX_METRICS:
             if old:
-                self._follower.death(old, old.columns)
+                self._report_death(old, old.columns)
             if name is None:
                 self._forget(node_id)
             else:
@@ -245,7 +264,7 @@ class Host:
         present, past = self._read(device, payload, is_birth=True)
         self._note_use(node_id, node)
         if old:
-            self._follower.death(old, old.columns - device.columns)
+            self._report_death(old, old.columns - device.columns)
         sent = _seconds(payload.timestamp) or max(present, default=time.time())
         # A metric whose value in the birth is historical has no present one.
         if silent := device.columns.difference(*present.values()):
@@ -256,7 +275,8 @@ class Host:
 
     def _on_data(self, device: Device, payload: Any) -> None:
         had_sensors = bool(device.columns)
-        self._pass_on(device, *self._read(device, payload))
+        present, past = self._read(device, payload)
+        self._pass_on(device, {} if device.suspended else present, past)
         if device.columns and not had_sensors:
             self._unused.pop(device.node, None)
 
@@ -310,15 +330,28 @@ class Host:
         raise Rejected("sparkplug_gap", f"{reason}, so the node has no values until its next birth")
 
     def _doubt(self, node_id: NodeId) -> None:
-        if node := self._nodes.get(node_id):
-            self._set_doubt(node, True)
+        if node_id in self._nodes:
+            self._in_doubt.setdefault(node_id, self._clock() + DOUBT_WAIT)
             self._ask(node_id)
 
-    def _set_doubt(self, node: _Node, in_doubt: bool) -> None:
-        if node.in_doubt != in_doubt:
-            node.in_doubt = in_doubt
-            for device in node.devices.values():
-                device.in_doubt = in_doubt
+    def _suspend(self, node_id: NodeId) -> None:
+        """End the node's values for the follower, but remember them for `_resume`."""
+        del self._in_doubt[node_id]
+        node = self._nodes[node_id]
+        node.suspended = True
+        for device in node.devices.values():
+            self._report_death(device, device.columns)
+            device.suspended = True
+
+    def _resume(self, node: _Node, payload: Any) -> None:
+        """The payload was next in sequence, so the node has neither died nor changed unseen."""
+        if not node.suspended:
+            return
+        node.suspended, sent = False, _seconds(payload.timestamp) or time.time()
+        for device in node.devices.values():
+            if device.suspended:
+                device.suspended = False
+                self._follower.birth(device, {sent: self._mapper.readings(device)}, sent)
 
     def _ask(self, node_id: NodeId) -> None:
         source = self._mapper.input_of(node_id)
@@ -334,9 +367,10 @@ class Host:
     def _forget(self, node_id: NodeId) -> None:
         self._end_former(node_id)
         self._unused.pop(node_id, None)
+        self._in_doubt.pop(node_id, None)
         if node := self._nodes.pop(node_id, None):
-            for device in node.devices.values():
-                self._end(device)
+            for name in list(node.devices):
+                self._end(node.devices.pop(name))
 
     def _end_former(self, node_id: NodeId) -> None:
         if self._reborn.pop(node_id, None) is not None:
@@ -347,7 +381,11 @@ class Host:
 
     def _end(self, device: Device) -> None:
         self._release(device)
-        self._follower.death(device, device.columns)
+        self._report_death(device, device.columns)
+
+    def _report_death(self, device: Device, ended: set[int]) -> None:
+        if not device.suspended:
+            self._follower.death(device, ended)
 
     def _release(self, device: Device) -> None:
         self._size -= device.size

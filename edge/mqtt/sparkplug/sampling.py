@@ -7,7 +7,8 @@ The engine expects a *row* of readings each period, and a Sparkplug device sends
   comes for a later period, or once the time has passed that the node's recent rounds have taken;
 - a period after the last row, if nothing has changed. That row is dated by the node's clock.
 
-Virtual sensors are not held, since a controller may keep the last value of one that is unplugged.
+A virtual sensor's value is neither held nor taken from a birth, since a controller may keep the
+last value of one that is unplugged.
 """
 
 from collections.abc import Callable
@@ -41,13 +42,9 @@ class Forwarder:
         self._stats, self._on_historical = stats, on_historical
 
     def birth(self, device: Device, readings: Changes, sent: float) -> None:
-        if readings:
-            row = {c: value for when in sorted(readings) for c, value in readings[when].items()}
-            self.change(device, self.birth_time(device, readings, sent), row)
-
-    def birth_time(self, device: Device, readings: Changes, sent: float) -> float:
-        """The time of the newest metric, unless the asset's time may already be past that."""
-        return sent if self.sink.timed(device.asset) else max(readings, default=sent)
+        """It is dated by the newest metric, unless the asset's time may already be past that."""
+        time = sent if self.sink.timed(device.asset) else max(readings, default=sent)
+        self.change(device, time, _latest(readings))
 
     def change(self, device: Device, time: float | None, readings: dict[int, float]) -> None:
         try:
@@ -103,6 +100,9 @@ class _Rules(NamedTuple):
     length: float  # of the longest round
     settle: float
     margin: float
+
+    def held(self, readings: dict[int, float]) -> dict[int, float]:
+        return {column: value for column, value in readings.items() if column not in self.not_held}
 
 
 @dataclass(slots=True)
@@ -164,15 +164,14 @@ class Sampler:
         self._scan = min(each.settle for each in rules.values()) / 2
 
     def birth(self, device: Device, readings: Changes, sent: float) -> None:
-        now, time, values = self._clock(), self._out.birth_time(device, readings, sent), {}
-        rules = self._rules[self._profile(device.asset)]
-        for when in sorted(readings):
-            values.update(self._pass_unheld(device, rules, when, readings[when]))
-        row = self._join(device, _Row(rules, time, now, sent - now, sent - now))
+        """It is dated `sent`, since a metric's own time may be that of a change long ago."""
+        now, rules = self._clock(), self._rules[self._profile(device.asset)]
+        values = rules.held(_latest(readings))
+        row = self._join(device, _Row(rules, sent, now, sent - now, sent - now))
         if row.values and values:
-            self.change(device, time, values)
+            self.change(device, sent, values)
         elif values:
-            row.values, row.time, row.heard_at = values, time, now
+            row.values, row.time, row.heard_at = values, sent, now
             self._emit(row)
 
     def change(self, device: Device, time: float, readings: dict[int, float]) -> None:
@@ -230,7 +229,7 @@ class Sampler:
         old, now = self._row_of[device], self._clock()
         rules = self._rules[self._profile(device.asset)]
         row = self._join(device, replace(old, rules=rules, values={}, devices={}, unchanged=set()))
-        row.values.update({c: value for c, value in readings.items() if c not in rules.not_held})
+        row.values.update(rules.held(readings))
         self._schedule(row, min(row.due_at, now + self._period))
 
     def expire(self) -> None:
@@ -282,7 +281,7 @@ class Sampler:
         if rules.not_held.isdisjoint(readings):
             return readings
         self._out.change(device, time, {c: v for c, v in readings.items() if c in rules.not_held})
-        return {c: value for c, value in readings.items() if c not in rules.not_held}
+        return rules.held(readings)
 
     def _follow_clock(self, row: _Row, time: float, now: float) -> None:
         """A timestamp sets the node's clock only if it agrees with the one before.
@@ -296,10 +295,7 @@ class Sampler:
         row.last_lead = lead
 
     def _emit(self, row: _Row) -> None:
-        device = next(iter(row.devices))
-        unknown = device.in_doubt and not row.is_open
-        values = dict.fromkeys(row.values, UNAVAILABLE) if unknown else row.values
-        self._out.change(device, row.time, values)
+        self._out.change(next(iter(row.devices)), row.time, row.values)
         row.is_open = row.ending = False
         row.latest_at = row.heard_at + OVERDUE * self._period - row.rules.margin
         self._schedule(row, row.heard_at + self._period + row.rules.margin)
@@ -307,3 +303,7 @@ class Sampler:
     def _schedule(self, row: _Row, due_at: float) -> None:
         row.due_at = due_at if row.values else inf
         self.deadline = min(self.deadline, row.due_at)
+
+
+def _latest(readings: Changes) -> dict[int, float]:
+    return {column: value for when in sorted(readings) for column, value in readings[when].items()}

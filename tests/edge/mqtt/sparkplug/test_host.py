@@ -80,15 +80,57 @@ def test_a_template_that_turns_bad_ends_all_its_members(tmp_path):
     assert rig.send(node.message("DDATA", "pump", [bad])) == {"pump": {"m/a": inf}}
 
 
-def test_only_the_death_that_matches_the_birth_ends_the_values(rig):
-    def number(value):
-        return [metric("bdSeq", datatype=DataType.INT64, long_value=value)]
+def birth_number(value):
+    return [metric("bdSeq", datatype=DataType.INT64, long_value=value)]
 
+
+def test_the_death_that_matches_the_birth_ends_the_values_at_once(rig):
     node = Node()
-    rig.send(node.message("NBIRTH", None, number(4)), node.message("DBIRTH", "pump", BOTH))
-    assert rig.send(node.message("NDEATH", None, number(3))) == {}
-    assert rig.send(node.message("NDEATH", None, number(4))) == {"pump": ENDED}
+    rig.send(node.message("NBIRTH", None, birth_number(4)), node.message("DBIRTH", "pump", BOTH))
+    assert rig.send(node.message("NDEATH", None, birth_number(4))) == {"pump": ENDED}
     assert rig.commands == []
+
+
+@pytest.fixture
+def doubted(rig):
+    """A node for which a death with another `bdSeq` has just come."""
+    node = Node()
+    rig.send(node.message("NBIRTH", None, birth_number(1)), node.message("DBIRTH", "pump", BOTH))
+    assert rig.send(node.message("NDEATH", None, birth_number(0))) == {}
+    assert rig.commands == ["spBv1.0/plant/NCMD/hall"]
+    return node
+
+
+def test_an_old_death_does_not_interrupt_a_node_that_answers(rig, doubted):
+    assert rig.send(*doubted.births("pump", BOTH)) == {"pump": {"a": 1, "b": 2}}
+    rig.now += host.DOUBT_WAIT
+    assert rig.send() == {}
+
+
+@pytest.mark.parametrize(
+    ("skipped", "kind", "device", "expected"),
+    [
+        (0, "DDATA", "pump", {"pump": {"a": 5, "b": 2}}),
+        (0, "DBIRTH", "pump", {"pump": {"a": 5}}),
+        (0, "DDATA", "fan", {"pump": {"a": 1, "b": 2}, "fan": {"a": 5}}),
+        (0, "DDEATH", "pump", {}),
+        (1, "DDATA", "pump", {}),
+    ],
+)
+def test_a_misnumbered_death_ends_the_values_until_a_message_in_sequence(
+    rig, doubted, skipped, kind, device, expected
+):
+    rig.now += host.DOUBT_WAIT
+    assert rig.send() == {"pump": ENDED}
+    doubted.sequence += skipped
+    assert rig.send(doubted.message(kind, device, {"a": 5.0})) == expected
+
+
+def test_a_message_that_comes_twice_is_no_gap_but_another_with_its_number_is(rig, node):
+    data = node.message("DDATA", "pump", {"a": 5.0})
+    assert rig.send(data, data) == {"pump": {"a": 5}} and rig.stats.drops == {"repeated": 1}
+    node.sequence -= 1
+    assert rig.send(node.message("DDATA", "pump", {"a": 6.0})) == {"pump": ENDED}
 
 
 def test_a_devices_death_leaves_its_neighbour(rig, node):

@@ -8,6 +8,7 @@ import pytest
 
 from edge.bundle import load_bundle
 from edge.config.settings import Limits
+from edge.mqtt.sparkplug.host import DOUBT_WAIT
 from edge.mqtt.sparkplug.sampling import Sampler
 from edge.service.pipeline import Pipeline
 from testbed.sparkplug import START, HostRig, Node, metric
@@ -129,19 +130,22 @@ def test_one_wild_timestamp_does_not_move_the_assets_time(tmp_path, bundle, erro
     assert times == sorted(times) and 900 < times[-1] <= 1000 and readings[-1, 0] == 7
 
 
-def test_a_birth_of_old_values_is_dated_by_them_and_frames_then_reach_the_present(tmp_path, bundle):
+def test_a_birth_of_long_unchanged_values_is_of_the_present_and_delays_no_change(tmp_path, bundle):
     plant = Plant(tmp_path, bundle, age=86_400)
-    plant.until(200)
-    assert plant.frames()[0] == [-86_400, 60, 120, 180]
+    plant.until(40)
+    plant.send("DDATA", metrics={plant.names[0]: 7.0})
+    plant.until(41)
+    assert plant.frames()[0] == [0, 40]
 
 
-def test_a_virtual_sensors_reading_is_not_held(tmp_path, bundle):
+def test_a_virtual_sensor_is_measured_only_in_the_frame_in_which_it_changes(tmp_path, bundle):
     plant = Plant(tmp_path, bundle)
-    plant.until(30)
-    plant.send("DBIRTH", metrics=dict.fromkeys([*plant.names, bundle.virtual[0].name], 1.0))
-    plant.until(170)
+    for second, kind in ((30, "DBIRTH"), (90, "DDATA")):
+        plant.until(second)
+        plant.send(kind, metrics=dict.fromkeys([*plant.names, bundle.virtual[0].name], second))
+    plant.until(230)
     measured = np.isfinite(plant.pipeline.framer.take().readings[:, len(plant.names)])
-    assert measured.tolist() == [False, True, False, False]
+    assert measured.tolist() == [False, False, True, False, False]
 
 
 def test_a_death_and_a_new_birth_each_give_a_frame_at_once(tmp_path, bundle):
@@ -157,10 +161,15 @@ def test_a_death_and_a_new_birth_each_give_a_frame_at_once(tmp_path, bundle):
 def test_after_an_unreadable_message_nothing_is_held_until_the_next_fits(tmp_path, bundle):
     plant = Plant(tmp_path, bundle)
     plant.rig.send(("spBv1.0/plant/DDATA/hall/d0", b"\xff", False))
+    plant.until(DOUBT_WAIT)
+    plant.rig.send()
     plant.until(100)
+    plant.rig.follower.configure(plant.pipeline, bundle)
+    plant.rig.reconfigure("inputs: [{sparkplug: plant}]")
     plant.send("DDATA", metrics={plant.names[0]: 7.0})
-    plant.until(101)
-    assert plant.frames()[1][:, :2].tolist() == [[0, 0], [inf, inf], [7, 0]]
+    times, readings = plant.frames()
+    assert times == [0, DOUBT_WAIT, 100]
+    assert readings[:, :2].tolist() == [[0, 0], [inf, inf], [7, 0]]
 
 
 def test_with_only_steady_sensors_and_a_long_period_changes_wait_for_seconds(tmp_path, bundle):
