@@ -9,6 +9,8 @@ import math
 import mmap
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -31,6 +33,18 @@ def products(rows: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     return rows @ matrices if matrices.ndim == 2 else (rows[:, None] @ matrices)[:, 0]
 
 
+def _copy(rows: np.ndarray) -> np.ndarray:
+    if np.count_nonzero(rows):
+        return rows.copy()
+    return np.broadcast_to(np.zeros((), rows.dtype), rows.shape)
+
+
+class _Sparse(NamedTuple):
+    arrays: dict[int, np.ndarray]  # by asset
+    blank: np.ndarray
+    rows: dict[str, int]  # by name and key, if the arrays are lasting
+
+
 class Memory:
     """Named arrays with the asset as their first axis. A new asset's rows are all zero.
 
@@ -40,7 +54,7 @@ class Memory:
 
     def __init__(self, capacity: int, identify: Callable[[int], str] | None = None) -> None:
         """For a fleet's bundle, `identify` gives a profile a name that it has in any bundle."""
-        self.capacity, self._identify = capacity, identify
+        self.capacity, self._identify = capacity, cache(identify) if identify else None
         # Each asset's profile in a fleet's bundle. It follows from its name, so it is not saved.
         self.profiles = np.zeros(capacity, np.intp) if identify else None
         self._arrays: dict[str, np.ndarray] = {}
@@ -48,6 +62,7 @@ class Memory:
         self._keys_by_profile: set[str] = set()
         self._columns: dict[str, np.ndarray] = {}  # of the lasting arrays, by name and key
         self._kept: dict[int, Lasting] = {}  # by asset, the values that no column has a key for
+        self._sparse: dict[str, _Sparse] = {}
 
     def profile(self, asset: int) -> int | None:
         """The asset's profile, or None if the bundle names no assets."""
@@ -86,12 +101,29 @@ class Memory:
         self._keys_by_profile.update(columns if self._by_profile else ())
         return array
 
+    def allocate_sparse(
+        self, name: str, *shape: int, dtype: DTypeLike = np.float64, keys: Sequence[str] = ()
+    ) -> dict[int, np.ndarray]:
+        """An empty dict for large arrays that few assets have. The caller adds and removes them.
+
+        With a key for each place on their first axis, they are lasting.
+        """
+        name = self._prefix + name
+        rows = {f"{name}/{key}": at for at, key in enumerate(keys)}
+        self._sparse[name] = _Sparse({}, np.zeros(shape, dtype), rows)
+        self._keys_by_profile.update(rows if self._by_profile else ())
+        return self._sparse[name].arrays
+
     def lasting(self, assets: int) -> dict[int, Lasting]:
         """The lasting values that are not zero, of each of the first `assets` that has any."""
         found = {asset: dict(values) for asset, values in self._kept.items()}
         for key, column in self._columns.items():
             for asset in np.unique(column[:assets].nonzero()[0]).tolist():
                 found.setdefault(asset, {})[self._own_key(key, asset)] = column[asset].tolist()
+        for arrays, _, rows in self._sparse.values():
+            for asset, array in arrays.items() if rows else ():
+                values = {self._own_key(key, asset): array[at].tolist() for key, at in rows.items()}
+                found.setdefault(asset, {}).update(values)
         return found
 
     def adopt(self, lasting: Mapping[int, Lasting]) -> None:
@@ -99,11 +131,18 @@ class Memory:
         self._kept.clear()
         for column in self._columns.values():
             column[column.nonzero()] = 0  # leaves untouched pages unallocated
+        owners = {key: each for each in self._sparse.values() for key in each.rows}
+        for sparse in owners.values():
+            sparse.arrays.clear()
         for asset, values in lasting.items():
             for key, value in values.items():
-                name = key if key in self._columns else key.rpartition("@")[0]
-                if name in self._columns and self._own_key(name, asset) == key:
+                name = key if key in self._columns or key in owners else key.rpartition("@")[0]
+                fits = self._own_key(name, asset) == key
+                if fits and name in self._columns:
                     self._columns[name][asset] = value
+                elif fits and name in owners:
+                    arrays, blank, rows = owners[name]
+                    arrays.setdefault(asset, blank.copy())[rows[name]] = value
                 else:
                     self._kept.setdefault(asset, {})[key] = value
 
@@ -117,23 +156,31 @@ class Memory:
         self._kept.pop(asset, None)
         for array in self._arrays.values():
             array[asset] = 0
+        for sparse in self._sparse.values():
+            sparse.arrays.pop(asset, None)
 
     def snapshot(self, assets: int) -> dict[str, np.ndarray]:
         """A copy of the state of the first `assets` assets. An array of zeros takes no memory."""
-        return {
-            name: rows.copy() if rows.any() else np.broadcast_to(rows.dtype.type(0), rows.shape)
-            for name, rows in self.views(assets).items()
-        }
+        return {name: _copy(rows) for name, rows in self.views(assets).items()}
 
     def views(self, assets: int) -> dict[str, np.ndarray]:
-        """As `snapshot`, but the arrays change with the state."""
-        return {name: array[:assets] for name, array in self._arrays.items()}
+        """As `snapshot`, but all except the sparse arrays change with the state."""
+        views = {name: array[:assets] for name, array in self._arrays.items()}
+        for name, (arrays, blank, _) in self._sparse.items():
+            owners = [asset for asset in arrays if asset < assets]
+            views[f"{name}.assets"] = np.array(owners, np.int64)
+            views[name] = np.stack([blank, *(arrays[asset] for asset in owners)])[1:]
+        return views
 
     def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
         for name, array in self._arrays.items():
             rows = array[: len(snapshot[name])]
             # Writing only what differs leaves the pages of unused state unallocated.
             np.copyto(rows, snapshot[name], where=rows != snapshot[name])
+        for name, sparse in self._sparse.items():
+            sparse.arrays.clear()
+            for at, asset in enumerate(snapshot[f"{name}.assets"].tolist()):
+                sparse.arrays[asset] = snapshot[name][at, ...].copy()
 
 
 class Batch:

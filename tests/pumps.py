@@ -16,6 +16,7 @@ from trainer.history.read import read_history
 READING = {"asset_column": "asset", "timezone": "UTC"}
 ROWS, LATER = 2500, 500
 NAMES = ("pump-0", "pump-1", "pump-2", "pump-3")
+NEWCOMER = 6  # the number of a pump that training does not see
 LACKING = ("suction_pressure", "basin_level")
 ESTIMATED = ("flow", "suction_pressure", "discharge_pressure", "motor_current")
 KEPT = ("ambient_temp", "ambient_humidity", "mains_voltage", "pump_speed", "valve_position")

@@ -22,6 +22,7 @@ import numpy as np
 
 from edge.batch import Batch, Memory, products
 from edge.engine.channels import Channels
+from edge.engine.commissioning import Commissioned
 from edge.engine.holding import HeldErrors
 from edge.engine.parity import unexplained_shares
 from edge.engine.records import Z_90
@@ -103,6 +104,7 @@ class Bands:
         self._from_clock = Z_90**2 * clock_variance
         allowed = Z_90 * settings.warm_up_share * targets.tolerance
         self._warm_up_limit = np.maximum(settings.warm_up_factor * estimator.band, allowed) ** 2
+        self._allowed_warm_up = allowed**2
         self._stand_in_shares = memory.allocate("stand_in_shares", *self._warm_up.shape[-2:])
 
     def step(
@@ -114,12 +116,19 @@ class Bands:
         clipped: np.ndarray,
         empty: np.ndarray,
         flaws: InputFlaws,
+        commissioned: Commissioned | None = None,
     ) -> Uncertainty:
         """`scale` is from `Scale`, `clipped` is what the model's limits cut off the input
         channels, and `empty` is the unfilled share of each moving average."""
         estimator, settings = self._estimator, self._settings
         stand_ins, held, clock = flaws
         trained, from_stand_ins = batch.own(self._trained), None
+        promises, warm_up_limit = batch.own(self._promises), batch.own(self._warm_up_limit)
+        factors = commissioned.band_factors if commissioned else 1.0
+        if commissioned:
+            promises, trained = commissioned.promises, trained * factors
+            allowed = batch.own(self._allowed_warm_up)
+            warm_up_limit = np.maximum(settings.warm_up_factor**2 * trained, allowed)
         if stand_ins is not None:
             from_stand_ins = products(stand_ins.uncertainty**2, self._gains(batch))
         earlier = self._earlier_stand_ins(batch, elapsed, from_stand_ins)
@@ -128,8 +137,9 @@ class Bands:
         aged: np.ndarray | float = 0.0
         if self._has_ageing:
             history_end, longest, _ = batch.own(estimator.ageing_period).T
-            aged = (times - history_end).clip(0, longest)[:, None] * batch.own(estimator.ageing)
-        warming_up = warm_up > batch.own(self._warm_up_limit)
+            ageing = batch.own(estimator.ageing) * factors
+            aged = (times - history_end).clip(0, longest)[:, None] * ageing
+        warming_up = warm_up > warm_up_limit
         weak, marked = np.zeros(squares.shape, bool), settings.degraded_share * trained
 
         if clipped.any():
@@ -140,7 +150,7 @@ class Bands:
             together = products(np.sqrt(held.variances), np.sqrt(gains * (1 - own)))
             from_holding = products(held.variances, gains * own) + together**2
             added += from_holding
-            promised = (Z_90 * batch.own(self._promises)) ** 2
+            promised = (Z_90 * promises) ** 2
             weak |= (from_holding > marked) & (trained + from_holding > promised)
             weak |= products(held.variances * held.unconfirmed, gains) > marked
         if clock is not None:

@@ -13,6 +13,7 @@ not need are skipped, because at one frame per step the overhead of NumPy calls 
 """
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -62,6 +63,8 @@ class Engine:
             section = memory.section(own, by_profile=True)
             model = VirtualSensors(bundle, estimator, bundle.sensors[columns], section, settings)
             self._models.append((model, columns))
+        # A fleet has one model, so there is at most one.
+        self._commissioning = next((model.commissioning for model, _ in self._models), None)
         self._period, self._width = bundle.period, len(bundle.inputs)
         self._late_events: list[Event] = []  # of late readings; they go out with the next results
         habits, learnt_until = bundle.monitor, max(each.learnt_until for each in bundle.estimators)
@@ -131,6 +134,8 @@ class Engine:
         """Ends the asset's alarms and takes its present behaviour as normal."""
         for part in (self.monitor, self.tolerances, self._constants):
             part.accept(asset)
+        if self._commissioning:
+            self._commissioning.retry(asset)
 
     def verify(self, asset: int, sensor: int) -> None:
         """Ends the doubt about a physical sensor, which an operator has found to read correctly."""
@@ -155,15 +160,38 @@ class Engine:
         parts = self.monitor, self.tolerances.episodes, self._constants.episodes
         return [*(each for part in parts for each in part.open_episodes(asset)), *stuck]
 
-    def shadow(self, asset: int) -> dict[str, dict[str, float | int | None]]:
-        """The measured error and the tolerance of each virtual sensor that has true readings."""
+    def shadow(self, asset: int) -> dict[str, dict[str, Any]]:
+        """The measured error and the tolerance of each virtual sensor that has true readings, and
+        how far its commissioning has come."""
         reports = (model.shadow.report(asset) for model, _ in self._models)
-        return {name: entry for report in reports for name, entry in report.items()}
+        entries: dict[str, dict] = {name: entry for each in reports for name, entry in each.items()}
+        stages = self._commissioning.report(asset) if self._commissioning else {}
+        for name, stage in stages.items():
+            if name in entries or "error" in stage:
+                entries[name] = stage | entries.get(name, {})
+        return entries
+
+    def take_news(self) -> list[tuple[int, str]]:
+        """What commissioning has begun or concluded since the last call: an asset, and a line."""
+        if not self._commissioning:
+            return []
+        news, self._commissioning.news = self._commissioning.news, []
+        return news
 
     def step(self, frames: Frames) -> Results:
         """The results of any number of frames of any mix of assets."""
         frames = frames.grouped()
-        batch, times, physical = self.memory.batch(frames.assets), frames.times, self._physical
+        batch = self.memory.batch(frames.assets)
+        if (
+            not self._commissioning
+            or (parts := self._commissioning.parts(batch, frames.readings)) is None
+        ):
+            return self._step(batch, frames)
+        pieces = (frames.only(parts == part) for part in range(parts.max() + 1))
+        return _merged([self._step(self.memory.batch(each.assets), each) for each in pieces])
+
+    def _step(self, batch: Batch, frames: Frames) -> Results:
+        times, physical = frames.times, self._physical
         readings = self._validity.clean(frames.readings)
         of_physical, roles = readings[:, :physical], None
         if self._fleet:
@@ -217,6 +245,9 @@ class Engine:
             rated = model.rate(batch, part, offsets, alarmed)
             columns.append((*part.published, rated.qualities))
             warming.append(rated.only_warming_up)
+            if model.commissioning:
+                calm = verdict.severities.max(axis=1) == 0
+                model.commission(batch, part, readings, offsets, alarmed, calm)
         warming_up = _side_by_side(warming, batch.size, bool)
         values, bands, qualities = (
             np.concatenate(arrays, axis=1) for arrays in zip(*columns, strict=True)
@@ -303,6 +334,15 @@ class Engine:
         bands = Z_90 * stand_ins.uncertainty * self._channels.deviation
         values[unknown] = bands[unknown | ~replaced] = np.nan
         return Values(values, bands), replaced
+
+
+def _merged(pieces: list[Results]) -> Results:
+    """Successive results as one, grouped by asset."""
+    order = np.concatenate([each.assets for each in pieces]).argsort(kind="stable")
+    names = vars(pieces[0]).keys() - {"events"}
+    arrays = {n: np.concatenate([getattr(each, n) for each in pieces])[order] for n in names}
+    events = (event for each in pieces for event in each.events)
+    return Results(**arrays, events=sorted(events, key=lambda e: (e.asset, e.time)))
 
 
 def _side_by_side(arrays: list[np.ndarray], rows: int, dtype: type) -> np.ndarray:

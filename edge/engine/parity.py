@@ -85,13 +85,25 @@ class Parity:
         self._age = memory.allocate("residuals_age")  # in periods
 
     def step(
-        self, batch: Batch, periods: np.ndarray, channels: np.ndarray
+        self,
+        batch: Batch,
+        periods: np.ndarray,
+        channels: np.ndarray,
+        learnt: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> tuple[np.ndarray, Unvouched]:
-        """The residuals [B, C] of frames that each cover so many `periods`, and their effect."""
+        """The residuals [B, C] of frames that each cover so many `periods`, and their effect.
+
+        Commissioning may have `learnt` the residuals' means [B, C] and limits [B, 2, 3, C].
+        """
         estimator, sensitivity = self._estimator, self._sensitivity(batch.profiles)
         present = products(channels - batch.own(estimator.input_mean), batch.own(self._matrix))
+        low, high = batch.own(self._low), batch.own(self._high)
+        if learnt:
+            present, watched = present - learnt[0], np.isfinite(high)
+            low = np.where(watched & np.isfinite(learnt[1][:, 0]), learnt[1][:, 0], low)
+            high = np.where(watched & np.isfinite(learnt[1][:, 1]), learnt[1][:, 1], high)
         residuals = moving_averages(batch, self._averages, periods, present)
-        unusual = (residuals < batch.own(self._low)) | (residuals > batch.own(self._high))
+        unusual = (residuals < low) | (residuals > high)
         biases = residuals * unusual * batch.own(self._weights)[..., None, :]
         low, high = batch.own(estimator.input_range).swapaxes(0, -2)
         beyond = np.maximum(np.maximum(low - channels, channels - high), 0)
@@ -131,6 +143,10 @@ class Parity:
     def drift(self, asset: int) -> np.ndarray:
         """[V] the present `Unvouched.lasting`."""
         return _effect(self._drift[asset].max(axis=0), self._sensitivity(self._profile(asset)))
+
+    def restart(self, asset: int) -> None:
+        """Forgets the averages and the drift, since the residuals now have other means."""
+        self._averages[asset] = self._drift[asset] = 0
 
     def forget(self, asset: int, sensor: int) -> None:
         """Removes from the averages and the drift all that a bias in this sensor could explain."""

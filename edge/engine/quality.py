@@ -19,6 +19,7 @@ import numpy as np
 
 from edge.batch import Profiles, own
 from edge.engine.bands import Uncertainty
+from edge.engine.commissioning import Commissioned
 from edge.engine.records import Quality, Values
 from edge.engine.settings import QualitySettings
 from edge.engine.targets import Targets
@@ -38,11 +39,17 @@ class Promises:
     """
 
     def __init__(
-        self, targets: Targets, settings: QualitySettings, profiles: Profiles = None
+        self,
+        targets: Targets,
+        settings: QualitySettings,
+        profiles: Profiles = None,
+        commissioned: Commissioned | None = None,
     ) -> None:
         promises = own(targets.promise, profiles)
-        self._widest = settings.widest_band * promises
         self._never_met = own(targets.misses_stated_tolerance, profiles)
+        if commissioned:
+            promises, self._never_met = commissioned.promises, commissioned.misses_tolerance
+        self.sizes, self._widest = promises, settings.widest_band * promises
         self._passing = settings.passing_doubt * promises
         self._lasting = settings.lasting_doubt * promises
 

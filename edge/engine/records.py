@@ -45,8 +45,11 @@ class Frames:
         """The same frames with each asset's adjacent."""
         if len(self.assets) == 1 or (self.assets[1:] >= self.assets[:-1]).all():
             return self
-        order = self.assets.argsort(kind="stable")
-        return Frames(*(a if a is None else a[order] for a in vars(self).values()))  # type: ignore[arg-type]
+        return self.only(self.assets.argsort(kind="stable"))
+
+    def only(self, rows: np.ndarray) -> "Frames":
+        """Some of the frames."""
+        return Frames(*(a if a is None else a[rows] for a in vars(self).values()))  # type: ignore[arg-type]
 
 
 class Values(NamedTuple):

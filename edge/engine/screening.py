@@ -50,16 +50,12 @@ class Screened:
 
 
 class Screening:
-    """Judges the readings of `sensors`. One outside the z-scores `plausible` is never published.
-
-    Their `promises` are in standard deviations.
-    """
+    """Judges the readings of `sensors`. One outside the z-scores `plausible` is never published."""
 
     def __init__(
         self,
         sensors: Sequence[Sensor],
         plausible: np.ndarray,
-        promises: np.ndarray,
         period: float,
         memory: Memory,
         settings: ScreeningSettings,
@@ -67,7 +63,6 @@ class Screening:
         self._sensors, self._plausible = sensors, plausible
         self._period, self._settings = period, settings
         self._channels, count = Channels(sensors), len(sensors)
-        self._promises = promises
         self._stale_after = np.array([sensor.stale_after for sensor in sensors])
         self._seen = np.array([sensor.usual_range for sensor in sensors]).T
         rests = [_rests(sensor) for sensor in sensors]
@@ -104,13 +99,17 @@ class Screening:
         readings: np.ndarray,
         estimates: Values,
         reliable: np.ndarray,
+        promises: np.ndarray,
     ) -> Screened:
-        """Only an estimate that is `reliable` can show that a channel is stuck."""
+        """Only an estimate that is `reliable` can show that a channel is stuck.
+
+        The estimates' `promises` are in standard deviations.
+        """
         channels, settings = self._channels, self._settings
         read = np.isfinite(readings)
         readings = np.where(read, readings, np.nan)
         offsets = channels.offsets(readings)
-        ends, promised = batch.own(self._plausible), batch.own(self._promises) * channels.deviation
+        ends, promised = batch.own(self._plausible), promises * channels.deviation
         plausible = (offsets >= ends[..., 0, :]) & (offsets <= ends[..., 1, :])
         errors = channels.difference(readings, estimates.values)
 

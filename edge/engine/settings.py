@@ -99,6 +99,24 @@ class ShadowSettings:
 
 
 @dataclass(frozen=True)
+class CommissioningSettings:
+    """How a correction is learnt and tested for an asset that a fleet's bundle has not seen."""
+
+    # Learning and testing each take this many usable frames or seconds of them, whichever is more.
+    phase_frames: int = 1000
+    phase_seconds: float = 2 * 86_400
+    most_phases: float = 10.0  # with their pauses, both together may take as long as so many
+    review_frames: int = 50  # a phase can end only at every so many frames
+    least_readings: int = 200  # that a sensor needs in a phase, to be learnt or judged
+    least_share: float = 0.5  # of the test, over which its readings must be spread
+    independent_readings: float = 30.0  # that the learning phase is taken to be worth
+    # In the prior of each weight, the mean spread of all weights counts as this many more members.
+    pooling: float = 3.0
+    # A sensor is ready if its tested error is within this share of its tolerance.
+    margin: float = 0.8
+
+
+@dataclass(frozen=True)
 class Settings:
     """All the tuning values of an `Engine`."""
 
@@ -108,3 +126,4 @@ class Settings:
     steps: StepSettings = StepSettings()
     screening: ScreeningSettings = ScreeningSettings()
     shadow: ShadowSettings = ShadowSettings()
+    commissioning: CommissioningSettings = CommissioningSettings()

@@ -64,17 +64,17 @@ class Shadow:
         """As the true readings before this batch showed."""
         return batch.read(self._latched) > 0
 
-    def step(self, batch: Batch, screened: Screened, comparable: np.ndarray) -> Comparison:
-        """Compares the readings with the estimates that are `comparable`."""
+    def step(
+        self, batch: Batch, screened: Screened, comparable: np.ndarray, promises: np.ndarray
+    ) -> Comparison:
+        """Compares the readings with the estimates that are `comparable`, and their `promises`."""
         settings = self._settings
         read = ~np.isnan(screened.errors) & comparable
         squares = np.where(read, screened.errors, 0.0) ** 2
         periods = np.maximum(screened.gaps / self._period, 1)
         weights = np.minimum(periods / settings.recent_periods, 1 / settings.recent_readings)
         weights *= read & ~screened.ignored
-        ratios = np.minimum(
-            squares / batch.own(self._targets.promise) ** 2, settings.largest_error**2
-        )
+        ratios = np.minimum(squares / promises**2, settings.largest_error**2)
 
         terms = np.zeros((batch.size, *self._run.shape[1:]))
         terms[:, 0, 2], terms[:, 1] = weights, np.stack((squares, read, weights * ratios), axis=1)
@@ -124,6 +124,13 @@ class Shadow:
         weights = comparison.weights * (doubts > 0) * (calm < self._settings.recent_periods)
         terms = np.vstack((comparison.ratios, np.nan_to_num(doubts), np.ones(doubts.shape)))
         self._since_doubt[asset] += weights * (terms - self._since_doubt[asset])
+
+    def restart(self, asset: int, counts: np.ndarray, errors: np.ndarray) -> None:
+        """Sensors with `counts` have a new estimate, with RMS `errors` on so many readings."""
+        totals = self._sums, self._run, self._run_before, self._filled, self._unplugged
+        for array in (*totals, self._since_doubt, self._latched):
+            array[asset][..., counts > 0] = 0
+        self._sums[asset, :2] += counts * errors**2, counts
 
     def still_in_doubt(self, asset: int, doubtful: np.ndarray, doubt: np.ndarray) -> np.ndarray:
         """Which `doubtful` estimates no readings have verified, and which they have shown wrong."""

@@ -54,6 +54,10 @@ class SpotCorrection:
         self.step(batch, np.zeros(1), scores, screened)
         self._age[batch.assets[0], _believed(screened)[0]] = age
 
+    def forget(self, asset: int, sensors: np.ndarray) -> None:
+        """These sensors have a new estimate, to which their earlier errors do not apply."""
+        self._sums[asset][:, sensors] = 0
+
     def step(
         self, batch: Batch, elapsed: np.ndarray, scores: np.ndarray, screened: Screened
     ) -> tuple[np.ndarray, np.ndarray]:

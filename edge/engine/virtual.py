@@ -11,6 +11,7 @@ from edge.batch import Batch, Memory, Profiles, own, products
 from edge.bundle import Bundle
 from edge.engine.bands import Bands, InputFlaws, Scale, Uncertainty
 from edge.engine.channels import Channels
+from edge.engine.commissioning import Commissioned, Commissioning, Evidence, corrections
 from edge.engine.features import DAY, Features
 from edge.engine.parity import Parity, Unvouched
 from edge.engine.past import Flag, PastEstimates, Then
@@ -26,7 +27,7 @@ from edge.engine.targets import Targets
 from edge.errors import InputError
 from edge.estimator import Estimator
 from edge.events import Event
-from edge.fleet import OWN_FIELDS, corrected
+from edge.fleet import NEWCOMER, OWN_FIELDS, corrected
 from edge.sensor import Sensor
 
 # Two runtimes differ by rounding, about 1e-6; a broken one by whole standard deviations.
@@ -38,7 +39,7 @@ INTERPOLATION_ERROR = 0.5
 
 @dataclass(frozen=True)
 class Estimates:
-    """Arrays are [frames, virtual sensors], but for `times` and `residuals`."""
+    """Arrays are [frames, virtual sensors], unless they say otherwise."""
 
     times: np.ndarray  # [frames]
     own: Values  # the model's own, as they would be published if no true reading ever came
@@ -47,6 +48,9 @@ class Estimates:
     residuals: np.ndarray  # [frames, input channels] what the other inputs do not predict
     unvouched: Unvouched
     out_of_tolerance: np.ndarray  # as the latest true readings showed
+    promises: Promises
+    channels: np.ndarray  # [frames, input channels] as the model took them
+    scores: np.ndarray  # the model's z-scores, before they are rounded to states or kept in bounds
     # These two are None until a virtual sensor has sent a reading.
     screened: Screened | None = None
     comparison: Comparison | None = None
@@ -80,7 +84,6 @@ class VirtualSensors:
         self.screening = Screening(
             sensors,
             estimator.plausible,
-            targets.promise,
             bundle.period,
             memory.section("screening"),
             settings.screening,
@@ -110,6 +113,10 @@ class VirtualSensors:
         self._ever_read = memory.allocate("ever_read", dtype=bool)
         self._any_unchecked = bool(targets.unchecked.any())
         self._checked = memory.allocate_lasting("checked", keys(sensors))
+        self.commissioning = None
+        if bundle.fleet and bundle.virtual_of(NEWCOMER):
+            section = memory.section("commissioning")
+            self.commissioning = Commissioning(bundle, section, settings.commissioning)
 
     def keep_past(self, size: int) -> None:
         """From now on keeps the estimates that `compare_late` needs, in about `size` bytes."""
@@ -138,14 +145,33 @@ class VirtualSensors:
         if self._corrections is not None:
             answers = corrected(features, answers, batch.own(self._corrections))
         scores = outputs.scores(answers[:, self._columns].astype(float))
-        residuals, unvouched = self._parity.step(batch, periods, inputs)
-        scale = self._scale(batch)(features, residuals)
-        uncertainty = self._bands.step(batch, times, elapsed, scale, inputs - bounded, empty, flaws)
+        learnt = None
+        if commissioned := self._commissioned(batch.assets):
+            scores = scores + corrections(bounded, scores, commissioned.weights)
+            learnt = commissioned.residual_means, commissioned.residual_limits
+        residuals, unvouched = self._parity.step(batch, periods, inputs, learnt)
+        # A commissioned band was measured with the scale that the fleet's residuals give.
+        scale = self._scale(batch)(features, residuals + learnt[0] if learnt else residuals)
+        uncertainty = self._bands.step(
+            batch, times, elapsed, scale, inputs - bounded, empty, flaws, commissioned
+        )
         if flaws.stand_ins is not None:
             scores[np.isnan(uncertainty.bands)] = np.nan
         alone = Values(outputs.values(scores), uncertainty.bands * outputs.deviation)
         missed = self.shadow.out_of_tolerance(batch)
-        estimates = Estimates(times, alone, alone, uncertainty, residuals, unvouched, missed)
+        promises = Promises(self._targets, self._settings, batch.profiles, commissioned)
+        estimates = Estimates(
+            times,
+            alone,
+            alone,
+            uncertainty,
+            residuals,
+            unvouched,
+            missed,
+            promises,
+            bounded,
+            scores,
+        )
         if not np.isfinite(readings).any() and not self._ever_read[batch.assets].any():
             return estimates
         self._ever_read[batch.assets] = True
@@ -155,7 +181,7 @@ class VirtualSensors:
         self, batch: Batch, estimates: Estimates, offsets: Offsets | None, alarmed: np.ndarray
     ) -> Rated:
         """The qualities. Inputs may have these `offsets`, and some frames are `alarmed`."""
-        promises, uncertainty = self._promises(batch.profiles), estimates.uncertainty
+        promises, uncertainty = estimates.promises, estimates.uncertainty
         passing, lasting = estimates.unvouched
         if offsets is not None:
             lasting = np.maximum(lasting, self._moved_by(batch.profiles, offsets))
@@ -185,6 +211,45 @@ class VirtualSensors:
         unsound = weak | screened.disputed & screened.measured
         return promises.rate(estimates.published, bands, uncertainty, unsound, doubtful | wrong)
 
+    def commission(
+        self,
+        batch: Batch,
+        estimates: Estimates,
+        readings: np.ndarray,
+        offsets: Offsets | None,
+        alarmed: np.ndarray,
+        calm: np.ndarray,
+    ) -> None:
+        """Passes a batch on to `commissioning`. In `calm` frames, no episode is open."""
+        assert self.commissioning
+        evidence, uncertainty = None, estimates.uncertainty
+        if screened := estimates.screened:
+            unsound = uncertainty.warming_up | uncertainty.weak_inputs | alarmed[:, None]
+            if offsets is not None:
+                unsound |= (
+                    estimates.promises.doubt(0.0, self._moved_by(batch.profiles, offsets)) > 1
+                )
+            truth = self._outputs.offsets(estimates.own.values) + screened.errors
+            evidence = Evidence(
+                estimates.channels,
+                estimates.residuals,
+                estimates.scores,
+                uncertainty.bands,
+                np.where(unsound | screened.ignored, np.nan, truth),
+                ~screened.disputed,
+                calm,
+            )
+        for asset in self.commissioning.step(batch, readings, evidence):
+            # The drift is forgotten below, but only a tested estimate has allowed for it.
+            drifted = self._promises(asset).doubt(0.0, self._parity.drift(asset)) > 1
+            self.commissioning.distrust(asset, drifted.ravel())
+            counts, errors = self.commissioning.tested_errors(asset)
+            self._parity.restart(asset)
+            self.shadow.restart(asset, counts, errors)
+            self._spots.forget(asset, counts > 0)
+            if self.past:
+                self.past.forget(asset)
+
     def compare_late(
         self, batch: Batch, now: float, time: float, readings: np.ndarray
     ) -> list[Event] | Literal["late", "repeated"]:
@@ -194,7 +259,8 @@ class VirtualSensors:
         result is the events that the reading causes, or else why it is of no use.
         """
         outputs, column = self._outputs, int(np.isfinite(readings).argmax())
-        asset, promises = int(batch.assets[0]), batch.own(self._targets.promise)
+        asset = int(batch.assets[0])
+        promises = self._promises(asset).sizes
         if not self.past or not (recalled := self.past.recall(asset, time)):
             return "late"
         self.past.favour(asset)
@@ -209,11 +275,13 @@ class VirtualSensors:
         alone = Values(outputs.values(then.scores), then.bands * outputs.deviation)
         sound, reliable = (then.flags & flag > 0 for flag in (Flag.SOUND, Flag.RELIABLE))
         screened = self.screening.step(
-            batch, np.array([now]), np.zeros(1), readings, alone, reliable
+            batch, np.array([now]), np.zeros(1), readings, alone, reliable, promises
         )
         # A reading weighs by the time since the one that was sampled before it.
         since = self._spots.ages(asset)[None] - age
-        comparison = self.shadow.step(batch, replace(screened, gaps=since.clip(0, DAY)), sound)
+        comparison = self.shadow.step(
+            batch, replace(screened, gaps=since.clip(0, DAY)), sound, promises
+        )
         self.shadow.verify_late(asset, comparison, then.doubts, recalled.periods_without_doubt)
         if since[0, column] >= 0:
             self._spots.add_late(batch, age, np.nan_to_num(then.scores), screened)
@@ -223,7 +291,7 @@ class VirtualSensors:
         """[virtual sensors] which are in a doubt that only new evidence can end."""
         profile = self._profile(asset)
         lasting = np.maximum(self._parity.drift(asset), self._moved_by(profile, offsets)[0])
-        doubt = self._promises(profile).doubt(0.0, lasting)
+        doubt = self._promises(asset).doubt(0.0, lasting).ravel()
         doubtful = (doubt > 1) | own(self._targets.unchecked, profile) & (self._checked[asset] == 0)
         return self.shadow.still_in_doubt(asset, doubtful, doubt)
 
@@ -256,11 +324,15 @@ class VirtualSensors:
         self._parity.forget(asset, sensor)
         profile = self._profile(asset)
         sensitivity = own(self._estimator.sensitivity, profile)[sensor]
-        depends = self._promises(profile).doubt(0.0, sensitivity) > 1
+        depends = self._promises(asset).doubt(0.0, sensitivity).ravel() > 1
         self._checked[asset, own(self._targets.unchecked, profile) & depends] = 1
 
-    def _promises(self, profiles: Profiles) -> Promises:
-        return Promises(self._targets, self._settings, profiles)
+    def _commissioned(self, assets: np.ndarray) -> Commissioned | None:
+        return self.commissioning.of(assets) if self.commissioning else None
+
+    def _promises(self, asset: int) -> Promises:
+        commissioned = self._commissioned(np.array([asset]))
+        return Promises(self._targets, self._settings, self._profile(asset), commissioned)
 
     def _scale(self, batch: Batch) -> Scale:
         fields = ((name, getattr(self._estimator, name)) for name in Scale._fields)
@@ -296,8 +368,11 @@ class VirtualSensors:
         """The estimates, replaced or corrected by true readings, and compared with them."""
         outputs, uncertainty = self._outputs, estimates.uncertainty
         sound = ~(uncertainty.warming_up | uncertainty.weak_inputs)
-        reliable = sound & (self._promises(batch.profiles).doubt(*estimates.unvouched) <= 1)
-        screened = self.screening.step(batch, times, elapsed, readings, estimates.own, reliable)
+        reliable = sound & (estimates.promises.doubt(*estimates.unvouched) <= 1)
+        promises = estimates.promises.sizes
+        screened = self.screening.step(
+            batch, times, elapsed, readings, estimates.own, reliable, promises
+        )
         scores = outputs.offsets(estimates.own.values)
         correction, narrowing = self._spots.step(batch, elapsed, np.nan_to_num(scores), screened)
         # A spot reading says nothing of what has gone wrong with the inputs since.
@@ -311,7 +386,7 @@ class VirtualSensors:
             bands * outputs.deviation,
         )
         # The error of an estimate made from unsound inputs says nothing about the model.
-        comparison = self.shadow.step(batch, screened, sound)
+        comparison = self.shadow.step(batch, screened, sound, promises)
         return replace(
             estimates,
             published=published,

@@ -1,7 +1,8 @@
 """Tells of the doubts about each asset's sensors, and saves them for a restart with any bundle.
 
 The doubts are the engine's lasting values: see `edge.batch.Memory`. They are few and seldom change,
-so the file is small, and is written only when they have changed.
+so the file is small, and is written only when they have changed. The corrections that
+commissioning has learnt for new assets are lasting values too.
 """
 
 from math import inf

@@ -19,7 +19,7 @@ from edge.mqtt.outputs.home_assistant import HomeAssistantOutput, names_topic
 from edge.mqtt.outputs.publisher import Publisher
 from edge.mqtt.router import CACHED_ROUTES, Router
 from edge.mqtt.session import Session
-from edge.mqtt.stats import Stats
+from edge.mqtt.stats import Stats, log
 from edge.service.doubts import DoubtFile, DoubtLog
 from edge.service.echoes import EchoDetector, EchoFilter
 from edge.service.journal import EpisodeReconciler, Journal
@@ -91,7 +91,9 @@ class Gateway:
         for event in results.events:
             line = f"{names[event.asset]}: {event.message}"
             self.stats.warn(f"{event.kind} {event.state}", line, logging.INFO)
-        self._state.changed(self.pipeline.now, urgent=bool(results.events))
+        for row, line in (news := self.pipeline.engine.take_news()):
+            log.info("%s: %s", names[row], line)
+        self._state.changed(self.pipeline.now, urgent=bool(results.events or news))
         if session := self.client.session:
             self._echoes.published(results, assets)
             self.client.confirm_next(f"{self.config.prefix}/{assets[0]}/readings")

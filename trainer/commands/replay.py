@@ -123,6 +123,8 @@ def _summarise(totals: list["AssetTotals"], output: Path, fleet: bool) -> None:
             _print_first(["asset", *header], [[s.asset, *_shadow_row(s)] for s in shadows], 3)
         else:
             print_table(header, [_shadow_row(shadow) for shadow in shadows], text_columns=2)
+    if lines := [f"{asset.name}: {line}" for asset in totals for line in asset.commissioning]:
+        print("\nCommissioning, as a gateway would have logged it", *lines, sep="\n")
 
 
 def _kinds(episodes: Counter[str]) -> str:

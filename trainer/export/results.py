@@ -75,6 +75,7 @@ class AssetTotals:
     episodes: Counter[str]  # by kind
     alarms: int  # the episodes that began with a severity of medium or high
     shadows: list[ShadowError]
+    commissioning: tuple[str, ...] = ()  # for an asset that is new to a fleet's bundle, in words
 
     @property
     def frames(self) -> int:
@@ -124,7 +125,12 @@ def replay_asset(
         if (entry := report.get(sensor.name))
     ]
     alarms = sum(event.severity >= Severity.MEDIUM for event in starts)
-    return AssetTotals(name, qualities, Counter(event.kind for event in starts), alarms, shadows)
+    lines = [line for _, line in engine.take_news()]
+    if unfinished := next((entry for entry in report.values() if "progress" in entry), None):
+        paused = ", and paused by an open episode" * unfinished["paused"]
+        lines.append(f"{unfinished['commissioning']} is {unfinished['progress']:.0%} done{paused}")
+    episodes = Counter[str](event.kind for event in starts)
+    return AssetTotals(name, qualities, episodes, alarms, shadows, tuple(lines))
 
 
 class ResultsWriter:

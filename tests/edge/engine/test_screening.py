@@ -114,14 +114,12 @@ def screen_a_rest(value, estimates, band=1.0):
     runs = {"usual_run": 2, "rests": (0.0, 5.0), "longest_rest": 20}
     sensor = Sensor("level", seen=(0.0, 10.0), tolerance=1.0, **runs)
     promises = np.array([sensor.promise / sensor.deviation])
-    screening = Screening(
-        [sensor], np.array([[-99], [99]]), promises, 60, Memory(1), ScreeningSettings()
-    )
+    screening = Screening([sensor], np.array([[-99], [99]]), 60, Memory(1), ScreeningSettings())
     ones = np.ones((len(estimates), 1))
     readings = np.vstack(([value + 0.1], value * ones[1:]))
     batch, times = Batch(np.zeros(len(ones), int)), 60.0 * np.arange(len(ones))
     expected = Values(np.array(estimates, float)[:, None], band * ones)
-    return screening.step(batch, times, 60 * ones[:, 0], readings, expected, ones > 0)
+    return screening.step(batch, times, 60 * ones[:, 0], readings, expected, ones > 0, promises)
 
 
 @pytest.mark.parametrize("value", [0.0, 5.0])

@@ -74,15 +74,16 @@ def test_the_daemon_gives_what_replay_does_for_each_assets_own_sensors(
         for asset, payload in messages(history):
             peer.publish(f"plant/{asset}", {"basin_level": 1e3} | payload)
         peer.wait("softgauge/shed/+/readings", len(step))
-        events = peer.wait("softgauge/shed/+/events", len(expected.events))
-    assert [(e["kind"], e["sensors"]) for e in peer.heard("softgauge/shed/pump-3/events")] == [
-        ("sensor_fault", ["flow"])
-    ] * 2
-    assert len(events) == len(expected.events)
+        peer.wait("softgauge/shed/+/events", len(expected.events))
+    faults = {(e.asset, e.sensors) for e in expected.events if e.kind == "sensor_fault"}
+    # Flow is physical in pump-3, and so in a newcomer too.
+    assert faults == {(history.asset_names.index(a), ("flow",)) for a in ("pump-3", "pump-9")}
     named = {s for event in peer.heard("softgauge/shed/pump-2/events") for s in event["sensors"]}
     assert named.isdisjoint(pumps.LACKING)
     for number, asset in enumerate(history.asset_names):
         live, rows = peer.heard(f"softgauge/shed/{asset}/readings"), history.rows_of(number)
+        events = [event.payload(asset)["id"] for event in expected.events if event.asset == number]
+        assert [each["id"] for each in peer.heard(f"softgauge/shed/{asset}/events")] == events
         names = own_names(fleet, asset)
         columns = [pumps.column(fleet, name) for name in names]
         assert [each["time"] for each in live] == list(map(iso_time, history.times[rows]))
@@ -185,6 +186,17 @@ def test_after_a_reload_a_frame_waits_for_the_sensors_of_the_new_roles(fleet):
     assert new.step().values[0, pumps.column(fleet, "flow")] == 150
 
 
+def test_the_notice_of_a_wrong_clock_names_the_assets_own_physical_sensors(fleet):
+    pipeline, own = Pipeline(fleet, Limits(), START), fleet.physical_of(fleet.profile("pump-2"))
+    pipeline.set_wall_clock(START)
+    columns, means = [pumps.column(fleet, s.name) for s in own], [s.mean for s in own]
+    for frame in range(10):
+        pipeline.now = START + frame * fleet.period
+        pipeline.add("pump-2", pipeline.now - 7200, columns, means)
+    notices = [event for event in pipeline.step().events if "gateway's clock" in event.message]
+    assert [event.sensors for event in notices] == [tuple(sensor.name for sensor in own)]
+
+
 def test_a_late_value_checks_the_estimate_only_where_the_sensor_is_virtual(fleet):
     pipeline, flow = Pipeline(fleet, Limits(), 0.0), pumps.column(fleet, "flow")
     history = pumps.unplugged(pumps.later(0, 3), fleet)
@@ -270,3 +282,56 @@ def test_check_misses_only_the_sensors_that_an_asset_should_send(fleet):
 
 def test_the_starter_configuration_says_that_topics_must_name_the_assets(fleet):
     assert 'such as "pump-0"' in starter_config(fleet)
+
+
+def test_commissioning_outlasts_a_restart_a_reload_and_another_bundle(
+    tmp_path, broker, peer, fleet
+):
+    # Two days, the shortest phase, are then fewer than the 1,000 frames that a phase also needs.
+    physical = tuple(replace(each, interval=180, stale_after=450) for each in fleet.physical)
+    slow = replace(fleet, period=180.0, physical=physical)
+    renamed = replace(slow, fleet=replace(slow.fleet, names=("a", "b", "c", "d")))
+    history = pumps.history(pumps.pump(pumps.NEWCOMER), fleet)
+    history = replace(history, times=history.times[0] + 180.0 * np.arange(len(history.times)))
+    sensor = fleet.virtual_of(0)[0]
+    history.readings[2400:, history.names.index(sensor.name)] = np.nan
+    rows, expected = [payload for _, payload in messages(history)], replay(slow, history)
+    topic, column = "softgauge/shed/new/readings", pumps.column(fleet, sensor.name)
+
+    def send(start, end):
+        for row in rows[start:end]:
+            peer.publish("plant/new", row)
+        return peer.wait(topic, end)[start:]
+
+    def shadow():
+        count = len(peer.heard("softgauge/shed/stats"))
+        return peer.wait("softgauge/shed/stats", count + 2)[-1]["shadow"]["new"][sensor.name]
+
+    folder = saved(slow, tmp_path / "slow")
+    with Daemon(tmp_path, broker, folder, inputs=INPUTS, state="state") as daemon:
+        peer.wait(STATUS)
+        send(0, 700)
+        assert shadow()["commissioning"] == "learning"
+        assert daemon.stop() == 0
+        daemon.start()
+        wait_for(lambda: peer.heard(STATUS).count("online") == 2)
+        send(700, 1500)
+        daemon.reload()
+        daemon.says("reloaded")
+        live = send(1500, 2600)[-200:]
+        daemon.says(f"new: {sensor.name} is ready to unplug")
+        ready = shadow()
+        assert ready["commissioning"] == "ready"
+        values = [each["values"][sensor.name] for each in live]
+        np.testing.assert_allclose(values, expected.values[2400:2600, column], rtol=1e-3)
+
+        assert daemon.stop() == 0
+        daemon.configure(bundle=str(saved(renamed, tmp_path / "renamed")))
+        daemon.start()
+        wait_for(lambda: peer.heard(STATUS).count("online") == 3)
+        estimates = [each["values"][sensor.name] for each in send(2600, 3000)[-100:]]
+        assert shadow()["tested_error"] == ready["tested_error"]
+        np.testing.assert_allclose(
+            estimates, expected.values[-100:, column], atol=sensor.tolerance / 4
+        )
+    assert daemon.log.count("commissioning has begun") == 1

@@ -6,6 +6,7 @@ import pytest
 
 from edge.bundle import load_bundle
 from firmware_sim.plant import simulate
+from tests import pumps
 from tests.command_line import softgauge
 from trainer.history.read import ReadOptions, read_history
 from trainer.replay import replay
@@ -158,3 +159,13 @@ def test_asset_files_give_what_an_asset_column_gives(run, bundle_path, machines,
     failed = softgauge("replay", bundle_path, folder, "--asset-files", "-o", tmp_path / "new.csv")
     assert (failed.status, (tmp_path / "new.csv").exists()) == (2, False)
     assert 'asset "d"' in failed.err
+
+
+def test_the_summary_says_how_far_a_new_assets_commissioning_has_come(tmp_path):
+    pumps.training().save(tmp_path / "fleet")
+    pumps.later(0, pumps.NEWCOMER).write_parquet(tmp_path / "in.parquet")
+    files = tmp_path / "fleet", tmp_path / "in.parquet", "-o", tmp_path / "out.csv"
+    ran = softgauge("replay", *files, "--asset-column", "asset", "--timezone", "UTC")
+    lines = ran.out.partition("Commissioning")[2].splitlines()[1:]
+    assert {line.partition(":")[0] for line in lines} == {f"pump-{pumps.NEWCOMER}"}
+    assert lines[-1].endswith("learning is 17% done")
