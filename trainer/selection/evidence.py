@@ -5,7 +5,6 @@ Both are in standard deviations of the sensors concerned.
 
 import numpy as np
 
-from edge.engine.runtime import Model
 from trainer.dataset.prepare import Dataset
 from trainer.regression.fit import Fit, rms
 
@@ -27,7 +26,7 @@ def sensitivities(dataset: Dataset, physical: np.ndarray, fit: Fit) -> np.ndarra
 
     For the model f, it is the RMS over the history of f(x + 1/2) - f(x - 1/2).
     """
-    model, points = Model(fit.model), fit.sample[:: len(fit.sample) // ROWS + 1]
+    model, points = fit.runnable(), fit.sample[:: len(fit.sample) // ROWS + 1]
     outputs = dataset.encoding(fit.virtual).owners
     squares = np.zeros((len(physical), len(fit.virtual)))
     for channel, sensor in enumerate(dataset.encoding(physical).owners):

@@ -180,3 +180,51 @@ def test_retraining_names_an_asset_that_lacks_a_physical_sensor():
     table = pumps.past(3).with_columns(flow=None)
     with pytest.raises(InputError, match='asset "pump-3": the history has no reading of flow'):
         softgauge.train(table, previous=pumps.training().bundle, **pumps.READING)
+
+
+def test_an_assets_sensitivities_are_those_of_its_corrected_model():
+    rng, parts = np.random.default_rng(0), []
+    for number, gain in enumerate((1.0, -0.2, 0.5)):
+        a, b, noise = rng.standard_normal((3, 1500))
+        parts.append(
+            pl.DataFrame({"a": a, "b": b, "y": gain * a + b + 0.02 * noise}).with_columns(
+                asset=pl.lit(str(number))
+            )
+        )
+    bundle = softgauge.train(
+        pl.concat(parts), keep=["a", "b"], emulate="y", period=60, **pumps.READING
+    ).bundle
+    to_a = bundle.fleet.calibrations["sensitivity"][1:, 0, 0] * bundle.virtual[0].deviation
+    np.testing.assert_allclose(to_a, [1.0, 0.2, 0.5], atol=0.1)
+
+
+def test_angles_counters_and_states_serve_in_a_fleet(tmp_path):
+    (sheet := tmp_path / "sheet.csv").write_text(
+        "name,kind\nvane,angle\nheading,angle\nenergy,counter\nfast,state\n"
+    )
+    speed, valve = pl.col("pump_speed"), pl.col("valve_position")
+    table = small(rows=1200).select(
+        "time",
+        "asset",
+        speed,
+        vane=valve * 7 % 360,
+        heading=(valve * 7 + 100) % 360,
+        energy=pl.when(pl.col("asset") != "pump-1").then(speed.cum_sum().over("asset") / 60),
+        fast=(speed > 2100).cast(float),
+    )
+    options = {"keep": ["vane", "pump_speed"], "emulate": ["heading", "fast"], "sheet": sheet}
+    old = softgauge.train(table, **options, **pumps.READING).bundle
+    for bundle in (old, softgauge.train(table, previous=old, **pumps.READING).bundle):
+        values = replay(bundle, pumps.unplugged(table, bundle)).values
+        turned = values[:, pumps.column(bundle, "heading")] - table["heading"].to_numpy()
+        assert np.sqrt(np.mean(((turned + 180) % 360 - 180) ** 2)) < 5
+        assert (values[:, pumps.column(bundle, "fast")] == table["fast"].to_numpy()).mean() > 0.9
+
+
+def test_assets_with_no_sensor_in_common_keep_their_own():
+    first, second = small(2).partition_by("asset")
+    parts = first.select("time", "asset", "^ambient.*$"), second.drop("^ambient.*$")
+    table = pl.concat(parts, how="diagonal")
+    bundle = softgauge.train(table, **pumps.READING).bundle
+    values = replay(bundle, pumps.unplugged(table, bundle)).values
+    assert np.isfinite(values).sum(axis=1).tolist() == [2] * 400 + [7] * 400
