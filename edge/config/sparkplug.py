@@ -45,6 +45,11 @@ class SparkplugInput:
         """The subscription that brings the messages of the nodes and of their devices."""
         return f"{NAMESPACE}/{self.sparkplug.group}/+/{self.sparkplug.node or '+'}/#"
 
+    @property
+    def names_assets(self) -> bool:
+        """Whether assets are named after nodes or devices, so that nodes must not share one."""
+        return "{node}" in self.asset or "{device}" in self.asset
+
     def asset_of(self, node: str, device: str | None) -> str:
         """The asset of a device's metrics, or of the node's own if `device` is None.
 

@@ -47,7 +47,9 @@ class Gateway:
         self.stats = stats = Stats()
         self.pipeline = Pipeline(bundle, config.limits, now, settings)
         self._detector = EchoDetector(settings.echoes)
-        self.sparkplug = SparkplugLinks(stats, lambda: self.pipeline.now)
+        self.sparkplug = SparkplugLinks(
+            stats, lambda: self.pipeline.now, _state_file(config, "sparkplug.json")
+        )
         self._journal = Journal(_state_file(config, "events.jsonl"), stats, settings)
         self._home_assistant = HomeAssistantOutput(
             _state_file(config, "home_assistant.json"),

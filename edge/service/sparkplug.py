@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from math import inf
+from pathlib import Path
 
 from edge.bundle import Bundle
 from edge.config.settings import Config
@@ -11,6 +12,7 @@ from edge.mqtt.router import Sink
 from edge.mqtt.session import Session
 from edge.mqtt.sparkplug.edge_node import EdgeNode
 from edge.mqtt.sparkplug.host import Host
+from edge.mqtt.sparkplug.owners import Owners
 from edge.mqtt.sparkplug.payload import payload_class
 from edge.mqtt.sparkplug.sampling import Sampler
 from edge.mqtt.stats import Stats
@@ -25,11 +27,13 @@ def require_protobuf(config: Config) -> None:
 class SparkplugLinks:
     """The host that reads the inputs, and the edge node that publishes the results.
 
-    `clock()` is the arrival time. Call `configure` before anything else.
+    `clock()` is the arrival time, and `file` keeps the edge node that each asset belongs to.
+    Call `configure` before anything else.
     """
 
-    def __init__(self, stats: Stats, clock: Callable[[], float]) -> None:
+    def __init__(self, stats: Stats, clock: Callable[[], float], file: Path | None) -> None:
         self._stats, self._clock = stats, clock
+        self._owners = Owners(file, stats)
         self._sampler: Sampler | None = None
         self._host: Host | None = None
         self._node: EdgeNode | None = None
@@ -61,11 +65,12 @@ class SparkplugLinks:
             self._host.configure(config, lookup)
         elif config.sparkplug_inputs:
             self._sampler = Sampler(sink, bundle, self._clock, self._stats)
-            self._host = Host(config, lookup, self._sampler, self._stats)
+            self._host = Host(config, lookup, self._sampler, self._stats, owners=self._owners)
         if self._node and self._node.identity == (config.outputs.sparkplug, config.name):
             self._node.reconfigure(config, bundle)
         else:
-            self.close()
+            if self._node:
+                self._node.close()
             self._node = EdgeNode(config, bundle, self._stats) if config.outputs.sparkplug else None
         return self._host
 
@@ -73,6 +78,7 @@ class SparkplugLinks:
         """`session` is the gateway's own, on which the inputs arrive."""
         if self._sampler and self._host:
             self._host.maintain(session)
+            self._owners.save_if_due(self._clock())
             # While messages wait to be read, a value that seems unchanged may have changed.
             if self._clock() >= self._sampler.deadline and not (session and session.wait(0)):
                 self._sampler.expire()
@@ -91,5 +97,6 @@ class SparkplugLinks:
             self._node.forget(asset)
 
     def close(self) -> None:
+        self._owners.close()
         if self._node:
             self._node.close()

@@ -3,10 +3,10 @@
 An edge node's own metrics are treated as one more device, whose name is None.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from math import isfinite
-from typing import Any
+from typing import Any, NamedTuple
 
 from edge.config.settings import Config
 from edge.config.sparkplug import NAMESPACE, SparkplugInput
@@ -14,7 +14,8 @@ from edge.config.topics import MAX_NAME, level
 from edge.engine.records import UNAVAILABLE
 from edge.engine.sources import NO_SENDER, Sender
 from edge.mqtt.lookup import SensorLookup
-from edge.mqtt.sparkplug.payload import BIRTH_DEATH_SEQUENCE, is_sound, members, value_of
+from edge.mqtt.sparkplug.owners import Owner, Owners
+from edge.mqtt.sparkplug.payload import BIRTH_DEATH_SEQUENCE, is_sound, value_of
 from edge.mqtt.sparkplug.rebirths import NodeId
 from edge.mqtt.stats import Stats
 from edge.mqtt.values import LARGEST, Rejected, brief
@@ -22,6 +23,7 @@ from edge.mqtt.values import LARGEST, Rejected, brief
 NOT_SENSORS = (BIRTH_DEATH_SEQUENCE.decode(), "Node Control/", "Device Control/", "Properties/")
 MAX_OWNERS = 20_000  # assets whose edge node is remembered; it bounds the memory
 LONGEST_NAME = 4 * MAX_NAME  # bytes; the rest of a metric's name is not kept
+MEMBERS_PER_METRIC = 16  # this many entries in a template's list take the memory of one metric
 DEVICE_SIZE = 10  # a device itself takes about the memory of this many metrics
 
 
@@ -32,6 +34,16 @@ class Metric:
     datatype: int
     value: float | bool | str | None = None
     column: int | None = None
+
+
+class Item(NamedTuple):
+    """A metric in a payload. A template's member inherits the last two fields from the template."""
+
+    name: bytes | None  # None for an unknown alias
+    metric: Any
+    templates: tuple[bytes, ...]  # the names of those that hold it
+    timestamp: int
+    historical: bool
 
 
 @dataclass(slots=True, eq=False)
@@ -55,35 +67,52 @@ class Device:
             if metric.HasField("alias"):
                 taken = metric.alias in self.aliases
                 self.aliases[metric.alias] = None if taken else metric.name[:LONGEST_NAME]
-        for name, metric, outer in list(self.named(payload)):
+        for name, metric, templates, *_ in list(self.named(payload)):
             if name is not None:
                 self.metrics[name] = Metric(metric.datatype)
-                if outer is not metric:
-                    self.templates.setdefault(outer.name[:LONGEST_NAME], []).append(name)
+                for template in templates:
+                    self.templates.setdefault(template, []).append(name)
         names = self.metrics.keys() | filter(None, self.aliases.values())
         extra = sum(len(name) // MAX_NAME for name in names)
+        extra += sum(1 + len(name) // MAX_NAME for name in self.templates)
+        extra += sum(map(len, self.templates.values())) // MEMBERS_PER_METRIC
         self.size = DEVICE_SIZE + max(len(names), len(self.aliases)) + extra
 
-    def named(self, payload: Any) -> Iterator[tuple[bytes | None, Any, Any]]:
-        """Each metric after its name, which is None for an unknown alias.
+    def named(self, payload: Any) -> Iterator[Item]:
+        """The payload's metrics, with the members of each template (a structure) in its place."""
+        return self._items(payload.metrics, None, set())
 
-        The third item is the outermost template that holds the metric, or else the metric itself.
+    def _items(
+        self, metrics: Iterable[Any], parent: Item | None, ended: set[tuple[bytes, bool]]
+    ) -> Iterator[Item]:
+        """A template that is null or bad ends all its members.
+
+        It is then put in `ended`, and skipped in the rest of the payload, which bounds the work.
         """
-        void = set()  # templates without a value; each is expanded once, which bounds the work
-        for metric in payload.metrics:
+        for metric in metrics:
             name = metric.name[:LONGEST_NAME] or None
-            if name is None and metric.HasField("alias"):
+            if name is None and metric.HasField("alias") and not parent:
                 name = self.aliases.get(metric.alias)
-            if name in void:
+            item = Item(name, metric, (), metric.timestamp, metric.is_historical)
+            if parent and parent.name:
+                item = Item(
+                    name and (parent.name + b"/" + name)[:LONGEST_NAME],
+                    metric,
+                    (*parent.templates, parent.name),
+                    metric.timestamp or parent.timestamp,
+                    metric.is_historical or parent.historical,
+                )
+            if item.name is None:
+                yield item
+            elif (key := (item.name, item.historical)) in ended:
                 continue
-            if name and name in self.templates and not is_sound(metric):
-                void.add(name)
-                yield from ((path, metric, metric) for path in self.templates[name])
-            elif name and metric.HasField("template_value"):
-                for path, member in members(metric.template_value):
-                    yield (name + b"/" + path)[:LONGEST_NAME], member, metric
-            else:
-                yield name, metric, metric
+            elif item.name in self.templates and not is_sound(metric):
+                ended.add(key)
+                yield from (item._replace(name=name) for name in self.templates[item.name])
+            elif not metric.HasField("template_value"):
+                yield item
+            elif not metric.template_value.is_definition:
+                yield from self._items(metric.template_value.metrics, item, ended)
 
     def __str__(self) -> str:
         return brief("/".join(filter(None, (*self.node, self.name))))
@@ -93,15 +122,12 @@ class Mapper:
     """Gives devices their assets and metrics their sensors, and keeps unrelated ones apart.
 
     An asset that is named after a device or a node belongs to the first node that sends one of its
-    sensors, and stays that node's after its death. A sensor belongs to one living device.
+    sensors. It stays that node's after its death, for as long as the inputs give it that asset.
+    A sensor belongs to one living device.
     """
 
-    def __init__(
-        self, config: Config, lookup: SensorLookup, stats: Stats, former: "Mapper | None" = None
-    ) -> None:
-        self._config, self._lookup, self._stats = config, lookup, stats
-        same = former and former._config.sparkplug_inputs == config.sparkplug_inputs
-        self._owners: dict[str, NodeId] = former._owners if former and same else {}  # by asset
+    def __init__(self, config: Config, lookup: SensorLookup, stats: Stats, owners: Owners) -> None:
+        self._config, self._lookup, self._stats, self._owners = config, lookup, stats, owners
         self._suppliers: dict[tuple[str, int], Device] = {}  # by asset and column
         self._inputs = {each.sparkplug: each for each in reversed(config.sparkplug_inputs)}
 
@@ -197,16 +223,33 @@ class Mapper:
             self._stats.drop("asset_name", f"the asset {problem}")
             return False
         source = self.input_of(device.node)
-        if source and "{" in source.asset:
-            if len(self._owners) >= MAX_OWNERS:
-                self._owners = {each.asset: each.node for each in self._suppliers.values()}
-            if (owner := self._owners.setdefault(asset, device.node)) != device.node:
-                group = "{group}-" if owner[1] == device.node[1] else ""
+        if source and source.names_assets:
+            owner = self._owner_of(asset) or self._new_owner(asset, device)
+            if owner.node_id != device.node:
+                group = "{group}-" if owner.node == device.node[1] else ""
                 self._stats.drop(
                     "sparkplug_clash",
-                    f"{device} is refused, since the asset {asset} belongs to {'/'.join(owner)}. "
-                    f'To keep them apart, give the input: asset: "{group}{{node}}-{{device}}"',
+                    f"{device} is refused, since the asset {asset} belongs to "
+                    f"{owner.group}/{owner.node}. To keep them apart, give the input: "
+                    f'asset: "{group}{{node}}-{{device}}". If it replaces that node, reload once '
+                    "with inputs that name each node as GROUP/NODE and leave the old one out",
                 )
                 return False
         device.asset = asset
         return True
+
+    def _owner_of(self, asset: str) -> Owner | None:
+        """None also if the inputs no longer give the remembered owner this asset."""
+        owner = self._owners.by_asset.get(asset)
+        source = owner and self.input_of(owner.node_id)
+        if owner and source and source.asset_of(owner.node, owner.device) == asset:
+            return owner
+        return None
+
+    def _new_owner(self, asset: str, device: Device) -> Owner:
+        owners = self._owners
+        if len(owners.by_asset) >= MAX_OWNERS:
+            living = {each.asset for each in self._suppliers.values()}
+            owners.by_asset = {name: o for name, o in owners.by_asset.items() if name in living}
+        owners.assign(asset, owner := Owner(*device.node, device.name))
+        return owner

@@ -25,6 +25,7 @@ from edge.engine.records import UNAVAILABLE
 from edge.mqtt.lookup import SensorLookup
 from edge.mqtt.session import Session
 from edge.mqtt.sparkplug.devices import Device, Mapper
+from edge.mqtt.sparkplug.owners import Owners
 from edge.mqtt.sparkplug.payload import (
     BIRTH_DEATH_SEQUENCE,
     ESTIMATES,
@@ -57,8 +58,8 @@ class Follower(Protocol):
     def birth(self, device: Device, readings: Changes, sent: float) -> None:
         """Take all of a device's values. They still held at `sent`, the time of the message."""
 
-    def change(self, device: Device, time: float, readings: dict[int, float]) -> None:
-        """Take values that hold from `time` on."""
+    def change(self, device: Device, time: float, readings: dict[int, float], sent: float) -> None:
+        """Take values that hold from `time` on. `sent` is the time of their message."""
 
     def historical(self, device: Device, time: float, readings: dict[int, float]) -> None:
         """Take values of the past, which say nothing of the present."""
@@ -95,6 +96,7 @@ class Host:
         stats: Stats,
         may_ask: bool = True,
         clock: Callable[[], float] = time.monotonic,
+        owners: Owners | None = None,
     ) -> None:
         self.filters: list[str] = []
         self.unborn: set[NodeId] = set()
@@ -107,14 +109,14 @@ class Host:
         self._rebirths = Rebirths()
         self._session: Session | None = None
         self._named: set[NodeId] = set()  # the nodes that an input names
-        self._mapper = Mapper(config, lookup, stats)
+        self._owners = owners or Owners(None, stats)
         self.configure(config, lookup)
 
     def configure(self, config: Config, lookup: SensorLookup) -> None:
         """Apply a configuration. The nodes that it still covers need no new birth."""
         if config.sparkplug_inputs:
             payload_class()
-        self._mapper = Mapper(config, lookup, self._stats, self._mapper)
+        self._mapper = Mapper(config, lookup, self._stats, self._owners)
         self._limit = config.limits.payload
         self.filters = [each.filter for each in config.sparkplug_inputs]
         for node_id, node in list(self._nodes.items()):
@@ -265,18 +267,18 @@ class Host:
         self._note_use(node_id, node)
         if old:
             self._report_death(old, old.columns - device.columns)
-        sent = _seconds(payload.timestamp) or max(present, default=time.time())
+        sent = _time_sent(payload, present)
         # A metric whose value in the birth is historical has no present one.
         if silent := device.columns.difference(*present.values()):
             unknown = dict.fromkeys(silent, UNAVAILABLE)
             present.setdefault(min(present, default=sent), {}).update(unknown)
         self._follower.birth(device, present, sent)
-        self._pass_on(device, {}, past)
+        self._pass_on(device, payload, {}, past)
 
     def _on_data(self, device: Device, payload: Any) -> None:
         had_sensors = bool(device.columns)
         present, past = self._read(device, payload)
-        self._pass_on(device, {} if device.suspended else present, past)
+        self._pass_on(device, payload, {} if device.suspended else present, past)
         if device.columns and not had_sensors:
             self._unused.pop(device.node, None)
 
@@ -289,7 +291,7 @@ class Host:
             device.declare(payload)
             if device.metrics and all(each.name and each.datatype for each in payload.metrics):
                 self._mapper.attach(device)
-                self._pass_on(device, *self._read(device, payload))
+                self._pass_on(device, payload, *self._read(device, payload))
                 self._mapper.release(device)
                 return
         raise Rejected("sparkplug_unborn", "no birth has been heard that declares its metrics")
@@ -302,7 +304,7 @@ class Host:
         past: Changes = {}
         default = _seconds(payload.timestamp) or time.time()
         read, metrics = self._mapper.read, device.metrics
-        for name, sent, outer in device.named(payload):
+        for name, sent, _, timestamp, historical in device.named(payload):
             if name is None:
                 if is_birth:
                     continue
@@ -311,18 +313,18 @@ class Host:
                 self._ask(device.node)
                 self._stats.drop("sparkplug_unborn", f"{device}: {brief(name)} is not in its birth")
                 continue
-            historical = sent.is_historical or outer.is_historical
             reading = read(device, name, metric, sent, not historical)
             if reading is not None and metric.column is not None:
-                when = _seconds(sent.timestamp or outer.timestamp) or default
+                when = _seconds(timestamp) or default
                 (past if historical else present).setdefault(when, {})[metric.column] = reading
         return present, past
 
-    def _pass_on(self, device: Device, present: Changes, past: Changes) -> None:
+    def _pass_on(self, device: Device, payload: Any, present: Changes, past: Changes) -> None:
         for when in sorted(past):
             self._follower.historical(device, when, past[when])
+        sent = _time_sent(payload, present)
         for when in sorted(present):
-            self._follower.change(device, when, present[when])
+            self._follower.change(device, when, present[when], sent)
 
     def _lose(self, node_id: NodeId, reason: str) -> NoReturn:
         self._forget(node_id)
@@ -347,7 +349,7 @@ class Host:
         """The payload was next in sequence, so the node has neither died nor changed unseen."""
         if not node.suspended:
             return
-        node.suspended, sent = False, _seconds(payload.timestamp) or time.time()
+        node.suspended, sent = False, _time_sent(payload, {})
         for device in node.devices.values():
             if device.suspended:
                 device.suspended = False
@@ -395,6 +397,10 @@ class Host:
 def _seconds(milliseconds: int) -> float:
     """0 for a timestamp that is absent or impossible."""
     return milliseconds / 1000 if milliseconds < 1000 * YEAR_2200 else 0.0
+
+
+def _time_sent(payload: Any, readings: Changes) -> float:
+    return _seconds(payload.timestamp) or max(readings, default=time.time())
 
 
 def _birth_number(payload: Any) -> int | None:

@@ -4,7 +4,6 @@ protobuf is an optional dependency, and is imported with the first payload.
 """
 
 import zlib
-from collections.abc import Iterator
 from enum import IntEnum
 from functools import cache
 from typing import Any
@@ -42,8 +41,18 @@ class DataType(IntEnum):
     TEXT = 14
 
 
-_SIGNED_BITS = {DataType.INT8: 8, DataType.INT16: 16, DataType.INT32: 32, DataType.INT64: 64}
-_UNSIGNED = frozenset((DataType.UINT8, DataType.UINT16, DataType.UINT32, DataType.UINT64))
+_SIGNED_BITS: dict[int, int] = {
+    DataType.INT8: 8,
+    DataType.INT16: 16,
+    DataType.INT32: 32,
+    DataType.INT64: 64,
+}
+_UNSIGNED_BITS: dict[int, int] = {
+    DataType.UINT8: 8,
+    DataType.UINT16: 16,
+    DataType.UINT32: 32,
+    DataType.UINT64: 64,
+}
 
 # Each field is a number, a type and a name. `[]` marks a repeated one, and the names that end in
 # `_value` are alternatives. Text is declared as bytes, since senders may get its encoding wrong.
@@ -107,16 +116,6 @@ def decode(data: bytes, limit: int) -> Any:
     return payload
 
 
-def members(template: Any) -> Iterator[tuple[bytes, Any]]:
-    """The metrics in an instance of a template (a structure), each with its path of names."""
-    for metric in () if template.is_definition else template.metrics:
-        if metric.HasField("template_value"):
-            for path, member in members(metric.template_value):
-                yield metric.name + b"/" + path, member
-        else:
-            yield metric.name, metric
-
-
 def value_of(metric: Any, datatype: int) -> float | bool | str | None:
     """None if the metric is null, is not of good quality, or holds no value of its type."""
     if not is_sound(metric):
@@ -128,9 +127,9 @@ def value_of(metric: Any, datatype: int) -> float | bool | str | None:
         return float(str(np.float32(metric.float_value)))  # 21.3, and not 21.299999237060547
     if field in ("int_value", "long_value"):  # senders differ in which one holds a UInt32
         raw = getattr(metric, field)
-        if datatype in _UNSIGNED:
-            return float(raw)
-        if bits := _SIGNED_BITS.get(datatype):  # type: ignore[call-overload]
+        if bits := _UNSIGNED_BITS.get(datatype):
+            return float(raw) if raw < 1 << bits else None
+        if bits := _SIGNED_BITS.get(datatype):
             return _signed(raw, bits, 32 if field == "int_value" else 64)
     if field == "boolean_value" and datatype == DataType.BOOLEAN:
         return metric.boolean_value

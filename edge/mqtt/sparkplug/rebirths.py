@@ -40,7 +40,7 @@ class Rebirths:
 
     def request(self, node: NodeId) -> None:
         self.waiting[node] = None
-        _trim(self.waiting)
+        trim(self.waiting)
 
     def cancel(self, node: NodeId) -> None:
         self.waiting.pop(node, None)
@@ -59,12 +59,13 @@ class Rebirths:
                 now,
                 min(2 * gap, settings.longest_gap) if again else settings.first_gap,
             )
-            _trim(self._asked)
+            trim(self._asked)
             del self.waiting[node]
             session.publish(f"{NAMESPACE}/{node[0]}/NCMD/{node[1]}", _command())
 
 
-def _trim(nodes: dict) -> None:
+def trim(nodes: dict) -> None:
+    """Drop the oldest entry if there are too many. Call it after adding one."""
     if len(nodes) > MAX_NODES:
         del nodes[next(iter(nodes))]
 

@@ -23,7 +23,7 @@ from edge.engine.roles import Roles, roles_by_profile
 from edge.mqtt.router import Sink
 from edge.mqtt.sparkplug.devices import Device
 from edge.mqtt.sparkplug.host import Changes
-from edge.mqtt.sparkplug.rebirths import NodeId
+from edge.mqtt.sparkplug.rebirths import NodeId, trim
 from edge.mqtt.stats import Stats
 from edge.mqtt.values import Rejected
 
@@ -44,9 +44,12 @@ class Forwarder:
     def birth(self, device: Device, readings: Changes, sent: float) -> None:
         """It is dated by the newest metric, unless the asset's time may already be past that."""
         time = sent if self.sink.timed(device.asset) else max(readings, default=sent)
-        self.change(device, time, _latest(readings))
+        self.add(device, time, _latest(readings))
 
-    def change(self, device: Device, time: float | None, readings: dict[int, float]) -> None:
+    def change(self, device: Device, time: float, readings: dict[int, float], sent: float) -> None:
+        self.add(device, time, readings)
+
+    def add(self, device: Device, time: float | None, readings: dict[int, float]) -> None:
         try:
             if readings:
                 columns, values = list(readings), list(readings.values())
@@ -119,6 +122,7 @@ class _Row:
     last_lead: float  # the same by the latest change, which may have had a wild timestamp
     values: dict[int, float] = field(default_factory=dict)
     devices: dict[Device, None] = field(default_factory=dict)  # the living ones, as a set
+    passed: float = -inf  # time of the last row that was passed on
 
     opened: float = -inf  # time of the round's first change
     opened_at: float = -inf
@@ -130,6 +134,18 @@ class _Row:
 
     due_at: float = inf
     latest_at: float = inf  # a later row would soon be overdue for the framer
+
+    def date(self, stamp: float, sent: float) -> float:
+        """The time for a change with this timestamp, in a message of the time `sent`.
+
+        A row that is older than the last would be dropped as late, and the old values would stand
+        for another period. Yet a metric that turns bad may keep the timestamp of its last change.
+        """
+        if stamp > self.passed:
+            return stamp
+        time = max(stamp, sent)
+        set_back = time <= self.passed - self.rules.length  # the asset's clock must judge that
+        return time if set_back else max(time, self.passed + TICK)
 
 
 class Sampler:
@@ -151,6 +167,7 @@ class Sampler:
         self.deadline = inf
         self._clock, self._stats, self._settings = clock, stats, settings or SamplerSettings()
         self._row_of: dict[Device, _Row] = {}  # also for a device without sensors, for its clock
+        self._ended: dict[tuple[str, NodeId], float] = {}  # the time at which each row last died
         self.configure(sink, bundle)
 
     def configure(self, sink: Sink, bundle: Bundle) -> None:
@@ -169,18 +186,21 @@ class Sampler:
         values = rules.held(_latest(readings))
         row = self._join(device, _Row(rules, sent, now, sent - now, sent - now))
         if row.values and values:
-            self.change(device, sent, values)
+            self.change(device, sent, values, sent)
         elif values:
-            row.values, row.time, row.heard_at = values, sent, now
+            # A death is dated by its arrival, so a birth that follows at once may seem the older.
+            row.passed = self._ended.pop((device.asset, device.node), -inf)
+            row.values, row.time, row.heard_at = values, row.date(sent, sent), now
             self._emit(row)
 
-    def change(self, device: Device, time: float, readings: dict[int, float]) -> None:
+    def change(self, device: Device, time: float, readings: dict[int, float], sent: float) -> None:
         row, now = self._row_of[device], self._clock()
+        stamp, time = time, row.date(time, sent)
         length = row.rules.length
         ends = min(row.opened + length, row.time + QUIET * length)
         if row.is_open and time >= ends:
             self._emit(row)
-        if not (readings := self._pass_unheld(device, row.rules, time, readings)):
+        if not (readings := self._pass_unheld(device, row.rules, stamp, readings)):
             return
         self._follow_clock(row, time, now)
         if row.opened - QUIET * length < time < ends:
@@ -216,9 +236,11 @@ class Sampler:
         row.values.update(gone)
         if last:
             del self._rows[key]
+            self._ended[key] = self._clock() + row.lead
+            trim(self._ended)
             # With no timestamp, the clocks cannot hold it back.
             out = {column: value for column, value in row.values.items() if value == UNAVAILABLE}
-            self._out.change(device, None, out if gone or row.ending else {})
+            self._out.add(device, None, out if gone or row.ending else {})
         elif gone:  # it waits for `expire`, since the node's other devices may be dying too
             now = self._clock()
             row.time, row.heard_at = max(now + row.lead, row.time + TICK), now
@@ -280,7 +302,7 @@ class Sampler:
         """Pass on the readings that are not held under their own time, and return the others."""
         if rules.not_held.isdisjoint(readings):
             return readings
-        self._out.change(device, time, {c: v for c, v in readings.items() if c in rules.not_held})
+        self._out.add(device, time, {c: v for c, v in readings.items() if c in rules.not_held})
         return rules.held(readings)
 
     def _follow_clock(self, row: _Row, time: float, now: float) -> None:
@@ -295,8 +317,8 @@ class Sampler:
         row.last_lead = lead
 
     def _emit(self, row: _Row) -> None:
-        self._out.change(next(iter(row.devices)), row.time, row.values)
-        row.is_open = row.ending = False
+        self._out.add(next(iter(row.devices)), row.time, row.values)
+        row.passed, row.is_open, row.ending = row.time, False, False
         row.latest_at = row.heard_at + OVERDUE * self._period - row.rules.margin
         self._schedule(row, row.heard_at + self._period + row.rules.margin)
 

@@ -109,6 +109,40 @@ def test_a_start_in_mid_session_and_a_gap_bring_a_request_for_a_rebirth(
     assert not node.heard("dcmd")
 
 
+def test_after_a_crash_an_asset_does_not_pass_to_another_nodes_device_of_its_name(
+    tmp_path, broker, peer, node, bundle_path, rows
+):
+    with Daemon(tmp_path, broker, bundle_path, inputs=INPUTS, state="state") as daemon:
+        peer.wait(STATUS)
+        be_born(node, rows[0])
+        peer.wait(READINGS)
+        wait_for((tmp_path / "state/shed.sparkplug.json").exists)
+        daemon.kill()
+        peer.wait(STATUS, 2)
+        daemon.start()
+        peer.wait(STATUS, 3)
+        with SparkplugPeer(broker, node="yard") as other:
+            be_born(other, rows[1])
+            daemon.says("the asset pump belongs to plant/hall")
+        be_born(node, rows[2])
+        assert peer.wait(READINGS, 2)[1]["time"] == iso_time(rows[2]["time"])
+
+
+def test_a_shadow_run_counts_a_virtual_sensors_data_and_not_its_value_in_a_birth(
+    tmp_path, broker, peer, node, bundle, bundle_path, rows
+):
+    name = bundle.virtual[0].name
+    rows = [row | {name: bundle.virtual[0].mean + n / 1000} for n, row in enumerate(rows[:40])]
+    with Daemon(tmp_path, broker, bundle_path, inputs=INPUTS):
+        peer.wait(STATUS)
+        be_born(node, rows[0])
+        for row in rows[1:]:
+            node.call("publishDeviceData", "pump", payload(row, row))
+        frames = peer.wait(READINGS, 40)
+        assert name in frames[0]["bands"] and frames[0]["values"][name] != rows[0][name]
+        wait_for(lambda: peer.wait(STATS)[-1]["shadow"].get("pump", {}).get(name), "the error")
+
+
 def test_record_asks_for_a_birth_and_reads_every_type(tmp_path, broker, node):
     values = {
         "Int8": -128,

@@ -52,6 +52,7 @@ def quality(code):
         (DataType.DOUBLE, {"int_value": 3}, inf),
         (DataType.DOUBLE, {}, inf),
         (DataType.INT8, {"int_value": 300}, inf),
+        (DataType.UINT16, {"int_value": 0xFFFFFFFB}, inf),
         (DataType.STRING, {"string_value": b"1N.50"}, inf),
         (13, {"long_value": 10**12}, inf),  # a date
     ],
@@ -78,6 +79,28 @@ def test_a_template_that_turns_bad_ends_all_its_members(tmp_path):
     assert rig.send(node.message("DDATA", "pump", [change])) == {"pump": {"m/a": 2}}
     bad = change | {"properties": quality(0)}
     assert rig.send(node.message("DDATA", "pump", [bad])) == {"pump": {"m/a": inf}}
+
+
+@pytest.mark.parametrize(
+    ("inner", "expected"),
+    [
+        (metric("n", is_null=True), {"m/n/a": inf}),
+        (
+            metric("n", properties=quality(0), template_value={"metrics": [metric("a", 5.0)]}),
+            {"m/n/a": inf},
+        ),
+        (metric("n", is_historical=True, template_value={"metrics": [metric("a", 5.0)]}), None),
+        (metric(None, 5.0, alias=9), {"m/n/a": inf, "m/b": inf}),
+    ],
+)
+def test_a_template_within_a_template_is_judged_like_an_outer_one(tmp_path, inner, expected):
+    sensors = [Sensor("m/n/a"), Sensor("m/b")]
+    rig, node = HostRig(tmp_path, "inputs: [{sparkplug: plant}]", sensors), Node()
+    members = [metric("n", template_value={"metrics": [metric("a", 1.0)]}), metric("b", 2.0)]
+    births = node.births("pump", [metric("m", template_value={"metrics": members})])
+    assert rig.send(*births) == {"pump": {"m/n/a": 1, "m/b": 2}}
+    change = metric("m", template_value={"metrics": [inner]})
+    assert rig.send(node.message("DDATA", "pump", [change])).get("pump") == expected
 
 
 def birth_number(value):
@@ -189,6 +212,25 @@ def test_two_nodes_devices_of_one_name_are_never_merged(rig, node, caplog):
     assert 'asset: "{node}-{device}"' in caplog.text
     rig.reconfigure('inputs: [{sparkplug: plant, asset: "{node}-{device}"}]')
     assert list(rig.send(*Node("yard").births("pump", BOTH))) == ["yard-pump"]
+
+
+def test_an_asset_keeps_its_node_until_the_inputs_leave_that_out(rig, node):
+    rig.send(node.message("NDEATH"))
+    rig.reconfigure("inputs: [{sparkplug: plant, rebirth: false}]")
+    assert rig.send(*Node("yard").births("pump", BOTH)) == {}
+    rig.reconfigure("inputs: [{sparkplug: plant/yard}]")
+    rig.reconfigure("inputs: [{sparkplug: plant}]")
+    assert rig.send(*node.births("pump", BOTH)) == {}
+    assert list(rig.send(*Node("yard").births("pump", BOTH))) == ["pump"]
+
+
+@pytest.mark.parametrize("asset", ["plant", "{group}"])
+def test_two_nodes_can_feed_one_asset(tmp_path, asset):
+    rig = HostRig(tmp_path, f'inputs: [{{sparkplug: plant, asset: "{asset}"}}]', SENSORS)
+    hall, yard = Node(), Node("yard")
+    births = hall.births("d", {"a": 1.0}) + yard.births("d", {"b": 2.0})
+    assert rig.send(*births) == {"plant": {"a": 1, "b": 2}}
+    assert rig.send(yard.message("NDEATH")) == {"plant": {"b": inf}}
 
 
 def test_devices_of_one_asset_share_no_sensor(tmp_path):

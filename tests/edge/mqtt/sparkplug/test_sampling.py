@@ -158,6 +158,38 @@ def test_a_death_and_a_new_birth_each_give_a_frame_at_once(tmp_path, bundle):
     assert times == [0, 10, 20] and readings.tolist() == [[0] * 10, [inf] * 10, [0] * 10]
 
 
+@pytest.fixture(params=["awaited", "steady"])
+def either_bundle(request, bundle):
+    if request.param == "awaited":
+        return bundle
+    steady = tuple(replace(each, awaited=False, stale_after=43_200) for each in bundle.physical)
+    return replace(bundle, period=3600, physical=steady)
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_births_that_follow_a_delayed_death_at_once_are_not_late(tmp_path, either_bundle, devices):
+    plant = Plant(tmp_path, either_bundle, "inputs: [{sparkplug: plant, asset: line}]", devices)
+    plant.until(40.05)
+    plant.send("NDEATH", None)
+    plant.send("NBIRTH", None, time=START + 40)
+    for n in range(devices):
+        plant.send("DBIRTH", f"d{n}", dict.fromkeys(plant.names[n::devices], 1.0), START + 40)
+    plant.until(45)
+    assert plant.frames()[1][:, :2].tolist() == [[0, 0], [inf, inf], [1, 1]]
+
+
+def test_a_metric_that_fails_and_recovers_under_an_old_timestamp_does_so_at_once(
+    tmp_path, either_bundle
+):
+    plant, old = Plant(tmp_path, either_bundle), round(1000 * (START - 500))
+    for second, fields in ((40, {"is_null": True}), (100, {"value": 5.0})):
+        plant.until(second)
+        plant.send("DDATA", metrics=[metric(plant.names[0], timestamp=old, **fields)])
+    plant.until(105)
+    times, readings = plant.frames()
+    assert times == [0, 40, 100] and readings[:, 0].tolist() == [0, inf, 5]
+
+
 def test_after_an_unreadable_message_nothing_is_held_until_the_next_fits(tmp_path, bundle):
     plant = Plant(tmp_path, bundle)
     plant.rig.send(("spBv1.0/plant/DDATA/hall/d0", b"\xff", False))
