@@ -22,6 +22,7 @@ import psutil
 
 import softgauge
 from benchmarks.protocol import geometric_mean, print_table
+from edge.bundle import Bundle
 from edge.engine.records import Quality
 from testbed.machines import machine, machines
 from trainer.history.options import ReadOptions
@@ -33,6 +34,8 @@ READING = {"asset_column": "asset", "timezone": "UTC"}
 SHORT_ROWS = 400
 # The sensors that are estimated in every method, so that all methods have the same task.
 PUMP_VIRTUAL = ["flow", "*_pressure*", "motor_*", "*bearing_temp", "fan_power", "return_temp"]
+
+ROOM_VIRTUAL = ["air_temperature", "indoor_relative_humidity", "indoor_co2"]
 
 
 def beijing(folder: Path) -> pl.DataFrame:
@@ -67,24 +70,21 @@ def fleets(options: argparse.Namespace) -> Iterator[tuple[str, pl.DataFrame, lis
     yield "Simulated", machines(8, 6000), PUMP_VIRTUAL
 
 
-ROOM_VIRTUAL = ["air_temperature", "indoor_relative_humidity", "indoor_co2"]
-
-
-def trained(past: pl.DataFrame, virtual: list[str], **reading: str) -> "softgauge.Bundle":
+def trained(past: pl.DataFrame, virtual: list[str], **reading: str) -> Bundle:
     """A bundle that estimates these sensors from all the others."""
     history = softgauge.read_history(past, **reading)
     going = {name for glob in virtual for name in fnmatch.filter(history.names, glob)}
     return softgauge.train(history, emulate=going, keep={*history.names} - going).bundle
 
 
-def pooled(past: pl.DataFrame, virtual: list[str]) -> "softgauge.Bundle":
+def pooled(past: pl.DataFrame, virtual: list[str]) -> Bundle:
     """One bundle that names no assets, trained on all of them."""
     history = softgauge.read_history(past, **READING)
     going = {name for glob in virtual for name in fnmatch.filter(history.names, glob)}
     return train_plant(history, Options(emulate=going, keep={*history.names} - going)).bundle
 
 
-def later_errors(bundle: "softgauge.Bundle", later: pl.DataFrame) -> dict[str, float]:
+def later_errors(bundle: Bundle, later: pl.DataFrame) -> dict[str, float]:
     """One asset's RMS errors in each sensor's unit, with its virtual sensors unplugged."""
     virtual = bundle.virtual_of(bundle.profile(later["asset"][0]))
     names = [s.name for s in virtual if later[s.name].count()]
@@ -96,7 +96,7 @@ def later_errors(bundle: "softgauge.Bundle", later: pl.DataFrame) -> dict[str, f
     return dict(zip(names, np.sqrt(squares.mean(axis=0)).tolist(), strict=True))
 
 
-def score(bundle: "softgauge.Bundle", later: pl.DataFrame, whole: pl.DataFrame) -> float:
+def score(bundle: Bundle, later: pl.DataFrame, whole: pl.DataFrame) -> float:
     """The mean over one asset's virtual sensors of RMS error / that asset's standard deviation."""
     own = whole.filter(pl.col("asset") == later["asset"][0])
     return float(np.mean([e / own[name].std() for name, e in later_errors(bundle, later).items()]))

@@ -66,11 +66,11 @@ def train_fleet(
     going = {name for name, choice in choices if choice.role == "emulate"} & {*sample.history.names}
     fleet_options = replace(options, emulate=(*options.emulate, *sorted(going)))
     constraints = resolve(sample, fleet_options)
+    assets = _with_sensors_in_use(fleet, {*sample.history.names})
 
     progress("Choosing the sensors that every asset keeps")
     selection = choose_inputs(sample, constraints, fleet_options, workers)
-    inputs, assets = selection.physical, long_enough(fleet)
-    names = np.array(sample.history.names, object)
+    inputs, names = selection.physical, np.array(sample.history.names, object)
     common = _common_sensors(assets, {*names[inputs]})
 
     progress(
@@ -165,6 +165,21 @@ def _each(
         if done % max(count // PROGRESS_STEPS, PROGRESS_STEPS) == 0:
             progress(f"{done:,} of {count:,} are done")
     return profiles, tuple(members)
+
+
+def _with_sensors_in_use(fleet: FleetHistory, names: set[str]) -> list[Asset]:
+    """The assets that are long enough, each without the sensors that are left out of it."""
+    assets = []
+    for asset in long_enough(fleet):
+        choices = fleet.shared.asset_choices.get(asset.name, {})
+        ignored = {name for name, choice in choices.items() if choice.role == "ignore"}
+        if not (sensors := asset.sensors & names - ignored):
+            raise InputError(
+                f'asset "{asset.name}": all its sensors are ignored or have too few readings; '
+                "leave it out of the history"
+            )
+        assets.append(replace(asset, sensors=sensors))
+    return assets
 
 
 def _common_sensors(assets: Sequence[Asset], inputs: set[str]) -> frozenset[str]:

@@ -228,3 +228,10 @@ def test_assets_with_no_sensor_in_common_keep_their_own():
     bundle = softgauge.train(table, **pumps.READING).bundle
     values = replay(bundle, pumps.unplugged(table, bundle)).values
     assert np.isfinite(values).sum(axis=1).tolist() == [2] * 400 + [7] * 400
+
+
+def test_an_asset_that_is_left_without_sensors_is_named():
+    first, second = small(2).partition_by("asset")
+    table = pl.concat((first.select("time", "asset", "^ambient.*$"), second), how="diagonal")
+    with pytest.raises(InputError, match='asset "pump-0": all its sensors are ignored'):
+        softgauge.train(table, ignore="ambient*", **pumps.READING)
