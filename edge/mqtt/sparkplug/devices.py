@@ -37,7 +37,7 @@ class Metric:
 
 
 class Item(NamedTuple):
-    """A metric in a payload. A template's member inherits the last two fields from the template."""
+    """A metric in a payload. A template's timestamp and history flag pass to its members."""
 
     name: bytes | None  # None for an unknown alias
     metric: Any

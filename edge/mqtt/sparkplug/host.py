@@ -78,7 +78,7 @@ class _Node:
     devices: dict[str | None, Device] = field(default_factory=dict)
     former: dict[str | None, Device] = field(default_factory=dict)  # from before its latest birth
     last_message: int | None = None  # its hash
-    suspended: bool = False  # whether any of its devices may be
+    suspended: bool = False  # whether its devices wait for `_resume`
 
 
 class Host:

@@ -50,7 +50,7 @@ class Rebirths:
         if not self.waiting or now < self._resume_at or session.congested:
             return
         settings = self._settings
-        due = [node for node in self.waiting if now >= sum(self._asked.get(node, (-inf,)))]
+        due = [node for node in self.waiting if now >= self._allowed_at(node)]
         self._resume_at = now + 1
         for node in due[: settings.per_second]:
             last, gap = self._asked.pop(node, (-inf, 0.0))
@@ -62,6 +62,10 @@ class Rebirths:
             trim(self._asked)
             del self.waiting[node]
             session.publish(f"{NAMESPACE}/{node[0]}/NCMD/{node[1]}", _command())
+
+    def _allowed_at(self, node: NodeId) -> float:
+        last, gap = self._asked.get(node, (-inf, 0.0))
+        return last + gap
 
 
 def trim(nodes: dict) -> None:

@@ -167,7 +167,7 @@ class Sampler:
         self.deadline = inf
         self._clock, self._stats, self._settings = clock, stats, settings or SamplerSettings()
         self._row_of: dict[Device, _Row] = {}  # also for a device without sensors, for its clock
-        self._ended: dict[tuple[str, NodeId], float] = {}  # the time at which each row last died
+        self._ended: dict[tuple[str, NodeId], float] = {}  # when each row's last device died
         self.configure(sink, bundle)
 
     def configure(self, sink: Sink, bundle: Bundle) -> None:

@@ -252,6 +252,28 @@ def test_the_gateway_is_an_edge_node_whose_metrics_equal_its_readings(
         assert peer.wait(STATUS, 2)[-1] == "offline"
 
 
+def test_a_misnumbered_death_of_one_node_makes_only_its_device_bad_in_the_output(
+    tmp_path, broker, peer, node, bundle_path, rows
+):
+    name = list(rows[0])[1]
+    with (
+        SparkplugPeer(broker, node="yard") as other,
+        Daemon(tmp_path, broker, bundle_path, inputs=INPUTS, outputs=OUTPUTS),
+    ):
+        peer.wait(STATUS)
+        be_born(node, rows[0])
+        node.wait("DBIRTH")
+        other.call("publishNodeBirth", payload(rows[0], ()))
+        other.call("publishDeviceBirth", "fan, east", payload(rows[0], rows[0], birth=True))
+        assert node.wait("DBIRTH", 2)[1]["topic"] == "spBv1.0/gauges/DBIRTH/shed/fan, east"
+        death = {"metrics": [{"name": "bdSeq", "type": "Int64", "value": 7}]}
+        node.call("command", "spBv1.0/plant/NDEATH/hall", death)
+        node.wait("ncmd")
+        (data,) = node.wait("DDATA")
+        assert data["topic"].endswith("/pump") and data["seq"] == 3
+        assert by_name(data)[name]["properties"]["Quality"]["value"] == 0
+
+
 def test_a_reload_gives_new_births_only_if_the_metrics_change(
     tmp_path, broker, peer, node, bundle_path, other_bundle_path, rows
 ):
