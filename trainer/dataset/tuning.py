@@ -260,7 +260,7 @@ class CalibrationSettings:
     # An estimate's band (its error interval) widens with time, because slow sensors go on drifting.
     # For each history length that passes, up to `ageing_lengths`, the squared band grows by
     # `ageing_rate` times the share of the sensor's variance that is slow (defined below).
-    ageing_rate: float = 1.5
+    ageing_rate: float = 3.0
     ageing_lengths: int = 4
 
     # Spot readings: occasional true readings of an estimated sensor, which correct the estimate
