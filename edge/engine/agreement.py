@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from math import inf
 from statistics import median_high, median_low
 
-from edge.engine.framer import OVERDUE, QUIET
+from edge.engine.framer import BURST, OVERDUE, QUIET
 from edge.engine.merging import Merger
 from edge.engine.sources import Record, Source, Sources
 
@@ -63,9 +63,11 @@ class ClockAgreement:
         self._sources, self._merger = sources, merger
         self._settings, self._wall_lead = settings, wall_lead
 
-    def set_period(self, period: float) -> None:
-        """Set the margins, which are in seconds."""
-        self._period = period
+    def set_period(self, period: float, has_rounds: bool) -> None:
+        """Set the margins, which are in seconds. An asset has rounds if any sensor is awaited."""
+        self._period, self._has_rounds = period, has_rounds
+        # Records this far apart are separate evidence. Without rounds, each change is.
+        self.spacing = period / 2 if has_rounds else min(period / 2, BURST)
         self.tolerance = max(period / 2, min(period, self._settings.resolution))
         # A smaller lag still reaches its frame.
         self.allowed_lag = max(QUIET * period, self.tolerance)
@@ -103,16 +105,18 @@ class ClockAgreement:
 
     def is_jump(self, source: Source, time: float, now: float) -> bool:
         """Whether `time` is further ahead than a round, and than arrival time accounts for."""
-        if self.live_lead is not None and source.held and source.in_burst(self._period):
+        if self.live_lead is not None and source.held and source.in_burst(self.spacing):
             return time > source.time + self.overdue
         if self.live_lead is not None and time - now > self.live_lead - self.tolerance:
             return time - now > self.live_lead + self.tolerance
+        if not self._has_rounds and time - now <= self._merger.highest_lead + self.tolerance:
+            return False  # a backlog of changes has gaps of any length
         reached = max(source.time, self._merger.time if source.awaited else self._merger.front)
         return time > max(reached + self.overdue, now + self._merger.lead + self.tolerance)
 
     def is_due(self, source: Source, lead: float) -> bool:
         """Whether arrival time has reached a record, so that no other source need be waited for."""
-        if not source.votes or source.in_burst(self._period):
+        if not source.votes or source.in_burst(self.spacing):
             return False
         live = self.live_lead is not None and lead >= self.live_lead - self.tolerance
         return live or lead <= self._merger.lead + self.tolerance
@@ -120,6 +124,13 @@ class ClockAgreement:
     def is_reset(self, stamp: float) -> bool:
         """Whether `stamp` is too far back for readings that are merely sent again."""
         return stamp < self._merger.time - self._settings.reset_periods * self._period
+
+    def is_set_back(self, source: Source) -> bool:
+        """Whether the asset's time would have to go back to follow this source's clock."""
+        if self._has_rounds or source.paced < self._settings.steps:
+            return self.is_reset(source.stamp)
+        # Without rounds the period may be an hour, which is too long to wait for it to catch up.
+        return source.stamp < self._merger.time - self.tolerance
 
     # By the other sources' stamps
 
@@ -157,7 +168,7 @@ class ClockAgreement:
         if self.live_lead is not None:
             # One delayed record could make a clock that is a little ahead look right.
             clear = not 0 < source.offset <= self._settings.reset_periods * self._period
-            clear &= source.pause >= self._period / 2
+            clear &= source.pause >= self.spacing
             return clear and abs(source.lead - self.live_lead) <= self.tolerance / 2
         return -self.tolerance <= source.stamp - self._merger.front <= self.overdue
 

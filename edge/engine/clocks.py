@@ -101,7 +101,7 @@ class _TimeOfDay:
         self._suspected = False
 
     def suspect(
-        self, time: float, offset: float, source: Source, voters: list[Source], period: float
+        self, time: float, offset: float, source: Source, voters: list[Source], spacing: float
     ) -> None:
         """Take one source's offset, which counts once a single round has kept pace with arrival.
 
@@ -111,7 +111,7 @@ class _TimeOfDay:
             suspected = abs(offset) > self._settings.doubtful_offset and not self._doubtful
         else:
             paced = self._suspected and any(each.paced for each in voters)
-            suspected = paced and not source.in_burst(period)
+            suspected = paced and not source.in_burst(spacing)
         if suspected != self._suspected:
             self._suspected = suspected
             self._report(WrongClock(time, None, offset * suspected, tentative=True))
@@ -142,7 +142,7 @@ class AssetClock:
         self._merger.move(columns, period)
         self.sources.move(columns, roles)
         self.period, self.roles = period, roles
-        self._agreement.set_period(period)
+        self._agreement.set_period(period, has_rounds=bool(roles.awaited))
 
     def add(self, sender: Sender, record: Record) -> None:
         """Take a record at its arrival."""
@@ -157,7 +157,7 @@ class AssetClock:
             self.shared.drops["late"] += 1  # the device has rebooted, and has yet to find the time
             return
         stepped = not 0 <= record.stamp - source.stamp <= agreement.overdue
-        source.observe(record.stamp, record.arrived, self.period, agreement.tolerance / 2)
+        source.observe(record.stamp, record.arrived, agreement.spacing, agreement.tolerance / 2)
         if source.paced:
             self._compare_lead(source)
         if source.held and record.stamp < source.held[-1].stamp and agreement.keeps_offset(source):
@@ -263,7 +263,7 @@ class AssetClock:
                 return
         if agreement.live_lead is None and source.votes:
             offset = source.lead - source.correction - self.shared.wall_lead
-            self._time_of_day.suspect(time, offset, source, self.sources.voters, self.period)
+            self._time_of_day.suspect(time, offset, source, self.sources.voters, agreement.spacing)
         if agreement.is_due(source, time - now):
             self._merger.add_due(source, time, record, agreement.tolerance)
         elif self._merger.add(source, time, record):
@@ -279,7 +279,7 @@ class AssetClock:
         if expected > until + self._settings.excused_periods * self.period:
             since = expected
         source.strayed = since, expected
-        return source.stray(record.stamp, expected, self.period)
+        return source.stray(record.stamp, expected, self.period, self._agreement.spacing)
 
     def _refuse(self, source: Source, record: Record) -> None:
         """Drop a record of a source whose clock is wrong and may not be corrected."""
@@ -306,7 +306,7 @@ class AssetClock:
 
     def _accept_held(self, source: Source, before: float) -> None:
         """Accept the held records that a later stamp, `before`, confirms."""
-        held, limit = source.held, before - self.period / 2
+        held, limit = source.held, before - self._agreement.spacing
         source.held = [each for each in held if each.stamp > limit]
         for record in held:
             if record.stamp <= limit:
@@ -327,7 +327,7 @@ class AssetClock:
             self._drop_held(source, keep=[])
         run = self._stray(source, record)
         if agreement.live_lead is None and run.steps >= self._settings.steps:
-            if agreement.is_reset(source.stamp) and agreement.all_moved(source, agreement.overdue):
+            if agreement.is_set_back(source) and agreement.all_moved(source, agreement.overdue):
                 self._follow(source, live=False)
                 self._accept(source, record)
                 return
@@ -346,7 +346,7 @@ class AssetClock:
         landing, time = first.stamp - source.correction, latest.stamp - source.correction
         peers = [each for each in agreement.peers(source, now) if not each.absent or each.held]
         live = agreement.live_lead
-        if latest.stamp < first.stamp + self.period / 2:
+        if latest.stamp < first.stamp + agreement.spacing:
             # The source has not confirmed it, but the others may have been there when it came.
             run = source.excursion
             if not (waited and live is None and run and abs(landing - run.expected) <= self.period):
@@ -360,13 +360,13 @@ class AssetClock:
         elif not waited:
             return  # a gap in a backlog or a step of the clock: the end of the backlog will tell
         moved = landing > self._merger.front + agreement.overdue
-        self._accept_held(source, before=max(latest.stamp, first.stamp + self.period))
+        self._accept_held(source, before=max(latest.stamp, first.stamp + 2 * agreement.spacing))
         self._sort_held(source)
         for other in self.sources if moved else ():
             if other.held and other.excursion and other is not source:
                 other.excursion.expected = max(other.excursion.expected, landing)
                 if abs(other.held[0].stamp - other.correction - landing) <= agreement.overdue:
-                    self._accept_held(other, before=other.held[0].stamp + self.period)
+                    self._accept_held(other, before=other.held[0].stamp + 2 * agreement.spacing)
                     self._sort_held(other)
 
     def _conclude_from_stamps(self, source: Source) -> None:
@@ -411,7 +411,7 @@ class AssetClock:
     def _follow(self, source: Source, live: bool) -> None:
         """Make this source's clock the asset's."""
         agreement = self._agreement
-        if agreement.is_reset(source.stamp):
+        if agreement.is_set_back(source):
             self._merger.release_up_to(inf, source.arrived)
             self.timeline.restart(source.stamp)
             self._merger.start(source.stamp, source.arrived)

@@ -12,7 +12,8 @@ Four rules keep that to one frame per round:
 - Readings that come again unchanged within half a period are dropped.
 
 If no sensor is awaited there are no rounds. A frame then closes a few seconds after the change that
-opened it, however long the period.
+opened it, however long the period. No other frame may come for hours, so a reading that cannot be
+used brings one too, which marks its sensor as unconfirmed.
 
 Timestamps are taken at their word. `edge.engine.clocks` decides beforehand which to believe.
 
@@ -78,6 +79,7 @@ class AssetState:
         self.steady: dict[int, float] = {}  # last values of the sensors that are never awaited
         self.confirmed: dict[int, float] = {}  # the same, if the device is known to be online
         self.unconfirmed: frozenset[int] = frozenset()  # those that may have changed unseen
+        self.shown_unconfirmed: frozenset[int] = frozenset()  # in the last frame
         self.fell_silent = False
 
         self.opened = self.latest = -inf  # first and last physical reading of the frame
@@ -89,6 +91,7 @@ class AssetState:
 
         self.arrived = -inf  # arrival time of the last physical reading
         self.deadline = inf  # arrival time at which to close the frame, or to notice silence
+        self.review_at = inf  # arrival time at which a change in `unconfirmed` brings a frame
         self.postponed = nan  # `closed`, as it was when the deadline was last put off
 
     def start_timeline(self, time: float, period: float, columns: int) -> None:
@@ -116,6 +119,7 @@ class AssetState:
         self.carried = {columns[old] for old in self.carried if old in columns}
         self.not_awaited = {columns[old] for old in self.not_awaited if old in columns}
         self.unconfirmed = frozenset(columns[old] for old in self.unconfirmed if old in columns)
+        self.shown_unconfirmed = frozenset()
         self.steady, self.confirmed, self.last, self.repeats = {}, {}, blank, set()
 
 
@@ -151,6 +155,7 @@ class Framer:
         self._columns = {sensor.name: column for column, sensor in enumerate(sensors)}
         self._physical = physical
         self._period = period
+        self._review_wait = 2 * burst  # the next messages may yet make a reading usable
         self._holds = [max(sensor.stale_after, OVERDUE * period) for sensor in sensors]
         roles = roles or [Roles.of(sensors, [Role.PHYSICAL] * physical)]
         rules = {each: self._rules_for(each, burst) for each in set(roles)}
@@ -188,7 +193,7 @@ class Framer:
             if not state.timed:
                 self._start_timeline(state, stamp, timed=True)
             if stamp < state.floor and not self._returns(state, columns, stamp):
-                self.add_late(asset, columns, values, stamp)
+                self.add_late(asset, columns, values, stamp, now)
                 return
             time = stamp
             if stamp >= state.latest:
@@ -198,6 +203,7 @@ class Framer:
         row, heard, rules = state.row, state.heard, state.rules
         if state.unconfirmed:
             state.unconfirmed -= {column for column in columns if time >= heard[column]}
+            self._review_soon(state, now)
         soon = time - heard[columns[0]] < self._period / 2
         if soon and self._is_repeat(state, columns, values, time):
             self.drops["repeated"] += 1
@@ -207,9 +213,11 @@ class Framer:
         )
         if missed_its_frame and all(time <= heard[column] for column in columns):
             self.drops["repeated"] += 1
+            if not rules.awaited:  # or they are changes, from a clock that has been set back
+                self._doubt(state, columns, values, time, now)
             return
         if missed_its_frame and not state.awaiting.isdisjoint(columns):
-            self.add_late(asset, columns, values, time)
+            self.add_late(asset, columns, values, time, now)
             return
         for column, value in zip(columns, values, strict=True):
             if time >= heard[column] or isnan(row[column]):
@@ -240,7 +248,7 @@ class Framer:
                 state.ends = min(state.opened + rules.window, state.latest + QUIET * self._period)
 
     def add_late(
-        self, asset: int, columns: Sequence[int], values: Sequence[float], stamp: float
+        self, asset: int, columns: Sequence[int], values: Sequence[float], stamp: float, now: float
     ) -> None:
         """Count readings whose frame has gone.
 
@@ -248,17 +256,13 @@ class Framer:
         newest. Either way, a value that differs from the held one puts that in doubt.
         """
         self.drops["late"] += 1
-        state = self._asset(asset)
-        for column, value in zip(columns, values, strict=True):
-            if state.heard and column in state.rules.steady and value != state.held(column):
-                state.unconfirmed |= {column}
-                if stamp > state.heard[column]:
-                    self._carry(state, column, value, stamp)
+        self._doubt(self._asset(asset), columns, values, stamp, now)
 
-    def miss(self, asset: int, columns: Collection[int], lasting: bool) -> None:
+    def miss(self, asset: int, columns: Collection[int], lasting: bool, now: float) -> None:
         """Readings of these sensors were not usable. If that is `lasting`, they have no value."""
         state = self._asset(asset)
         state.unconfirmed |= state.rules.steady.intersection(columns)
+        self._review_soon(state, now)
         if lasting and state.heard:
             for column in columns:
                 if column in state.rules.physical:
@@ -328,9 +332,11 @@ class Framer:
         for state in self._assets.values():
             if now >= state.deadline and state.ends < inf:
                 self._close(state)
+            if now >= state.review_at:
+                self._review(state, now)
             if now >= state.deadline:
                 self._fall_silent(state, now)
-        soonest = min((state.deadline for state in self._assets.values()), default=inf)
+        soonest = min((min(s.deadline, s.review_at) for s in self._assets.values()), default=inf)
         self.deadline = max(soonest, now + self._scan)
 
     def postpone(self, seconds: float) -> None:
@@ -456,6 +462,37 @@ class Framer:
                     state.awaiting.discard(column)
         return False
 
+    def _doubt(
+        self,
+        state: AssetState,
+        columns: Sequence[int],
+        values: Sequence[float],
+        stamp: float,
+        now: float,
+    ) -> None:
+        """Take what late readings show of the steady sensors, as `add_late` describes."""
+        for column, value in zip(columns, values, strict=True):
+            if state.heard and column in state.rules.steady and value != state.held(column):
+                state.unconfirmed |= {column}
+                self._review_soon(state, now)
+                if stamp > state.heard[column]:
+                    self._carry(state, column, value, stamp)
+
+    def _review_soon(self, state: AssetState, now: float) -> None:
+        """Call after a change to `unconfirmed`. Where there are rounds, the next one shows it."""
+        if not state.rules.awaited and state.review_at == inf:
+            state.review_at = now + self._review_wait
+            self.deadline = min(self.deadline, state.review_at)
+
+    def _review(self, state: AssetState, now: float) -> None:
+        """Make a frame if the last one no longer shows which sensors are unconfirmed."""
+        state.review_at = inf
+        # An open frame will show them, and a silent asset has no values.
+        between_frames = state.ends == inf and state.deadline < inf
+        if between_frames and state.unconfirmed != state.shown_unconfirmed:
+            state.latest = max(state.latest, now + state.ahead)
+            self._close(state)
+
     def _carry(self, state: AssetState, column: int, value: float, time: float) -> None:
         """Put a reading in the asset's next frame, without opening one."""
         state.row[column], state.heard[column] = value, max(time, state.heard[column])
@@ -538,6 +575,10 @@ class Framer:
         if state.unconfirmed:
             state.unconfirmed = state.unconfirmed.difference(state.confirmed)
         self._unconfirmed.append(state.unconfirmed)
+        if not state.rules.awaited:
+            # The engine does not doubt a reading in the frame that brings it.
+            state.shown_unconfirmed = frozenset(c for c in state.unconfirmed if isnan(row[c]))
+            state.review_at = inf
         self._emitted += 1
         if self._silent:
             self._silent.pop(state.index, None)

@@ -22,6 +22,7 @@ class Merger:
         self.time = -inf  # of the latest record that was emitted
         self.front = -inf  # of the latest that was added
         self.lead = -inf  # `time`, less the arrival time at which it was reached
+        self.highest_lead = -inf  # since `start`; a backlog does not lower it
         self._sources, self._period, self._emit = sources, period, emit
         self._queue: list[tuple[float, int, Record]] = []  # a heap
         self._order = count()
@@ -40,6 +41,7 @@ class Merger:
         """Begin at `time`, and wait for every source from there."""
         self.time = self.front = time
         self._watermark, self.lead = -inf, time - now
+        self.highest_lead = self.lead
         for source in self._sources:
             source.time, source.absent = time - self._period, False
 
@@ -106,4 +108,5 @@ class Merger:
     def _release(self, time: float, record: Record, now: float) -> None:
         if time > self.time:
             self.time, self.lead = time, time - now
+            self.highest_lead = max(self.highest_lead, self.lead)
         self._emit(time, record)

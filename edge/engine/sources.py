@@ -6,6 +6,8 @@ would not do, since devices may share one. A sensor belongs to one source, which
 A clock is observed only through its *lead*: a message's timestamp less its arrival time. A device
 that sends each reading at once has a constant lead, whatever its clock says. In a backlog the lead
 grows with every message.
+
+Records less than `spacing` seconds apart belong to one round, and count as one observation.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -89,11 +91,11 @@ class Source:
         """Whether its clock is wrong and is not corrected, so that its readings are not used."""
         return self.offset != self.correction
 
-    def in_burst(self, period: float) -> bool:
+    def in_burst(self, spacing: float) -> bool:
         """Whether its records come faster than they were made, as in a backlog."""
-        return not self.paced and self.pause < period / 2
+        return not self.paced and self.pause < spacing
 
-    def observe(self, stamp: float, now: float, period: float, jitter: float) -> None:
+    def observe(self, stamp: float, now: float, spacing: float, jitter: float) -> None:
         """Note a record. The lead counts as constant while it varies by no more than `jitter`."""
         self.stamp, self.lead = stamp, stamp - now
         self.pause, self.arrived = now - self.arrived, now
@@ -101,11 +103,11 @@ class Source:
         if change > jitter:
             self.paced, self.paced_lead = 0, self.lead
             self.paced_since = self.counted = now
-        elif now - self.counted >= period / 2 and change <= (now - self.paced_since) / 2:
+        elif now - self.counted >= spacing and change <= (now - self.paced_since) / 2:
             self.paced += 1
             self.counted = now
 
-    def stray(self, stamp: float, expected: float, period: float) -> Excursion:
+    def stray(self, stamp: float, expected: float, period: float, spacing: float) -> Excursion:
         """Note a stamp that does not fit. `expected` is the asset's time."""
         run = self.excursion
         # A step that is as large as the misfit itself shows that the stamps have moved again.
@@ -113,7 +115,7 @@ class Source:
             abs(run.first - self.correction - run.expected), 2 * period
         ):
             run = self.excursion = Excursion(stamp, expected, stamp)
-        elif stamp >= run.latest + period / 2:
+        elif stamp >= run.latest + spacing:
             run.latest = stamp
             run.steps += 1
         return run

@@ -104,10 +104,10 @@ class _FramedAsset:
         self._framer.add(self._row, columns, values, self._pipeline.now, time)
 
     def add_late(self, time: float, columns: list[int], values: list[float]) -> None:
-        self._framer.add_late(self._row, columns, values, time)
+        self._framer.add_late(self._row, columns, values, time, self._pipeline.now)
 
     def miss(self, columns: Collection[int], lasting: bool) -> None:
-        self._framer.miss(self._row, columns, lasting)
+        self._framer.miss(self._row, columns, lasting, self._pipeline.now)
 
     def restart(self, time: float) -> None:
         self._framer.restart(self._row, time)

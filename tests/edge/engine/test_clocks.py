@@ -35,10 +35,10 @@ class Rig:
         self.framer.add(0, columns, values, self.now, time)
 
     def add_late(self, time, columns, values):
-        self.framer.add_late(0, columns, values, time)
+        self.framer.add_late(0, columns, values, time, self.now)
 
     def miss(self, columns, lasting):
-        self.framer.miss(0, columns, lasting)
+        self.framer.miss(0, columns, lasting, self.now)
 
     def restart(self, time):
         self.framer.restart(0, time)

@@ -229,3 +229,21 @@ def test_one_of_an_assets_devices_can_die_and_return_and_the_node_ends_them_toge
     times, readings = plant.frames()
     assert times == pytest.approx([0, 40, 100, 120, 130], abs=0.5)
     assert readings[:, :2].tolist() == [[0, 0], [0, inf], [0, inf], [0, 1], [inf, inf]]
+
+
+@pytest.mark.parametrize("offset", [7200, -7200])
+def test_steady_sensors_follow_a_step_of_the_nodes_clock_within_a_few_changes(
+    tmp_path, bundle, offset
+):
+    steady = tuple(replace(each, awaited=False, stale_after=86_400) for each in bundle.physical)
+    plant = Plant(tmp_path, replace(bundle, period=900, physical=steady))
+    for number in range(1, 5):
+        plant.until(10 * number)
+        plant.frames()
+        stamp = plant.pipeline.now + offset
+        plant.send("DDATA", metrics={plant.names[0]: float(number)}, time=stamp)
+        plant.until(10 * number + 9)
+        frames = plant.pipeline.framer.take()
+        if number == 1:
+            assert frames.unconfirmed[-1, 0]
+    assert frames.readings[-1, 0] == 4 and frames.unconfirmed is None
