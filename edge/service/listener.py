@@ -15,7 +15,7 @@ from edge.mqtt.lookup import SensorLookup
 from edge.mqtt.router import Router, Sink
 from edge.mqtt.session import Message
 from edge.mqtt.sparkplug.host import Host
-from edge.mqtt.sparkplug.sampling import AddHistorical, Forwarder
+from edge.mqtt.sparkplug.sampling import AddHistorical, Forwarder, IsVirtual
 from edge.mqtt.stats import Stats
 from edge.service.supervisor import Supervisor
 
@@ -28,7 +28,7 @@ class Listener:
 
     If given, `on_frame(asset, payload)` takes each `readings` message that any gateway publishes.
     `on_historical` takes Sparkplug's historical values. It asks Sparkplug nodes for a rebirth only
-    if it `may_ask`.
+    if it `may_ask`. Their births give no readings of the sensors that `is_virtual` picks.
     """
 
     def __init__(
@@ -41,9 +41,11 @@ class Listener:
         on_frame: Callable[[str, bytes], None] | None = None,
         on_historical: AddHistorical | None = None,
         may_ask: bool = False,
+        is_virtual: IsVirtual | None = None,
     ) -> None:
         self.stats = stats
-        self.host = Host(config, lookup, Forwarder(sink, stats, on_historical), stats, may_ask)
+        forwarder = Forwarder(sink, stats, on_historical, is_virtual)
+        self.host = Host(config, lookup, forwarder, stats, may_ask)
         self.router = Router(config, lookup, zone, sink, self.stats, {}, receiver=self.host)
         # With the gateway's own id or will it would evict a running gateway, or call it offline.
         login = config.login()

@@ -16,14 +16,17 @@ from pathlib import Path
 
 import orjson
 
+from edge.bundle import load_bundle
 from edge.config.inputs import SensorSettings
-from edge.config.settings import load_config
+from edge.config.settings import Config, load_config
 from edge.config.topics import level
 from edge.engine.records import UNAVAILABLE
+from edge.engine.roles import roles_by_profile
 from edge.engine.sources import NO_SENDER, Sender
 from edge.errors import InputError
 from edge.events import iso_time
 from edge.mqtt.lookup import MAX_SENSORS, SensorLookup
+from edge.mqtt.sparkplug.sampling import IsVirtual
 from edge.mqtt.stats import Stats, log
 from edge.mqtt.values import Rejected, brief
 from edge.service.admission import Admission
@@ -201,6 +204,20 @@ def _check_name(name: str) -> None:
         raise Rejected("asset_name", f"the asset {problem}") from None
 
 
+def _virtual_sensors(config: Config, names: list[str]) -> IsVirtual | None:
+    """Those of the configured bundle, whose values in a Sparkplug birth are not measurements."""
+    if not (config.sparkplug_inputs and config.bundle):
+        return None
+    try:
+        bundle = load_bundle(config.bundle)
+    except InputError as error:  # the recording may be for the first bundle
+        log.warning("%s; so no sensor is known to be virtual", error)
+        return None
+    columns = {sensor.name: column for column, sensor in enumerate(bundle.inputs)}
+    roles = roles_by_profile(bundle)
+    return lambda asset, column: columns.get(names[column]) in roles[bundle.profile(asset)].virtual
+
+
 def record(file: Path, seconds: float) -> int:
     """Record for `seconds`, or until a signal or the cap stops it. Returns the exit status."""
     config = load_config(file)
@@ -223,6 +240,7 @@ def record(file: Path, seconds: float) -> int:
             recorder.hear_frame,
             recorder.add_historical,
             may_ask=True,
+            is_virtual=_virtual_sensors(config, lookup.names),
         )
         with closing(listener.run()) as times:
             for now in times:

@@ -123,7 +123,8 @@ class Mapper:
 
     An asset that is named after a device or a node belongs to the first node that sends one of its
     sensors. It stays that node's after its death, for as long as the inputs give it that asset.
-    A sensor belongs to one living device.
+    A sensor belongs to one living device. In an asset that nodes may share, it also stays that
+    device's after its death.
     """
 
     def __init__(self, config: Config, lookup: SensorLookup, stats: Stats, owners: Owners) -> None:
@@ -198,8 +199,8 @@ class Mapper:
         """A lookup that grows learns a new name if `value` shows it to be a sensor's."""
         if not device.asset:
             return
-        name, columns = raw_name.decode(errors="replace"), self._lookup.columns
-        column = columns.get(f"{device.name or device.node[1]}/{name}", columns.get(name))
+        name, own = raw_name.decode(errors="replace"), Owner(*device.node, device.name)
+        column = self._column_of(own, name)
         if column is None and value is not None and not name.startswith(NOT_SENSORS):
             column = self._lookup.learn(name, value, self._stats.drop)
         if column is None or not (device.columns or self._claim_asset(device)):
@@ -211,8 +212,34 @@ class Mapper:
                 "Give each its own sensor, with the alias DEVICE/METRIC",
             )
             return
-        self._suppliers[device.asset, column], metric.column = device, column
-        device.columns.add(column)
+        if self._claim_sensor(device, name, column):
+            self._suppliers[device.asset, column], metric.column = device, column
+            device.columns.add(column)
+
+    def _column_of(self, sender: Owner, name: str) -> int | None:
+        columns = self._lookup.columns
+        return columns.get(f"{sender.label}/{name}", columns.get(name))
+
+    def _claim_sensor(self, device: Device, name: str, column: int) -> bool:
+        """Whether the device's metric `name` may be a sensor that no living device has."""
+        source, own = self.input_of(device.node), Owner(*device.node, device.name)
+        if source and source.names_assets:
+            return True
+        key = f"{device.asset}/{self._lookup.names[column]}"
+        owner = self._owners.by_sensor.get(key, own)
+        chosen = owner.label != own.label and f"{own.label}/{name}" in self._lookup.columns
+        kept = self._feeds(owner, device.asset) and self._column_of(owner, name) == column
+        if owner != own and kept and not chosen:
+            self._stats.drop(
+                "sparkplug_clash",
+                f"{brief(name)} of {device} is refused, since in the asset {device.asset} it "
+                f"belongs to {brief('/'.join(filter(None, owner)))}. If it replaces that device, "
+                "give the sensor the alias DEVICE/METRIC, or reload once with inputs that name "
+                "each node as GROUP/NODE and leave the old one out",
+            )
+            return False
+        self._owners.assign_sensor(key, own)
+        return True
 
     def _claim_asset(self, device: Device) -> bool:
         """Whether the device may send readings for its asset. If not, it is left without one."""
@@ -241,10 +268,12 @@ class Mapper:
     def _owner_of(self, asset: str) -> Owner | None:
         """None also if the inputs no longer give the remembered owner this asset."""
         owner = self._owners.by_asset.get(asset)
-        source = owner and self.input_of(owner.node_id)
-        if owner and source and source.asset_of(owner.node, owner.device) == asset:
-            return owner
-        return None
+        return owner if owner and self._feeds(owner, asset) else None
+
+    def _feeds(self, owner: Owner, asset: str) -> bool:
+        """Whether the inputs give a device this asset."""
+        source = self.input_of(owner.node_id)
+        return bool(source and source.asset_of(owner.node, owner.device) == asset)
 
     def _new_owner(self, asset: str, device: Device) -> Owner:
         owners = self._owners

@@ -30,21 +30,33 @@ from edge.mqtt.values import Rejected
 TICK = 0.001  # seconds; the resolution of Sparkplug's timestamps
 
 AddHistorical = Callable[[str, float, list[int], list[float]], None]  # asset, time, columns, values
+IsVirtual = Callable[[str, int], bool]  # asset, column
 
 
 class Forwarder:
-    """Passes each change on to `sink` as it is. Historical values go to `on_historical`, if any."""
+    """Passes each change on to `sink` as it is. Historical values go to `on_historical`, if any.
+
+    A birth's values are left out for the sensors that `is_virtual` picks.
+    """
 
     needs_births = False
 
-    def __init__(self, sink: Sink, stats: Stats, on_historical: AddHistorical | None = None):
+    def __init__(
+        self,
+        sink: Sink,
+        stats: Stats,
+        on_historical: AddHistorical | None = None,
+        is_virtual: IsVirtual | None = None,
+    ):
         self.sink = sink
         self._stats, self._on_historical = stats, on_historical
+        self._is_virtual = is_virtual or (lambda asset, column: False)
 
     def birth(self, device: Device, readings: Changes, sent: float) -> None:
         """It is dated by the newest metric, unless the asset's time may already be past that."""
         time = sent if self.sink.timed(device.asset) else max(readings, default=sent)
-        self.add(device, time, _latest(readings))
+        values = _latest(readings).items()
+        self.add(device, time, {c: v for c, v in values if not self._is_virtual(device.asset, c)})
 
     def change(self, device: Device, time: float, readings: dict[int, float], sent: float) -> None:
         self.add(device, time, readings)

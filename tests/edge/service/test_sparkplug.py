@@ -143,6 +143,27 @@ def test_a_shadow_run_counts_a_virtual_sensors_data_and_not_its_value_in_a_birth
         wait_for(lambda: peer.wait(STATS)[-1]["shadow"].get("pump", {}).get(name), "the error")
 
 
+@pytest.mark.parametrize("trained", [True, False])
+def test_record_takes_a_virtual_sensor_from_data_and_not_from_a_birth(
+    tmp_path, broker, node, bundle, bundle_path, trained
+):
+    virtual, inputs = bundle.virtual[0].name, [{"sparkplug": "plant/hall"}]
+    physical = bundle.physical[0].name
+    born = {"time": time.time(), physical: 1.0, virtual: 2.0}
+    path = bundle_path if trained else tmp_path / "not yet"
+    with Daemon(tmp_path, broker, path, command=("record",), inputs=inputs) as recorder:
+        node.wait("ncmd")
+        be_born(node, born)
+        data = {"time": born["time"] + 0.01, physical: None, virtual: 3.0}
+        node.call("publishDeviceData", "pump", payload(data, data))
+        recorder.says("null, or of bad quality")
+        assert recorder.stop() == 0
+    (file,) = (tmp_path / "recording").iterdir()
+    recorded = [row[2:] for row in csv.reader(file.read_text().splitlines())]
+    assert [physical, "1.0"] in recorded and [virtual, "3.0"] in recorded
+    assert ([virtual, "2.0"] in recorded) != trained
+
+
 def test_record_asks_for_a_birth_and_reads_every_type(tmp_path, broker, node):
     values = {
         "Int8": -128,

@@ -233,6 +233,34 @@ def test_two_nodes_can_feed_one_asset(tmp_path, asset):
     assert rig.send(yard.message("NDEATH")) == {"plant": {"b": inf}}
 
 
+@pytest.mark.parametrize("asset", ["plant", "{group}"])
+@pytest.mark.parametrize(
+    ("inputs", "sensors"), [("plant/yard", "{}"), ("plant", "{a: {alias: fan/a}}")]
+)
+def test_a_dead_devices_sensor_goes_to_another_only_if_the_configuration_says_so(
+    tmp_path, asset, inputs, sensors
+):
+    rig = HostRig(tmp_path, f'inputs: [{{sparkplug: plant, asset: "{asset}"}}]', SENSORS)
+    hall, yard = Node(), Node("yard")
+    for _ in range(2):
+        assert rig.send(*hall.births("pump", {"a": 1.0})) == {"plant": {"a": 1}}
+        rig.send(hall.message("NDEATH"))
+        assert rig.send(*yard.births("fan", {"a": 7.0, "b": 2.0})) == {"plant": {"b": 2}}
+    assert rig.stats.drops == {"sparkplug_clash": 2}
+    rig.reconfigure(f'inputs: [{{sparkplug: {inputs}, asset: "{asset}"}}]\nsensors: {sensors}')
+    assert rig.send(yard.message("DDATA", "fan", {"a": 8.0})) == {"plant": {"a": 8}}
+
+
+def test_an_alias_that_moves_a_devices_metric_frees_its_former_sensor(tmp_path):
+    config = "inputs: [{sparkplug: plant, asset: line}]"
+    rig, hall, yard = HostRig(tmp_path, config, SENSORS), Node(), Node("yard")
+    births = hall.births("pump", {"a": 1.0}) + yard.births("fan", {"a": 2.0})
+    assert rig.send(*births) == {"line": {"a": 1}}
+    rig.reconfigure(config + "\nsensors: {b: {alias: pump/a}}")
+    data = hall.message("DDATA", "pump", {"a": 3.0}), yard.message("DDATA", "fan", {"a": 4.0})
+    assert rig.send(*data) == {"line": {"b": 3, "a": 4}}
+
+
 def test_devices_of_one_asset_share_no_sensor(tmp_path):
     config = "inputs: [{sparkplug: plant, asset: line}]\nsensors: {b: {alias: fan/a}}"
     rig, node = HostRig(tmp_path, config, SENSORS), Node()

@@ -9,8 +9,10 @@ def test_owners_are_saved_and_read_again(tmp_path):
     owners.assign("pump", Owner("plant", "hall", "pump"))
     owners.save_if_due(0)
     owners.assign("hall", Owner("plant", "hall", None))
+    owners.assign_sensor("line/a", Owner("plant", "yard", "fan"))
     owners.close()
-    assert Owners(tmp_path / "owners.json", Stats()).by_asset == owners.by_asset
+    again = Owners(tmp_path / "owners.json", Stats())
+    assert (again.by_asset, again.by_sensor) == (owners.by_asset, owners.by_sensor)
 
 
 @pytest.mark.parametrize(
