@@ -56,6 +56,7 @@ def workers_at(scheduler: str | None) -> Iterator[Workers]:
         yield Workers()
         return
     try:
+        import dask.config
         from distributed import Client, KilledWorker
     except ImportError:
         raise InputError('--scheduler needs Dask: install "softgauge[trainer,cluster]"') from None
@@ -63,7 +64,8 @@ def workers_at(scheduler: str | None) -> Iterator[Workers]:
         client = Client(scheduler, timeout=CONNECT_SECONDS)
     except (OSError, ValueError, TypeError) as error:
         raise InputError(f"--scheduler {scheduler}: cannot connect ({error})") from None
-    with client:
+    # The sample is sent to the workers on purpose, and its size is bounded.
+    with client, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 GB"}):
         try:
             client.wait_for_workers(1, CONNECT_SECONDS)
         except TimeoutError:
