@@ -88,6 +88,7 @@ class ShadowSettings:
     # The recent error is an EWMA over this many periods or this many readings, whichever is longer.
     recent_periods: int = 300
     recent_readings: int = 15
+    least_readings: int = 64  # from this many on, the part of the EWMA still unfilled is left out
     # Hysteresis: out of tolerance above the first recent error, and back below the second.
     raise_above: float = 1.75
     clear_below: float = 1.25

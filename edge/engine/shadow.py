@@ -84,10 +84,10 @@ class Shadow:
         sums = batch.scan(self._sums, 1 - ended[:, 0], ended[:, 1])
         batch.hold(self._run_disputed, screened.wild, ~np.isnan(screened.errors))
         recent = (1 - run[:, 0, 2]) * sums[:, 2] + run[:, 1, 2]
-        over, filled = (
-            recent > settings.raise_above**2,
-            batch.scan(self._filled, 1 - weights, weights),
-        )
+        filled = batch.scan(self._filled, 1 - weights, weights)
+        # The EWMA starts from 0. With enough readings, it is taken as the mean of those so far.
+        enough = sums[:, 1] + run[:, 1, 1] >= settings.least_readings
+        over = recent > settings.raise_above**2 * np.where(enough & (filled > 0), filled, 1)
         within = (recent < settings.clear_below**2 * filled) & (filled > settings.verifying_weight)
         latched = batch.hold(self._latched, over, over | within)
         return Comparison(latched > 0, weights, ratios)

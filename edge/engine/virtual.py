@@ -300,7 +300,9 @@ class VirtualSensors:
         profile, doubted = self._profile(asset), self.lasting_doubts(asset, offsets)
         sizes = np.array((self._unlearnt(profile, offsets)[0], self._parity.biases(asset)))
         effects = np.abs(sizes)[:, :, None] * own(self._estimator.sensitivity, profile) * doubted
-        causes = effects > effects.max(axis=(0, 1)) / 2
+        # True readings too may have put an estimate in doubt, and then no input need have a part.
+        least = self._promises(asset).sizes.ravel() / 4
+        causes = effects > np.maximum(effects.max(axis=(0, 1)) / 2, least)
         return [
             Doubt(
                 self._inputs[sensor].name,

@@ -13,7 +13,7 @@ import numpy as np
 
 from edge.batch import Batch
 from edge.engine.channels import Channels
-from edge.engine.parity import SPANS, moving_averages, residual_matrix
+from edge.engine.parity import FAST, PRESENT, SLOW, SPANS, moving_averages, residual_matrix
 from edge.estimator import Estimator
 from trainer.calibration.bands import fit_bands
 from trainer.calibration.spots import fit_spot_weights
@@ -86,9 +86,7 @@ def calibrate(
         input_range=_widened_range(channels, settings.trusted_headroom),
         input_mean=mean,
         whitening=whitening,
-        residual_limits=_residual_limits(
-            dataset, everything, known, mean, whitening, settings.residual_tail
-        ),
+        residual_limits=_residual_limits(dataset, everything, known, mean, whitening, settings),
         plausible=_plausible_range(dataset, fit.virtual, settings.implausible_ranges),
         spot_ages=spot_ages,
         spot_weights=spot_weights,
@@ -103,7 +101,7 @@ def _residual_limits(
     known: np.ndarray,
     mean: np.ndarray,
     whitening: np.ndarray,
-    tail: float,
+    settings: CalibrationSettings,
 ) -> np.ndarray:
     """[2, 3, C] the usual range of the residuals, and of their EWMAs, in the `known` rows."""
     matrix, _ = residual_matrix(whitening)
@@ -113,7 +111,25 @@ def _residual_limits(
         present, periods = (channels[rows] - mean) @ matrix, dataset.elapsed[rows] / history.period
         residuals = moving_averages(Batch(history.assets[rows]), state, periods, present)
         kept.append(residuals[known[rows]][::stride].astype(np.float32))
-    return np.quantile(np.concatenate(kept), [tail, 1 - tail], axis=0)
+    sample, tail = np.concatenate(kept), settings.residual_tail
+    limits = np.quantile(sample, [tail, 1 - tail], axis=0)
+    least = settings.drift_deviations * _slow_deviations(sample.std(axis=0), int(known.sum()))
+    limits[:, SLOW] = np.minimum(limits[0, SLOW], -least), np.maximum(limits[1, SLOW], least)
+    return limits
+
+
+def _slow_deviations(deviations: np.ndarray, rows: int) -> np.ndarray:
+    """[C] the standard deviation of the slow EWMA on later rows, from the [3, C] of a history.
+
+    A history holds too few independent values of that EWMA to show its range. But if a residual
+    has the correlation time t, its EWMA of span s has the share t / (t + s) of its variance. So the
+    fast EWMA gives t. The history's own mean is uncertain too, by 2 t / rows of that variance.
+    """
+    share = np.minimum((deviations[FAST] / (deviations[PRESENT] + 1e-9)) ** 2, 0.999)
+    time = SPANS[FAST] * share / (1 - share)
+    return deviations[PRESENT] * np.sqrt(
+        time / (time + SPANS[SLOW]) + np.minimum(2 * time / rows, 1)
+    )
 
 
 def _warm_up_variance(model: Predictor, fit: Fit, channels: int, outputs: Channels) -> np.ndarray:
