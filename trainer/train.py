@@ -12,7 +12,7 @@ from trainer.dataset.threads import one_blas_thread
 from trainer.fleet.pipeline import long_enough, retrain_fleet, train_fleet
 from trainer.fleet.workers import Workers
 from trainer.history.fleet import FleetHistory
-from trainer.history.table import History
+from trainer.history.table import History, Note
 from trainer.methods import paper, refined
 from trainer.report.training import Training
 from trainer.retraining.carry_over import carry_over, retraining_dataset, true_readings
@@ -43,9 +43,24 @@ def train(
         return train_plant(replace(fleet.assets[0].read(), notes=fleet.notes), options, progress)
     if not old and long_enough(fleet):
         return Training.of_fleet(train_fleet(fleet, options, progress, workers), options)
-    return train_plant(
-        history if isinstance(history, History) else fleet.history(), options, progress
+    pooled = history if isinstance(history, History) else fleet.history()
+    return train_plant(pooled if old else _with_common_sensors(pooled), options, progress)
+
+
+def _with_common_sensors(history: History) -> History:
+    """Without the sensors that some asset lacks, since a bundle that names none gives each all."""
+    present = history.present[history.present.any(axis=1)]
+    common = [column.all() for column in present.T]
+    problem = f"no asset has {MIN_ROWS} rows"
+    if not any(common):
+        raise InputError(f"too few rows: {problem}, and no sensor is in all the assets")
+    pairs = zip(history.names, common, strict=True)
+    notes = (
+        Note("", problem, "pooled into one bundle that treats all assets alike"),
+        *(Note(name, "is not in every asset", "left out") for name, kept in pairs if not kept),
     )
+    columns = [column for column, kept in enumerate(common) if kept]
+    return replace(history.only(columns), notes=(*history.notes, *notes))
 
 
 @one_blas_thread()

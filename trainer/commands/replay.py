@@ -79,26 +79,24 @@ def replay(
             if recording:
                 recording.end_asset(totals[-1])
         notes = replay_notes(bundle, replace(history, notes=assets.notes))
-        notes += _newcomer_notes(bundle, totals, assets.is_fleet)
+        notes += _newcomer_notes(bundle, totals)
         if report and recording:
             stack.enter_context(replacing(report)).write(recording.render(notes).encode())
     print_notes(notes)
     _summarise(totals, output, assets.is_fleet)
 
 
-def _newcomer_notes(
-    bundle: "Bundle", totals: list["AssetTotals"], named: bool
-) -> tuple["Note", ...]:
+def _newcomer_notes(bundle: "Bundle", totals: list["AssetTotals"]) -> tuple["Note", ...]:
     """A note for each asset that a fleet's bundle does not know, which may be a misspelling."""
-    from trainer.history.table import Note
+    from trainer.history.table import UNNAMED_ASSET, Note
 
     if not bundle.fleet:
         return ()
     action = "replayed as a new asset, with the fleet's model"
-    if not named:
+    unknown = [asset.name for asset in totals if not bundle.profile(asset.name)]
+    if unknown == [UNNAMED_ASSET]:
         advice = "to replay one of its assets, name the file after it and give --asset-files"
         return (Note("", "the readings name no asset of the bundle", f"{action}; {advice}"),)
-    unknown = (asset.name for asset in totals if not bundle.profile(asset.name))
     return tuple(Note(name, "is not among the bundle's assets", action) for name in unknown)
 
 

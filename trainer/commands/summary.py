@@ -61,6 +61,7 @@ def _print_fleet(training: Training) -> None:
         lines.append("Errors and tolerances are medians. sensor_map.yaml has each asset's own.")
     if missing := [s.name for s in bundle.virtual_of(NEWCOMER) if s.misses_stated_tolerance]:
         lines.append(f"In a new asset, the estimates of {listed(missing)} will be degraded.")
+    lines += fleet_decisions.newcomer_limits(bundle)
     if count := sum(bool(member.carried) for member in training.members):
         lines.append(
             f"Sensors of {counted(count, 'asset')} are carried over, with their old errors."

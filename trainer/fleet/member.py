@@ -21,7 +21,7 @@ from trainer.dataset.prepare import Dataset
 from trainer.dataset.roles import with_role
 from trainer.fleet.correction import Corrected, SharedModel, fit_correction
 from trainer.fleet.profiles import Profile
-from trainer.history.table import History, Note
+from trainer.history.table import Note
 from trainer.regression.fit import Fit, rms
 from trainer.selection.evidence import forecast_errors
 
@@ -55,9 +55,8 @@ class Decision(NamedTuple):
     reasons: dict[str, str]
 
 
-def train_member(history: History, shared: SharedModel, options: Options) -> tuple[Profile, Member]:
-    """`history` is that of one asset."""
-    dataset = shared.dataset(history)
+def train_member(dataset: Dataset, shared: SharedModel, options: Options) -> tuple[Profile, Member]:
+    """`dataset` is that of one asset, from `shared.dataset`."""
     corrected = fit_correction(dataset, shared, options)
     decision = decide(dataset, corrected.fit, options)
     return describe(dataset, shared, corrected, decision, options)

@@ -24,12 +24,12 @@ from trainer.fleet.correction import MIN_ROWS, SharedModel
 from trainer.fleet.inputs import choose_inputs
 from trainer.fleet.member import Member, train_member
 from trainer.fleet.profiles import Profile, profile_in, with_profiles
-from trainer.fleet.relearning import bundle_of_one, relearn, shared_model_of
+from trainer.fleet.relearning import bundle_of_one, relearn, shared_model_of, typical_errors
 from trainer.fleet.sample import Sample, draw_sample, read_asset
 from trainer.fleet.shared import fit_shared, newcomer_profile
 from trainer.fleet.workers import Workers
 from trainer.history.fleet import Asset, FleetHistory, FleetNotes
-from trainer.history.table import History, Note, counted
+from trainer.history.table import UNNAMED_ASSET, History, Note, counted
 from trainer.retraining.carry_over import check_options
 from trainer.selection.choose import Selection
 
@@ -79,6 +79,8 @@ def train_fleet(
     shared, errors = fit_shared(sample, inputs, np.isin(names, sorted(common)), options, workers)
     work = partial(_train, shared, options, _named(fleet.shared))
     profiles, members = _each(workers.map(work, assets), len(assets), progress)
+    if len(members) == 1:  # no other member was there to leave out, so nothing was measured
+        errors = np.full(len(errors), np.nan)
 
     progress("Fitting the monitor for assets that the bundle does not name")
     newcomer = newcomer_profile(sample, shared, errors, common, list(profiles.values()), options)
@@ -107,9 +109,22 @@ def retrain_fleet(
     assets, options = long_enough(fleet), replace(options, previous=None)
     if not assets:
         raise InputError(f"too few rows: no asset has the {MIN_ROWS} that training needs")
+    if any(asset.name == UNNAMED_ASSET for asset in assets) and not old.profile(UNNAMED_ASSET):
+        raise InputError(
+            "--from: the bundle is a fleet's, but some readings name no asset; name each file "
+            "after its asset and give --asset-files, or give --asset-column"
+        )
     items = ((asset, bundle_of_one(old, asset.name)) for asset in assets)
-    work = partial(_relearn, options, _named(fleet.shared))
+    work = partial(_relearn, typical_errors(old), options, _named(fleet.shared))
     profiles, members = _each(workers.map(work, items), len(assets), progress)
+    notes = tuple(_notes(fleet, members))
+    if not profiles:
+        reasons = "; ".join(f"{note.subject} {note.problem}".strip() for note in notes)
+        raise InputError(
+            f"--from: nothing to learn: {reasons}. Add readings from when those sensors were "
+            "plugged in, or train afresh if the asset never had them"
+        )
+    members = tuple(member for member in members if member.name in profiles)
     for name in set(old.fleet.names) - profiles.keys():
         profiles[name] = profile = profile_in(old, old.profile(name))
         members += (
@@ -132,20 +147,20 @@ def retrain_fleet(
     sample = Sample.of(prepare(history, {sensor.name: sensor for sensor in old.sensors}))
     selection = Selection(np.arange(len(old.model_inputs)), np.arange(len(old.sensors)), {})
     constraints = replace(resolve(sample, Options()), reasons={})
-    notes = (*fleet.notes, *_notes(fleet, members))
+    notes = (*fleet.notes, *notes)
     return TrainedFleet(bundles, members, sample, constraints, selection, notes, fleet.length)
 
 
 def _train(
     shared: SharedModel, options: Options, named: tuple[Note, ...], asset: Asset
 ) -> tuple[Profile, Member]:
-    return train_member(replace(read_asset(asset), notes=named), shared, options)
+    return train_member(shared.dataset(replace(read_asset(asset), notes=named)), shared, options)
 
 
 def _relearn(
-    options: Options, named: tuple[Note, ...], item: tuple[Asset, Bundle]
-) -> tuple[Profile, Member]:
-    return relearn(replace(read_asset(item[0]), notes=named), item[1], options)
+    typical: np.ndarray, options: Options, named: tuple[Note, ...], item: tuple[Asset, Bundle]
+) -> tuple[Profile | None, Member]:
+    return relearn(replace(read_asset(item[0]), notes=named), item[1], typical, options)
 
 
 def _named(history: History) -> tuple[Note, ...]:
@@ -155,12 +170,13 @@ def _named(history: History) -> tuple[Note, ...]:
 
 
 def _each(
-    results: Iterable[tuple[Profile, Member]], count: int, progress: Progress
+    results: Iterable[tuple[Profile | None, Member]], count: int, progress: Progress
 ) -> tuple[dict[str, Profile], tuple[Member, ...]]:
     progress(f"Training each of {counted(count, 'asset')}")
     profiles, members = {}, []
     for done, (profile, member) in enumerate(results, 1):
-        profiles[member.name] = profile
+        if profile:
+            profiles[member.name] = profile
         members.append(member)
         if done % max(count // PROGRESS_STEPS, PROGRESS_STEPS) == 0:
             progress(f"{done:,} of {count:,} are done")

@@ -4,6 +4,9 @@ Its sensors keep their roles, and its monitor learns the new history. A virtual 
 true readings gets a new correction, unless that is worse than its old one. Any other is carried
 over: it keeps its correction, and its inputs go on being checked against the old history. If it is
 in a lasting doubt when the new history ends, it is marked `unchecked`.
+
+An asset that the bundle does not name (a newcomer) becomes a member, unless its virtual sensors are
+already unplugged. A member would then be taken not to have them, so it stays a newcomer.
 """
 
 from dataclasses import replace
@@ -13,8 +16,10 @@ import numpy as np
 from edge.bundle import Bundle
 from edge.engine.channels import Channels
 from edge.engine.engine import Engine
+from edge.engine.records import Z_90
 from edge.errors import InputError
 from edge.fleet import NEWCOMER, OWN_FIELDS, Role
+from edge.monitor.explanation import listed
 from edge.sensor import Sensor
 from trainer.dataset.constraints import stated_limits, unlearnable
 from trainer.dataset.features import FeatureSet
@@ -23,7 +28,7 @@ from trainer.dataset.prepare import Dataset
 from trainer.fleet.correction import SharedModel, fit_correction
 from trainer.fleet.member import Member, decide, describe, train_member
 from trainer.fleet.profiles import Profile, profile_in, with_profiles
-from trainer.history.table import History
+from trainer.history.table import History, Note
 from trainer.regression.fit import Fit, rms, scaled_errors
 from trainer.replay import engine_for, replay_batches
 from trainer.retraining.carry_over import DRIFTED
@@ -63,15 +68,50 @@ def bundle_of_one(bundle: Bundle, name: str) -> Bundle:
     )
 
 
-def relearn(history: History, old: Bundle, options: Options) -> tuple[Profile, Member]:
-    """`history` is one asset's. If `old` does not name that asset, it becomes a member."""
+def typical_errors(bundle: Bundle) -> np.ndarray:
+    """[estimated sensors] the median error in the members that have each; infinite if none has.
+
+    A member's is the smaller of its measured error and the one that its band implies.
+    """
+    assert bundle.fleet
+    fleet, deviations = bundle.fleet, [sensor.deviation for sensor in bundle.estimated]
+    errors = np.fmin(fleet.errors[1:], fleet.calibrations["band"][1:] * deviations / Z_90)
+    absent = fleet.roles[1:, fleet.input_count :] == Role.ABSENT
+    return np.ma.median(np.ma.array(errors, mask=absent), axis=0).filled(np.inf)
+
+
+def relearn(
+    history: History, old: Bundle, typical: np.ndarray, options: Options
+) -> tuple[Profile | None, Member]:
+    """`history` is one asset's. There is no profile if it stays a newcomer, and a note says why.
+
+    `typical` is `typical_errors` of the whole fleet's bundle.
+    """
     given = history.only(list(range(len(old.sensors))))
-    history = without_false_readings(given, old, options.retraining)
-    if old.profile(history.asset_names[0]):
-        profile, member = _relearn_member(history, old, options)
-    else:
-        profile, member = train_member(history, shared_model_of(old), options)
+    known = old.profile(history.asset_names[0]) != NEWCOMER
+    # A newcomer's error is mostly its offset from the fleet, and says nothing of a sensor's noise.
+    history = without_false_readings(given, old, options.retraining, None if known else typical)
+    learn = _relearn_member if known else _add_member
+    profile, member = learn(history, old, options)
     return profile, replace(member, notes=member.notes + history.notes[len(given.notes) :])
+
+
+def _add_member(history: History, old: Bundle, options: Options) -> tuple[Profile | None, Member]:
+    shared, virtual = shared_model_of(old), old.roles(NEWCOMER) == Role.VIRTUAL
+    # A short history can still make a member, if the sensors were plugged in for most of it.
+    least = min(options.retraining.min_readings, len(history.times) / 2)
+    unplugged = virtual & (np.isfinite(history.readings).sum(axis=0) < least)
+    if names := np.array(history.names, object)[unplugged].tolist():
+        note = Note("", f"too few true readings of {listed(names)}", "still served as a new asset")
+        return None, Member(history.asset_names[0], rows=0, notes=(note,))
+    return train_member(_labelled_by(shared.dataset(history), virtual), shared, options)
+
+
+def _labelled_by(dataset: Dataset, sensors: np.ndarray) -> Dataset:
+    """The dataset that holds out the last fifth of the rows in which those sensors were read."""
+    if not sensors.any():
+        return dataset
+    return replace(dataset, labelled=dataset.measured[:, sensors].sum(axis=1) > 0)
 
 
 def _relearn_member(history: History, old: Bundle, options: Options) -> tuple[Profile, Member]:
@@ -86,8 +126,7 @@ def _relearn_member(history: History, old: Bundle, options: Options) -> tuple[Pr
     history = replace(history, readings=np.where(roles == Role.ABSENT, np.nan, history.readings))
     dataset = shared.dataset(history)
     enough = virtual & (dataset.measured.sum(axis=0) >= settings.min_readings)
-    if enough.any():  # errors are measured on the last fifth of the rows that have true readings
-        dataset = replace(dataset, labelled=dataset.measured[:, enough].sum(axis=1) > 0)
+    dataset = _labelled_by(dataset, enough)
     corrected = fit_correction(dataset, shared, options)
     decision = decide(dataset, corrected.fit, replace(options, physical=len(before.physical)))
     after, member = describe(

@@ -13,6 +13,7 @@ from edge.sensor import Sensor
 # Reading needs about three times the memory of the table, at 8 bytes a cell.
 MAX_BYTES = 2 * 10**9  # of all files that are read together, and of any one once unpacked
 MAX_WORKBOOK_BYTES = 200 * 10**6  # a workbook unpacks to many times its size
+UNNAMED_ASSET = "main"  # the asset of readings that name none
 MAX_SENSORS = 2_000
 MAX_COLUMNS = 10_000  # leaves room for the four columns per sensor that `replay` writes
 MAX_CELLS = 300 * 10**6  # frames times sensors
@@ -68,7 +69,7 @@ class History:
     period: float  # seconds between frames
     timezone: str  # IANA name of the plant's zone
     assets: np.ndarray  # [T] index into `asset_names`
-    asset_names: tuple[str, ...] = ("main",)
+    asset_names: tuple[str, ...] = (UNNAMED_ASSET,)
     notes: tuple[Note, ...] = ()
     choices: dict[str, Choice] = field(default_factory=dict)  # by name, for each row of the sheet
     devices: dict[str, str] = field(default_factory=dict)  # by name, left-out sensors included

@@ -7,16 +7,19 @@ bundle names, and a newcomer any other.
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import polars as pl
 
 from edge.bundle import Bundle
-from edge.fleet import NEWCOMER
+from edge.fleet import NEWCOMER, Role
 from edge.monitor.explanation import listed
 from trainer.dataset.tuning import SpareSettings
 from trainer.fleet.member import Member
 from trainer.history.table import counted
 from trainer.report import decision
+
+_ASSETS_NAMED = 3  # in one sentence; more are only counted
 
 
 def headline(bundle: Bundle, members: Sequence[Member]) -> str:
@@ -86,6 +89,29 @@ def rows(
             "old_error": member.old_errors.get(name),
             "unchecked_inputs": unchecked.get(name),
         }
+
+
+def newcomer_limits(bundle: Bundle) -> list[str]:
+    """Sentences on the sensors that some member frees and a newcomer cannot, with the reasons."""
+    assert bundle.fleet
+    roles, by_reason = bundle.fleet.roles, dict[str, list[str]]()
+    for sensor, newcomer, members in zip(bundle.sensors, roles[NEWCOMER], roles[1:].T, strict=True):
+        if newcomer == Role.VIRTUAL or Role.VIRTUAL not in members:
+            continue
+        keeping = list(compress(bundle.fleet.names, members == Role.PHYSICAL))
+        if newcomer == Role.ABSENT:
+            reason = "it is taken to have only the sensors that all the others have"
+        elif len(keeping) > _ASSETS_NAMED:
+            reason = f"it keeps what any other asset keeps, here {counted(len(keeping), 'asset')}"
+        elif keeping:
+            reason = f"it keeps what any other asset keeps, here {listed(keeping)}"
+        else:
+            reason = "there were too few assets to measure the error in a new one"
+        by_reason.setdefault(reason, []).append(sensor.name)
+    lines = [
+        f"A new asset cannot free {', '.join(names)}: {why}." for why, names in by_reason.items()
+    ]
+    return lines + ["Once trained in with --from, an asset gets its own decisions."] * bool(lines)
 
 
 def by_sensor(bundle: Bundle, decisions: pl.DataFrame) -> pl.DataFrame:

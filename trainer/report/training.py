@@ -270,6 +270,7 @@ class Training:
             assets_read=len(read),
             learnt=[timeline.moment(time) for time in ends],
             sensors=fleet_decisions.by_sensor(bundle, decisions).to_dicts(),
+            newcomer_limits=fleet_decisions.newcomer_limits(bundle),
             sources=fleet_page.sources(bundle),
             unchecked=fleet_page.unchecked_inputs(decisions),
             assets=fleet_page.asset_rows(bundle, self.members, decisions),

@@ -36,10 +36,16 @@ from trainer.history.table import History, Note
 from trainer.replay import replay_batches
 
 
-def without_false_readings(history: History, old: Bundle, settings: RetrainingSettings) -> History:
+def without_false_readings(
+    history: History,
+    old: Bundle,
+    settings: RetrainingSettings,
+    error_limits: np.ndarray | None = None,
+) -> History:
     """The history with those values missing. It has the columns of `old.sensors`.
 
-    With a fleet's bundle, it is the history of one asset.
+    With a fleet's bundle, it is the history of one asset. `error_limits` has the most that each
+    real sensor's usual error is taken to be, for an asset whose stated errors are mostly an offset.
     """
     split, estimators, sensors = len(old.model_inputs), old.estimators, old.estimated
     if old.fleet:
@@ -59,6 +65,8 @@ def without_false_readings(history: History, old: Bundle, settings: RetrainingSe
         rows = np.flatnonzero(~np.isnan(residuals[:, column]))
         # Both figures can overstate the usual error, but seldom at once, so the smaller is taken.
         error = min(sensor.error or np.inf, bands[column] * sensor.deviation / Z_90)
+        if error_limits is not None:
+            error = min(error, error_limits[column])
         step = error * step_shares[column]
         read, residual = finite[rows, column], residuals[rows, column]
         estimated = np.zeros(len(rows), bool)

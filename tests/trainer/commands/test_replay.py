@@ -169,3 +169,16 @@ def test_the_summary_says_how_far_a_new_assets_commissioning_has_come(tmp_path):
     lines = ran.out.partition("Commissioning")[2].splitlines()[1:]
     assert {line.partition(":")[0] for line in lines} == {f"pump-{pumps.NEWCOMER}"}
     assert lines[-1].endswith("learning is 17% done")
+
+
+@pytest.mark.parametrize(
+    ("name", "note"),
+    [("pump-0", None), ("pmup-0", "pmup-0: is not among"), (None, "name no asset of the bundle")],
+)
+def test_a_file_of_one_asset_has_a_note_only_if_the_bundle_does_not_know_it(tmp_path, name, note):
+    pumps.training().save(tmp_path / "fleet")
+    table = pumps.later(0).with_columns(asset=pl.lit(name))
+    (table if name else table.drop("asset")).write_parquet(tmp_path / "in.parquet")
+    ran = softgauge("replay", tmp_path / "fleet", tmp_path / "in.parquet", "-o", tmp_path / "o.csv")
+    assert ran.status == 0
+    assert note in ran.err if note else "new asset" not in ran.err

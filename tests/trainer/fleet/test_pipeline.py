@@ -1,6 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy.signal import lfilter
 
 import softgauge
 from edge.engine.records import Quality
@@ -174,6 +175,76 @@ def test_retraining_learns_nothing_from_logged_estimates():
     )
     member = softgauge.train(table, previous=old, **pumps.READING).members[0]
     assert {*member.carried} == {*pumps.ESTIMATED}
+
+
+def offset_machine(name, offset, rows=700):
+    """Machines that differ only by an offset in `y`, which is far larger than its noise."""
+    rng = np.random.default_rng(list(name.encode()))
+    a, b = lfilter([0.436], [1, -0.9], rng.standard_normal((2, rows)))
+    y = 2 * a + b + 3 * offset + 0.05 * rng.standard_normal(rows)
+    return pl.DataFrame({"a": a, "b": b, "y": y}).with_columns(asset=pl.lit(name))
+
+
+def train_offsets(*tables, **options):
+    options = options or {"keep": ["a", "b"]}
+    return softgauge.train(pl.concat(tables, how="diagonal"), period=60, **options, **pumps.READING)
+
+
+@pytest.fixture(scope="module")
+def offsets():
+    return train_offsets(*map(offset_machine, "pqr", (-1, 0, 1))).bundle
+
+
+@pytest.mark.parametrize("plugged_in", [700, 300])
+def test_retraining_learns_from_a_new_assets_true_readings(offsets, plugged_in):
+    table = offset_machine("new", 0.6).with_columns(
+        y=pl.when(pl.int_range(pl.len()) < plugged_in).then("y")
+    )
+    training = train_offsets(table, previous=offsets)
+    assert not any("own estimates" in note.problem for note in training.notes)
+    assert errors_of(training.bundle, offset_machine("new", 0.6, 300))[0]["y"] < 0.1
+
+
+@pytest.mark.parametrize("logged", [False, True])
+def test_a_new_asset_that_is_already_unplugged_stays_a_newcomer(offsets, logged):
+    table = offset_machine("new", 0.6).drop("y")
+    if logged:
+        table = table.with_columns(y=softgauge.replay(offsets, table, **pumps.READING)["y"])
+    training = train_offsets(offset_machine("p", -1), table, previous=offsets)
+    assert training.bundle.fleet.names == offsets.fleet.names
+    assert virtual_names(training.bundle, "new") == {"y"}
+    assert training.bundle.fleet.profile_identity(0) == offsets.fleet.profile_identity(0)
+    assert "too few true readings of y (new)" in training.render()
+    with pytest.raises(InputError, match=r"nothing to learn: too few true readings of y \(new\)"):
+        train_offsets(table, previous=offsets)
+
+
+def test_retraining_a_fleet_refuses_readings_that_name_no_asset(offsets):
+    with pytest.raises(InputError, match=r"name no asset.*--asset-files"):
+        softgauge.train(offset_machine("p", -1).drop("asset"), previous=offsets)
+
+
+def test_assets_that_are_all_short_are_pooled_on_the_sensors_that_all_have():
+    tables = [offset_machine(str(number), 0, 45) for number in range(8)]
+    tables[::2] = [table.with_columns(extra=pl.col("a") * 2) for table in tables[::2]]
+    training = train_offsets(*tables)
+    assert {sensor.name for sensor in training.bundle.inputs} == {"a", "b", "y"}
+    problems = {(note.subject, note.problem) for note in training.notes}
+    assert {("", "no asset has 50 rows"), ("extra", "is not in every asset")} <= problems
+
+
+def test_one_member_measures_no_error_for_a_newcomer_which_then_frees_nothing():
+    training = train_offsets(offset_machine("p", 0), offset_machine("q", 0, 10))
+    assert virtual_names(training.bundle, "p") == {"y"}
+    assert virtual_names(training.bundle, "new") == set()
+    assert "cannot free y: there were too few assets" in training.render()
+
+
+def test_the_summary_and_the_report_say_what_a_new_asset_cannot_free(capsys):
+    print_summary(pumps.training())
+    for text in (capsys.readouterr().out, pumps.training().render()):
+        assert "cannot free flow: it keeps what any other asset keeps, here pump-3." in text
+        assert "cannot free suction_pressure: it is taken to have only" in text
 
 
 def test_retraining_names_an_asset_that_lacks_a_physical_sensor():
