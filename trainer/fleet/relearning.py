@@ -91,20 +91,46 @@ def relearn(
     known = old.profile(history.asset_names[0]) != NEWCOMER
     # A newcomer's error is mostly its offset from the fleet, and says nothing of a sensor's noise.
     history = without_false_readings(given, old, options.retraining, None if known else typical)
-    learn = _relearn_member if known else _add_member
-    profile, member = learn(history, old, options)
+    profile, member = (
+        _relearn_member(history, old, options)
+        if known
+        else _add_member(history, old, typical, options)
+    )
     return profile, replace(member, notes=member.notes + history.notes[len(given.notes) :])
 
 
-def _add_member(history: History, old: Bundle, options: Options) -> tuple[Profile | None, Member]:
+def _add_member(
+    history: History, old: Bundle, typical: np.ndarray, options: Options
+) -> tuple[Profile | None, Member]:
     shared, virtual = shared_model_of(old), old.roles(NEWCOMER) == Role.VIRTUAL
     # A short history can still make a member, if the sensors were plugged in for most of it.
     least = min(options.retraining.min_readings, len(history.times) / 2)
     unplugged = virtual & (np.isfinite(history.readings).sum(axis=0) < least)
     if names := np.array(history.names, object)[unplugged].tolist():
-        note = Note("", f"too few true readings of {listed(names)}", "still served as a new asset")
-        return None, Member(history.asset_names[0], rows=0, notes=(note,))
-    return train_member(_labelled_by(shared.dataset(history), virtual), shared, options)
+        return None, _still_new(history, f"too few true readings of {listed(names)}")
+    profile, member = train_member(_labelled_by(shared.dataset(history), virtual), shared, options)
+
+    # Logged estimates that have a gateway's commissioned correction do not follow the replay. A new
+    # correction fits them far better than it would a real sensor.
+    floors = dict(
+        zip(
+            (s.name for s in old.estimated),
+            options.retraining.strong_distance * typical,
+            strict=True,
+        )
+    )
+    estimated = {sensor.name for sensor in old.virtual_of(NEWCOMER)}
+    errors = {s.name: s.error for s in profile.virtual if s.name in estimated}
+    if names := [name for name, e in errors.items() if e is not None and e < floors[name]]:
+        return None, _still_new(
+            history, f"the values of {listed(names)} seem to be logged estimates"
+        )
+    return profile, member
+
+
+def _still_new(history: History, problem: str) -> Member:
+    note = Note("", problem, "still served as a new asset")
+    return Member(history.asset_names[0], rows=0, notes=(note,))
 
 
 def _labelled_by(dataset: Dataset, sensors: np.ndarray) -> Dataset:

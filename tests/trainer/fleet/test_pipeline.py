@@ -219,6 +219,12 @@ def test_a_new_asset_that_is_already_unplugged_stays_a_newcomer(offsets, logged)
         train_offsets(table, previous=offsets)
 
 
+def test_retraining_learns_nothing_from_a_commissioned_assets_logged_estimates(offsets):
+    table = offset_machine("new", 0.6).with_columns(y=2.6 * pl.col("a") + 0.5 * pl.col("b") + 1.8)
+    with pytest.raises(InputError, match=r"nothing to learn: .* y seem to be logged estimates"):
+        train_offsets(table, previous=offsets)
+
+
 def test_retraining_a_fleet_refuses_readings_that_name_no_asset(offsets):
     with pytest.raises(InputError, match=r"name no asset.*--asset-files"):
         softgauge.train(offset_machine("p", -1).drop("asset"), previous=offsets)
