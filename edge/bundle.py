@@ -43,7 +43,7 @@ _REQUIRED = ("kind", "stale_after", "mean", "deviation")
 _OWN_KEYS = {
     "error": "errors",
     "tolerance": "tolerances",
-    "tolerance_stated": "stated",
+    "held_to_tolerance": "stated",
     "unchecked": "unchecked",
 }
 

@@ -86,7 +86,7 @@ class Fleet:
             sensor,
             error=None if isnan(error) else error,
             tolerance=None if isnan(tolerance) else tolerance,
-            tolerance_stated=bool(self.stated[at]),
+            held_to_tolerance=bool(self.stated[at]),
             unchecked=bool(self.unchecked[at]),
         )
 

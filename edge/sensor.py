@@ -40,7 +40,7 @@ class Sensor:
     longest_rest: float = 0.0  # the most readings in a row at one of those
 
     tolerance: float | None = None  # allowed RMS error of a virtual sensor
-    tolerance_stated: bool = False  # the user gave it, or an earlier model has promised it
+    held_to_tolerance: bool = False  # the user gave it, or an earlier model has met it
     error: float | None = None  # its RMS error on held-out rows
     unchecked: bool = False  # its model was carried over in doubt, which true readings must end
 
@@ -68,12 +68,12 @@ class Sensor:
     @property
     def promises_tolerance(self) -> bool:
         """Whether a virtual sensor is held to its tolerance, and not to a larger measured error."""
-        return self.tolerance_stated or (self.error or 0.0) <= (self.tolerance or 0.0)
+        return self.held_to_tolerance or (self.error or 0.0) <= (self.tolerance or 0.0)
 
     @property
-    def misses_stated_tolerance(self) -> bool:
-        """Whether a virtual sensor's measured error is over what the user asked for."""
-        return self.tolerance_stated and (self.error or 0.0) > (self.tolerance or 0.0)
+    def breaks_promise(self) -> bool:
+        """Whether a virtual sensor's measured error is over a tolerance that it is held to."""
+        return self.held_to_tolerance and (self.error or 0.0) > (self.tolerance or 0.0)
 
     @property
     def reports_changes(self) -> bool:

@@ -137,7 +137,7 @@ class Commissioning:
         assert self._memory.profiles is not None
         targets, profiles = self._targets, self._memory.profiles[assets]
         known, errors = tested[..., _READINGS] > 0, tested[..., _ERROR]
-        missed = targets.misses_stated_tolerance[profiles] | (tested[..., _DISTRUSTED] > 0)
+        missed = targets.breaks_promise[profiles] | (tested[..., _DISTRUSTED] > 0)
         spreads = residuals[:, None, None, :, 1]
         unlimited = np.array([-np.inf, np.inf])[:, None, None]
         # An error that is just within the tolerance leaves the fleet's verdict as it was.

@@ -46,7 +46,7 @@ class Promises:
         commissioned: Commissioned | None = None,
     ) -> None:
         promises = own(targets.promise, profiles)
-        self._never_met = own(targets.misses_stated_tolerance, profiles)
+        self._never_met = own(targets.breaks_promise, profiles)
         if commissioned:
             promises, self._never_met = commissioned.promises, commissioned.misses_tolerance
         self.sizes, self._widest = promises, settings.widest_band * promises

@@ -60,7 +60,7 @@ class Steps:
         self._speed = settings.return_speed * np.array([s.noise for s in sensors]) / self._deviation
         self._learnt_until, self._settings = learnt_until, settings
         self._offsets = memory.allocate_lasting("offset", [sensor.name for sensor in sensors], 2)
-        self._previous = memory.allocate("previous", len(sensors))
+        self._previous = memory.allocate("previous", len(sensors))  # the last usable z-score
         self._waited = memory.allocate("waited", len(sensors))  # periods since that reading
         self._last_speed = memory.allocate("last_speed", len(sensors))
         self._periods = memory.allocate("periods")
@@ -91,10 +91,10 @@ class Steps:
         lacking, settings = np.isnan(scores), self._settings
         moves = scores - batch.before(self._previous, scores, ~lacking)
         waited = batch.lagged(self._waited, lacking, lacking * periods[:, None]) + periods[:, None]
-        # In the history's largest steps for each period, since over a gap more of a move is real.
+        # A speed of 1 is the history's largest step in every period since the previous reading.
         speeds = moves / (batch.own(self._largest) * np.maximum(waited, 1))
         goes_on = batch.previous(self._last_speed, speeds) * np.sign(speeds) > 1
-        large = (np.abs(speeds) > settings.step_factor) > goes_on  # a fast ramp counts once
+        large = (np.abs(speeds) > settings.step_factor) & ~goes_on  # a fast ramp counts once
         if not (large.any() or batch.read(self._offsets).any()):
             return None
         new = large & (large.sum(axis=1, keepdims=True) <= math.ceil(large.shape[1] / 3))

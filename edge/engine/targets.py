@@ -15,7 +15,7 @@ class Targets(NamedTuple):
     tolerance_in_unit: np.ndarray  # NaN if there is none
     tolerance: np.ndarray  # in standard deviations; 0 if there is none
     promise: np.ndarray  # in standard deviations
-    misses_stated_tolerance: np.ndarray
+    breaks_promise: np.ndarray
     unchecked: np.ndarray
 
     @classmethod
@@ -28,7 +28,7 @@ class Targets(NamedTuple):
         else:
             given = np.array([sensor.tolerance for sensor in sensors], float)
             errors = np.array([sensor.error or 0.0 for sensor in sensors])
-            stated = np.array([sensor.tolerance_stated for sensor in sensors], bool)
+            stated = np.array([sensor.held_to_tolerance for sensor in sensors], bool)
             unchecked = np.array([sensor.unchecked for sensor in sensors], bool)
         tolerances = np.nan_to_num(given)
         promises = np.maximum(np.maximum(tolerances, errors), 1e-6 * deviations)

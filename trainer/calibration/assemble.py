@@ -37,7 +37,7 @@ def assemble(dataset: Dataset, constraints: Constraints, fit: Fit, options: Opti
         replace(
             dataset.sensors[index],
             tolerance=float(constraints.tolerances[index]),
-            tolerance_stated=history.names[index] in stated,
+            held_to_tolerance=history.names[index] in stated,
         )
         for index in fit.virtual
     )

@@ -59,7 +59,7 @@ def _print_fleet(training: Training) -> None:
     lines = [training.headline]
     if decisions["role"].eq("virtual").any():
         lines.append("Errors and tolerances are medians. sensor_map.yaml has each asset's own.")
-    if missing := [s.name for s in bundle.virtual_of(NEWCOMER) if s.misses_stated_tolerance]:
+    if missing := [s.name for s in bundle.virtual_of(NEWCOMER) if s.breaks_promise]:
         lines.append(f"In a new asset, the estimates of {listed(missing)} will be degraded.")
     lines += fleet_decisions.newcomer_limits(bundle)
     if count := sum(bool(member.carried) for member in training.members):

@@ -128,7 +128,7 @@ def describe(
                 dataset.sensors[index],
                 error=None if np.isnan(errors[index]) else float(errors[index]),
                 tolerance=float(tolerances[index]),
-                tolerance_stated=history.names[index] in stated,
+                held_to_tolerance=history.names[index] in stated,
             )
             for index in virtual
         ),

@@ -75,7 +75,7 @@ def with_profiles(
             roles[row, column[sensor.name]] = Role.VIRTUAL
             at = row, column[sensor.name] - len(inputs)
             errors[at], tolerances[at] = sensor.error, sensor.tolerance
-            stated[at], unchecked[at] = sensor.tolerance_stated, sensor.unchecked
+            stated[at], unchecked[at] = sensor.held_to_tolerance, sensor.unchecked
     estimators = [profile.estimator.only(order) for profile in profiles]
     fleet = Fleet(
         names=tuple(members),
@@ -123,7 +123,7 @@ def _with_habits(sensors: Sequence[Sensor], profiles: Sequence[Profile]) -> tupl
                 longest_rest=max(sensor.longest_rest for sensor in each),
                 error=None,
                 tolerance=None,
-                tolerance_stated=False,
+                held_to_tolerance=False,
                 unchecked=False,
             )
         )

@@ -228,8 +228,8 @@ def _doubts(
 def _with_tolerance(sensor: Sensor, old: Sensor, limit: str | None, spread: float | None) -> Sensor:
     """The old tolerance stands unless another is stated. A percentage needs a new `spread`."""
     if limit is None or ("%" in limit and spread is None):
-        return replace(sensor, tolerance=old.tolerance, tolerance_stated=old.promises_tolerance)
-    return replace(sensor, tolerance=limit_in_unit(limit, spread or 1.0), tolerance_stated=True)
+        return replace(sensor, tolerance=old.tolerance, held_to_tolerance=old.promises_tolerance)
+    return replace(sensor, tolerance=limit_in_unit(limit, spread or 1.0), held_to_tolerance=True)
 
 
 def _partly_new(

@@ -126,14 +126,14 @@ def newcomer_profile(
     kept = {sensor.name for member in members for sensor in member.physical}
     promises: dict[str, list[float]] = {}
     for sensor in (sensor for member in members for sensor in member.virtual):
-        promise = sensor.tolerance if sensor.tolerance_stated else sensor.promise
+        promise = sensor.tolerance if sensor.held_to_tolerance else sensor.promise
         promises.setdefault(sensor.name, []).append(promise or 0.0)
     virtual = tuple(
         replace(
             sensor,
             error=float(error * sensor.deviation),
             tolerance=float(np.median(promises[sensor.name])),
-            tolerance_stated=True,
+            held_to_tolerance=True,
         )
         for sensor, error in zip(shared.estimated, errors, strict=True)
         if sensor.name in common and sensor.name in promises.keys() - kept and np.isfinite(error)

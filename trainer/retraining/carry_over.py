@@ -175,7 +175,7 @@ def _with_tolerances(old: Bundle, new: Bundle, limits: dict[str, str]) -> Bundle
         return replace(
             sensor,
             tolerance=relearnt.get(sensor.name, tolerance),
-            tolerance_stated=bool(limit) or sensor.promises_tolerance,
+            held_to_tolerance=bool(limit) or sensor.promises_tolerance,
         )
 
     return replace(old, virtual=tuple(map(with_tolerance, old.virtual)))

@@ -92,7 +92,7 @@ def test_with_nothing_measured_only_the_monitor_is_relearnt(old, new):
     training = train(part(new, only=names(old.physical)), Options(previous=old))
     bundle = training.bundle
     assert training.provisional == ("too short",)
-    assert bundle.virtual == tuple(replace(s, tolerance_stated=True) for s in old.virtual)
+    assert bundle.virtual == tuple(replace(s, held_to_tolerance=True) for s in old.virtual)
     assert [estimator.model for estimator in bundle.estimators] == [old.estimators[0].model]
     assert bundle.fingerprint != old.fingerprint
 
