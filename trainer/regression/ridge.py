@@ -88,7 +88,11 @@ class Ridge:
 
 def quasi_differences(rows: np.ndarray, rho: float) -> np.ndarray:
     """Each row less `rho` times the one before it; the first is taken to follow its equal."""
-    return rows - np.float32(rho) * np.concatenate((rows[:1], rows[:-1]))
+    differences = np.empty_like(rows)
+    np.multiply(rows[:1], np.float32(-rho), out=differences[:1])
+    np.multiply(rows[:-1], np.float32(-rho), out=differences[1:])
+    differences += rows
+    return differences
 
 
 def averaging_weights(log_errors: np.ndarray, temperature: float) -> np.ndarray:
