@@ -13,7 +13,7 @@ import numpy as np
 
 from edge.batch import Batch
 from edge.engine.channels import Channels
-from edge.engine.parity import FAST, PRESENT, SLOW, SPANS, moving_averages, residual_matrix
+from edge.engine.parity import FAST, PRESENT, SPANS, moving_averages, residual_matrix
 from edge.estimator import Estimator
 from trainer.calibration.bands import fit_bands
 from trainer.calibration.spots import fit_spot_weights
@@ -112,24 +112,23 @@ def _residual_limits(
         residuals = moving_averages(Batch(history.assets[rows]), state, periods, present)
         kept.append(residuals[known[rows]][::stride].astype(np.float32))
     sample, tail = np.concatenate(kept), settings.residual_tail
-    limits = np.quantile(sample, [tail, 1 - tail], axis=0)
-    least = settings.drift_deviations * _slow_deviations(sample.std(axis=0), int(known.sum()))
-    limits[:, SLOW] = np.minimum(limits[0, SLOW], -least), np.maximum(limits[1, SLOW], least)
-    return limits
+    low, high = np.quantile(sample, [tail, 1 - tail], axis=0)
+    least = settings.least_deviations * _later_deviations(sample.std(axis=0), int(known.sum()))
+    return np.array((np.minimum(low, -least), np.maximum(high, least)))
 
 
-def _slow_deviations(deviations: np.ndarray, rows: int) -> np.ndarray:
-    """[C] the standard deviation of the slow EWMA on later rows, from the [3, C] of a history.
+def _later_deviations(deviations: np.ndarray, rows: int) -> np.ndarray:
+    """[3, C] the RMS of the residuals and their EWMAs on later rows, from those of a history.
 
-    A history holds too few independent values of that EWMA to show its range. But if a residual
+    A history holds too few independent values of a slow signal to show its range. But if a residual
     has the correlation time t, its EWMA of span s has the share t / (t + s) of its variance. So the
     fast EWMA gives t. The history's own mean is uncertain too, by 2 t / rows of that variance.
     """
-    share = np.minimum((deviations[FAST] / (deviations[PRESENT] + 1e-9)) ** 2, 0.999)
-    time = SPANS[FAST] * share / (1 - share)
-    return deviations[PRESENT] * np.sqrt(
-        time / (time + SPANS[SLOW]) + np.minimum(2 * time / rows, 1)
-    )
+    fast = np.minimum((deviations[FAST] / (deviations[PRESENT] + 1e-9)) ** 2, 0.999)
+    time = SPANS[FAST] * fast / (1 - fast)
+    shares = time / (time + SPANS[:, None])
+    shares[PRESENT] = 1
+    return deviations[PRESENT] * np.sqrt(shares + np.minimum(2 * time / rows, 1))
 
 
 def _warm_up_variance(model: Predictor, fit: Fit, channels: int, outputs: Channels) -> np.ndarray:
