@@ -113,7 +113,8 @@ def _residual_limits(
         kept.append(residuals[known[rows]][::stride].astype(np.float32))
     sample, tail = np.concatenate(kept), settings.residual_tail
     low, high = np.quantile(sample, [tail, 1 - tail], axis=0)
-    least = settings.least_deviations * _later_deviations(sample.std(axis=0), int(known.sum()))
+    deviations = _later_deviations(sample.std(axis=0), int(known.sum()))
+    least = np.array(settings.least_deviations)[:, None] * deviations
     return np.array((np.minimum(low, -least), np.maximum(high, least)))
 
 

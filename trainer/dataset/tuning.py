@@ -256,7 +256,9 @@ class CalibrationSettings:
     # An input's residual is what the other inputs do not predict of it. Its usual range leaves out
     # this share of the history at each end.
     residual_tail: float = 0.0025
-    least_deviations: float = 3.5  # its limits are also at least this many standard deviations out
+    # The limits for it, its fast EWMA and its slow one are also at least this many standard
+    # deviations out. The last is wider, since a drift is remembered.
+    least_deviations: tuple[float, ...] = (3.5, 3.5, 4.0)
     bands: BandSettings = BandSettings()
     # An estimate's band (its error interval) widens with time, because slow sensors go on drifting.
     # For each history length that passes, up to `ageing_lengths`, the squared band grows by

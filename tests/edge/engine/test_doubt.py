@@ -62,13 +62,15 @@ def test_a_healthy_plant_is_good(bundle, live):
     assert good(results, A2) > 0.98 and good(results, B2) > 0.98
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_a_short_history_does_not_make_chance_look_like_drift(seed):
-    common, own = ar1(9000, seed, memory=0.97), 0.4 * ar1(9000, seed + 50, memory=0.95)
-    noise = 0.05 * ar1(9000, seed + 99, memory=0)
-    plant = history_of({"a": common, "b": common + own, "y": 2 * own + common + noise})
-    bundle = train(part(plant, slice(1200)), Options(keep=("a", "b"), emulate=("y",))).bundle
-    assert good(replay(bundle, part(plant, slice(1200, None), only=("a", "b"))), 2) > 0.85
+def test_a_short_history_seldom_makes_chance_look_like_drift():
+    def share_good(seed):
+        common, own = ar1(9000, seed, memory=0.97), 0.4 * ar1(9000, seed + 50, memory=0.95)
+        noise = 0.05 * ar1(9000, seed + 99, memory=0)
+        plant = history_of({"a": common, "b": common + own, "y": 2 * own + common + noise})
+        bundle = train(part(plant, slice(1200)), Options(keep=("a", "b"), emulate=("y",))).bundle
+        return good(replay(bundle, part(plant, slice(1200, None), only=("a", "b"))), 2)
+
+    assert np.mean([share_good(seed) for seed in range(12)]) > 0.97
 
 
 def test_a_hundred_contrary_readings_are_enough(plant, bundle, live):
