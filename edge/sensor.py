@@ -42,7 +42,7 @@ class Sensor:
     tolerance: float | None = None  # allowed RMS error of a virtual sensor
     held_to_tolerance: bool = False  # the user gave it, or an earlier model has met it
     error: float | None = None  # its RMS error on held-out rows
-    unchecked: bool = False  # its model was carried over in doubt, which true readings must end
+    unchecked: bool = False  # it was in doubt when its retraining history ended
 
     @property
     def turn(self) -> float:

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
+from edge.memory import Memory
 from edge.monitor.monitor import Monitor
 from edge.monitor.settings import MonitorSettings
 from edge.sensor import Sensor

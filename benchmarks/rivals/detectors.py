@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 from scipy.signal import lfilter
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
+from edge.memory import Memory
 from edge.monitor.episodes import Conditions, Description, Episodes, EpisodeSettings
 from edge.monitor.settings import MonitorSettings
 

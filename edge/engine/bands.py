@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge.batch import Batch, Memory, products
+from edge.batch import Batch, products
 from edge.engine.channels import Channels
 from edge.engine.commissioning import Commissioned
 from edge.engine.holding import HeldErrors
@@ -29,6 +29,7 @@ from edge.engine.records import Z_90
 from edge.engine.settings import BandSettings
 from edge.engine.targets import Targets
 from edge.estimator import Estimator
+from edge.memory import Memory
 from edge.monitor.records import Inputs
 
 NEGLIGIBLE = 1e-4  # the share of a moving average below which old stand-ins are forgotten

@@ -30,7 +30,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
 from edge.bundle import Bundle
 from edge.engine.channels import Channels
 from edge.engine.parity import residual_matrix
@@ -38,6 +38,7 @@ from edge.engine.records import Z_90
 from edge.engine.settings import CommissioningSettings
 from edge.engine.targets import Targets
 from edge.fleet import NEWCOMER, Role
+from edge.memory import Memory
 
 # What is kept of each tested sensor, before its weights: the number of readings in the test, the
 # RMS error of its estimate and of the fleet's, and the factor for its squared band. Of an untested

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
 from edge.engine.settings import CounterSettings
+from edge.memory import Memory
 from edge.sensor import Sensor
 
 HOUR = 3600.0

@@ -7,7 +7,8 @@ So a lost frame or uneven timing does no harm, and after a longer gap there is n
 
 import numpy as np
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
+from edge.memory import Memory
 
 # Time is counted in whole ticks, so that its sums are exact however frames are batched.
 TICKS = 1024  # in a period

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
 from edge.bundle import Bundle
 from edge.engine import quality
 from edge.engine.bands import InputFlaws
@@ -31,6 +31,7 @@ from edge.engine.validity import Validity
 from edge.engine.virtual import Estimates, VirtualSensors
 from edge.events import Event, EventKind, Severity
 from edge.fleet import Role
+from edge.memory import Memory
 from edge.monitor.flags import ConstantSensors, Tolerances
 from edge.monitor.monitor import Monitor
 from edge.monitor.records import Inputs, Verdict

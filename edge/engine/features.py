@@ -21,8 +21,9 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
 from edge.engine.delays import DelayLine
+from edge.memory import Memory
 from edge.monitor.filters import LONGEST_GAP
 
 DAY = 86400.0

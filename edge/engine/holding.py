@@ -17,10 +17,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
 from edge.engine.counters import HOUR, Counters
 from edge.engine.records import Z_90
 from edge.engine.settings import CounterSettings
+from edge.memory import Memory
 from edge.sensor import NEVER, Sensor
 
 # Added to every clock, so that a new asset's zeroed memory reads as centuries ago.

@@ -21,8 +21,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge.batch import Batch, Memory, Profiles, own, products
+from edge.batch import Batch, Profiles, own, products
 from edge.estimator import Estimator
+from edge.memory import Memory
 
 PRESENT, FAST, SLOW = range(3)
 # The time constant of each, in periods. The limits in a bundle depend on them.

@@ -24,11 +24,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
 from edge.engine.channels import Channels
 from edge.engine.records import Values
 from edge.engine.settings import ScreeningSettings
 from edge.events import Detail, Event, EventKind, Severity
+from edge.memory import Memory
 from edge.monitor.episodes import Conditions, Description, Episodes, EpisodeSettings
 from edge.sensor import Sensor
 

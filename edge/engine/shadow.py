@@ -16,11 +16,12 @@ from math import isnan
 
 import numpy as np
 
-from edge.batch import Batch, Memory, own
+from edge.batch import Batch, own
 from edge.engine.records import Quality
 from edge.engine.screening import Screened
 from edge.engine.settings import ShadowSettings
 from edge.engine.targets import Targets
+from edge.memory import Memory
 from edge.sensor import Sensor
 
 

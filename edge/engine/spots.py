@@ -10,10 +10,11 @@ as fast as it stops helping.
 
 import numpy as np
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
 from edge.engine.channels import Channels
 from edge.engine.screening import Screened
 from edge.estimator import Estimator
+from edge.memory import Memory
 
 # The share of the EWMA of errors that each spot reading replaces. Stored weights depend on it.
 ERROR_EWMA_WEIGHT = 0.2

@@ -18,8 +18,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge.batch import Batch, Memory, own, run_with_feedback
+from edge.batch import Batch, own, run_with_feedback
 from edge.engine.settings import StepSettings
+from edge.memory import Memory
 from edge.sensor import Sensor
 
 

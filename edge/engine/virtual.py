@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from edge.batch import Batch, Memory, Profiles, own, products
+from edge.batch import Batch, Profiles, own, products
 from edge.bundle import Bundle
 from edge.engine.bands import Bands, InputFlaws, Scale, Uncertainty
 from edge.engine.channels import Channels
@@ -28,6 +28,7 @@ from edge.errors import InputError
 from edge.estimator import Estimator
 from edge.events import Event
 from edge.fleet import NEWCOMER, OWN_FIELDS, corrected
+from edge.memory import Memory
 from edge.sensor import Sensor
 
 # Two runtimes differ by rounding, about 1e-6; a broken one by whole standard deviations.

@@ -14,8 +14,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from edge.batch import Batch, Memory, run_with_feedback
+from edge.batch import Batch, run_with_feedback
 from edge.events import Detail, Event, EventKind, Severity
+from edge.memory import Memory
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
+from edge.memory import Memory
 from edge.monitor.model import INNOVATION, LEVEL, MEAN_INNOVATION, SHIFT
 from edge.monitor.settings import MonitorSettings
 

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
 from edge.events import Detail, Event, EventKind, Severity
+from edge.memory import Memory
 from edge.monitor import explanation
 from edge.monitor.episodes import Conditions, Description, Episodes, EpisodeSettings
 from edge.sensor import Sensor

@@ -19,8 +19,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
 from edge.events import Severity
+from edge.memory import Memory
 from edge.monitor.model import ABSENT, INNOVATION, SHIFT, MonitorModel
 from edge.monitor.rules import Cause, Checks
 from edge.monitor.settings import MonitorSettings

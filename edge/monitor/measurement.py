@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge.batch import Batch, Memory, products
+from edge.batch import Batch, products
+from edge.memory import Memory
 from edge.monitor.filters import ANOMALY, Bias, Filters, Timing
 from edge.monitor.isolation import TESTED, Evidence
 from edge.monitor.model import (

@@ -10,8 +10,8 @@ just to replace the bias. Each asset has a fixed number of places for new modes.
 
 import numpy as np
 
-from edge.batch import Memory
 from edge.mcstream import MCStream
+from edge.memory import Memory
 from edge.monitor.model import MEAN_INNOVATION, Gaussian, MonitorModel
 from edge.monitor.normals import Models
 from edge.monitor.patterns import Gaussians

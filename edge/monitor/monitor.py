@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge.batch import Batch, Memory, run_with_feedback
+from edge.batch import Batch, run_with_feedback
 from edge.events import Event, EventKind, Severity
+from edge.memory import Memory
 from edge.monitor import explanation
 from edge.monitor.episodes import Conditions, Description, Episodes, EpisodeSettings
 from edge.monitor.explanation import Explanation

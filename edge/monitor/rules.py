@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
+from edge.memory import Memory
 from edge.monitor.filters import Timing
 from edge.monitor.model import ABSENT, ROUNDED, MonitorModel
 from edge.monitor.normals import Models

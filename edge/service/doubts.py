@@ -1,7 +1,7 @@
 """Tells of the doubts about each asset's sensors, and saves them for a restart with any bundle.
 
-The doubts are the engine's lasting values: see `edge.batch.Memory`. They are few and seldom change,
-so the file is small, and is written only when they have changed. The corrections that
+The doubts are the engine's lasting values: see `edge.memory.Memory`. They are few and seldom
+change, so the file is small, and is written only when they have changed. The corrections that
 commissioning has learnt for new assets are lasting values too.
 """
 
@@ -10,8 +10,8 @@ from pathlib import Path
 
 import orjson
 
-from edge.batch import Lasting
 from edge.files import BackgroundWriter, set_aside
+from edge.memory import Lasting
 from edge.mqtt.stats import Stats, log
 from edge.mqtt.values import Rejected
 from edge.service.pipeline import Pipeline

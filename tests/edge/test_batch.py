@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
+from edge.memory import Memory
 
 owners = st.lists(st.integers(0, 3), min_size=1, max_size=40).map(lambda a: np.sort(a))
 

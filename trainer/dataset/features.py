@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
 from edge.engine.features import DAY, Features
+from edge.memory import Memory
 from edge.sensor import NEVER
 from trainer.dataset.prepare import Dataset, chunks
 

@@ -9,9 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
 from edge.engine.channels import Channels
 from edge.engine.holding import Holding
+from edge.memory import Memory
 from edge.sensor import Sensor
 from trainer.history.sensors.kinds import may_be_negative
 from trainer.history.table import History, Note

@@ -8,8 +8,9 @@ from typing import BinaryIO
 import numpy as np
 import polars as pl
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
 from edge.engine.holding import Holding
+from edge.memory import Memory
 from trainer.history.table import History
 from trainer.history.writing import guard, iso_times, replacing, write_rows, write_text_row
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
 from edge.engine.bands import Bands, InputFlaws, Scale
 from edge.engine.channels import Channels
 from edge.engine.holding import HeldErrors
@@ -16,6 +16,7 @@ from edge.engine.quality import Promises
 from edge.engine.records import Z_90, Quality, Values
 from edge.engine.settings import BandSettings, QualitySettings
 from edge.engine.targets import Targets
+from edge.memory import Memory
 from edge.sensor import Sensor
 
 ESTIMATOR = SimpleNamespace(

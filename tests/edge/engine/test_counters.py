@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
 from edge.engine.holding import Holding
+from edge.memory import Memory
 from edge.sensor import Sensor
 
 METER = Sensor("meter", kind="counter", interval=3600, stale_after=9000, mean=2, seen=(0, 4))

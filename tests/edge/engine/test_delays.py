@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
 from edge.engine.delays import DelayLine
+from edge.memory import Memory
 
 
 def delayed(times, delay):

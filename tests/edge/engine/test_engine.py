@@ -5,12 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
 from edge.engine.bands import InputFlaws
 from edge.engine.engine import Engine
 from edge.engine.records import UNAVAILABLE, Frames, Quality
 from edge.engine.settings import Settings
 from edge.engine.virtual import VirtualSensors
+from edge.memory import Memory
 from tests.examples import history_of, names, pairs, part
 from trainer.replay import join, replay
 from trainer.train import Options, train

@@ -3,8 +3,9 @@ from datetime import datetime
 import numpy as np
 import pytest
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
 from edge.engine.features import Features
+from edge.memory import Memory
 
 
 @pytest.mark.parametrize("moment", ["2027-01-15T06:00+01:00", "2027-07-15T06:00+02:00"])

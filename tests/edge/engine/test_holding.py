@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
 from edge.engine.holding import Holding
+from edge.memory import Memory
 from edge.sensor import Sensor
 
 NOTHING = np.nan

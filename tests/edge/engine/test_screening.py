@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
 from edge.engine.engine import Engine
 from edge.engine.records import Frames, Quality, Values
 from edge.engine.screening import Screening
 from edge.engine.settings import ScreeningSettings
+from edge.memory import Memory
 from edge.sensor import Sensor
 from tests.examples import ar1, history_of, names, part
 from trainer.train import Options, train

@@ -4,9 +4,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from edge.batch import Memory
 from edge.errors import InputError
 from edge.mcstream import MCStream
+from edge.memory import Memory
 
 ROWS = np.random.default_rng(0).normal(size=(600, 3))
 

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
 from edge.events import Severity
+from edge.memory import Memory
 from edge.monitor.explanation import ANOMALY_SETTLED
 from edge.monitor.flags import Tolerances
 from tests.watching import LONE, NAMES, A, Watched, fitted, plant, sensors_of

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
+from edge.memory import Memory
 from edge.monitor.filters import Bias, Filters, Timing
 from edge.monitor.model import LEVEL, READING, Gaussian, whitening_of
 from edge.monitor.settings import MonitorSettings

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.ndimage import binary_dilation, find_objects, label
 
-from edge.batch import Batch, Memory
+from edge.batch import Batch
 from edge.mcstream import nearest
+from edge.memory import Memory
 from edge.monitor.filters import Pace, Timing
 from edge.monitor.model import INNOVATION, MonitorModel
 from edge.monitor.settings import MonitorSettings
