@@ -17,6 +17,7 @@ from benchmarks.protocol import SETS, Split, complete_rows, geometric_mean, prin
 from edge.engine.channels import Channels
 from edge.engine.engine import Engine
 from edge.engine.records import Frames, Quality
+from edge.engine.targets import Targets
 from trainer.replay import readings_of, with_sensors_of
 from trainer.train import Options, train
 
@@ -101,7 +102,7 @@ def tolerances(bundle) -> np.ndarray:
 
 def under_bias(split: Split, bundle, sound: np.ndarray) -> np.ndarray:
     """The shares of estimates that a bias in the main input moves far, and that stay good."""
-    reach = bundle.estimators[0].sensitivity / Channels(bundle.virtual).tolerance
+    reach = bundle.estimators[0].sensitivity / Targets.of(bundle.virtual).tolerance
     main = bundle.physical[np.square(reach).sum(axis=1).argmax()]
     age = np.arange(len(sound)) - len(sound) // 5
     shares = []

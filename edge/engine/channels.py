@@ -21,8 +21,6 @@ class Channels:
     def __init__(self, sensors: Sequence[Sensor]) -> None:
         self.mean = np.array([sensor.mean for sensor in sensors])
         self.deviation = np.array([sensor.deviation for sensor in sensors])
-        self.tolerance = np.array([sensor.tolerance or 0.0 for sensor in sensors]) / self.deviation
-        self.promise = np.array([sensor.promise for sensor in sensors]) / self.deviation
         self.angles = np.flatnonzero([sensor.kind == "angle" for sensor in sensors])
         self.owners = np.concatenate((np.arange(len(sensors)), self.angles))  # of each channel
         lowest = (sensor.lowest_estimate for sensor in sensors)

@@ -12,6 +12,7 @@ import numpy as np
 from edge.bundle import Bundle
 from edge.engine.channels import Channels
 from edge.engine.parity import residual_matrix
+from edge.engine.targets import Targets
 from edge.sensor import Sensor
 from trainer.calibration.validation import Outage
 from trainer.dataset.tuning import SpareSettings
@@ -140,7 +141,7 @@ def sources(bundle: Bundle) -> Sources:
 
 def unchecked_inputs(bundle: Bundle, settings: SpareSettings) -> dict[str, list[str]]:
     """By estimate, the inputs whose bias would spoil it without the gateway noticing."""
-    owners, promises = Channels(bundle.physical).owners, Channels(bundle.virtual).promise
+    owners, promises = Channels(bundle.physical).owners, Targets.of(bundle.virtual).promise
     found: list[np.ndarray] = []
     for estimator in bundle.estimators:
         residuals = np.zeros(len(bundle.physical))
