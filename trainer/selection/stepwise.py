@@ -236,6 +236,7 @@ class StepwiseSearch:
             for device in np.flatnonzero(self._free & sweep.chosen).tolist():
                 if self._acceptable() or sweep.updates >= self._max_updates:
                     return
+                sweep.commit()
                 before = sweep.chosen.copy()
                 sweep.toggle(device)
                 self._add(addable)
