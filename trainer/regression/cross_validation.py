@@ -33,13 +33,22 @@ MIN_WEIGHT = 0.01  # added to each block's weight, as a share of the newest, so 
 class BlockMoments:
     """The mean and covariance of each block of a table [rows, M columns] in time order."""
 
-    def __init__(self, rows: np.ndarray) -> None:
-        blocks = np.array_split(rows, BLOCKS)
-        self._means = np.array([block.mean(axis=0, dtype=float) for block in blocks])
-        self._covariances = np.empty((BLOCKS, rows.shape[1], rows.shape[1]))
-        for covariance, block, mean in zip(self._covariances, blocks, self._means, strict=True):
-            centred = block - mean
-            covariance[:] = centred.T @ centred / len(block)
+    def __init__(self, *parts: np.ndarray, autocorrelation: float = 0.0) -> None:
+        """The table is its `parts` side by side, or their `quasi_differences`."""
+        width = sum(part.shape[1] for part in parts)
+        self._means = np.zeros((BLOCKS, width))
+        self._covariances = np.zeros((BLOCKS, width, width))
+        for block, rows in enumerate(np.array_split(np.arange(len(parts[0])), BLOCKS)):
+            first, end = rows[0], rows[-1] + 1
+            start = max(first - 1, 0)
+            table = np.hstack([part[start:end] for part in parts])
+            if autocorrelation:
+                table = quasi_differences(table, autocorrelation)
+            centred = table[first - start :].astype(float)
+            self._means[block] = centred.mean(axis=0)
+            centred -= self._means[block]
+            np.matmul(centred.T, centred, out=self._covariances[block])
+            self._covariances[block] /= len(rows)
 
     def before(self, origin: int, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
         """The covariance to fit on from the blocks before `origin`, and the mean at `origin`."""
@@ -62,13 +71,25 @@ class BlockMoments:
         return np.array([covariance for covariance, _ in training]), np.array(validation)
 
 
-def without_offset(errors: np.ndarray, prior: Prior) -> np.ndarray:
-    """Errors [rows, outputs] minus the estimate of their drifting offset."""
-    blocks = np.array_split(errors, BLOCKS)
-    means = np.array([block.mean(axis=0) for block in blocks])
+def quasi_differences(rows: np.ndarray, rho: float) -> np.ndarray:
+    """Each row less `rho` times the one before it; the first is taken to follow its equal."""
+    differences = np.empty_like(rows)
+    np.multiply(rows[:1], np.float32(-rho), out=differences[:1])
+    np.multiply(rows[:-1], np.float32(-rho), out=differences[1:])
+    differences += rows
+    return differences
+
+
+def drifting_offsets(errors: np.ndarray, prior: Prior) -> np.ndarray:
+    """[blocks, outputs] the estimate of the offset in each block of errors [rows, outputs]."""
+    means = np.array([block.mean(axis=0) for block in np.array_split(errors, BLOCKS)])
     weights, kernel, precision = _prior_matrices(BLOCKS, prior)
-    offsets = weights @ means + kernel @ precision @ (means - weights @ means)
-    return np.vstack([block - offset for block, offset in zip(blocks, offsets, strict=True)])
+    return weights @ means + kernel @ precision @ (means - weights @ means)
+
+
+def block_numbers(rows: int) -> np.ndarray:
+    """The block of each of this many rows."""
+    return np.arange(BLOCKS).repeat(rows // BLOCKS + (np.arange(BLOCKS) < rows % BLOCKS))
 
 
 def _prior_matrices(count: int, prior: Prior) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

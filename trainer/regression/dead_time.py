@@ -24,8 +24,7 @@ from edge.batch import Batch
 from edge.bundle import Bundle
 from edge.engine.channels import Channels
 from trainer.dataset.tuning import DeadTimeSettings
-from trainer.regression.cross_validation import BLOCKS
-from trainer.regression.ridge import quasi_differences
+from trainer.regression.cross_validation import BLOCKS, quasi_differences
 
 # A signal, numbered as in `edge.engine.features`, and a delay in periods.
 Candidate = tuple[int, int]

@@ -13,10 +13,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trainer.dataset.prepare import chunks
 from trainer.dataset.roles import MIN_READINGS
 from trainer.dataset.tuning import Hyperparameters, ModelSettings
 from trainer.export.tflite import Graph
-from trainer.regression.cross_validation import without_offset
+from trainer.regression.cross_validation import block_numbers, drifting_offsets
 from trainer.regression.network import Network
 from trainer.regression.ridge import Ridge, averaging_weights
 
@@ -50,7 +51,11 @@ class Linear:
             self.weights[:, [output]], self.bias[[output]] = own.weights, own.bias
 
     def residuals(self, samples: Samples) -> np.ndarray:
-        return samples.y - samples.x @ self.weights - self.bias
+        """[T, V] float32. The sums are in float64, since large weights may cancel."""
+        residuals = np.empty(samples.y.shape, np.float32)
+        for rows in chunks(len(samples.x), samples.x.shape[1] // 4):
+            residuals[rows] = samples.y[rows] - samples.x[rows] @ self.weights - self.bias
+        return residuals
 
     def refit(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The weights [F, V] and bias [V] for other targets in the same rows."""
@@ -66,12 +71,15 @@ class Hybrid:
 
     def __init__(self, samples: Samples, settings: ModelSettings, rng: np.random.Generator) -> None:
         self._samples, self._settings = samples, settings
-        self._blends = np.array(settings.blends, float)
+        self._blends = np.array(settings.blends, np.float32)
         self._linear = Linear(samples, settings)
-        residuals = self._linear.residuals(samples).astype(np.float32)
-        self._scale = without_offset(residuals, settings.network_prior).std(axis=0) + 1e-9
+        residuals = self._linear.residuals(samples)
+        sample = residuals[_offset_rows(samples, settings)]
+        offsets = drifting_offsets(sample, settings.network_prior)[block_numbers(len(sample))]
+        self._scale = ((sample - offsets).std(axis=0) + 1e-9).astype(np.float32)
+        residuals /= self._scale
         self._networks = [
-            _fit_network(samples, residuals / self._scale, hyperparameters, settings, rng)
+            _fit_network(samples, residuals, hyperparameters, settings, rng)
             for hyperparameters in settings.networks
         ]
 
@@ -83,15 +91,18 @@ class Hybrid:
         for blend in self._blends:
             squares = (residuals - np.tensordot(blend, corrections, 1)) ** 2 * validation.measured
             folds = np.array_split(squares, self._settings.blend_folds)
-            sums.append([fold.sum(axis=0) for fold in folds])
+            sums.append([fold.sum(axis=0, dtype=float) for fold in folds])
         return np.log(np.array(sums) + 1e-12)
 
     def export(self, blend_errors: np.ndarray) -> bytes:
         """A .tflite model. Candidate blends are weighted by their `blend_errors`."""
         samples, settings = self._samples, self._settings
         shares = self._blends.T @ averaging_weights(blend_errors, settings.temperature)
-        corrections = np.einsum("nv,ntv->tv", shares, self._corrections(samples.x))
-        weights, bias = self._linear.refit(samples.y - corrections)
+        targets = samples.y.astype(np.float32)
+        for rows in chunks(len(targets), samples.x.shape[1] // 4):
+            corrections = self._corrections(samples.x[rows])
+            targets[rows] -= np.einsum("nv,ntv->tv", shares.astype(np.float32), corrections)
+        weights, bias = self._linear.refit(targets)
         graph = Graph(samples.x.shape[1])
         output = graph.dense(graph.input, weights, bias, terms=settings.ridge_int8_terms)
         for network, share in zip(self._networks, shares, strict=True):
@@ -101,7 +112,7 @@ class Hybrid:
 
     def _corrections(self, x: np.ndarray) -> np.ndarray:
         """[networks, T, V] each network's estimate of the ridge fit's residuals."""
-        return np.array([network(x) for network in self._networks]) * self._scale.astype("f4")
+        return np.array([network(x) for network in self._networks]) * self._scale
 
 
 def sparse_outputs(measured: np.ndarray, settings: ModelSettings) -> np.ndarray:
@@ -111,6 +122,11 @@ def sparse_outputs(measured: np.ndarray, settings: ModelSettings) -> np.ndarray:
         (counts < (1 - settings.sparse_share) * len(measured)) & (counts >= MIN_READINGS)
     )
     return sparse[counts[sparse].argsort(kind="stable")][: settings.max_sparse_fits]
+
+
+def _offset_rows(samples: Samples, settings: ModelSettings) -> slice:
+    """The evenly spaced rows from which the drifting offset is estimated."""
+    return slice(None, None, len(samples.x) // settings.max_offset_rows + 1)
 
 
 def _fit_network(
@@ -139,13 +155,16 @@ def _fit_network(
     starts = rng.integers(len(noise) - batch_rows, size=steps)
     rates = settings.learning_rate * np.cos(np.pi / 2 * np.arange(steps) / steps) ** 2
     rates *= np.minimum(np.arange(1, steps + 1) / settings.warm_up_steps, 1)
+    sample, blocks = _offset_rows(samples, settings), block_numbers(len(x))
     for phase in np.array_split(np.arange(steps), settings.offset_updates):
         # Backfitting: a nonlinear effect that is not yet learnt looks like a drifting offset, so
         # the offset is estimated again from the network's residuals.
-        learnt = network(x)
-        y = learnt + without_offset(residuals - learnt, prior).clip(-limit, limit)
-        y = np.where(samples.measured, y, np.nan).astype(np.float32)
+        offsets = drifting_offsets(residuals[sample] - network(x[sample]), prior).astype(np.float32)
         for step in phase:
-            noisy = x[batches[step]] + noise[starts[step] :][:batch_rows]
-            network.learn(noisy, y[batches[step]], float(rates[step]), hyperparameters.weight_decay)
+            rows = batches[step]
+            noisy, y = x.take(rows, axis=0), residuals.take(rows, axis=0)
+            noisy += noise[starts[step] :][:batch_rows]
+            y -= offsets.take(blocks[rows], axis=0)
+            y[~samples.measured.take(rows, axis=0)] = np.nan
+            network.learn(noisy, y, float(rates[step]), hyperparameters.weight_decay, limit)
     return network

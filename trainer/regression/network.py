@@ -37,10 +37,17 @@ class Network:
     def __call__(self, x: np.ndarray) -> np.ndarray:
         return self._activations(x)[-1]
 
-    def learn(self, x: np.ndarray, y: np.ndarray, rate: float, decay: float = 0.0) -> None:
-        """One Adam step on the squared error of a batch. NaN in `y` is a missing reading."""
-        *activations, output = self._activations(x)
-        error = (output - y) / len(x)
+    def learn(
+        self, x: np.ndarray, y: np.ndarray, rate: float, decay: float = 0.0, limit: float = np.inf
+    ) -> None:
+        """One Adam step on the squared error of a batch. NaN in `y` is a missing reading.
+
+        Errors are clipped at `limit`, which makes it the Huber loss.
+        """
+        *activations, error = self._activations(x)
+        error -= y
+        error.clip(-limit, limit, out=error)
+        error /= len(x)
         error[np.isnan(error)] = 0
         for depth in reversed(range(len(activations))):
             np.matmul(activations[depth].T, error, out=self._layer_gradients[depth][0])

@@ -5,6 +5,10 @@ offset) and one diagonal penalty L. From the covariances of inputs x and outputs
 
     W[c] = (Sxx + L)^-1 Sxy
 
+One eigendecomposition serves every multiple L = p D of a diagonal matrix D:
+
+    D^(-1/2) Sxx D^(-1/2) = U diag(e) U'      Q = D^(-1/2) U      W = Q diag(1 / (e + p)) Q' Sxy
+
 A prior may also take errors to be autocorrelated. The covariances are then those of the rows'
 quasi-differences (Cochrane and Orcutt, 1949), so the weights are learnt from how the plant responds
 to changes, and not from levels that happened to coincide.
@@ -16,12 +20,26 @@ over the folds,
     averaging weight of c ~ exp(-d[c] / (temperature + se[c]))
 """
 
-from itertools import product
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from trainer.dataset.tuning import ModelSettings
 from trainer.regression.cross_validation import BLOCKS, BlockMoments
+
+
+class _Basis(NamedTuple):
+    """The eigenvalues e and the scaled eigenvectors Q in the module's equations."""
+
+    values: np.ndarray
+    vectors: np.ndarray
+
+    @classmethod
+    def of(cls, covariances: np.ndarray, scale: np.ndarray) -> "_Basis":
+        """`scale` is the diagonal of D^(-1/2)."""
+        values, vectors = np.linalg.eigh(covariances * np.outer(scale, scale))
+        return cls(values, scale[:, None] * vectors)
 
 
 class Ridge:
@@ -34,10 +52,28 @@ class Ridge:
     def __init__(
         self, x: np.ndarray, y: np.ndarray, channels: int, settings: ModelSettings
     ) -> None:
-        self._x, self._channels, self._settings = x, channels, settings
-        candidates, log_errors = self._candidates(y, settings.origins)
-        self._shares = averaging_weights(log_errors, settings.temperature)
-        self.weights, self.bias = self._average(candidates)
+        self._x, self._channels = x, channels
+        width, dynamic = x.shape[1], x.shape[1] > channels
+        # A model of present values alone cannot follow the response to a change.
+        self._priors = [p for p in settings.priors if dynamic or not p.autocorrelation]
+        self._penalties = np.array(settings.penalties)
+        factors = settings.dynamic_penalty_factors if dynamic else (1.0,)
+        scales = [np.where(np.arange(width) < channels, 1, factor**-0.5) for factor in factors]
+        moments = BlockMoments(x, y)
+        self._bases, final, log_errors = [], [], []
+        for training, means in self._training(moments, y, (*settings.origins, BLOCKS)):
+            bases = [_Basis.of(training[:, :width, :width], scale) for scale in scales]
+            validation = np.array([*map(moments.after, settings.origins, means)])
+            for values, vectors in bases:
+                folds = _Basis(values[:-1], vectors[:-1])
+                log_errors += self._log_errors(folds, training[:-1], validation)
+            self._bases.append(
+                [_Basis(values[-1], vectors[-1].copy()) for values, vectors in bases]
+            )
+            final.append((training[-1:].copy(), means[-1:]))
+        shares = averaging_weights(np.array(log_errors), settings.temperature)
+        self._shares = shares.reshape(len(self._priors), len(scales), len(self._penalties), -1)
+        self.weights, self.bias = self._average(final)
 
     def refit(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The weights and bias for other targets, with the same average of the candidates.
@@ -45,54 +81,52 @@ class Ridge:
         It is for targets from which a fit to all the rows was subtracted. Cross-validation on those
         would no longer be of unseen rows.
         """
-        return self._average(self._candidates(y, origins=())[0])
+        return self._average(self._training(BlockMoments(self._x, y), y, (BLOCKS,)))
 
-    def _average(self, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        average = np.einsum("cv,cfv->fv", self._shares, candidates)
-        return average[:-1], average[-1]
-
-    def _candidates(self, y: np.ndarray, origins: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-        """Each candidate's weights and bias [F + 1, V], and its log errors [origins, V]."""
-        settings, channels, width = self._settings, self._channels, self._x.shape[1]
-        rows = np.hstack((self._x, y))
-        moments = BlockMoments(rows)
-        factors = settings.dynamic_penalty_factors if width > channels else (1.0,)
-        candidates, log_errors = [], []
-        # A model of present values alone cannot follow the response to a change.
-        for prior in (p for p in settings.priors if width > channels or not p.autocorrelation):
-            # The fit on all blocks is solved in the same call as the folds.
-            ends = (*origins, BLOCKS)
+    def _training(
+        self, moments: BlockMoments, y: np.ndarray, ends: tuple[int, ...]
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each prior, the covariances and the means to fit on, from the blocks before `ends`."""
+        for prior in self._priors:
             training, means = map(
                 np.array, zip(*(moments.before(end, prior) for end in ends), strict=True)
             )
             if prior.autocorrelation:
-                changes = BlockMoments(quasi_differences(rows, prior.autocorrelation))
+                changes = BlockMoments(self._x, y, autocorrelation=prior.autocorrelation)
                 training = np.array([changes.before(end, prior)[0] for end in ends])
                 # Penalties are relative to the variance of a channel.
-                training /= training[-1].diagonal()[:channels].mean() + 1e-9
-            validation = np.array([*map(moments.after, origins, means)]).reshape(
-                -1, *training.shape[1:]
-            )
-            xx, xy = validation[:, :width, :width], validation[:, :width, width:]
-            yy = np.einsum("kii->ki", validation)[:, width:]
-            training, mean = training[:, :width], means[-1]
-            for penalty, factor in product(settings.penalties, factors):
-                diagonal = np.diag(penalty * np.where(np.arange(width) < channels, 1, factor))
-                solved = np.linalg.solve(training[..., :width] + diagonal, training[..., width:])
-                by_fold, weights = solved[:-1], solved[-1]
-                squared_errors = yy + (by_fold * (xx @ by_fold - 2 * xy)).sum(axis=1)
-                log_errors.append(np.log(squared_errors.clip(1e-12)))
-                candidates.append(np.vstack((weights, mean[width:] - mean[:width] @ weights)))
-        return np.array(candidates), np.array(log_errors)
+                training /= training[-1].diagonal()[: self._channels].mean() + 1e-9
+            yield training, means
 
+    def _log_errors(
+        self, basis: _Basis, training: np.ndarray, validation: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        """For each penalty, the log squared errors [folds, V]."""
+        width, (values, vectors) = self._x.shape[1], basis
+        fitted = vectors.mT @ training[:, :width, width:]
+        xx = vectors.mT @ validation[:, :width, :width] @ vectors
+        xy = 2 * vectors.mT @ validation[:, :width, width:]
+        yy = np.einsum("kii->ki", validation)[:, width:]
+        for penalty in self._penalties:
+            weights = fitted / (values[..., None] + penalty)
+            errors = yy + np.einsum("kfv,kfv->kv", weights, xx @ weights - xy)
+            yield np.log(errors.clip(1e-12))
 
-def quasi_differences(rows: np.ndarray, rho: float) -> np.ndarray:
-    """Each row less `rho` times the one before it; the first is taken to follow its equal."""
-    differences = np.empty_like(rows)
-    np.multiply(rows[:1], np.float32(-rho), out=differences[:1])
-    np.multiply(rows[:-1], np.float32(-rho), out=differences[1:])
-    differences += rows
-    return differences
+    def _average(
+        self, by_prior: Iterable[tuple[np.ndarray, np.ndarray]]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The average of the candidates, from what `_training` gives for all the blocks."""
+        width, outputs = self._x.shape[1], self._shares.shape[-1]
+        weights, bias = np.zeros((width, outputs)), np.zeros(outputs)
+        for ([training], [mean]), bases, by_factor in zip(
+            by_prior, self._bases, self._shares, strict=True
+        ):
+            for (values, vectors), shares in zip(bases, by_factor, strict=True):
+                gains = 1 / (values[:, None] + self._penalties) @ shares
+                part = vectors @ (gains * (vectors.T @ training[:width, width:]))
+                weights += part
+                bias += shares.sum(axis=0) * mean[width:] - mean[:width] @ part
+        return weights, bias
 
 
 def averaging_weights(log_errors: np.ndarray, temperature: float) -> np.ndarray:
