@@ -8,7 +8,7 @@ from trainer.calibration.assemble import assemble
 from trainer.dataset.constraints import resolve
 from trainer.dataset.options import Options, Progress
 from trainer.dataset.roles import training_dataset
-from trainer.dataset.threads import one_blas_thread
+from trainer.dataset.threads import one_blas_thread, task_threads
 from trainer.fleet.pipeline import long_enough, retrain_fleet, train_fleet
 from trainer.fleet.workers import Workers
 from trainer.history.fleet import FleetHistory
@@ -64,6 +64,7 @@ def _with_common_sensors(history: History) -> History:
 
 
 @one_blas_thread()
+@task_threads()
 def train_plant(
     history: History, options: Options, progress: Progress = lambda step: None
 ) -> Training:

@@ -14,6 +14,7 @@ from trainer.calibration.stationarity import provisional_reasons
 from trainer.dataset.constraints import Constraints, stated_limits
 from trainer.dataset.options import Options
 from trainer.dataset.prepare import Dataset
+from trainer.dataset.threads import side_by_side
 from trainer.regression.fit import Fit
 
 
@@ -51,16 +52,19 @@ def assemble(dataset: Dataset, constraints: Constraints, fit: Fit, options: Opti
         facts |= {"from": iso_time(history.times.min()), "to": iso_time(history.times.max())}
     if reasons := provisional_reasons(dataset, constraints, fit, options.calibration):
         facts["provisional"] = reasons
-    estimator = calibrate(dataset, kept, fit, options.calibration)
-    monitor, suspect = fit_monitor(
-        dataset.channels.take(kept, axis=1),
-        dataset.elapsed,
-        history.assets,
-        physical,
-        history.period,
-        options.seed,
-        options.monitor,
+    monitoring, estimator = side_by_side(
+        lambda: fit_monitor(
+            dataset.channels.take(kept, axis=1),
+            dataset.elapsed,
+            history.assets,
+            physical,
+            history.period,
+            options.seed,
+            options.monitor,
+        ),
+        lambda: calibrate(dataset, kept, fit, options.calibration),
     )
+    monitor, suspect = monitoring
     bundle = Bundle(
         period=history.period,
         timezone=history.timezone,

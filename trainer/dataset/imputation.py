@@ -25,9 +25,11 @@ def moments(channels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     mean = np.nansum(sample, axis=0, dtype=float) / np.maximum(known.sum(axis=0), 1)
     centred = np.nan_to_num(sample - mean.astype(np.float32))
     # Each correlation uses variances from the rows where both are known, so it is within -1 and 1.
-    squares = (centred**2).T @ known
+    squared, gaps = centred**2, ~known.all(axis=0)
+    squares = squared.sum(axis=0, dtype=float)[:, None].repeat(len(mean), axis=1)
+    squares[:, gaps] = squared.T @ known.compress(gaps, axis=1)
     products = (centred.T @ centred).astype(float)
-    correlation = products / np.sqrt(squares.astype(float) * squares.T + 1e-20)
+    correlation = products / np.sqrt(squares * squares.T + 1e-20)
     scales = np.sqrt(squares.diagonal() / np.maximum(known.sum(axis=0), 1))
     # Pairwise deletion can give negative eigenvalues, which no covariance has.
     variances, axes = np.linalg.eigh(correlation * np.outer(scales, scales))

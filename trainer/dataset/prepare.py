@@ -14,6 +14,7 @@ from edge.engine.channels import Channels
 from edge.engine.holding import Holding
 from edge.memory import Memory
 from edge.sensor import Sensor
+from trainer.dataset.threads import parallel_map
 from trainer.history.sensors.kinds import may_be_negative
 from trainer.history.table import History, Note
 
@@ -74,6 +75,11 @@ class Dataset:
         return self.position >= 1 - HELD_OUT_SHARE
 
     @cached_property
+    def reading_counts(self) -> np.ndarray:
+        """[N] in how many rows each sensor was measured."""
+        return self.measured.sum(axis=0)
+
+    @cached_property
     def standard_deviations(self) -> np.ndarray:
         return np.array([sensor.deviation for sensor in self.sensors])
 
@@ -123,7 +129,7 @@ class Dataset:
 
         They have at least half the usual number of input channels, and any of the output sensors.
         """
-        present = (~np.isnan(self.channels[::stride][:, inputs])).sum(axis=1)
+        present = (~np.isnan(self.channels[::stride]))[:, inputs].sum(axis=1)
         measured = self.measured[::stride][:, outputs].any(axis=1)
         rows = np.flatnonzero(measured & (present >= np.median(present[measured]) / 2))
         return rows[self.position[::stride][rows].argsort(kind="stable")]
@@ -143,24 +149,29 @@ def prepare(history: History, scales: dict[str, Sensor] | None = None) -> Datase
         levels[rows] = np.clip(held.levels - origin, -1e30, 1e30)
         measured[rows], elapsed[rows] = held.fresh, held.elapsed
 
-    sensors, spreads, notes = [], [], []
-    for column, sensor in enumerate(history.sensors):
+    def describe(column: int) -> tuple[Sensor, float, int]:
+        """The sensor with its statistics, its spread, and how many spikes were cleared from it."""
+        sensor, readings = history.sensors[column], history.readings[:, column].copy()
         values = levels[:, column].astype(float) + origin[column]
         spikes = _spikes(values, sensor)
-        if spikes.size:
-            values[spikes] = levels[spikes, column] = np.nan
-            measured[spikes, column] = False
-            notes.append(Note(sensor.name, f"{spikes.size} wild readings", "read as missing"))
+        values[spikes] = levels[spikes, column] = np.nan
+        measured[spikes, column] = False
         if sensor.reports_changes:
             measured[:, column] = ~np.isnan(values)
         sensor, spread = _with_statistics(sensor, values)
-        sensor = _with_runs(sensor, history.readings[:, column])
-        sensor = replace(sensor, non_negative=_stops_at_zero(sensor, history.readings[:, column]))
+        sensor = _with_runs(sensor, readings)
+        sensor = replace(sensor, non_negative=_stops_at_zero(sensor, readings))
         if scales and sensor.name in scales:
             fixed = scales[sensor.name]
             sensor = replace(sensor, mean=fixed.mean, deviation=fixed.deviation)
+        return sensor, spread, spikes.size
+
+    sensors, spreads, notes = [], [], []
+    for sensor, spread, spikes in parallel_map(describe, range(shape[1])):
         sensors.append(sensor)
         spreads.append(spread)
+        if spikes:
+            notes.append(Note(sensor.name, f"{spikes} wild readings", "read as missing"))
 
     encoder = Channels(sensors)
     channels = (

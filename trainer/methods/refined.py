@@ -16,6 +16,7 @@ tighter search. The cheapest choice is always validated next, until one passes.
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from edge.engine.runtime import Model
 from trainer.dataset.constraints import Constraints
 from trainer.dataset.options import Options, Progress
 from trainer.dataset.prepare import Dataset
+from trainer.dataset.threads import parallel_map, side_by_side
 from trainer.dataset.tuning import ModelSettings
 from trainer.methods.paper import fit_regressor
 from trainer.regression.fit import Fit, error_floor, scaled_errors
@@ -35,6 +37,14 @@ from trainer.selection.spares import SpareFinder
 FinalFit = Callable[[], Fit]  # the fit on all rows, put off until a selection is known to be final
 
 
+class _Candidate(NamedTuple):
+    """A choice that is waiting to be validated."""
+
+    selection: Selection
+    margin: float  # the share of each tolerance that it must meet
+    model: ModelSettings
+
+
 def select_and_fit(
     dataset: Dataset, constraints: Constraints, options: Options, progress: Progress
 ) -> tuple[Selection, Fit]:
@@ -44,22 +54,26 @@ def select_and_fit(
     options = replace(options, model=_bounded_model(dataset, constraints, options))
     chooser = Chooser(dataset, constraints, options)
     proposals, tried = chooser.proposals(), set()
-    waiting: list[tuple[Selection, float]] = []  # each with its margin on the tolerances
+    waiting: list[_Candidate] = []
     while True:
         if (proposal := next(proposals, None)) and proposal.physical.tobytes() not in tried:
-            waiting.append((proposal, settings.validation_margin))
-        waiting.sort(key=lambda entry: constraints.cost_of(entry[0].physical))
-        selection, margin = waiting.pop(0)
+            waiting.append(_Candidate(proposal, settings.validation_margin, options.model))
+        waiting.sort(key=lambda entry: constraints.cost_of(entry.selection.physical))
+        selection, margin, model = waiting.pop(0)
         physical, virtual = selection.physical, dataset.others(selection.physical)
         progress(f"Fitting {len(virtual)} virtual sensors to {len(physical)} physical ones")
-        fit, final_fit = validation_fit(dataset, physical, virtual, options)
+        fit, final_fit = validation_fit(dataset, physical, virtual, replace(options, model=model))
         if constraints.count is not None:
             break
         mended = _mended(dataset, constraints, chooser.finder, selection, fit, margin)
         if len(mended.physical) == len(physical):
             break
         tried.add(physical.tobytes())
-        waiting.append((mended, settings.refit_margin))
+        if not fit.features.delays and not constraints.emulated.any():
+            # The sensors that are left met their tolerances without delays.
+            model = _without_delays(model)
+        waiting.append(_Candidate(mended, settings.refit_margin, model))
+        del fit, final_fit  # their features would stay in memory beside the next choice's
     selection = replace(selection, frees_at=chooser.frees_at(selection))
     if not virtual.size and constraints.count is None and constraints.free.any():
         progress("Finding the tolerances at which some could go")
@@ -76,8 +90,12 @@ def _bounded_model(dataset: Dataset, constraints: Constraints, options: Options)
     forced = constraints.count is not None or constraints.emulated.any()
     if len(dataset.owners) > search.max_dynamic_channels and not forced:
         # The search then frees only sensors that follow present values, which need no delays.
-        model = replace(model, dead_time=replace(model.dead_time, longest=0))
+        model = _without_delays(model)
     return replace(model, max_rows=max_rows)
+
+
+def _without_delays(model: ModelSettings) -> ModelSettings:
+    return replace(model, dead_time=replace(model.dead_time, longest=0))
 
 
 def _would_free(
@@ -125,18 +143,18 @@ def validation_fit(
     """The first two of the three fits, and a function that makes the third."""
     if options.regressor != "ann" or not virtual.size:
         return fit_regressor(dataset, physical, virtual, options)
-    settings, rng = options.model, np.random.default_rng(options.seed)
+    settings = options.model
+    first_rng, second_rng, final_rng = np.random.default_rng(options.seed).spawn(3)
     features, samples, rows = learning_samples(dataset, physical, virtual, settings)
     first, second = _origins(dataset.held_out[rows])
-    first_fit = Hybrid(samples[:first], settings, rng)
+    first_fit, second_fit = side_by_side(
+        lambda: Hybrid(samples[:first], settings, first_rng),
+        lambda: Hybrid(samples[:second], settings, second_rng),
+    )
     blend_errors = first_fit.blend_errors(samples[first:second])
-    second_fit = Hybrid(samples[:second], settings, rng)
-    model = second_fit.export(blend_errors)
+    first_model, model = parallel_map(lambda fit: fit.export(blend_errors), (first_fit, second_fit))
     outputs = np.vstack(
-        (
-            Model(first_fit.export(blend_errors))(samples.x[first:second]),
-            Model(model)(samples.x[second:]),
-        )
+        (Model(first_model)(samples.x[first:second]), Model(model)(samples.x[second:]))
     )
     order = rows[first:].argsort()
     validation_rows = rows[first:][order]
@@ -154,7 +172,7 @@ def validation_fit(
 
     def final_fit() -> Fit:
         both = np.concatenate((blend_errors, second_fit.blend_errors(samples[second:])), axis=1)
-        return replace(fit, model=Hybrid(samples, settings, rng).export(both))
+        return replace(fit, model=Hybrid(samples, settings, final_rng).export(both))
 
     return fit, final_fit
 

@@ -21,6 +21,7 @@ Fits are by generalised least squares, under two assumptions (a `Prior`):
 
 import numpy as np
 
+from trainer.dataset.threads import parallel_map
 from trainer.dataset.tuning import Prior
 
 # A fold's origin is counted in these blocks, as are the next two values.
@@ -36,10 +37,12 @@ class BlockMoments:
     def __init__(self, *parts: np.ndarray, autocorrelation: float = 0.0) -> None:
         """The table is its `parts` side by side, or their `quasi_differences`."""
         width = sum(part.shape[1] for part in parts)
-        self._means = np.zeros((BLOCKS, width))
-        self._covariances = np.zeros((BLOCKS, width, width))
-        for block, rows in enumerate(np.array_split(np.arange(len(parts[0])), BLOCKS)):
-            first, end = rows[0], rows[-1] + 1
+        self._means = np.empty((BLOCKS, width))
+        self._covariances = np.empty((BLOCKS, width, width))
+        ends = block_numbers(len(parts[0])).searchsorted(range(BLOCKS + 1))
+
+        def measure(block: int) -> None:
+            first, end = ends[block : block + 2]
             start = max(first - 1, 0)
             table = np.hstack([part[start:end] for part in parts])
             if autocorrelation:
@@ -48,7 +51,9 @@ class BlockMoments:
             self._means[block] = centred.mean(axis=0)
             centred -= self._means[block]
             np.matmul(centred.T, centred, out=self._covariances[block])
-            self._covariances[block] /= len(rows)
+            self._covariances[block] /= len(centred)
+
+        parallel_map(measure, range(BLOCKS))
 
     def before(self, origin: int, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
         """The covariance to fit on from the blocks before `origin`, and the mean at `origin`."""

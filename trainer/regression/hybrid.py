@@ -15,6 +15,7 @@ import numpy as np
 
 from trainer.dataset.prepare import chunks
 from trainer.dataset.roles import MIN_READINGS
+from trainer.dataset.threads import parallel_map
 from trainer.dataset.tuning import Hyperparameters, ModelSettings
 from trainer.export.tflite import Graph
 from trainer.regression.cross_validation import block_numbers, drifting_offsets
@@ -78,10 +79,10 @@ class Hybrid:
         offsets = drifting_offsets(sample, settings.network_prior)[block_numbers(len(sample))]
         self._scale = ((sample - offsets).std(axis=0) + 1e-9).astype(np.float32)
         residuals /= self._scale
-        self._networks = [
-            _fit_network(samples, residuals, hyperparameters, settings, rng)
-            for hyperparameters in settings.networks
-        ]
+        self._networks = parallel_map(
+            lambda each: _fit_network(samples, residuals, settings, *each),
+            zip(settings.networks, rng.spawn(len(settings.networks)), strict=True),
+        )
 
     def blend_errors(self, validation: Samples) -> np.ndarray:
         """Log squared errors [blends, folds, V] on samples that the model was not fitted on."""
@@ -132,8 +133,8 @@ def _offset_rows(samples: Samples, settings: ModelSettings) -> slice:
 def _fit_network(
     samples: Samples,
     residuals: np.ndarray,
-    hyperparameters: Hyperparameters,
     settings: ModelSettings,
+    hyperparameters: Hyperparameters,
     rng: np.random.Generator,
 ) -> Network:
     """Adam with linear warm-up and cosine decay, on batches that favour recent rows."""

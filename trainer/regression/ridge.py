@@ -60,18 +60,19 @@ class Ridge:
         factors = settings.dynamic_penalty_factors if dynamic else (1.0,)
         scales = [np.where(np.arange(width) < channels, 1, factor**-0.5) for factor in factors]
         moments = BlockMoments(x, y)
-        self._bases, final, log_errors = [], [], []
+        self._bases: list[list[_Basis]] = []  # by prior and factor, of the fit to all blocks
+        final, log_errors = [], []
         for training, means in self._training(moments, y, (*settings.origins, BLOCKS)):
             bases = [_Basis.of(training[:, :width, :width], scale) for scale in scales]
             validation = np.array([*map(moments.after, settings.origins, means)])
             for values, vectors in bases:
                 folds = _Basis(values[:-1], vectors[:-1])
-                log_errors += self._log_errors(folds, training[:-1], validation)
+                log_errors.append([*self._log_errors(folds, training[:-1], validation)])
             self._bases.append(
                 [_Basis(values[-1], vectors[-1].copy()) for values, vectors in bases]
             )
             final.append((training[-1:].copy(), means[-1:]))
-        shares = averaging_weights(np.array(log_errors), settings.temperature)
+        shares = averaging_weights(np.concatenate(log_errors), settings.temperature)
         self._shares = shares.reshape(len(self._priors), len(scales), len(self._penalties), -1)
         self.weights, self.bias = self._average(final)
 
@@ -86,7 +87,7 @@ class Ridge:
     def _training(
         self, moments: BlockMoments, y: np.ndarray, ends: tuple[int, ...]
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each prior, the covariances and the means to fit on, from the blocks before `ends`."""
+        """For each prior, the covariances and means to fit on, of the blocks before `ends`."""
         for prior in self._priors:
             training, means = map(
                 np.array, zip(*(moments.before(end, prior) for end in ends), strict=True)

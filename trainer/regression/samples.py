@@ -1,13 +1,13 @@
 """What the default model learns from: the rows, and the features that are worth having."""
 
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
 from trainer.dataset.features import MIN_SPANS, FeatureSet
 from trainer.dataset.imputation import impute
 from trainer.dataset.prepare import HELD_OUT_SHARE, Dataset
+from trainer.dataset.threads import parallel_map
 from trainer.dataset.tuning import ModelSettings
 from trainer.regression.cross_validation import BLOCKS
 from trainer.regression.dead_time import Signals, find_delays
@@ -34,9 +34,9 @@ def learning_samples(
         delayed = replace(features, delays=delays)
         x, filled = delayed.compute_filled(dataset, inputs, rows)
         # Rows with unfilled delays would spoil the fit. The gateway widens its bands for them.
-        plain, richer, count = samples[filled], replace(samples, x=x)[filled], filled[:count].sum()
-        if filled.mean() > 1 / 2 and _improves(plain[:count], richer[:count], settings):
-            return delayed, richer, rows[filled]
+        richer, judged = replace(samples, x=x), np.flatnonzero(filled[:count])
+        if filled.mean() > 1 / 2 and _improves(samples, richer, judged, settings):
+            return delayed, richer[filled], rows[filled]
     return features, samples, rows
 
 
@@ -63,7 +63,7 @@ def learning_rows(
     """The rows to learn from, in time order. Thinning a long history spares the rare readings."""
     rows = dataset.usable_rows(dataset.columns(physical), 1, virtual)
     stride = len(rows) // settings.max_rows + 1
-    rare = virtual[dataset.measured.sum(axis=0)[virtual] < settings.rare_readings]
+    rare = virtual[dataset.reading_counts[virtual] < settings.rare_readings]
     spared = dataset.measured[:, rare][rows].sum(axis=1) > 0
     spared &= np.cumsum(spared) % (spared.sum() // settings.max_rows + 1) == 0
     return rows[spared | (np.arange(len(rows)) % stride == 0)]
@@ -98,20 +98,25 @@ def _delays(
     return tuple((signal, delay * period) for signal, delay in distinct)
 
 
-def _improves(plain: Samples, richer: Samples, settings: ModelSettings) -> bool:
-    """Whether the richer features are much better for some output, and no worse on the whole."""
-    if len(plain.x) < 2 * BLOCKS:
+def _improves(plain: Samples, richer: Samples, judged: np.ndarray, settings: ModelSettings) -> bool:
+    """Whether the richer features are much better for some output, and no worse on the whole.
+
+    `judged` are the indices of the samples to compare them on.
+    """
+    if len(judged) < 2 * BLOCKS:
         return False
-    shares = _linear_errors(richer, settings) / _linear_errors(plain, settings)
+    before, after = (_linear_errors(each[judged], settings) for each in (plain, richer))
+    shares = after / before
     return bool(shares.min() < settings.dead_time.error_share and np.log(shares).mean() < 0)
 
 
 def _linear_errors(samples: Samples, settings: ModelSettings) -> np.ndarray:
     """Each output's squared error on the later half of the samples, in two forecasts."""
-    ends = [len(samples.x) * quarter // 4 for quarter in (2, 3, 4)]
-    total = np.full(samples.y.shape[1], 1e-12)
-    for start, end in pairwise(ends):
+
+    def forecast(quarter: int) -> np.ndarray:
+        start, end = (len(samples.x) * each // 4 for each in (quarter, quarter + 1))
         later = samples[start:end]
         residuals = Linear(samples[:start], settings).residuals(later)
-        total += (residuals**2 * later.measured).sum(axis=0)
-    return total
+        return (residuals**2 * later.measured).sum(axis=0, dtype=float)
+
+    return np.sum(parallel_map(forecast, (2, 3)), axis=0) + 1e-12

@@ -131,7 +131,12 @@ class _Moments:
         across       [folds, M, T] between inputs and targets
         of_targets   [folds, T] the targets' diagonal
         of_devices   for each group of devices of one size, [folds, devices, size, size]
+
+    The part among the inputs is `_inputs` less the pending changes: left' right - diag(diagonal).
     """
+
+    _left: np.ndarray  # [folds, rank, M]
+    _right: np.ndarray
 
     def __init__(
         self, moments: np.ndarray, targets: np.ndarray, groups: list[np.ndarray], penalty: float

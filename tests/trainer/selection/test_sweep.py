@@ -15,13 +15,20 @@ def refitted(fit_rows, validation_rows, chosen):
     return ((validation_rows[:, TARGETS] - validation_rows[:, columns] @ weights) ** 2).sum(axis=0)
 
 
-@given(st.lists(st.integers(0, 3), max_size=12), st.integers(0, 15), st.integers(0, 99))
-def test_every_neighbours_error_is_that_of_a_fresh_ridge_fit(toggles, start, seed):
+STEPS = st.integers(0, 3) | st.just("commit") | st.lists(st.booleans(), min_size=4, max_size=4)
+
+
+@given(st.lists(STEPS, max_size=12), st.integers(0, 99))
+def test_every_neighbours_error_is_that_of_a_fresh_ridge_fit(steps, seed):
     rows = np.random.default_rng(seed).normal(size=(2, 30, 7))
     sweep = Sweep(*(rows.mT @ rows)[:, None], DEVICES, SHARED, TARGETS, PENALTY)
-    sweep.choose(start >> np.arange(4) & 1 == 1)
-    for device in toggles:
-        sweep.toggle(device)
+    for step in steps:
+        if step == "commit":
+            sweep.commit()
+        elif isinstance(step, list):
+            sweep.choose(np.array(step))
+        else:
+            sweep.toggle(step)
     np.testing.assert_allclose(sweep.errors()[0], refitted(*rows, sweep.chosen), atol=1e-8)
     expected = [refitted(*rows, sweep.chosen ^ flip) for flip in np.eye(4, dtype=bool)]
     np.testing.assert_allclose(sweep.neighbours(np.ones(4, bool))[0], expected, atol=1e-8)
