@@ -1,7 +1,7 @@
 """Calibrating a fitted model: its bands, and the limits within which the gateway trusts it.
 
     band          see `trainer.calibration.bands`
-    residual      what the other inputs do not predict of one, with quantiles as control limits
+    residual      what the other inputs do not predict of one, with cross-validated control limits
     sensitivity   how far f(x) moves when one input moves by 1
     warm-up       the mean square of f(x without its EWMAs and delays) - f(x): the variance that
                   an estimate has in addition while they are still empty
@@ -25,6 +25,7 @@ from trainer.regression.fit import Fit, Predictor
 from trainer.selection.evidence import sensitivities
 
 LIMIT_CELLS = 1_000_000  # residuals that the limits are quantiles of, which bounds the memory
+RELATION_CELLS = 4_000_000  # readings that each fold's relations are fitted to, for speed
 TEST_ROWS = 4  # stored in the bundle, for the gateway to check its runtime with
 
 
@@ -44,9 +45,7 @@ def calibrate(
     known = dataset.measured[:, fit.virtual].sum(axis=1) >= min(len(fit.virtual), 1)
     known |= not known.any()
     channels = everything if known.all() else everything[known]
-    mean, covariance = moments(channels)
-    variances, axes = np.linalg.eigh(covariance)
-    whitening = axes / np.sqrt(variances + DIAGONAL_LOADING)
+    mean, whitening = _gaussian(channels)
 
     model = fit.runnable()
     points = fit.sample[:: len(fit.sample) // TEST_ROWS + 1]
@@ -86,7 +85,7 @@ def calibrate(
         input_range=_widened_range(channels, settings.trusted_headroom),
         input_mean=mean,
         whitening=whitening,
-        residual_limits=_residual_limits(dataset, everything, known, mean, whitening, settings),
+        residual_limits=_residual_limits(dataset, everything, known, settings),
         plausible=_plausible_range(dataset, fit.virtual, settings.implausible_ranges),
         spot_ages=spot_ages,
         spot_weights=spot_weights,
@@ -95,25 +94,43 @@ def calibrate(
     )
 
 
+def _gaussian(channels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean [C], and a matrix [C, C] that turns the centred channels into white noise."""
+    mean, covariance = moments(channels)
+    variances, axes = np.linalg.eigh(covariance)
+    return mean, axes / np.sqrt(variances + DIAGONAL_LOADING)
+
+
 def _residual_limits(
-    dataset: Dataset,
-    channels: np.ndarray,
-    known: np.ndarray,
-    mean: np.ndarray,
-    whitening: np.ndarray,
-    settings: CalibrationSettings,
+    dataset: Dataset, channels: np.ndarray, known: np.ndarray, settings: CalibrationSettings
 ) -> np.ndarray:
-    """[2, 3, C] the usual range of the residuals, and of their EWMAs, in the `known` rows."""
-    matrix, _ = residual_matrix(whitening)
-    history, stride = dataset.history, int(known.sum()) * len(matrix) // LIMIT_CELLS + 1
-    state, kept = np.zeros((len(history.asset_names), len(SPANS), len(matrix))), []
+    """[2, 3, C] the usual range of the residuals, and of their EWMAs, in the `known` rows.
+
+    Each block of time is predicted by the relations of the other blocks. Slow signals correlate by
+    chance, so the residuals of a fit on its own rows are smaller than any that follow.
+    """
+    history, width, count = dataset.history, channels.shape[1], int(known.sum())
+    edges = np.quantile(dataset.position[known], np.linspace(0, 1, settings.residual_folds + 1))
+    folds = edges[1:-1].searchsorted(dataset.position)
+    sample = np.flatnonzero(known)[:: count * width // RELATION_CELLS + 1]
+    relations = []
+    for fold in range(settings.residual_folds):
+        others = sample[folds[sample] != fold]
+        mean, whitening = _gaussian(channels[others if others.size else sample])
+        relations.append((mean, residual_matrix(whitening)[0]))
+
+    state, kept = np.zeros((len(history.asset_names), len(SPANS), width)), []
+    stride = count * width // LIMIT_CELLS + 1
     for rows in chunks(*channels.shape):
-        present, periods = (channels[rows] - mean) @ matrix, dataset.elapsed[rows] / history.period
+        present, periods = channels[rows].astype(float), dataset.elapsed[rows] / history.period
+        for fold, (mean, matrix) in enumerate(relations):
+            inside = folds[rows] == fold
+            present[inside] = (present[inside] - mean) @ matrix
         residuals = moving_averages(Batch(history.assets[rows]), state, periods, present)
         kept.append(residuals[known[rows]][::stride].astype(np.float32))
-    sample, tail = np.concatenate(kept), settings.residual_tail
-    low, high = np.quantile(sample, [tail, 1 - tail], axis=0)
-    deviations = _later_deviations(sample.std(axis=0), int(known.sum()))
+    residuals, tail = np.concatenate(kept), settings.residual_tail
+    low, high = np.quantile(residuals, [tail, 1 - tail], axis=0)
+    deviations = _later_deviations(np.sqrt(np.square(residuals).mean(axis=0)), count)
     least = np.array(settings.least_deviations)[:, None] * deviations
     return np.array((np.minimum(low, -least), np.maximum(high, least)))
 

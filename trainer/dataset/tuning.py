@@ -257,6 +257,7 @@ class CalibrationSettings:
     # An input's residual is what the other inputs do not predict of it. Its usual range leaves out
     # this share of the history at each end.
     residual_tail: float = 0.0025
+    residual_folds: int = 10  # blocks of time in its cross-validation
     # The limits for it, its fast EWMA and its slow one are also at least this many standard
     # deviations out. The last is wider, since a drift is remembered.
     least_deviations: tuple[float, ...] = (3.5, 3.5, 4.0)
