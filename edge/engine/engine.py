@@ -68,7 +68,8 @@ class Engine:
         self._commissioning = next((model.commissioning for model, _ in self._models), None)
         self._period, self._width = bundle.period, len(bundle.inputs)
         self._late_events: list[Event] = []  # of late readings; they go out with the next results
-        habits, learnt_until = bundle.monitor, max(each.learnt_until for each in bundle.estimators)
+        estimators = [each for each in bundle.estimators if each.count] or bundle.estimators
+        habits, learnt_until = bundle.monitor, max(each.learnt_until for each in estimators)
         if fleet:
             habits = fleet.normals.of(np.arange(len(fleet.roles)))
             learnt_until = fleet.calibrations["ageing_period"][:, 2:]

@@ -114,6 +114,7 @@ class VirtualSensors:
         self._ever_read = memory.allocate("ever_read", dtype=bool)
         self._any_unchecked = bool(targets.unchecked.any())
         self._checked = memory.allocate_lasting("checked", keys(sensors))
+        self._frames = memory.allocate("frames")
         self.commissioning = None
         if bundle.fleet and bundle.virtual_of(NEWCOMER):
             section = memory.section("commissioning")
@@ -189,7 +190,7 @@ class VirtualSensors:
         doubt = promises.doubt(passing, lasting)
         doubtful = doubt > 1
         if self._any_unchecked:
-            doubtful |= batch.own(self._targets.unchecked) & (batch.read(self._checked) == 0)
+            doubtful |= self._unchecked(batch, promises.doubt(0.0, lasting) > 1)
         if self.past:
             self.past.add(batch, estimates.times, self._to_keep(estimates, doubtful, doubt))
         weak, wrong = uncertainty.weak_inputs, alarmed[:, None] | estimates.out_of_tolerance
@@ -329,6 +330,16 @@ class VirtualSensors:
         sensitivity = own(self._estimator.sensitivity, profile)[sensor]
         depends = self._promises(asset).doubt(0.0, sensitivity).ravel() > 1
         self._checked[asset, own(self._targets.unchecked, profile) & depends] = 1
+
+    def _unchecked(self, batch: Batch, doubted: np.ndarray) -> np.ndarray:
+        """Which estimates are still in the doubt that a retraining found and marked.
+
+        If they are `doubted` from the bundle's first frame, the gateway has brought that doubt from
+        the previous bundle. It then replaces the mark, since the plant's return can end it.
+        """
+        marked, first = batch.own(self._targets.unchecked), batch.count(self._frames) == 1
+        replaced = marked & doubted & first[:, None]
+        return marked & (batch.scan(self._checked, 1.0, 1.0 * replaced, np.maximum) == 0)
 
     def _commissioned(self, assets: np.ndarray) -> Commissioned | None:
         return self.commissioning.of(assets) if self.commissioning else None

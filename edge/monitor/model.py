@@ -90,6 +90,11 @@ class MonitorModel:
     def mode_count(self) -> int:
         return len(self.means)
 
+    def with_steps_of(self, old: "MonitorModel") -> Self:
+        """The same, but a step that was unusual in the `old` history stays unusual."""
+        earlier = old.largest_step * old.scales / self.scales
+        return replace(self, largest_step=np.minimum(self.largest_step, earlier))
+
     def of(self, profiles: object) -> Self:
         """Itself, whatever the assets. A fleet's `Normals` gives each asset's own model instead."""
         return self

@@ -236,8 +236,9 @@ def _partly_new(
     old: Profile, new: Profile, shared: SharedModel, virtual: np.ndarray, relearnt: np.ndarray
 ) -> Profile:
     """The new profile, with the old correction and calibration of the sensors not `relearnt`."""
-    estimator, own = new.estimator, relearnt[shared.estimated_indices]
+    estimator, monitor, own = new.estimator, new.monitor, relearnt[shared.estimated_indices]
     if (virtual & ~relearnt).any():
+        monitor = monitor.with_steps_of(old.monitor)
         names = (name for name in OWN_FIELDS if name not in _OF_INPUTS)
         fields: dict = {
             name: np.where(own, getattr(estimator, name), getattr(old.estimator, name))
@@ -251,4 +252,5 @@ def _partly_new(
         correction=np.where(outputs, new.correction, old.correction),
         validation_correction=np.where(outputs, new.validation_correction, old.correction),
         estimator=estimator,
+        monitor=monitor,
     )

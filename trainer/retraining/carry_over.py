@@ -6,7 +6,7 @@ Any other is carried over: its model is copied from the old bundle, with its lim
 After retraining, a plant that has drifted counts as normal and raises no alarm, yet an old model
 may be wrong there. So the gateway goes on checking its inputs against the history that it learnt
 from. If it is in a lasting doubt when the new history ends, its sensor is also marked `unchecked`,
-and its estimates have the quality `extrapolating` until true readings confirm them.
+and its estimates have the quality `extrapolating` until evidence ends that doubt.
 """
 
 from dataclasses import dataclass, replace
@@ -193,7 +193,9 @@ def _only(bundle: Bundle, sensors: list[int]) -> Bundle:
 
 def _joined(new: Bundle, old: Bundle) -> Bundle:
     used = tuple(estimator for estimator in new.estimators + old.estimators if estimator.count)
-    return replace(new, virtual=new.virtual + old.virtual, estimators=used or new.estimators)
+    monitor = new.monitor.with_steps_of(old.monitor) if old.virtual else new.monitor
+    virtual = new.virtual + old.virtual
+    return replace(new, virtual=virtual, estimators=used or new.estimators, monitor=monitor)
 
 
 def check_options(history: History, old: Bundle, options: Options) -> None:

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from edge.engine.engine import Engine
 from edge.engine.records import Frames, Quality
+from firmware_sim.plant import simulate
 from tests.examples import ar1, history_of, names, part
 from trainer.replay import join, replay
 from trainer.train import Options, train
@@ -71,6 +72,15 @@ def test_a_short_history_seldom_makes_chance_look_like_drift():
         return good(replay(bundle, part(plant, slice(1200, None), only=("a", "b"))), 2)
 
     assert np.mean([share_good(seed) for seed in range(12)]) > 0.97
+
+
+@pytest.mark.parametrize("seed", [0, 4])
+def test_chance_relations_in_a_short_history_put_few_frames_in_doubt(seed):
+    simulated = simulate(24_000, seed)
+    plant = history_of(dict(zip(simulated.names, simulated.values.T, strict=True)))
+    bundle = train(part(plant, slice(4000)), Options()).bundle
+    results = replay(bundle, part(plant, slice(4000, None), only=names(bundle.physical)))
+    assert len(bundle.virtual) > 10 and (results.quality == Quality.EXTRAPOLATING).mean() < 0.05
 
 
 def test_a_hundred_contrary_readings_are_enough(plant, bundle, live):
@@ -217,6 +227,20 @@ def test_it_holds_for_other_models_until_one_has_learnt_the_step(plant, bundle, 
     live.readings[3600:, B] -= 1.5  # the probe is replaced, which the new model has not learnt
     engine = switched(engine, relearnt)
     assert good(run(engine, live, slice(3400, None)), B2, slice(200, None)) == 0
+
+
+@pytest.mark.parametrize(("gateway_saw_it", "share"), [(True, 1), (False, 0)])
+def test_the_plants_return_ends_a_doubt_that_a_retraining_marked(
+    bundle, live, gateway_saw_it, share
+):
+    live.readings[ONSET:3000, B] += 1.5
+    retrained = train(part(live, slice(2500)), Options(previous=bundle)).bundle
+    assert [sensor.unchecked for sensor in retrained.virtual] == [False, True]
+    engine = Engine(bundle)
+    run(engine, live, slice(0 if gateway_saw_it else 2000, 2500))
+    results = run(switched(engine, retrained), live, slice(2500, None))
+    assert good(results, B2, slice(500)) == 0
+    assert good(results, B2, slice(600, None)) == pytest.approx(share, abs=0.1 * share)
 
 
 def test_what_true_readings_showed_outlasts_a_rollback(plant, bundle, live):
