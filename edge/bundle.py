@@ -10,6 +10,7 @@ tolerances outside `assets` are those of an asset that training has not seen.
 
 import hashlib
 import io
+import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields, replace
@@ -123,6 +124,21 @@ class Bundle:
             return self.format_1.fingerprint
         profiles = {FLEET: self.fleet.identity.encode()} if self.fleet else {}
         return _fingerprint(self.inputs, self._payload() | profiles)
+
+    @property
+    def date(self) -> str | None:
+        """The last day (UTC) of the history that it learnt from; None if that had no times.
+
+        Unlike the day of training, it says how recent the model's knowledge is, and it is the
+        same whenever the training is repeated.
+        """
+        found = re.match(r"\d{4}-\d\d-\d\d", str(self.training.get("to")))
+        return found[0] if found else None
+
+    @property
+    def label(self) -> str:
+        """Its name for people: the date and the fingerprint, as in "2027-01-02 3f9a1c2b7d4e"."""
+        return f"{self.date or 'undated'} {self.fingerprint[:12]}"
 
     def files(self) -> dict[str, bytes]:
         """The folder's content by file name. Equal bundles give equal bytes."""

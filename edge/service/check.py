@@ -126,7 +126,7 @@ def check(file: Path, seconds: float) -> int:
     config, bundle = load_setup(file)
     require_protobuf(config)
     cost = _time_model(bundle)
-    print(f"{file} and its bundle are valid.")
+    print(f"{file} and its bundle, {bundle.label}, are valid.")
     print(f"{len(bundle.physical)} physical and {len(bundle.virtual)} virtual sensors, ", end="")
     print(f"a frame every {bundle.period:g} s. One frame takes {1000 * cost:.2f} ms here.")
     if bundle.fleet:

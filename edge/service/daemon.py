@@ -102,15 +102,19 @@ class Daemon:
             self._gateway.reconfigure(*load_setup(self._file))
         except (InputError, OSError) as error:
             self._gateway.stats.counts["reloads_refused"] += 1
-            log.error("not reloaded, so the old configuration and bundle go on: %s", error)
+            label = self._gateway.pipeline.bundle.label
+            log.error(
+                "not reloaded, so the old configuration and bundle %s go on: %s", label, error
+            )
         else:
             gc.collect()  # the old pipeline's parts refer to each other, and hold its bundle
             self._gateway.stats.counts["reloads"] += 1
             self._stats_at = self._now()
-            log.info("reloaded %s", self._file)
+            log.info("reloaded %s, with bundle %s", self._file, self._gateway.pipeline.bundle.label)
 
 
 def _log_ready(bundle: Bundle) -> None:
-    log.info("ready: %d physical, %d virtual", len(bundle.physical), len(bundle.virtual))
+    counts = len(bundle.physical), len(bundle.virtual)
+    log.info("ready: %d physical, %d virtual, with bundle %s", *counts, bundle.label)
     if bundle.fleet:
         log.info("each of the bundle's %d assets has its own roles", len(bundle.fleet.names))

@@ -147,6 +147,7 @@ class Gateway:
             "events_waiting": len(self._journal),
             "drops": self.stats.drops + pipeline.framer.drops,
             "bundle": pipeline.bundle.fingerprint[:12],
+            "bundle_date": pipeline.bundle.date,
             "doubts": {
                 name: doubts for name, row in shown if (doubts := pipeline.engine.doubts(row))
             },

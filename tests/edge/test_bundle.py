@@ -24,6 +24,13 @@ def edit(folder, change):
     path.write_text(yaml.safe_dump(sensor_map, sort_keys=False))
 
 
+def test_a_bundle_is_named_by_the_last_day_of_its_history_and_its_fingerprint(bundle_path):
+    bundle = load_bundle(bundle_path)
+    assert bundle.label == f"2026-03-04 {bundle.fingerprint[:12]}"
+    untimed = replace(bundle, training={})
+    assert (untimed.date, untimed.label) == (None, f"undated {bundle.fingerprint[:12]}")
+
+
 def test_a_bundle_loads_as_it_was_written(plant_training, bundle_path):
     assert load_bundle(bundle_path).files() == plant_training.bundle.files()
 

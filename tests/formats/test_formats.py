@@ -46,6 +46,7 @@ def test_the_bundle_gives_the_values_that_it_gave_when_it_was_written(pipeline):
     assert (bundle.period, bundle.timezone, len(bundle.virtual)) == (60, "UTC", 4)
     assert [sensor.name for sensor in bundle.physical] == EXPECTED["physical"]
     assert bundle.fingerprint == EXPECTED["fingerprint"]
+    assert bundle.date == "2026-03-04"
     assert_gives(pipeline, EXPECTED["afresh"])
 
 
