@@ -264,7 +264,7 @@ def _with_runs(sensor: Sensor, readings: np.ndarray) -> Sensor:
     values, lengths = readings[starts], np.diff(starts, append=len(readings))
     repeated, which = np.unique(values[lengths > 1], return_inverse=True)
     totals = np.bincount(which, lengths[lengths > 1], len(repeated))
-    saturated = np.isin(repeated, np.sort(values)[[0, -1]] if len(values) else [])
+    saturated = np.isin(repeated, [values.min(), values.max()] if len(values) else [])
     rests = repeated[(totals >= REST_SHARE * len(readings)) | saturated]
     resting = np.isin(values, rests)
     others = lengths if resting.all() else lengths[~resting]

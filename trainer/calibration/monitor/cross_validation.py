@@ -87,6 +87,7 @@ def cross_validate(sample: Sample, usable: np.ndarray, settings: MonitorSettings
         weights = _ridge(*moments.without(fold, mode), settings)
         innovations[cell] = table[cell, 2 * count :] - table[cell, : 2 * count] @ weights
     autoregression = np.array([_ridge(*moments.without(None, k), settings) for k in mode_range])
+    del regressors, table  # to make room for the vectors
 
     vectors = np.empty((READING + 1, rows, count))
     vectors[READING] = values
@@ -96,7 +97,8 @@ def cross_validate(sample: Sample, usable: np.ndarray, settings: MonitorSettings
         )
     covariances = [_Moments(each, usable, folds, modes, len(means)) for each in vectors]
     distances = np.empty((READING + 1, rows))
-    whitened, residuals = np.empty(vectors.shape), np.empty(vectors.shape, np.float32)
+    # Each cell is read once, so it can be whitened in place.
+    whitened, residuals = vectors, np.empty(vectors.shape, np.float32)
     for fold, mode, cell in moments.cells():
         gaussian = Gaussian(_whitening(covariances, fold, mode, settings), autoregression[mode])
         held_out = vectors[:, cell]
