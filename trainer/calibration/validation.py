@@ -15,9 +15,10 @@ from edge.engine.records import UNAVAILABLE
 from edge.sensor import Sensor
 from trainer.calibration.assemble import BundlePair
 from trainer.dataset.prepare import Dataset
+from trainer.dataset.threads import parallel_map
 from trainer.history.table import History
 from trainer.regression.fit import Fit, rms
-from trainer.replay import replay, replay_batches
+from trainer.replay import engine_for, replay, replay_batches
 from trainer.selection.evidence import forecast_errors
 
 # Bounds on time, in rows times sensors. Beyond the first, only the latest rows are replayed. The
@@ -87,7 +88,7 @@ def replay_held_out(dataset: Dataset, bundle: Bundle) -> HeldOut:
 def simulate_outages(dataset: Dataset, bundle: Bundle) -> tuple[Outage, ...]:
     """[P] for each physical sensor, a copy of the first held-out rows in which it stops reporting.
 
-    The copies run side by side as assets. A sensor's squared error in an outage is its usual one,
+    The copies run as assets. A sensor's squared error in an outage is its usual one,
     plus the amount by which that copy is worse than an intact copy.
     """
     assets, count = dataset.history.assets, len(bundle.physical)
@@ -101,7 +102,8 @@ def simulate_outages(dataset: Dataset, bundle: Bundle) -> tuple[Outage, ...]:
         asset_names=(*(sensor.name for sensor in bundle.physical), "intact"),
     )
     copies.readings.reshape(count + 1, -1, count)[range(count), onset:, range(count)] = UNAVAILABLE
-    outcomes = np.vstack([results.values for results in replay_batches(bundle, copies)])
+    halves = np.array_split(np.arange(count + 1), 2)
+    outcomes = np.vstack(parallel_map(lambda half: _values_of(half, bundle, copies), halves))
     truth, channels = _truth(dataset, bundle.sensors, rows[onset:]), Channels(bundle.sensors)
     *damaged, intact = outcomes.reshape(count + 1, len(rows), -1)[:, onset:]
     before = rms(channels.difference(truth, intact)) ** 2
@@ -114,6 +116,17 @@ def simulate_outages(dataset: Dataset, bundle: Bundle) -> tuple[Outage, ...]:
             Outage(float(errors[lost]) if np.isfinite(errors[lost]) else None, errors[count:])
         )
     return tuple(found)
+
+
+def _values_of(assets: np.ndarray, bundle: Bundle, history: History) -> np.ndarray:
+    """The replayed values of some assets. They run in turn, which bounds the memory."""
+    engine, values = engine_for(bundle, history), []
+    for asset in assets:
+        rows = history.assets == asset
+        readings, times, numbers = history.readings[rows], history.times[rows], history.assets[rows]
+        own = replace(history, readings=readings, times=times, assets=numbers)
+        values += [results.values for results in replay_batches(bundle, own, engine)]
+    return np.vstack(values)
 
 
 def _held_out_rows(dataset: Dataset) -> np.ndarray:
