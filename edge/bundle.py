@@ -8,7 +8,6 @@ There, a sensor is listed as virtual only if it is so in every asset that has it
 tolerances outside `assets` are those of an asset that training has not seen.
 """
 
-import hashlib
 import io
 import re
 import zipfile
@@ -25,6 +24,7 @@ import numpy as np
 import yaml
 
 from edge import migration
+from edge.bundle_folder import SENSOR_MAP, checksum, open_checked, read_consistently
 from edge.errors import InputError, suggestion
 from edge.estimator import Estimator
 from edge.fleet import NEWCOMER, Fleet, Role
@@ -32,7 +32,6 @@ from edge.monitor.model import MonitorModel
 from edge.sensor import NEVER, Kind, Sensor
 
 FORMAT = 2
-SENSOR_MAP = "sensor_map.yaml"
 MONITOR = "monitor.npz"
 FLEET = "fleet.npz"
 _ASSETS = b"\nassets:\n"  # begins the last part of a fleet's sensor map
@@ -68,6 +67,8 @@ class Bundle:
     constant: tuple[Sensor, ...] = ()  # never changed in the history; only watched for a change
     format_1: migration.Origin | None = None  # if loaded from that format, for its saved state
     fleet: Fleet | None = None  # if it names its assets; it then has one estimator
+    # The checksum of the sensor map that was read. Unlike the fingerprint, it covers edits by hand.
+    loaded_from: str | None = None
 
     @property
     def sensors(self) -> tuple[Sensor, ...]:
@@ -153,13 +154,13 @@ class Bundle:
             "physical": {sensor.name: _to_entry(sensor) for sensor in self.physical},
             "virtual": {sensor.name: _to_entry(sensor) for sensor in self.virtual},
             "constant": {sensor.name: _to_entry(sensor) for sensor in self.constant},
-            "checksums": {name: _checksum(content) for name, content in payload.items()},
+            "checksums": {name: checksum(content) for name, content in payload.items()},
             "sensors_checksum": _sensors_checksum(self.period, self.physical, self.virtual),
         }
         assets = b""
         if self.fleet:
             assets = b"".join(map(self._asset_text, self.fleet.names))
-            sensor_map["assets_checksum"] = _checksum(assets)
+            sensor_map["assets_checksum"] = checksum(assets)
         text = yaml.safe_dump(sensor_map, sort_keys=False, allow_unicode=True).encode()
         return {**payload, SENSOR_MAP: text + (_ASSETS[1:] + assets if assets else b"")}
 
@@ -195,13 +196,17 @@ class Bundle:
 
 def load_bundle(folder: Path | str) -> Bundle:
     """Read a bundle, refusing one that is incomplete, altered or from a later release."""
-    folder = Path(folder)
+    return read_consistently(Path(folder), lambda: _load(Path(folder)))
+
+
+def _load(folder: Path) -> Bundle:
     path = folder / SENSOR_MAP
     try:
         if not path.exists():
             cause = f"it has no {SENSOR_MAP}" if folder.exists() else "no such folder"
             raise InputError(f"{folder}: not a bundle: {cause}")
-        return _from_map(folder, _parsed(path.read_bytes()))
+        text = path.read_bytes()
+        return replace(_from_map(folder, _parsed(text)), loaded_from=checksum(text))
     except _EntryError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:
@@ -217,7 +222,7 @@ def _parsed(text: bytes) -> dict[str, Any]:
     `fleet.npz` holds the same facts, and parsing those of a thousand assets takes over 100 MB.
     """
     start, _, assets = text.partition(_ASSETS)
-    unedited = assets and _checksum(assets).encode() in start
+    unedited = assets and checksum(assets).encode() in start
     return yaml.load(start if unedited else text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
 
 
@@ -230,10 +235,10 @@ def _from_map(folder: Path, sensor_map: dict[str, Any]) -> Bundle:
     checksums = sensor_map["checksums"]
     models = sum(name.endswith(".tflite") for name in checksums)
     pairs = [_estimator_files(index) for index in range(max(models, 1))]
-    content = {name: (folder / name).read_bytes() for name in (MONITOR, *chain(*pairs))}
-    for name, data in content.items():
-        if _checksum(data) != checksums[name]:
-            raise InputError(f"{folder / name}: its checksum is wrong; copy the bundle again")
+    content = {}
+    for name in (MONITOR, *chain(*pairs)):
+        with open_checked(folder / name, checksums[name]) as stream:
+            content[name] = stream.read()
     period = float(sensor_map["period"])
     physical, virtual = (
         tuple(_from_entry(*entry) for entry in sensor_map[role].items())
@@ -268,12 +273,9 @@ def _from_map(folder: Path, sensor_map: dict[str, Any]) -> Bundle:
     return bundle
 
 
-def _load_fleet(path: Path, checksum: str) -> Fleet:
+def _load_fleet(path: Path, expected: str) -> Fleet:
     """It may be large, so the file is never held in memory beside its arrays."""
-    with path.open("rb") as stream:
-        if hashlib.file_digest(stream, "sha256").hexdigest() != checksum:
-            raise InputError(f"{path}: its checksum is wrong; copy the bundle again")
-        stream.seek(0)
+    with open_checked(path, expected) as stream:
         return Fleet.from_arrays(dict(np.load(stream, allow_pickle=False)))
 
 
@@ -303,7 +305,7 @@ def _apply_edits(bundle: Bundle, fleet: Fleet, assets: dict[str, Any] | None) ->
 
 def _fingerprint(sensors: Sequence[Sensor], payload: Mapping[str, bytes]) -> str:
     names = "\0".join(sensor.name for sensor in sensors)
-    return _checksum(b"".join([names.encode(), *payload.values()]))
+    return checksum(b"".join([names.encode(), *payload.values()]))
 
 
 def _estimator_files(index: int) -> tuple[str, str]:
@@ -319,11 +321,7 @@ def _sensors_checksum(period: float, physical: Sequence[Sensor], virtual: Sequen
         for sensor in sensors
     ]
     facts += [(s.name, f"{s.turn:.4g}") for s in (*physical, *virtual) if s.kind == "angle"]
-    return _checksum(ascii((float(period), facts)).encode())
-
-
-def _checksum(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+    return checksum(ascii((float(period), facts)).encode())
 
 
 def _pack(arrays: Mapping[str, np.ndarray]) -> bytes:

@@ -1,6 +1,8 @@
 """Atomic file replacement: after a power cut, a file has either its old or its new content."""
 
+import errno
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,16 +18,48 @@ def replacing(file: Path) -> Iterator[BinaryIO]:
     try:
         with partial.open("wb") as stream:
             yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
+            sync_file(stream)
         partial.replace(file)
     finally:
         partial.unlink(missing_ok=True)
-    folder = os.open(file.parent, os.O_RDONLY)
+    sync_folder(file.parent)
+
+
+def sync_file(stream: BinaryIO) -> None:
+    """Returns once the stream's content is on the disk."""
+    stream.flush()
+    _sync(stream.fileno())
+
+
+def sync_folder(folder: Path) -> None:
+    """Returns once the folder's names are on the disk. Windows has no way to ask for that."""
+    if sys.platform == "win32":
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
     try:
-        os.fsync(folder)
+        _sync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # as from a network share, which cannot sync a folder
+            raise
     finally:
-        os.close(folder)
+        os.close(descriptor)
+
+
+def make_folder(folder: Path) -> None:
+    """Creates the folder and any missing parents, so that they outlast a power cut."""
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        sync_folder(folder.parent)
+
+
+def _sync(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # where fsync leaves the data in the drive's own cache
+        import fcntl
+
+        with suppress(OSError):  # not every file system has it
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
 
 
 def set_aside(file: Path) -> None:

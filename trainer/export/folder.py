@@ -1,23 +1,16 @@
 """Writes a bundle, the folder of trained models that a gateway loads, without risk to old files."""
 
 import os
-import re
-import shutil
-import tempfile
 from pathlib import Path
 from typing import Protocol
 
-from edge.bundle import SENSOR_MAP, Bundle
+from edge.bundle import Bundle
+from edge.bundle_folder import NEW, REPORT, SENSOR_MAP, WORK_LIST, locked, replace_files
 from edge.config.starter import starter_config
 from edge.errors import InputError
+from edge.files import make_folder
 
-REPORT = "report.html"
-WORK_LIST = "worklist.csv"
 STARTER = "gateway.yaml"
-STAGING = ".writing-"  # prefix of the temporary folder in which files are written first
-# Models kept from earlier trainings, and a fleet's profiles. They are the only files that are
-# deleted when a new bundle lacks them; any other file may be the user's.
-CARRIED = re.compile(r"carried-\d+\.(tflite|npz)|fleet\.npz")
 
 
 class Exportable(Protocol):
@@ -47,7 +40,10 @@ def check_target(folder: Path) -> None:
 
 
 def write_bundle(training: Exportable, folder: Path | str) -> None:
-    """Writes the bundle, report and work list. An error or interrupt changes nothing."""
+    """Writes the bundle, report and work list.
+
+    An error, an interrupt or a power cut leaves either the whole old bundle or the whole new one.
+    """
     folder = Path(folder)
     check_target(folder)
     files = {REPORT: training.render().encode(), WORK_LIST: training.work_list()}
@@ -55,40 +51,16 @@ def write_bundle(training: Exportable, folder: Path | str) -> None:
     if not os.path.lexists(folder / STARTER):
         files[STARTER] = starter_config(training.bundle).encode()
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=STAGING, dir=folder) as staging:
-            _replace_together(files, folder, Path(staging))
-        for path in folder.iterdir():
-            if path.name not in files and CARRIED.fullmatch(path.name):
-                path.unlink()
+        make_folder(folder)
+        with locked(folder):
+            replace_files(folder, files)
     except OSError as error:
         raise InputError(f"{folder}: cannot be written: {error.strerror}") from None
 
 
-def _replace_together(files: dict[str, bytes], folder: Path, staging: Path) -> None:
-    backups = {name: staging / f"{name}.old" for name in files if (folder / name).exists()}
-    for name, backup in backups.items():
-        shutil.copy2(folder / name, backup)
-    for name, content in files.items():
-        with (staging / name).open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-    try:
-        for name in files:
-            (staging / name).replace(folder / name)
-    except BaseException:
-        for name in (name for name in files if not (staging / name).exists()):
-            if name in backups:
-                backups[name].replace(folder / name)
-            else:
-                (folder / name).unlink()
-        raise
-
-
 def _is_empty(folder: Path) -> bool:
-    """Temporary folders left by a killed run do not count."""
-    return all(path.name.startswith(STAGING) for path in folder.iterdir())
+    """Temporary files left by a killed run do not count."""
+    return all(path.name.endswith(NEW) for path in folder.iterdir())
 
 
 def _is_bundle(folder: Path) -> bool:

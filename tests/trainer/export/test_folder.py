@@ -1,11 +1,13 @@
 import os
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from edge.bundle import load_bundle
 from edge.errors import InputError
+from testbed.file_faults import after_kills
 from trainer.export.folder import check_target, write_bundle
 
 
@@ -39,7 +41,7 @@ def test_an_interrupt_between_two_files_leaves_the_folder_as_it_was(
     move = Path.replace
 
     def interrupted(source, target):
-        if source.name == "model.npz":
+        if Path(target).name in ("sensor_map.yaml", "model.npz.softgauge-old"):
             raise KeyboardInterrupt
         return move(source, target)
 
@@ -50,9 +52,12 @@ def test_an_interrupt_between_two_files_leaves_the_folder_as_it_was(
 
 
 def test_what_a_killed_run_left_does_not_block_the_next(plant_training, tmp_path):
-    (tmp_path / ".writing-x").mkdir()
-    write_bundle(plant_training, tmp_path)
-    assert load_bundle(tmp_path).fingerprint == plant_training.bundle.fingerprint
+    training = SimpleNamespace(bundle=plant_training.bundle, render=str, work_list=bytes)
+    (folder := tmp_path / "bundle").mkdir()
+    for copy in after_kills(folder, lambda: write_bundle(training, folder), tmp_path / "killed"):
+        write_bundle(training, copy)
+        assert load_bundle(copy).fingerprint == plant_training.bundle.fingerprint
+        assert {path.name for path in copy.iterdir()} == {path.name for path in folder.iterdir()}
 
 
 def test_a_link_is_followed_and_a_broken_one_is_refused(plant_training, tmp_path):
