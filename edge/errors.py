@@ -8,6 +8,10 @@ class InputError(Exception):
     """A mistake in the user's input. Commands print the message alone and exit with status 2."""
 
 
+class UnansweredError(InputError):
+    """The broker or a gateway cannot be reached. Commands then exit with status 1."""
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """The end of a message that offers the nearest valid choice, if one is near.
 

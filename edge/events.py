@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple
 
 EventKind = Literal["anomaly", "drift", "sensor_fault"]
 
+Condition = tuple[str, frozenset[str]]  # see `condition_of`
+
 
 class Severity(IntEnum):
     """How urgent an episode is. The lower-case name is what is published."""
@@ -35,6 +37,11 @@ def iso_time(seconds: float) -> str:
     whole, milliseconds = divmod(round(seconds * 1000), 1000)
     stamp = strftime("%Y-%m-%dT%H:%M:%S", gmtime(whole))
     return f"{stamp}.{milliseconds:03}Z" if milliseconds else stamp + "Z"
+
+
+def condition_of(kind: str, sensors: Iterable[str]) -> Condition:
+    """What an episode's start and end have in common, even if it is forgotten when it began."""
+    return kind, frozenset(sensors)
 
 
 def episode_id(asset_name: str, started: str, kind: str, sensors: Iterable[str]) -> str:

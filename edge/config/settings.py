@@ -28,7 +28,7 @@ from edge.config.inputs import Input, SensorSettings
 from edge.config.sparkplug import SparkplugInput
 from edge.config.topics import ROOT, level
 
-COMMANDS = ("accept", "verify")
+COMMANDS = ("accept", "mute", "verify")
 
 
 def _commands(entry: Entry) -> tuple[str, ...]:

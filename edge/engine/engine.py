@@ -29,9 +29,10 @@ from edge.engine.settings import Settings
 from edge.engine.steps import Offsets, Steps
 from edge.engine.validity import Validity
 from edge.engine.virtual import Estimates, VirtualSensors
-from edge.events import Event, EventKind, Severity
+from edge.events import Event, Severity
 from edge.fleet import Role
 from edge.memory import Memory
+from edge.monitor.episodes import OpenEpisodes
 from edge.monitor.flags import ConstantSensors, Tolerances
 from edge.monitor.monitor import Monitor
 from edge.monitor.records import Inputs, Verdict
@@ -156,11 +157,14 @@ class Engine:
         offsets = self._steps.of(np.array([asset]))
         return [doubt for model, _ in self._models for doubt in model.doubts(asset, offsets)]
 
-    def open_episodes(self, asset: int) -> list[tuple[EventKind, tuple[str, ...]]]:
-        """The kind and the sensors of each of the asset's episodes that has not ended."""
-        stuck = (each for model, _ in self._models for each in model.screening.open_episodes(asset))
-        parts = self.monitor, self.tolerances.episodes, self._constants.episodes
-        return [*(each for part in parts for each in part.open_episodes(asset)), *stuck]
+    def open_episodes(self, asset: int) -> OpenEpisodes:
+        """The asset's episodes that have not ended."""
+        found = self.monitor.open_episodes(asset)
+        for flags in self.tolerances, self._constants:
+            found |= flags.episodes.open_episodes(asset)
+        for model, _ in self._models:
+            found |= model.screening.open_episodes(asset)
+        return found
 
     def shadow(self, asset: int) -> dict[str, dict[str, Any]]:
         """The measured error and the tolerance of each virtual sensor that has true readings, and
@@ -205,7 +209,7 @@ class Engine:
         elapsed = held.elapsed
         channels = self._channels.encode(held.levels)
         inputs, verdict = self.monitor.step(
-            batch, times, elapsed, held.levels, channels[:, :physical], held.fresh
+            batch, times, elapsed, held.levels, channels[:, :physical], held.fresh, frames.muted
         )
         stand_ins = inputs if inputs.substituted.any() else None
         if stand_ins:
@@ -222,7 +226,14 @@ class Engine:
 
         parts = [
             model.step(
-                batch, times, elapsed, verdict.periods, channels, flaws, readings[:, columns]
+                batch,
+                times,
+                elapsed,
+                verdict.periods,
+                channels,
+                flaws,
+                readings[:, columns],
+                frames.muted,
             )
             for model, columns in self._models
         ]

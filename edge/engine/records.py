@@ -37,9 +37,10 @@ class Frames:
     times: np.ndarray  # [B] seconds since 1970, for results and the time of day
     clocks: np.ndarray  # [B] seconds on a clock of the asset that never runs backwards
     readings: np.ndarray  # [B, N] as reported in this frame: a number, NaN or UNAVAILABLE
-    # The next two are None if they would be all false.
+    # The next three are None if they would be all false.
     doubtful_clock: np.ndarray | None = None  # [B] the time of day may be wrong
     unconfirmed: np.ndarray | None = None  # [B, P] a held reading may have changed unseen
+    muted: np.ndarray | None = None  # [B] under maintenance, so nothing is to be learnt
 
     def grouped(self) -> "Frames":
         """The same frames with each asset's adjacent."""

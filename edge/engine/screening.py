@@ -28,9 +28,9 @@ from edge.batch import Batch
 from edge.engine.channels import Channels
 from edge.engine.records import Values
 from edge.engine.settings import ScreeningSettings
-from edge.events import Detail, Event, EventKind, Severity
+from edge.events import Detail, Event, Severity
 from edge.memory import Memory
-from edge.monitor.episodes import Conditions, Description, Episodes, EpisodeSettings
+from edge.monitor.episodes import Conditions, Description, Episodes, EpisodeSettings, OpenEpisodes
 from edge.sensor import Sensor
 
 
@@ -88,8 +88,8 @@ class Screening:
         names = [sensor.name for sensor in sensors]
         self._faults = Episodes("sensor_fault", count, names, memory, EpisodeSettings())
 
-    def open_episodes(self, asset: int) -> list[tuple[EventKind, tuple[str, ...]]]:
-        """The kind and the sensors of each of the asset's faults that has not ended."""
+    def open_episodes(self, asset: int) -> OpenEpisodes:
+        """The asset's faults that have not ended."""
         return self._faults.open_episodes(asset)
 
     def step(

@@ -17,12 +17,15 @@ from math import isnan
 import numpy as np
 
 from edge.batch import Batch, own
+from edge.engine.features import DAY
 from edge.engine.records import Quality
 from edge.engine.screening import Screened
 from edge.engine.settings import ShadowSettings
 from edge.engine.targets import Targets
 from edge.memory import Memory
 from edge.sensor import Sensor
+
+LONGEST_COVER = 3600.0  # seconds that one reading stands for, so that an outage counts as no test
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class Shadow:
         self._since_doubt = memory.allocate("shadow_since_doubt", 3, len(virtual))
         self._frames_without_doubt = memory.allocate("shadow_calm", len(virtual))
         self._unplugged = memory.allocate("shadow_unplugged", 2, len(virtual))  # good, and all
+        self._cover = memory.allocate("shadow_cover", 2, len(virtual))  # seconds, and readings
 
     def out_of_tolerance(self, batch: Batch) -> np.ndarray:
         """As the true readings before this batch showed."""
@@ -75,6 +79,8 @@ class Shadow:
         periods = np.maximum(screened.gaps / self._period, 1)
         weights = np.minimum(periods / settings.recent_periods, 1 / settings.recent_readings)
         weights *= read & ~screened.ignored
+        covered = np.minimum(screened.gaps, max(self._period, LONGEST_COVER))
+        batch.scan(self._cover, 1.0, np.stack((covered * read, read), axis=1))
         ratios = np.minimum(squares / promises**2, settings.largest_error**2)
 
         terms = np.zeros((batch.size, *self._run.shape[1:]))
@@ -129,7 +135,7 @@ class Shadow:
     def restart(self, asset: int, counts: np.ndarray, errors: np.ndarray) -> None:
         """Sensors with `counts` have a new estimate, with RMS `errors` on so many readings."""
         totals = self._sums, self._run, self._run_before, self._filled, self._unplugged
-        for array in (*totals, self._since_doubt, self._latched):
+        for array in (*totals, self._cover, self._since_doubt, self._latched):
             array[asset][..., counts > 0] = 0
         self._sums[asset, :2] += counts * errors**2, counts
 
@@ -138,25 +144,35 @@ class Shadow:
         wrong = self._latched[asset] > 0
         return doubtful & ~self._verifies(self._since_doubt[asset], doubt) | wrong
 
-    def count_qualities(self, batch: Batch, screened: Screened, qualities: np.ndarray) -> None:
+    def count_qualities(
+        self, batch: Batch, screened: Screened, qualities: np.ndarray, muted: np.ndarray | None
+    ) -> None:
         """Counts the `qualities` that the estimates would have had in place of the readings."""
-        counted = np.stack((qualities == Quality.GOOD, screened.measured), axis=1)
-        batch.scan(self._unplugged, 1.0, 1.0 * (counted & screened.measured[:, None]))
+        measured = screened.measured if muted is None else screened.measured & ~muted[:, None]
+        counted = np.stack((measured & (qualities == Quality.GOOD), measured), axis=1)
+        batch.scan(self._unplugged, 1.0, 1.0 * counted)
 
     def report(self, asset: int) -> dict[str, dict[str, float | int | None]]:
-        """For each sensor that has had a true reading, its RMS error so far in its own unit, and
-        the share of those frames in which its estimate would have been good."""
+        """For each sensor that has had a true reading, its RMS error so far in its own unit, the
+        days that those readings cover, and the share of them at which its estimate was good."""
         totals = self._sums[asset] + self._run[asset, 1] * (1 - self._run_disputed[asset])
         tolerances = own(self._targets.tolerance_in_unit, self._profile(asset)).tolist()
+        intervals = self._cover[asset, 0] / np.maximum(self._cover[asset, 1], 1)
         return {
             sensor.name: {
                 "readings": int(count),
+                "days": round(float(count * interval) / DAY, 3),
                 "error": float(np.sqrt(squares / count) * sensor.deviation),
                 "tolerance": None if isnan(tolerance) else tolerance,
                 "good_unplugged": float(good / frames) if frames else None,
             }
-            for sensor, tolerance, squares, count, good, frames in zip(
-                self._virtual, tolerances, *totals[:2], *self._unplugged[asset], strict=True
+            for sensor, tolerance, squares, count, good, frames, interval in zip(
+                self._virtual,
+                tolerances,
+                *totals[:2],
+                *self._unplugged[asset],
+                intervals,
+                strict=True,
             )
             if count
         }

@@ -52,6 +52,8 @@ class Estimates:
     promises: Promises
     channels: np.ndarray  # [frames, input channels] as the model took them
     scores: np.ndarray  # the model's z-scores, before they are rounded to states or kept in bounds
+    instructive: np.ndarray  # its error says something of the model: sound inputs, and no mute
+    muted: np.ndarray | None  # [frames]
     # These two are None until a virtual sensor has sent a reading.
     screened: Screened | None = None
     comparison: Comparison | None = None
@@ -133,6 +135,7 @@ class VirtualSensors:
         inputs: np.ndarray,
         flaws: InputFlaws,
         readings: np.ndarray,
+        muted: np.ndarray | None = None,
     ) -> Estimates:
         """`inputs` are the physical sensors' channels, and `readings` the virtual sensors' own.
 
@@ -162,6 +165,9 @@ class VirtualSensors:
         alone = Values(outputs.values(scores), uncertainty.bands * outputs.deviation)
         missed = self.shadow.out_of_tolerance(batch)
         promises = Promises(self._targets, self._settings, batch.profiles, commissioned)
+        instructive = ~(uncertainty.warming_up | uncertainty.weak_inputs)
+        if muted is not None:
+            instructive[muted] = False
         estimates = Estimates(
             times,
             alone,
@@ -173,6 +179,8 @@ class VirtualSensors:
             promises,
             bounded,
             scores,
+            instructive,
+            muted,
         )
         if not np.isfinite(readings).any() and not self._ever_read[batch.assets].any():
             return estimates
@@ -203,7 +211,7 @@ class VirtualSensors:
         unplugged = promises.rate(
             estimates.own, uncertainty.bands, uncertainty, weak, doubtful | alarmed[:, None]
         )
-        self.shadow.count_qualities(batch, screened, unplugged.qualities)
+        self.shadow.count_qualities(batch, screened, unplugged.qualities, estimates.muted)
         renewed: np.ndarray | bool = False
         if offsets is not None and offsets.new.any():
             steps = offsets._replace(sizes=offsets.sizes * offsets.new)
@@ -226,7 +234,7 @@ class VirtualSensors:
         assert self.commissioning
         evidence, uncertainty = None, estimates.uncertainty
         if screened := estimates.screened:
-            unsound = uncertainty.warming_up | uncertainty.weak_inputs | alarmed[:, None]
+            unsound = ~estimates.instructive | alarmed[:, None]
             if offsets is not None:
                 unsound |= (
                     estimates.promises.doubt(0.0, self._moved_by(batch.profiles, offsets)) > 1
@@ -285,7 +293,7 @@ class VirtualSensors:
             batch, replace(screened, gaps=since.clip(0, DAY)), sound, promises
         )
         self.shadow.verify_late(asset, comparison, then.doubts, recalled.periods_without_doubt)
-        if since[0, column] >= 0:
+        if since[0, column] >= 0 and sound[0, column]:
             self._spots.add_late(batch, age, np.nan_to_num(then.scores), screened)
         return screened.events
 
@@ -359,8 +367,7 @@ class VirtualSensors:
 
     def _to_keep(self, estimates: Estimates, doubtful: np.ndarray, doubt: np.ndarray) -> Then:
         uncertainty, scores = estimates.uncertainty, self._outputs.offsets(estimates.own.values)
-        sound = ~(uncertainty.warming_up | uncertainty.weak_inputs)
-        flags = sound * (Flag.SOUND.value + Flag.RELIABLE.value * ~doubtful)
+        flags = estimates.instructive * (Flag.SOUND.value + Flag.RELIABLE.value * ~doubtful)
         if estimates.screened:
             flags += Flag.MEASURED.value * estimates.screened.measured
         doubts = np.maximum(doubt, 1) * doubtful
@@ -388,7 +395,10 @@ class VirtualSensors:
             batch, times, elapsed, readings, estimates.own, reliable, promises
         )
         scores = outputs.offsets(estimates.own.values)
-        correction, narrowing = self._spots.step(batch, elapsed, np.nan_to_num(scores), screened)
+        spots = screened
+        if estimates.muted is not None:
+            spots = replace(spots, errors=np.where(estimates.muted[:, None], np.nan, spots.errors))
+        correction, narrowing = self._spots.step(batch, elapsed, np.nan_to_num(scores), spots)
         # A spot reading says nothing of what has gone wrong with the inputs since.
         bands = np.sqrt(
             (uncertainty.bands**2 - uncertainty.added) * narrowing**2 + uncertainty.added
@@ -399,8 +409,7 @@ class VirtualSensors:
             np.where(screened.measured, readings, outputs.values(scores + correction)),
             bands * outputs.deviation,
         )
-        # The error of an estimate made from unsound inputs says nothing about the model.
-        comparison = self.shadow.step(batch, screened, sound, promises)
+        comparison = self.shadow.step(batch, screened, estimates.instructive, promises)
         return replace(
             estimates,
             published=published,

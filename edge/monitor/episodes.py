@@ -18,6 +18,8 @@ from edge.batch import Batch, run_with_feedback
 from edge.events import Detail, Event, EventKind, Severity
 from edge.memory import Memory
 
+OpenEpisodes = dict[tuple[EventKind, tuple[str, ...]], int]  # by kind and sensors, the Severity now
+
 
 @dataclass(frozen=True)
 class EpisodeSettings:
@@ -195,10 +197,13 @@ class Episodes:
         self._named[asset, :, self._named[asset, 0] == number] = 0
         return [event]
 
-    def open_episodes(self, asset: int) -> list[tuple[EventKind, tuple[str, ...]]]:
-        """The kind and the sensors of each episode that has started and not ended."""
-        numbers = set(self._episode[asset].tolist()) - {0}
-        return [(self._kind, self._sensors(asset, number)) for number in sorted(numbers)]
+    def open_episodes(self, asset: int) -> OpenEpisodes:
+        """Those that have started and not ended."""
+        episode, severity = self._episode[asset], self.severity[asset]
+        return {
+            (self._kind, self._sensors(asset, number)): int(severity[episode == number].max())
+            for number in sorted(set(episode.tolist()) - {0})
+        }
 
     def _sensors(self, asset: int, number: int) -> tuple[str, ...]:
         numbers, places = self._named[asset]

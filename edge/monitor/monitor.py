@@ -18,7 +18,7 @@ from edge.batch import Batch, run_with_feedback
 from edge.events import Event, EventKind, Severity
 from edge.memory import Memory
 from edge.monitor import explanation
-from edge.monitor.episodes import Conditions, Description, Episodes, EpisodeSettings
+from edge.monitor.episodes import Conditions, Description, Episodes, EpisodeSettings, OpenEpisodes
 from edge.monitor.explanation import Explanation
 from edge.monitor.filters import ANOMALY, Pace, Timing
 from edge.monitor.isolation import Evidence, Isolation
@@ -78,10 +78,10 @@ class Monitor:
         """At its next frame, ends the asset's anomaly and drift and takes its state as normal."""
         self._accepting[asset] = self._anomaly.severity[asset, 0] or self._drift.severity[asset, 0]
 
-    def open_episodes(self, asset: int) -> list[tuple[EventKind, tuple[str, ...]]]:
-        """The kind and the sensors of each episode that has started and not ended."""
+    def open_episodes(self, asset: int) -> OpenEpisodes:
+        """Those that have started and not ended."""
         kinds = (self._anomaly, self._drift, self._faults)
-        return [episode for kind in kinds for episode in kind.open_episodes(asset)]
+        return {key: now for kind in kinds for key, now in kind.open_episodes(asset).items()}
 
     def resume_episode(
         self, asset: int, kind: EventKind, sensors: list[int], cause: int = 0
@@ -110,8 +110,12 @@ class Monitor:
         readings: np.ndarray,
         scores: np.ndarray,
         fresh: np.ndarray,
+        muted: np.ndarray | None = None,
     ) -> tuple[Inputs, Verdict]:
-        """`readings` and their z-`scores` are NaN where stale. `fresh` ones are of this frame."""
+        """`readings` and their z-`scores` are NaN where stale. `fresh` ones are of this frame.
+
+        Nothing is learnt from the frames that are `muted`.
+        """
         timing = self._pace.step(batch, elapsed)
         model = self._models.of(batch.profiles)
         if batch.profiles is not None:
@@ -132,19 +136,23 @@ class Monitor:
             at = slice(None) if whole else rows
             # The bias does not learn an anomaly until that has become drift or a notice.
             alarming = part.read(self._anomaly.severity) > _LOW
+            learn = ~(alarming & (part.read(self._drift.severity) == 0))[:, 0]
             frames = self._measurement.step(
                 part,
                 model if whole else self._models.of(part.profiles),
                 timing if whole else Timing._make(each[rows] for each in timing),
                 checks if whole else Checks._make(each[rows] for each in checks),
                 isolated=part.read(self._isolation.causes) > 0,
-                learn=~(alarming & (part.read(self._drift.severity) == 0))[:, 0],
+                learn=learn if muted is None else learn & ~muted[at],
             )
             self._write_inputs(inputs, at, frames.out, frames.checks.scores, frames.evidence)
             due = self._assess(part, times[at], frames, verdict, at)
 
             def decide(row: int) -> bool:
-                changed = self._decide(frames, row, times[rows[row]], due, verdict.events)
+                may_learn = muted is None or not muted[rows[row]]
+                changed = self._decide(
+                    frames, row, times[rows[row]], due, verdict.events, may_learn
+                )
                 if changed:
                     self._update_row(frames, row, inputs, verdict, int(rows[row]))
                 return changed
@@ -296,7 +304,13 @@ class Monitor:
     # One row at which something may change
 
     def _decide(
-        self, frames: Measured, row: int, time: float, due: _Due, events: list[Event]
+        self,
+        frames: Measured,
+        row: int,
+        time: float,
+        due: _Due,
+        events: list[Event],
+        may_learn: bool,
     ) -> bool:
         """Adds the row's events, and says whether the asset's state has changed."""
         asset, mode = int(frames.assets[row]), int(frames.modes[row])
@@ -319,7 +333,7 @@ class Monitor:
         if due.isolations is not None and due.isolations[row].any():
             events += self._isolate(frames, row, time, due.isolations[row], explain)
             return True
-        if due.may_have_moved[row] and self._change_mode(frames, row, due.ticks[row]):
+        if due.may_have_moved[row] and self._change_mode(frames, row, due.ticks[row], may_learn):
             changed, unaccepted = (
                 True,
                 self._modes.unaccepted(asset, self._modes.current[asset, mode]),
@@ -395,7 +409,7 @@ class Monitor:
         self._modes.stop_learning(asset)
         return self._anomaly.close(asset, time, 0, lambda _: message or explanation.ANOMALY_OVER)
 
-    def _change_mode(self, frames: Measured, row: int, tick: bool) -> bool:
+    def _change_mode(self, frames: Measured, row: int, tick: bool, may_learn: bool) -> bool:
         """Moves to a known mode that the plant has gone to, or a new one where it has settled."""
         asset, mode, modes = int(frames.assets[row]), int(frames.modes[row]), self._modes
         gaussian, bias = self._measurement.gaussian(frames, row), frames.bias[row]
@@ -405,7 +419,8 @@ class Monitor:
             number = modes.nearest(asset, mode, gaussian, bias, frames.values[row], INNOVATION)
         if number == current and tick:
             number = modes.nearest(asset, mode, gaussian, bias, position, MEAN_INNOVATION)
-        if number == current and tick and self._anomaly.severity[asset, 0] and score > 1:
+        settling = tick and may_learn and self._anomaly.severity[asset, 0] and score > 1
+        if number == current and settling:
             centre = self._model(asset).means[mode] + position
             if (
                 modes.has_settled(asset, mode, centre)

@@ -45,7 +45,7 @@ class Sink(Protocol):
 
 
 class Receiver(Protocol):
-    """Reads a protocol whose messages cannot be decoded one by one, such as Sparkplug B."""
+    """Reads messages that are not decoded one by one as readings, such as those of Sparkplug B."""
 
     filters: list[str]
 
@@ -59,7 +59,8 @@ class Router:
     `handlers` take the payloads of live messages on other topics, such as commands. An owner that
     expects many topics can raise `route_limit`, the size of the cache of matched topics.
     `on_retained` is offered the readings of retained messages, and says whether it used any.
-    `receiver` is offered each message before the inputs' topics are tried.
+    `receiver` is offered each message before the inputs' topics are tried. So is `own`, which reads
+    the gateway's own topics, and whose messages are not counted.
     """
 
     def __init__(
@@ -72,6 +73,7 @@ class Router:
         handlers: Mapping[str, Callable[[bytes], None]],
         on_retained: Callable[[Readings, Sender], bool] = lambda *_: False,
         receiver: Receiver | None = None,
+        own: Receiver | None = None,
     ) -> None:
         self.route_limit = CACHED_ROUTES
         self.stored: set[str] = set()  # topics whose handlers take retained messages too
@@ -81,9 +83,10 @@ class Router:
         inputs = self._decoder.inputs
         self._availability_topics = [topic for each in inputs for topic in each.availability]
         templates = [each.topic for each in inputs] + self._availability_topics
-        others = [*handlers, *(receiver.filters if receiver else ())]
+        others = [*handlers, *(f for each in (receiver, own) if each for f in each.filters)]
         self.filters = disjoint([*(template.filter for template in templates), *others])
         self._receiver = receiver if receiver and receiver.filters else None
+        self._own = own
         self._sink = sink
         self._stats = stats
         self._handlers = handlers
@@ -115,6 +118,9 @@ class Router:
 
     def _handle(self, topic: str, payload: bytes | None, retained: bool) -> None:
         """Handle any message. `feed` has a fast path for live readings on a cached topic."""
+        if self._own and self._own.receive(topic, payload, retained):
+            self._stats.counts["messages"] -= 1
+            return
         if self._receiver and self._receiver.receive(topic, payload, retained):
             return
         topic_bytes = len(topic.encode())

@@ -8,12 +8,21 @@ import sys
 from math import inf
 from pathlib import Path
 
-from edge.errors import InputError
+from edge.errors import InputError, UnansweredError
 
 COMMANDS = {
     "run": "publish virtual readings and events until stopped",
     "check": "validate the configuration and bundle, and compare live readings with the history",
     "record": "write live readings to files for `softgauge train`; needs no bundle",
+    "status": "show every gateway and asset on the broker, worst first",
+}
+
+# These go to a running gateway, through the broker.
+OPERATOR_COMMANDS = {
+    "accept": "take an asset's present behaviour as normal",
+    "mute": "raise no alarm of an asset and learn nothing from it, as during maintenance",
+    "unmute": "end an asset's mute",
+    "verify": "end the doubt about a sensor that you have checked or replaced",
 }
 
 
@@ -28,11 +37,13 @@ def run_command(arguments: list[str] | None) -> int:
     # systemd's journal adds its own timestamps.
     stamp = "" if "JOURNAL_STREAM" in os.environ or options.command == "check" else "%(asctime)s "
     logging.basicConfig(level=logging.INFO, format=f"{stamp}%(message)s", datefmt="%F %T")
+    if options.command in ("status", *OPERATOR_COMMANDS):
+        logging.disable()  # the MQTT client's remarks; a failure is reported once, below
     try:
         return _dispatch(options)
     except InputError as error:
         print(error, file=sys.stderr)
-        return 2
+        return 1 if isinstance(error, UnansweredError) else 2
     except KeyboardInterrupt:
         return 1
 
@@ -42,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="softgauge-edge", description="The Softgauge gateway: virtual sensors over MQTT."
     )
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, summary in COMMANDS.items():
+    for name, summary in (COMMANDS | OPERATOR_COMMANDS).items():
         command = commands.add_parser(name, help=summary, description=summary)
         command.add_argument(
             "-c", "--config", type=Path, default="gateway.yaml", help="default: %(default)s"
@@ -57,6 +68,14 @@ def _parser() -> argparse.ArgumentParser:
     commands.choices["record"].add_argument(
         "--seconds", type=seconds, default=inf, help="stop after this long (default: never)"
     )
+    commands.choices["status"].add_argument("--json", action="store_true", help="for scripts")
+    for name in OPERATOR_COMMANDS:
+        commands.choices[name].add_argument("asset")
+        commands.choices[name].add_argument(
+            "--gateway", metavar="NAME", help="default: the one that serves the asset"
+        )
+    commands.choices["mute"].add_argument("--hours", type=float, help="default: 8; at most 168")
+    commands.choices["verify"].add_argument("sensor", nargs="?", help="default: all physical ones")
     return parser
 
 
@@ -75,7 +94,26 @@ def _dispatch(options: argparse.Namespace) -> int:
         from edge.service.record import record
 
         return record(options.config, options.seconds)
+    if options.command == "status":
+        from edge.config.settings import load_config
+        from edge.service.status import status
+
+        status(load_config(options.config), options.json)
+        return 0
+    if options.command in OPERATOR_COMMANDS:
+        print(_send(options))
+        return 0
     from edge.service.daemon import Daemon
 
     Daemon(options.config).run()
     return 0
+
+
+def _send(options: argparse.Namespace) -> str:
+    from edge.config.settings import load_config
+    from edge.mqtt.remote import gateway_of, send_command
+
+    config, given = load_config(options.config), vars(options)
+    gateway = options.gateway or gateway_of(config, options.asset)
+    keys = {key: given[key] for key in ("hours", "sensor") if given.get(key) is not None}
+    return f"{gateway}: {send_command(config, gateway, options.command, options.asset, **keys)}"

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -12,7 +13,7 @@ import orjson
 from edge.bundle import Bundle
 from edge.config.settings import Config
 from edge.errors import InputError
-from edge.events import EventKind
+from edge.events import EventKind, condition_of
 from edge.mqtt.client import Client
 from edge.mqtt.lookup import SensorLookup
 from edge.mqtt.outputs.home_assistant import HomeAssistantOutput, names_topic
@@ -20,9 +21,11 @@ from edge.mqtt.outputs.publisher import Publisher
 from edge.mqtt.router import CACHED_ROUTES, Router
 from edge.mqtt.session import Session
 from edge.mqtt.stats import Stats, log
+from edge.service.asset_states import AssetStates
 from edge.service.doubts import DoubtFile, DoubtLog
 from edge.service.echoes import EchoDetector, EchoFilter
 from edge.service.journal import EpisodeReconciler, Journal
+from edge.service.mutes import AssetEvent, Mutes
 from edge.service.operator_commands import OperatorCommands
 from edge.service.pipeline import Pipeline
 from edge.service.sparkplug import SparkplugLinks, require_protobuf
@@ -52,17 +55,21 @@ class Gateway:
         )
         self._journal = Journal(_state_file(config, "events.jsonl"), stats, settings)
         self._home_assistant = HomeAssistantOutput(
-            _state_file(config, "home_assistant.json"),
-            lambda asset: self._journal.open.get(asset, {}).values(),
-            stats,
+            _state_file(config, "home_assistant.json"), self._journal.starts_of, stats
         )
-        auxiliary = self._build_router_and_publisher()
-        self.client = Client(config.login(), self.router.filters, config.limits.payload, stats)
-        self.client.auxiliary = auxiliary
+        self._mutes = Mutes(_state_file(config, "mutes.json"), stats, now)
+        self.pipeline.muted_assets = self._mutes
+        self.states = AssetStates(
+            self._journal.starts_of, lambda: self.drops, self._mutes, settings
+        )
+        self._journal.on_event = self.states.changed
         self._state = State(_state_file(config, "state.npz"), stats, settings)
         self._state.restore(self.pipeline)
         self._doubts = DoubtFile(_state_file(config, "doubts.json"), stats, settings)
         self._doubts.restore(self.pipeline)
+        auxiliary = self._build_router_and_publisher()
+        self.client = Client(config.login(), self.router.filters, config.limits.payload, stats)
+        self.client.auxiliary = auxiliary
         self._doubt_log = DoubtLog(settings)
         self._episodes = EpisodeReconciler(self._journal)
         self._compare_episodes()
@@ -76,10 +83,16 @@ class Gateway:
         return (session is not None and session.congested) or self.sparkplug.congested
 
     @property
+    def drops(self) -> dict[str, int]:
+        """How much has been dropped since the start, by cause."""
+        return self.stats.drops + self.pipeline.framer.drops
+
+    @property
     def deadline(self) -> float:
         """The arrival time until which the loop may sleep."""
         repeat = self.pipeline.now + self._home_assistant.deadline - time.monotonic()
-        return min(self.pipeline.deadline, self._journal.deadline, repeat, self.sparkplug.deadline)
+        parts = self.pipeline, self._journal, self.sparkplug, self.states, self._mutes
+        return min(repeat, *(part.deadline for part in parts))
 
     def step(self) -> int:
         """Process and publish one batch of waiting frames. Returns how many it held."""
@@ -89,10 +102,10 @@ class Gateway:
         assets = [names[row] for row in results.assets.tolist()]
         self._episodes.before_frames(zip(assets, results.times.tolist(), strict=True))
         if results.events:
-            self._journal.add((names[e.asset], e.payload(names[e.asset])) for e in results.events)
-        for event in results.events:
-            line = f"{names[event.asset]}: {event.message}"
-            self.stats.warn(f"{event.kind} {event.state}", line, logging.INFO)
+            events = ((names[e.asset], e.payload(names[e.asset])) for e in results.events)
+            self._announce(self._mutes.passed(events))
+        results = self._mutes.masked(results, assets, self._journal.starts_of)
+        self.states.record(results)
         for row, line in (news := self.pipeline.engine.take_news()):
             log.info("%s: %s", names[row], line)
         self._state.changed(self.pipeline.now, urgent=bool(results.events or news))
@@ -113,12 +126,14 @@ class Gateway:
         if session and not self.congested:
             for row, when in pipeline.framer.take_silent().items():
                 name = pipeline.assets.names[row]
-                starts = self._journal.open.get(name, {}).values()
-                self._publisher.publish_silence(session, name, when, starts)
+                self._publisher.publish_silence(session, name, when, self._journal.starts_of(name))
+                self.states.record_silence(row, when)
                 self.stats.counts["frames"] += 1
         self._home_assistant.maintain(session)
         if pipeline.assets.overflowed and not pipeline.framer:
-            for name in pipeline.make_room():
+            for row, name in pipeline.make_room().items():
+                self.states.forget(row, name)
+                self._mutes.end(name)
                 self._episodes.retire(name, time.time())
                 self._echoes.forget(name)
                 self.sparkplug.forget(name)
@@ -127,7 +142,11 @@ class Gateway:
         topics = len(pipeline.assets.index) * self.config.share[1] * len(pipeline.bundle.inputs)
         self.router.route_limit = CACHED_ROUTES + min(topics, MAX_ASSET_ROUTES)
         self._episodes.end_overdue(pipeline.now, time.time())
+        for name in self._mutes.over(pipeline.now):
+            self._end_mute(name)
         self._journal.deliver(session, self.config.prefix, pipeline.now)
+        self.states.maintain(session)
+        self._mutes.save_if_due()
         self._state.save_if_due(pipeline)
         self._doubts.save_if_due(pipeline)
         self._doubt_log.log_if_due(pipeline)
@@ -145,7 +164,7 @@ class Gateway:
             "assets": len(assets),
             "waiting": len(pipeline.framer),
             "events_waiting": len(self._journal),
-            "drops": self.stats.drops + pipeline.framer.drops,
+            "drops": self.drops,
             "bundle": pipeline.bundle.fingerprint[:12],
             "bundle_date": pipeline.bundle.date,
             "doubts": {
@@ -196,6 +215,20 @@ class Gateway:
         self._journal.save()
         self._state.close(self.pipeline)
         self._doubts.close(self.pipeline)
+        self._mutes.close()
+
+    def _announce(self, events: list[AssetEvent]) -> None:
+        self._journal.add(events)
+        for name, event in events:
+            line = f"{name}: {event['message']}"
+            self.stats.warn(f"{event['kind']} {event['state']}", line, logging.INFO)
+
+    def _end_mute(self, name: str) -> None:
+        row = self.pipeline.assets.index.get(name)
+        episodes = [] if row is None else self.pipeline.open_episodes(row)
+        log.info("%s: its mute is over", name)
+        self._announce(self._mutes.end(name, {condition_of(*each) for each in episodes}))
+        self.states.changed(name)
 
     def _compare_episodes(self) -> None:
         """Compare the journal's open episodes with those of a pipeline that is new."""
@@ -213,8 +246,10 @@ class Gateway:
         handlers: dict[str, Callable[[bytes], None]] = {
             f"{config.prefix}/status": self._on_own_status
         }
-        commands = OperatorCommands(self.pipeline, self._on_command).handlers()
-        handlers |= {f"{config.prefix}/{name}": commands[name] for name in config.commands}
+        run = OperatorCommands(self.pipeline, self._mutes, self._on_command, self._reply).run
+        commands = [*config.commands, *["unmute"] * ("mute" in config.commands)]
+        handlers |= {f"{config.prefix}/{name}": partial(run, name) for name in commands}
+        self.states.configure(config, self.pipeline)
         if config.outputs.home_assistant:
             handlers[f"{config.outputs.discovery_prefix}/status"] = self._on_home_assistant_status
             handlers[names_topic(config)] = self._home_assistant.recall
@@ -231,6 +266,7 @@ class Gateway:
             handlers,
             self.pipeline.add_retained,
             host,
+            self.states,
         )
         self.router.stored = {names_topic(config)}
         self._publisher = Publisher(
@@ -242,6 +278,7 @@ class Gateway:
         )
         return {
             *handlers,
+            *self.states.filters,
             *(topic.filter for each in config.topic_inputs for topic in each.availability),
         }
 
@@ -261,8 +298,13 @@ class Gateway:
         if payload == b"offline" and self.client.listening:
             self.client.publish_status()
 
-    def _on_command(self) -> None:
+    def _on_command(self, asset: str) -> None:
         self._state.changed(self.pipeline.now, urgent=True)
+        self.states.changed(asset)
+
+    def _reply(self, payload: bytes) -> None:
+        if session := self.client.session:
+            session.publish(f"{self.config.prefix}/reply", payload)
 
 
 def _state_file(config: Config, suffix: str) -> Path | None:

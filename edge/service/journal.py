@@ -17,7 +17,7 @@ The file is a log in JSON Lines, which is compacted now and then. Its lines are:
 
 import os
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from itertools import count, islice
 from math import inf
@@ -27,7 +27,7 @@ from typing import Any
 import orjson
 
 from edge import migration
-from edge.events import Event
+from edge.events import Condition, Event, condition_of
 from edge.files import replacing, set_aside
 from edge.mqtt.session import Receipt, Session
 from edge.mqtt.stats import Stats, log
@@ -51,6 +51,7 @@ class Journal:
         self.file = file
         # The start events of the open episodes: by asset, and then by the id of the episode.
         self.open: dict[str, dict[str, Payload]] = {}
+        self.on_event: Callable[[str], None] = lambda asset: None  # called for each that is added
         self._stats = stats
         self._settings = settings
         self._waiting: OrderedDict[int, bytes] = OrderedDict()  # lines of the file, by number
@@ -74,6 +75,10 @@ class Journal:
         """The time by which `deliver` should be called again."""
         return self._synced_at + self._settings.sync_interval if self._first_unsynced < inf else inf
 
+    def starts_of(self, asset: str) -> Collection[Payload]:
+        """The start events of the asset's open episodes."""
+        return self.open.get(asset, {}).values()
+
     def add(self, events: Iterable[tuple[str, Payload]]) -> None:
         """Queue events, each with its asset's name, and append them to the file."""
         lines: list[bytes] = []
@@ -81,6 +86,7 @@ class Journal:
         for asset, raised in events:
             if event := self._paired(asset, raised):
                 lines.append(self._queue(asset, event))
+                self.on_event(asset)
             while len(self._waiting) > CAPACITY and self._droppable:
                 dropped += self._drop_oldest_episode()
         self._stats.counts["events"] += len(lines)
@@ -126,7 +132,7 @@ class Journal:
 
     def _paired(self, asset: str, event: Payload) -> Payload | None:
         """The event to publish, or None if it does not fit the asset's open episodes."""
-        condition, starts = _condition(event), self.open.get(asset, {}).values()
+        condition, starts = _condition(event), self.starts_of(asset)
         start = next((each for each in starts if _condition(each) == condition), None)
         if event["state"] == "start":
             return None if start else event
@@ -238,7 +244,7 @@ class EpisodeReconciler:
         """
         self._forgotten, self._deadline = {}, deadline
         for asset, starts in self._journal.open.items():
-            known = {(kind, frozenset(sensors)) for kind, sensors in episodes_of(asset)}
+            known = {condition_of(*episode) for episode in episodes_of(asset)}
             for start in starts.values():
                 if _condition(start) in known:
                     known.remove(_condition(start))
@@ -259,16 +265,15 @@ class EpisodeReconciler:
     def retire(self, asset: str, time: float) -> None:
         """End every open episode of an asset that is no longer served."""
         self._forgotten.pop(asset, None)
-        self._end(asset, self._journal.open.get(asset, {}).values(), time)
+        self._end(asset, self._journal.starts_of(asset), time)
 
     def _end(self, asset: str, starts: Iterable[Payload], time: float) -> None:
         ends = [Event(0, time, s["kind"], "end", tuple(s["sensors"]), FORGOTTEN) for s in starts]
         self._journal.add((asset, end.payload(asset)) for end in ends)
 
 
-def _condition(event: Payload) -> tuple[str, frozenset[str]]:
-    """What a start and its end have in common, even if the engine has forgotten when it began."""
-    return event["kind"], frozenset(event["sensors"])
+def _condition(event: Payload) -> Condition:
+    return condition_of(event["kind"], event["sensors"])
 
 
 def _line(number: int, asset: str, event: Payload) -> bytes:

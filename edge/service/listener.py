@@ -1,17 +1,15 @@
 """Receives the configured inputs without acting as the gateway, for `check` and `record`."""
 
-import secrets
 from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import replace
 from datetime import tzinfo
 from itertools import groupby
 from time import monotonic
 
 from edge.config.settings import Config
 from edge.config.topics import ROOT, disjoint
-from edge.mqtt.client import Client
 from edge.mqtt.lookup import SensorLookup
+from edge.mqtt.remote import visitor
 from edge.mqtt.router import Router, Sink
 from edge.mqtt.session import Message
 from edge.mqtt.sparkplug.host import Host
@@ -47,12 +45,9 @@ class Listener:
         forwarder = Forwarder(sink, stats, on_historical, is_virtual)
         self.host = Host(config, lookup, forwarder, stats, may_ask)
         self.router = Router(config, lookup, zone, sink, self.stats, {}, receiver=self.host)
-        # With the gateway's own id or will it would evict a running gateway, or call it offline.
-        login = config.login()
-        login = replace(login, client_id=f"{login.client_id}-{secrets.token_hex(3)}", will=None)
         self._on_frame = on_frame
         filters = disjoint([*self.router.filters, *([FRAMES] if on_frame else [])])
-        self.client = Client(login, filters, config.limits.payload, self.stats)
+        self.client = visitor(config, filters, config.limits.payload, self.stats)
         self.client.auxiliary = {FRAMES}
 
     def run(self) -> Generator[float, None, None]:

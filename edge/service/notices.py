@@ -5,7 +5,7 @@ cause, so the engine's fault for those sensors is withheld for as long as that c
 """
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -93,7 +93,7 @@ class ClockNotices:
         for state in () if engine_too else self._assets.values():
             state.withheld.clear()
 
-    def open_episodes(self, asset: int, of_engine: list[Episode]) -> list[Episode]:
+    def open_episodes(self, asset: int, of_engine: Iterable[Episode]) -> list[Episode]:
         """The episodes whose start has been announced, given the engine's own."""
         state = self._assets.get(asset, _Asset())
         told = [e for e in of_engine if e[0] != "sensor_fault" or e[1] not in state.withheld]

@@ -1,7 +1,8 @@
 """The clocks, framer and engine of one bundle, and the table that gives each asset a row."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Container
+from dataclasses import replace
 from math import inf, isfinite
 
 import numpy as np
@@ -136,6 +137,7 @@ class Pipeline:
     ) -> None:
         self.bundle = bundle
         self.now = now
+        self.muted_assets: Container[str] = ()  # by name; its owner sets this
         self.engine = Engine(bundle, limits.assets)
         self.assets = AssetTable(limits.assets, settings, self.engine.assign)
         self._roles = roles_by_profile(bundle)
@@ -172,6 +174,10 @@ class Pipeline:
     def roles(self, row: int) -> Roles:
         """Which sensors the asset has, and which of them are physical."""
         return self._roles[self.profile(row)]
+
+    def muted(self, row: int) -> bool:
+        """Whether an operator has muted the asset, so that nothing is to be learnt from it."""
+        return self.assets.names[row] in self.muted_assets
 
     def set_wall_clock(self, wall: float) -> None:
         """Give the gateway's date and time at `now`."""
@@ -293,6 +299,8 @@ class Pipeline:
         if due := self.late.due():
             count = max(self.framer.count_until(due, count), 1)
         frames = self.notices.mark(self.framer.take(count).grouped())
+        if self.muted_assets and any(muted := list(map(self.muted, frames.assets.tolist()))):
+            frames = replace(frames, muted=np.array(muted))
         results = self.notices.annotate(frames, self.engine.step(frames))
         self.late.after(results)
         np.add.at(self.assets.frames, results.assets, 1)
@@ -303,8 +311,8 @@ class Pipeline:
         """The kind and the sensors of each of the asset's episodes that has not ended."""
         return self.notices.open_episodes(row, self.engine.open_episodes(row))
 
-    def make_room(self) -> list[str]:
-        """Forget idle assets and return their names. No frame may be waiting: rows are reused."""
+    def make_room(self) -> dict[int, str]:
+        """Forget idle assets, and return their names by row. No frame may be waiting."""
         freed = self.assets.make_room(self.now, self.framer.silence)
         for row in freed:
             self.framer.forget(row)
@@ -315,7 +323,7 @@ class Pipeline:
                 past.forget(row)
             if clock := self._clocks.pop(row, None):
                 self._shared.waiting.discard(clock)
-        return list(freed.values())
+        return freed
 
     def check_room(self, old: "Pipeline") -> None:
         """Raise `InputError` if the assets of `old` would not fit."""
@@ -326,6 +334,7 @@ class Pipeline:
         """Take over the assets, clocks, open frames and doubts, and what was learnt if it fits."""
         self.assets.resume(old.assets.names, old.assets.frames, self.now)
         self.framer.inherit(old.framer)
+        self.muted_assets = old.muted_assets
         same_bundle = self.bundle.fingerprint == old.bundle.fingerprint
         if same_bundle:
             self.engine.memory.restore(old.engine.memory.views(len(old.assets.names)))

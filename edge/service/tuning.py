@@ -36,6 +36,18 @@ class EchoSettings:
 
 
 @dataclass(frozen=True)
+class UnplugSettings:
+    """What a shadow run must show of a sensor, besides an error within its tolerance."""
+
+    days: float = 7.0
+    """Its readings cover this long, so that they include every day of a working week."""
+    readings: int = 100
+    """There are this many. With fewer, an RMS error is uncertain by more than a tenth."""
+    good_share: float = 0.8
+    """This share of its estimates would have been good, had it been unplugged."""
+
+
+@dataclass(frozen=True)
 class ServiceSettings:
     """How the daemon shares its time, and how often it writes files. Times are in seconds."""
 
@@ -61,6 +73,17 @@ class ServiceSettings:
     shadow_assets: int = 10
     """One stats message gives the live errors of this many assets. More assets take turns."""
 
+    state_every: float = 60.0
+    """The least time between an asset's retained states, unless more than its scores change."""
+    state_gap: float = 1.0
+    """The least time between them if its quality or severity changes. An event has no such wait."""
+    state_delay: float = 0.2
+    """After a frame, the states are looked at within this time, and not at every frame."""
+    own_state_every: float = 2.0
+    """The gateway's own retained state is looked at this often, and sent if it has changed."""
+    state_batch: int = 8
+    """The most states that are sent between two steps."""
+
     save_interval: float = 3600.0
     """The state is saved this long after an ordinary change. SD cards wear with each write."""
     urgent_save_interval: float = 600.0
@@ -76,6 +99,7 @@ class ServiceSettings:
     """The least time between rewrites of the event journal."""
 
     echoes: EchoSettings = EchoSettings()
+    unplug: UnplugSettings = UnplugSettings()
     clocks: ClockSettings = field(default_factory=ClockSettings)
     """How the devices' clocks are judged."""
 

@@ -1,5 +1,7 @@
 """A virtual sensor's own readings. `power` follows `speed`, and idles at 0; `heat` never rests."""
 
+from unittest.mock import ANY
+
 import numpy as np
 import pytest
 
@@ -63,7 +65,7 @@ def test_a_dead_channel_is_named_and_teaches_nothing(bundle, live, column, sent)
     assert (results.qualities == expected.qualities)[UNPLUGGED + 8 :].all()
     assert [(e.kind, e.sensors) for e in results.events] == [("sensor_fault", (name,))]
     assert results.fault[-1] and results.severity[-1] == 2
-    assert engine.open_episodes(0) == [("sensor_fault", (name,))]
+    assert list(engine.open_episodes(0)) == [("sensor_fault", (name,))]
     assert engine.shadow(0)[name] == pytest.approx(unplugged.shadow(0)[name], rel=0.02)
     np.testing.assert_allclose(results.values[-1, column], results.estimates[-1, column - 2])
 
@@ -102,7 +104,7 @@ def test_a_wild_spot_reading_corrects_nothing_until_another_bears_it_out(bundle,
     results, engine = run(bundle, spots)
     assert results.qualities[UNPLUGGED, HEAT] == Quality.DEGRADED
     np.testing.assert_allclose(results.values[UNPLUGGED + 1 :], plain.values[UNPLUGGED + 1 :])
-    assert engine.shadow(0)["heat"] == pytest.approx(plain_engine.shadow(0)["heat"])
+    assert engine.shadow(0)["heat"] == pytest.approx(plain_engine.shadow(0)["heat"] | {"days": ANY})
 
     spots.readings[180, HEAT] = live.readings[180, HEAT] + 7
     results, _ = run(bundle, spots)

@@ -60,6 +60,7 @@ def test_the_shadow_error_is_that_of_the_uncorrected_estimate(bundle, live):
     engine.step(Frames(live.assets, live.times, live.times, live.readings))
     error = np.sqrt(np.mean((plain - live.readings[:, 1]) ** 2))
     expected = {"readings": len(plain), "error": pytest.approx(error, rel=1e-4), "tolerance": 0.5}
+    expected["days"] = pytest.approx(len(plain) / 1440, abs=0.05)
     assert engine.shadow(0) == {"b": expected | {"good_unplugged": pytest.approx(1, abs=0.05)}}
 
 

@@ -1,6 +1,7 @@
 """A gateway whose assets have different equipment: see `tests.pumps`."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from edge.mqtt.stats import Stats
 from edge.mqtt.values import Rejected
 from edge.service.check import LiveSample, _report
 from edge.service.echoes import EchoDetector, EchoFilter
+from edge.service.mutes import Mutes
 from edge.service.operator_commands import OperatorCommands
 from edge.service.pipeline import Pipeline
 from edge.service.tuning import EchoSettings
@@ -254,14 +256,15 @@ def test_sparkplug_holds_a_value_only_where_its_sensor_is_physical(tmp_path, fle
 
 def test_only_an_assets_own_physical_sensors_can_be_verified(fleet):
     pipeline, done = Pipeline(fleet, Limits(), 0.0), []
-    verify = OperatorCommands(pipeline, lambda: done.append(True)).handlers()["verify"]
+    commands = OperatorCommands(pipeline, Mutes(None, Stats(), 0.0), done.append, done.append)
+    verify = partial(commands.run, "verify")
     for asset in pumps.NAMES:
         pipeline.assets.admit(asset, 0.0)
     verify(b'{"asset": "pump-3", "sensor": "flow"}')
     for asset, sensor in (("pump-0", "flow"), ("pump-2", "basin_level")):
         with pytest.raises(Rejected, match=f"not a physical sensor of {asset}"):
             verify(f'{{"asset": "{asset}", "sensor": "{sensor}"}}'.encode())
-    assert done == [True]
+    assert done == ["pump-3"]
 
 
 def test_check_misses_only_the_sensors_that_an_asset_should_send(fleet):

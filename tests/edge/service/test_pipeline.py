@@ -39,9 +39,9 @@ def test_junk_names_take_no_known_assets_place_and_give_way_to_real_ones(bundle,
     for name in ("fan", "a\nb", "x" * 200):
         with pytest.raises(Rejected):
             play(pipeline, rows[:1], name)
-    assert pipeline.make_room() == []
+    assert pipeline.make_room() == {}
     pipeline.now = 86_400
-    assert pipeline.make_room() == ["junk"]
+    assert list(pipeline.make_room().values()) == ["junk"]
     fresh = play(Pipeline(bundle, Limits(), 0), rows[:5])
     np.testing.assert_array_equal(play(pipeline, rows[:5], "fan").values, fresh.values)
 

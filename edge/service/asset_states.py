@@ -1,0 +1,181 @@
+"""The retained `state` topics, from which a new subscriber learns how things stand.
+
+An asset's state is sent when its quality or episodes change, and otherwise at most once a minute.
+The gateway also listens to these topics, to clear those of assets that it no longer has.
+"""
+
+from collections.abc import Callable, Collection
+from math import inf
+from time import time
+
+import numpy as np
+import orjson
+
+from edge.config.settings import Config
+from edge.engine.records import Quality, Results
+from edge.events import Severity, condition_of, iso_time
+from edge.mqtt.outputs.readings import QUALITY_NAMES
+from edge.mqtt.session import Session
+from edge.service.journal import Payload
+from edge.service.mutes import Mutes
+from edge.service.pipeline import Pipeline
+from edge.service.tuning import ServiceSettings
+from edge.service.unplugging import verdicts
+
+TIME, SCORE, DRIFT_SCORE, QUALITY, SEVERITY = range(5)
+MAX_STALE = 20_000  # topics that wait to be cleared; twice the most assets that a gateway can have
+
+
+class AssetStates:
+    """Keeps the outcome of each asset's last frame. One object serves across reloads.
+
+    `last` is [assets' rows, 5], with the columns named above. `starts_of` gives the start events
+    of an asset's open episodes, and `drops` the gateway's counts.
+    """
+
+    def __init__(
+        self,
+        starts_of: Callable[[str], Collection[Payload]],
+        drops: Callable[[], dict[str, int]],
+        mutes: Mutes,
+        settings: ServiceSettings,
+    ) -> None:
+        self._starts_of, self._mutes, self._settings = starts_of, mutes, settings
+        self._drops = drops
+        self.deadline = -inf  # the arrival time by which `maintain` should be called again
+        self.last = np.empty((0, 5))
+        self._sent = np.empty((0, 5))  # `last` as it was published; NaN if it must be sent again
+        self._sent_at = np.empty(0)
+        self._stale: set[str] = set()  # assets whose topic is to be cleared
+        self._own: dict[str, object] = {}  # the gateway's own state, as it was published
+        self._own_at = -inf  # when it is next looked at
+        self._session: Session | None = None
+
+    def configure(self, config: Config, pipeline: Pipeline) -> None:
+        """Call it first, and at each reload."""
+        self._config, self._pipeline = config, pipeline
+        self.filters = [f"{config.prefix}/+/state"]
+        before, self.last = self.last, np.tile(_unknown(time()), (config.limits.assets, 1))
+        self.last[: len(before)] = before[: len(self.last)]
+        self._unserved = {name for name in pipeline.assets.index if not config.serves(name)}
+        self._stale |= self._unserved
+        self._send_all_again()
+
+    def receive(self, topic: str, data: bytes | None, retained: bool) -> bool:
+        """Takes a message on one of `filters`, and returns whether it was one."""
+        prefix = f"{self._config.prefix}/"
+        if not (topic.startswith(prefix) and topic.endswith("/state") and topic.count("/") == 3):
+            return False
+        if retained and len(self._stale) < MAX_STALE:
+            self._stale.add(topic.split("/")[2])
+            self.deadline = -inf
+        return True
+
+    def record(self, results: Results) -> None:
+        columns = results.score, results.drift_score, results.quality, results.severity
+        self.last[results.assets] = np.array((results.times, *columns)).T
+        self.deadline = min(self.deadline, self._pipeline.now + self._settings.state_delay)
+
+    def record_silence(self, row: int, when: float) -> None:
+        self.last[row] = _unknown(when)
+        self.deadline = -inf
+
+    def changed(self, asset: str) -> None:
+        """Call it when an asset's episodes, doubts or mute have changed."""
+        if (row := self._pipeline.assets.index.get(asset)) is not None:
+            self._sent[row], self._sent_at[row], self.deadline = np.nan, -inf, -inf
+
+    def forget(self, row: int, asset: str) -> None:
+        self.last[row], self._sent[row] = _unknown(time()), np.nan
+        self._stale.add(asset)
+        self.deadline = -inf
+
+    def maintain(self, session: Session | None) -> None:
+        """Sends a few of the states that are due, so that many at once delay no frame for long."""
+        if session is not self._session:
+            self._session = session
+            self._send_all_again()
+        now, names, settings = self._pipeline.now, self._pipeline.assets.names, self._settings
+        if now < self.deadline:
+            return
+        if not session or session.congested:
+            self.deadline = now + settings.state_gap
+            return
+        while self._stale:
+            if not self._serves(asset := self._stale.pop()):
+                session.publish(self._topic(asset), b"", retain=True)
+        differs = self.last[: len(names)] != self._sent[: len(names)]
+        gaps = np.where(differs[:, QUALITY:].any(axis=1), settings.state_gap, settings.state_every)
+        due = np.where(differs.any(axis=1), self._sent_at[: len(names)] + gaps, inf)
+        for row in due.argsort()[: min(settings.state_batch, (due <= now).sum())].tolist():
+            self._sent[row], self._sent_at[row], due[row] = self.last[row], now, inf
+            if self._serves(names[row]):
+                content = orjson.dumps(self._state(row, names[row]))
+                session.publish(self._topic(names[row]), content, retain=True)
+        if now >= self._own_at:
+            self._own_at = now + settings.own_state_every
+            self._publish_own(session)
+        self.deadline = float(due.min(initial=self._own_at))
+
+    def _publish_own(self, session: Session) -> None:
+        """Sends the gateway's own state, if that has changed."""
+        bundle, config = self._pipeline.bundle, self._config
+        own: dict[str, object] = {
+            "bundle": bundle.fingerprint[:12],
+            "bundle_date": bundle.date,
+            "assets": len(self._pipeline.assets.index.keys() - self._unserved),
+            "drops": self._drops(),
+            "commands": config.commands,
+            "units": {sensor.name: sensor.unit for sensor in bundle.sensors},
+        }
+        if own != self._own:
+            self._own, content = own, orjson.dumps({"time": iso_time(int(time()))} | own)
+            session.publish(f"{config.prefix}/state", content, retain=True)
+
+    def episodes(self, row: int, asset: str) -> list[Payload]:
+        """The start events of the asset's open episodes, each with its present severity."""
+        if not (starts := list(self._starts_of(asset))):
+            return []
+        of_engine = self._pipeline.engine.open_episodes(row).items()
+        present = {condition_of(*key): Severity(now).name.lower() for key, now in of_engine if now}
+        keys = (condition_of(start["kind"], start["sensors"]) for start in starts)
+        pairs = zip(starts, keys, strict=True)
+        return [start | {"severity": present.get(key, start["severity"])} for start, key in pairs]
+
+    def _state(self, row: int, asset: str) -> dict[str, object]:
+        bundle, engine = self._pipeline.bundle, self._pipeline.engine
+        when, score, drift_score, quality, _ = self.last[row].tolist()
+        until, shadow, doubts = self._mutes.until(asset), engine.shadow(row), engine.doubts(row)
+        unplug = {}
+        if shadow:
+            profile, doubted = bundle.profile(asset), {n for d in doubts for n in d.estimates}
+            sensors, virtual = bundle.sensors_of(profile), bundle.virtual_of(profile)
+            names = {sensor.name for sensor in virtual}
+            unplug = verdicts(sensors, names, shadow, doubted, self._settings.unplug)
+        return {
+            "time": iso_time(when),
+            "quality": QUALITY_NAMES[int(quality)],
+            "score": round(score, 3),
+            "drift_score": round(drift_score, 3),
+            "bundle": bundle.fingerprint[:12],
+            "bundle_date": bundle.date,
+            "episodes": self.episodes(row, asset),
+            "doubts": doubts,
+            "muted_until": None if until is None else iso_time(int(until)),
+            "shadow": shadow,
+            "unplug": unplug,
+        }
+
+    def _send_all_again(self) -> None:
+        self._sent, self._sent_at = np.full(self.last.shape, np.nan), np.full(len(self.last), -inf)
+        self._own, self._own_at, self.deadline = {}, -inf, -inf
+
+    def _serves(self, asset: str) -> bool:
+        return asset in self._pipeline.assets.index and asset not in self._unserved
+
+    def _topic(self, asset: str) -> str:
+        return f"{self._config.prefix}/{asset}/state"
+
+
+def _unknown(when: float) -> np.ndarray:
+    return np.array([when, 0, 0, Quality.UNKNOWN, 0])
