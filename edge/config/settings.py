@@ -7,7 +7,7 @@ import hashlib
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -75,10 +75,11 @@ class Limits:
 
 @dataclass(frozen=True)
 class Recording:
-    """The `record` section: where `softgauge-edge record` writes, and how much."""
+    """The `record` section: where readings are recorded, how many, and whether by `run` too."""
 
     folder: Path | None = setting(path, default=None)
     megabytes: float = setting(number(0.001, 1_000_000), default=500.0)
+    rolling: bool = setting(flag, default=False)
 
 
 @dataclass(frozen=True)
@@ -158,4 +159,6 @@ class Config:
 
 
 def load_config(file: Path) -> Config:
-    return load(file, section(Config))
+    config = load(file, section(Config))
+    folder = config.record.folder or (config.state_folder or file.parent) / "recording"
+    return replace(config, record=replace(config.record, folder=folder))

@@ -28,6 +28,7 @@ from edge.service.journal import EpisodeReconciler, Journal
 from edge.service.mutes import AssetEvent, Mutes
 from edge.service.operator_commands import OperatorCommands
 from edge.service.pipeline import Pipeline
+from edge.service.rolling_record import RollingRecord
 from edge.service.sparkplug import SparkplugLinks, require_protobuf
 from edge.service.state import State
 from edge.service.tuning import ServiceSettings
@@ -75,6 +76,7 @@ class Gateway:
         self._compare_episodes()
         self._session: Session | None = None
         self._next_shadow = 0
+        self._record = RollingRecord(config, self.pipeline, stats, settings)
 
     @property
     def congested(self) -> bool:
@@ -150,6 +152,7 @@ class Gateway:
         self._state.save_if_due(pipeline)
         self._doubts.save_if_due(pipeline)
         self._doubt_log.log_if_due(pipeline)
+        self._record.write_if_due()
 
     def publish_stats(self) -> None:
         if not (session := self.client.session):
@@ -190,6 +193,7 @@ class Gateway:
         self.router.availability.forget()
         new.inherit(old)
         self.config, self.pipeline = config, new
+        self._record.follow(config, new)
         if [s.name for s in bundle.estimated] != [s.name for s in old.bundle.estimated]:
             self._detector = EchoDetector(self._settings.echoes)
         self.client.auxiliary = self._build_router_and_publisher()
@@ -215,6 +219,7 @@ class Gateway:
         self._journal.save()
         self._state.close(self.pipeline)
         self._doubts.close(self.pipeline)
+        self._record.close()
         self._mutes.close()
 
     def _announce(self, events: list[AssetEvent]) -> None:

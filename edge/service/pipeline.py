@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Collection, Container
 from dataclasses import replace
 from math import inf, isfinite
+from typing import Protocol
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from edge.engine.agreement import YEAR_1971
 from edge.engine.clocks import AssetClock, ClockContext, WrongClock
 from edge.engine.engine import Engine
 from edge.engine.framer import OVERDUE, Framer
-from edge.engine.records import Results
+from edge.engine.records import Frames, Results
 from edge.engine.roles import Roles, roles_by_profile
 from edge.engine.sources import NO_SENDER, Record, Sender
 from edge.errors import InputError
@@ -26,6 +27,14 @@ from edge.service.tuning import DEFAULT_SETTINGS, ServiceSettings
 
 RETAINED_VALUES = 50_000  # that are remembered, which bounds the memory
 PAST_BYTES = 12 * 2**20  # for the estimates that late readings are compared with
+
+
+class Observer(Protocol):
+    """Is shown every reading on its way to the engine, as the rolling record is."""
+
+    def add_frames(self, frames: Frames) -> None: ...
+
+    def add_late(self, row: int, when: float, column: int, value: float) -> None: ...
 
 
 class AssetTable:
@@ -161,6 +170,7 @@ class Pipeline:
         self._retained: dict[tuple[str, str], float] = {}  # steady values, by asset and sensor
         values = settings.fleet_batch_values if bundle.fleet else settings.batch_values
         self._batch = max(1, values // len(bundle.inputs))
+        self.observer: Observer | None = None
 
     @property
     def deadline(self) -> float:
@@ -236,6 +246,8 @@ class Pipeline:
                 rest[column] = value
             elif late:
                 self.late.add(row, timestamp, column, value, framer.last_frame(row))
+                if self.observer:
+                    self.observer.add_late(row, timestamp, column, value)
             elif timestamp <= present + margin:
                 framer.add(row, [column], [value], self.now)
             else:
@@ -301,6 +313,8 @@ class Pipeline:
         frames = self.notices.mark(self.framer.take(count).grouped())
         if self.muted_assets and any(muted := list(map(self.muted, frames.assets.tolist()))):
             frames = replace(frames, muted=np.array(muted))
+        if self.observer:
+            self.observer.add_frames(frames)
         results = self.notices.annotate(frames, self.engine.step(frames))
         self.late.after(results)
         np.add.at(self.assets.frames, results.assets, 1)

@@ -221,7 +221,8 @@ def _virtual_sensors(config: Config, names: list[str]) -> IsVirtual | None:
 def record(file: Path, seconds: float) -> int:
     """Record for `seconds`, or until a signal or the cap stops it. Returns the exit status."""
     config = load_config(file)
-    folder = config.record.folder or (config.state_folder or file.parent) / "recording"
+    folder = config.record.folder
+    assert folder
     lookup = SensorLookup((), config.sensors, grows=True)
     cap = int(config.record.megabytes * 1e6)
     try:

@@ -97,6 +97,10 @@ class ServiceSettings:
     and those of a burst wait this long to share a sync."""
     compact_interval: float = 60.0
     """The least time between rewrites of the event journal."""
+    record_interval: float = 300.0
+    """The longest that a frame waits to be written to the rolling record."""
+    record_values: int = 125_000
+    """It is written sooner once this many readings wait: 1 MB. At twice that, frames are lost."""
 
     echoes: EchoSettings = EchoSettings()
     unplug: UnplugSettings = UnplugSettings()

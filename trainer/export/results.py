@@ -22,10 +22,11 @@ from edge.errors import InputError
 from edge.events import Event, Severity
 from edge.fleet import Role
 from edge.sensor import Sensor
+from edge.spreadsheets import guard
 from trainer.dataset.threads import one_blas_thread
 from trainer.history.export import key_columns, key_names
 from trainer.history.table import History
-from trainer.history.writing import guard, write_rows, write_text_row
+from trainer.history.writing import write_rows, write_text_row
 from trainer.replay import engine_for, join, replay_batches
 
 _MONITOR = ("score", "anomaly", "drift", "fault", "quality")

@@ -11,8 +11,9 @@ import polars as pl
 from edge.batch import Batch
 from edge.engine.holding import Holding
 from edge.memory import Memory
+from edge.spreadsheets import guard
 from trainer.history.table import History
-from trainer.history.writing import guard, iso_times, replacing, write_rows, write_text_row
+from trainer.history.writing import iso_times, replacing, write_rows, write_text_row
 
 _ROWS = 20_000  # written at a time, so that a large history is never copied whole
 

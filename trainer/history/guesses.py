@@ -4,10 +4,11 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from edge.spreadsheets import guard
 from trainer.history.parsing.names import word_set, words
 from trainer.history.sheet import COLUMNS
 from trainer.history.table import History
-from trainer.history.writing import guard, replacing, write_text_row
+from trainer.history.writing import replacing, write_text_row
 
 _QUANTITIES = (
     r"temperature|temperatur|temp|t|relative[ _]humidity|humidity|humid|hum|rh|pressure|press|"

@@ -15,6 +15,7 @@ import polars as pl
 
 from edge.errors import InputError, suggestion
 from edge.sensor import Kind
+from edge.spreadsheets import unguard
 from trainer.history.files.load import load_file
 from trainer.history.files.workbook import percent_rows
 from trainer.history.options import ReadOptions
@@ -22,7 +23,6 @@ from trainer.history.parsing.names import clean_name
 from trainer.history.parsing.numbers import decimal_marks, parse_number
 from trainer.history.raw_table import UNNAMED, RawTable
 from trainer.history.table import Choice, Note, Role
-from trainer.history.writing import unguard
 
 COLUMNS = ("name", "device", "role", "kind", "unit", "min", "max", "tolerance", "cost")
 _BY_ASSET = ("role", "tolerance", "cost")  # the other columns describe the sensor in every asset

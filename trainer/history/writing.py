@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,23 +12,6 @@ import polars as pl
 
 from edge import files
 from edge.errors import InputError
-
-# A spreadsheet runs a cell that starts like this. An apostrophe in front keeps it text.
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
-
-
-def guard(text: str) -> str:
-    """Escapes text that a spreadsheet would run as a formula (CSV injection).
-
-    >>> guard("=1+1"), guard("flow"), unguard(guard("'=x"))
-    ("'=1+1", 'flow', "'=x")
-    """
-    return f"'{text}" if _FORMULA.match(text) else text
-
-
-def unguard(text: str) -> str:
-    """The inverse of `guard`."""
-    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:

@@ -16,10 +16,11 @@ from typing import Literal
 
 from edge.bundle import Bundle
 from edge.sensor import Sensor
+from edge.spreadsheets import guard
 from trainer.export.folder import WORK_LIST
 from trainer.fleet.member import Member
 from trainer.history.table import Choice, History
-from trainer.history.writing import guard, write_text_row
+from trainer.history.writing import write_text_row
 from trainer.report import decision
 
 TOLERANCE_FACTORS = (0.5, 0.75, 1.0, 1.5, 2.0, 3.0)  # the saving is given at these multiples

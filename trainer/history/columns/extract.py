@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from edge.engine.records import UNAVAILABLE
+from edge.spreadsheets import unguard
 from trainer.history.columns.non_sensors import bookkeeping_columns
 from trainer.history.columns.quality import bad_rows, is_quality
 from trainer.history.columns.roles import ColumnRoles, find_roles, with_one_value_column
@@ -20,7 +21,6 @@ from trainer.history.series import Series, in_parallel
 from trainer.history.table import MAX_SENSORS, Note, check_limit, counted
 from trainer.history.times.assign import TimedTable
 from trainer.history.times.zones import resolve_repeated_hour, to_utc
-from trainer.history.writing import unguard
 
 _MAX_SERIES = 50 * MAX_SENSORS  # of all assets together
 

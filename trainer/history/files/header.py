@@ -13,12 +13,12 @@ from functools import lru_cache, reduce
 from itertools import zip_longest
 
 from edge.errors import InputError
+from edge.spreadsheets import unguard
 from trainer.history.parsing.dates import TIME_WORDS, looks_like_time
 from trainer.history.parsing.names import clean_name, distinct, is_unit, unit_in, word_set, words
 from trainer.history.parsing.numbers import EMPTY_WORDS
 from trainer.history.raw_table import UNNAMED
 from trainer.history.table import Note, counted
-from trainer.history.writing import unguard
 
 HEAD_ROWS = 400  # titles and export details end well before this
 

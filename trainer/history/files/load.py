@@ -23,6 +23,7 @@ from trainer.history.files.messages import (
     read_message_lines,
     with_payloads_decoded,
 )
+from trainer.history.files.rolling import read_rolling, rolling_records
 from trainer.history.files.workbook import read_workbook
 from trainer.history.options import ReadOptions
 from trainer.history.parsing.names import words
@@ -106,9 +107,18 @@ def load_tables(
     size = sum(item.stat().st_size for _, item in unique.values() if isinstance(item, Path))
     check_limit(", ".join(map(str, paths)), size, MAX_BYTES, "bytes")
 
+    records = rolling_records([item for _, item in unique.values() if isinstance(item, Path)])
+    for start, files in records.items():
+        for file in files:
+            del unique[file.resolve()]
+        unique[f"{start}-*"] = f"{start}-*", start
+
     tables = []
     for name, item in unique.values():
-        if isinstance(item, Path):
+        if isinstance(item, Path) and item in records:
+            found, in_folder = read_rolling(records[item], name, notes), False
+            label = item.absolute().parts[1:]
+        elif isinstance(item, Path):
             found = load_file(item, options, notes)
             label = (*item.absolute().parts[1:-1], bare_name(item))
             in_folder = item not in paths
