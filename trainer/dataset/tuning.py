@@ -214,7 +214,7 @@ class ModelSettings:
     # The offset's variance is large, so that the networks learn almost none of the drift.
     network_prior: Prior = Prior(forgetting=4, offset_variance=500)
     offset_updates: int = 4  # how often the offset is estimated anew during training
-    max_offset_rows: int = 20_000  # that it is estimated from
+    max_offset_rows: int = 20_000  # the offset is estimated from an even sample of the rows
     max_residual: float = 8.0  # standard deviations; a larger one is clipped, so spikes do no harm
     rows_per_step: int = 12  # a network takes one step for this many rows, within its `steps`
     batch_rows: int = 128
