@@ -82,7 +82,10 @@ def test_spot_readings_out_of_tolerance_raise_drift_and_end_the_good_mark(bundle
 def test_in_an_accepted_mode_only_evidence_makes_estimates_good_again(
     bundle, live, evidence, quality
 ):
-    live.readings[:] += 6
+    live.readings[:, 0] += 6
+    # The model happens to be right out here, which only true readings can show.
+    estimates = replay(bundle, part(live, only=["a"])).estimates[:, 0]
+    live.readings[:, 1] = estimates + 0.2 * ar1(len(estimates), 2)
     outcomes = around_accepting(bundle, with_spots(live) if evidence else part(live, only=["a"]))
     assert [results.drift[-1] for results in outcomes] == [True, False]
     assert np.median(outcomes[1].qualities[-200:, 1]) == Quality[quality]
