@@ -233,7 +233,7 @@ def _gateway_fields(state: dict) -> dict[str, Any]:
 def _asset_fields(state: dict) -> dict[str, Any]:
     if _typed(state, dict)["quality"] not in _BY_QUALITY:
         raise ValueError("not a quality")
-    episodes = map(_episode, state["episodes"])
+    episodes = map(read_episode, state["episodes"])
     shadow = {name: _typed(each, dict) for name, each in _typed(state["shadow"], dict).items()}
     return {
         "time": _seconds(state["time"]),
@@ -256,7 +256,8 @@ def _asset_fields(state: dict) -> dict[str, Any]:
     }
 
 
-def _episode(start: dict) -> Episode:
+def read_episode(start: dict) -> Episode:
+    """Raises `ValueError`, `TypeError` or `LookupError` for what is not an event."""
     episode, kind, message = _texts([start["episode"], start["kind"], start["message"]])
     if start["severity"] not in _BY_SEVERITY:
         raise ValueError("not a severity")
