@@ -2,6 +2,7 @@
 
 import io
 import sys
+from typing import NoReturn
 
 from edge.errors import InputError
 
@@ -14,8 +15,8 @@ def main() -> None:
     try:
         import typer
     except ModuleNotFoundError:
-        print('softgauge needs the trainer\'s libraries: pip install ".[trainer]"', file=sys.stderr)
-        sys.exit(2)
+        _ask_for_extra("typer")
+    from trainer.commands.dashboard import dashboard
     from trainer.commands.inspect import inspect
     from trainer.commands.replay import replay
     from trainer.commands.train import train
@@ -28,13 +29,22 @@ def main() -> None:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    for command in (inspect, train, replay):
+    for command in (inspect, train, replay, dashboard):
         app.command()(command)
     try:
         app()
     except InputError as error:
         print(f"softgauge: {error}", file=sys.stderr)
         sys.exit(2)
+    except ModuleNotFoundError as error:
+        _ask_for_extra(error.name)
+
+
+def _ask_for_extra(module: str | None) -> NoReturn:
+    """The dashboard and the trainer can each be installed without the other's libraries."""
+    extra = "dashboard" if sys.argv[1:2] == ["dashboard"] else "trainer"
+    print(f'softgauge: {module} is missing: pip install ".[{extra}]"', file=sys.stderr)
+    sys.exit(2)
 
 
 if __name__ == "__main__":
