@@ -6,11 +6,14 @@ PEER = testbed/sparkplug_peer
 OPC_UA = testbed/opc_ua_peer
 HOME_ASSISTANT = .venv-home-assistant
 
-.PHONY: demo test test-home-assistant test-opc-ua lint
+.PHONY: demo dashboard test test-home-assistant test-opc-ua lint
 
 demo: $(VENV)/.demo
 	$(BIN)/softgauge-sim demo
 	@echo "To put those commands on your PATH:  . $(BIN)/activate"
+
+dashboard: $(VENV)/.demo
+	$(BIN)/softgauge-sim demo --dashboard
 
 test: $(VENV)/.dev $(if $(shell command -v npm),$(PEER)/node_modules)
 	$(BIN)/pytest -n auto
@@ -43,9 +46,9 @@ $(BIN)/pip:
 
 $(VENV)/.demo: pyproject.toml | $(BIN)/pip
 	@echo "Installing into $(VENV). This happens once, and takes a minute or two."
-	$(BIN)/pip install --quiet --editable ".[trainer,sim]"
+	$(BIN)/pip install --quiet --editable ".[trainer,sim,dashboard]"
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[trainer,sim,sparkplug,cluster,dev]"
+	$(BIN)/pip install --quiet --editable ".[trainer,sim,dashboard,sparkplug,cluster,dev]"
 	touch $@

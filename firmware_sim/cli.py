@@ -8,8 +8,11 @@ from pathlib import Path
 
 from edge.errors import InputError
 
-# Modules that the `trainer` and `sim` extras install.
-OPTIONAL_MODULES = {"amqtt", "polars", "rich", "scipy", "sklearn", "typer", "tzlocal"}
+# Modules that the `trainer`, `sim` and `dashboard` extras install.
+OPTIONAL_MODULES = {
+    *("amqtt", "polars", "rich", "scipy", "sklearn", "typer", "tzlocal"),
+    *("flask", "plotly", "waitress"),
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -22,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] not in OPTIONAL_MODULES:
             raise
-        print(f'{error}; install it with: pip install ".[trainer,sim]"', file=sys.stderr)
+        print(f'{error}; install it with: pip install ".[trainer,sim,dashboard]"', file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 1
@@ -53,6 +56,7 @@ def _parser() -> argparse.ArgumentParser:
     add("history", type=Path, nargs="?", metavar="HISTORY", help="default: the simulated plant")
     add("--physical", type=_between(1, 10_000), metavar="N", help="keep exactly N sensors")
     add("--seconds", type=_between(1, 3600, float), default=30, help="time to play for (30)")
+    add("--dashboard", action="store_true", help="show six plants in a browser, until Ctrl-C")
 
     history = commands.add_parser("history", help="write a history of the simulated plant")
     history.set_defaults(command=_history)
@@ -84,9 +88,14 @@ def _stop_on_signals() -> None:
 
 
 def _demo(options: argparse.Namespace) -> int:
+    from firmware_sim.demo.live import run_live_demo
     from firmware_sim.demo.run import run_demo
 
     _stop_on_signals()
+    if options.dashboard:
+        if options.history:
+            raise InputError("--dashboard plays the simulated plant, and takes no HISTORY")
+        return run_live_demo(options.physical)
     return run_demo(options.history, options.physical, options.seconds)
 
 

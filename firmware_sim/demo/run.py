@@ -1,19 +1,13 @@
 """`softgauge-sim demo`: train on earlier rows, then play later ones to a real gateway."""
 
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import yaml
-
 from firmware_sim.commands.sources import first_asset, sensors_of
 from firmware_sim.demo.broker import embedded_broker
-from firmware_sim.dialects import DIALECTS
+from firmware_sim.demo.processes import START_SECONDS, gateway_process
 from firmware_sim.fleet import Fleet
 from firmware_sim.incidents import Incident
 from firmware_sim.network import Network
@@ -31,9 +25,6 @@ PLANT_LIVE_ROWS = 1440  # one day
 TRAINING_SHARE = 0.8  # of a user's history
 MAX_LIVE_ROWS = 5000  # the embedded broker easily carries this many in the default 30 seconds
 REFRESH_SECONDS = 0.2
-GATEWAY_START_SECONDS = 30.0
-# The `softgauge-edge` script may not be on the PATH, but this interpreter has the package.
-GATEWAY_COMMAND = (sys.executable, "-m", "edge.cli")
 INCIDENTS = (Incident("anomaly", 360, frames=40, size=2.0), Incident("drift", 800, size=6.0))
 INCIDENT_MESSAGES = {
     "anomaly": "plant: injecting an anomaly, a surge in {sensors}",
@@ -41,6 +32,7 @@ INCIDENT_MESSAGES = {
 }
 NEXT_STEPS = """
 What to try next:
+  softgauge-sim demo --dashboard              several such plants, live in your browser
   softgauge-sim demo YOUR_HISTORY.csv         the same on your own data
   softgauge-sim history -o plant.csv          or a week of this plant to practise on
   softgauge train plant.csv -o bundle         which sensors can go, and how wrong each will be
@@ -53,7 +45,7 @@ def run_demo(history_path: Path | None, physical: int | None, seconds: float) ->
     with tempfile.TemporaryDirectory(prefix="softgauge-demo-") as name:
         folder = Path(name)
         history, live = (
-            _split_history(history_path) if history_path else _split_simulated_plant(folder)
+            _split_history(history_path) if history_path else split_simulated_plant(folder)
         )
         training = train(history, Options(physical=physical), progress.print)
         write_bundle(training, folder / "bundle")
@@ -87,14 +79,8 @@ def run_demo(history_path: Path | None, physical: int | None, seconds: float) ->
 def _play_to_gateway(folder: Path, fleet: Fleet, screen: DemoScreen) -> bool:
     """Start the gateway and play the fleet to it. Returns False if the gateway failed."""
     network, scorecard = fleet.network, fleet.scorecard
-    settings = {"name": "demo", "broker": network.address.url, "bundle": "bundle", "state": "state"}
-    with (
-        _gateway_process(folder, settings | {"inputs": [DIALECTS["json"].input]}) as daemon,
-        screen,
-    ):
-        network.wait_for(
-            lambda: scorecard.online or daemon.poll() is not None, GATEWAY_START_SECONDS
-        )
+    with gateway_process(folder, network.address) as daemon, screen:
+        network.wait_for(lambda: scorecard.online or daemon.poll() is not None, START_SECONDS)
         if not scorecard.online:
             return False
         refreshed = time.monotonic()
@@ -113,7 +99,7 @@ def _play_to_gateway(folder: Path, fleet: Fleet, screen: DemoScreen) -> bool:
         return scorecard.frames > 0 and daemon.poll() is None
 
 
-def _split_simulated_plant(folder: Path) -> tuple[History, Recording]:
+def split_simulated_plant(folder: Path) -> tuple[History, Recording]:
     """A history of the simulated plant to train on, and the following rows to play."""
     plant = simulate(PLANT_TRAINING_ROWS + PLANT_LIVE_ROWS)
     plant.rows(0, PLANT_TRAINING_ROWS).write_csv(folder / "plant.csv")
@@ -136,24 +122,3 @@ def _split_history(path: Path) -> tuple[History, Recording]:
         assets=history.assets[earlier],
     )
     return training, whole.rows(cut, cut + MAX_LIVE_ROWS)
-
-
-@contextmanager
-def _gateway_process(
-    folder: Path, settings: Mapping[str, object]
-) -> Iterator[subprocess.Popen[bytes]]:
-    """Run the gateway as a child process, with `gateway.yaml` and `gateway.log` in `folder`."""
-    configuration = folder / "gateway.yaml"
-    configuration.write_text(yaml.safe_dump(dict(settings)), encoding="utf-8")
-    with (folder / "gateway.log").open("ab") as log:
-        command = [*GATEWAY_COMMAND, "run", "-c", str(configuration)]
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-    try:
-        yield process
-    finally:
-        process.terminate()
-        try:
-            process.wait(5)
-        except subprocess.TimeoutExpired:
-            process.kill()
-            process.wait()

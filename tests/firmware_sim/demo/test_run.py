@@ -3,11 +3,14 @@ import re
 import signal
 import subprocess
 import sys
+import time
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
 from firmware_sim.cli import main
 from firmware_sim.plant import simulate
+from testbed.mosquitto import wait_for
 
 
 def start_demo(folder, *arguments):
@@ -60,3 +63,22 @@ def test_a_missing_history_gets_one_message(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     assert main(["demo", str(tmp_path / "absent.csv")]) == 2
     assert "absent.csv" in capsys.readouterr().err
+
+
+def test_the_dashboards_demo_shows_its_pumps_alarms_until_it_is_stopped(tmp_path):
+    with start_demo(tmp_path, "--dashboard", "--physical", "10") as demo:
+        try:
+            url = next(demo.stdout).split()[-1]
+            direct = build_opener(ProxyHandler({}))
+
+            def page(name):
+                time.sleep(0.3)  # so that the polling leaves the processor to the demo
+                with direct.open(url + name) as response:
+                    return response.read().decode()
+
+            wait_for(lambda: "pump-6" in page("shadow") and "pump-3" in page("alarms"))
+        finally:
+            demo.send_signal(signal.SIGTERM)
+            demo.communicate(timeout=60)
+    assert demo.returncode == 0
+    assert_nothing_is_left(demo, tmp_path)
