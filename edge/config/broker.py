@@ -2,6 +2,9 @@
 
 import os
 import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -12,6 +15,7 @@ PORTS = {"mqtt": 1883, "mqtts": 8883}
 MAX_PASSWORD = 65_535  # MQTT's own limit
 # Stands for a credential that the running gateway has, but the check before its reload cannot see.
 WITHHELD = Path("credential:")
+_withheld = ContextVar("withheld", default=False)
 
 
 @dataclass(frozen=True)
@@ -69,13 +73,24 @@ def credential(name: str) -> Path | None:
     return Path(folder, name) if folder and Path(folder, name).exists() else None
 
 
+@contextmanager
+def credentials_withheld() -> Iterator[None]:
+    """Within it, a configuration loads without its `credential:` files, but cannot log in."""
+    token = _withheld.set(True)
+    try:
+        yield
+    finally:
+        _withheld.reset(token)
+
+
 def secret_file(entry: Entry) -> Path:
     """A readable file, given by its path or as `credential:NAME`."""
     name = entry.text.removeprefix("credential:")
     file = path(entry) if name == entry.text else credential(name)
     # systemd 257 passes no credentials to ExecReload, not even the unit's own password.
     # It sets MAINPID only for such commands, and never for the gateway itself.
-    if file is None and "MAINPID" in os.environ and credential("password") is None:
+    reloading = "MAINPID" in os.environ and credential("password") is None
+    if file is None and (reloading or _withheld.get()):
         return WITHHELD
     if file is None:
         raise ValueError(f'systemd has passed no credential "{name}"; see LoadCredential=')

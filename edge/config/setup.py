@@ -11,16 +11,26 @@ from edge.errors import InputError, suggestion
 from edge.sensor import Sensor
 
 
-def load_setup(file: Path) -> tuple[Config, Bundle]:
+def bundle_folder_of(file: Path) -> Path:
+    """The folder from which a gateway with this configuration loads its bundle."""
+    return _bundle_folder(file, load_config(file))
+
+
+def _bundle_folder(file: Path, config: Config) -> Path:
+    if config.bundle is None:
+        raise InputError(f'{file}: "bundle" is missing: the folder that "softgauge train" wrote')
+    return config.bundle
+
+
+def load_setup(file: Path, folder: Path | None = None) -> tuple[Config, Bundle]:
     """Load both, and apply the configuration's timing settings to the bundle's sensors.
 
     A `steady` sensor reports only changes, so it is not `awaited`: the gateway does not wait for
     its next reading. `stale_after` is the number of seconds for which a reading stays valid.
+    A bundle in `folder` is loaded in place of the one that the configuration names.
     """
     config = load_config(file)
-    if config.bundle is None:
-        raise InputError(f'{file}: "bundle" is missing: the folder that "softgauge train" wrote')
-    bundle = load_bundle(config.bundle)
+    bundle = load_bundle(folder or _bundle_folder(file, config))
 
     names = [sensor.name for sensor in bundle.inputs]
     known = {*names, *(alias for each in config.sensors.values() for alias in each.alias)}

@@ -125,7 +125,7 @@ def check(file: Path, seconds: float) -> int:
     """Print the report, after listening for `seconds`. Returns the exit status."""
     config, bundle = load_setup(file)
     require_protobuf(config)
-    cost = _time_model(bundle)
+    cost = time_model(bundle)
     print(f"{file} and its bundle, {bundle.label}, are valid.")
     print(f"{len(bundle.physical)} physical and {len(bundle.virtual)} virtual sensors, ", end="")
     print(f"a frame every {bundle.period:g} s. One frame takes {1000 * cost:.2f} ms here.")
@@ -162,8 +162,8 @@ def check(file: Path, seconds: float) -> int:
     return int(bool(access))
 
 
-def _time_model(bundle: Bundle) -> float:
-    """CPU seconds for a frame on its own, monitor included."""
+def time_model(bundle: Bundle) -> float:
+    """CPU seconds for a frame on its own, monitor included. Checks the models' test vectors."""
     engine = Engine(bundle)
     readings = np.full((1, len(bundle.inputs)), np.nan)
     readings[0, : len(bundle.physical)] = [sensor.mean for sensor in bundle.physical]

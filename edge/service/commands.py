@@ -15,6 +15,8 @@ COMMANDS = {
     "check": "validate the configuration and bundle, and compare live readings with the history",
     "record": "write live readings to files for `softgauge train`; needs no bundle",
     "status": "show every gateway and asset on the broker, worst first",
+    "activate": "check a bundle and switch the gateway to it; go back if the gateway fails with it",
+    "rollback": "switch the gateway back to the bundle before the active one",
 }
 
 # These go to a running gateway, through the broker.
@@ -76,7 +78,31 @@ def _parser() -> argparse.ArgumentParser:
         )
     commands.choices["mute"].add_argument("--hours", type=float, help="default: 8; at most 168")
     commands.choices["verify"].add_argument("sensor", nargs="?", help="default: all physical ones")
+    _add_rollout_options(commands.choices["activate"], commands.choices["rollback"])
     return parser
+
+
+def _add_rollout_options(
+    activate: argparse.ArgumentParser, rollback: argparse.ArgumentParser
+) -> None:
+    activate.add_argument("bundle", type=Path, help="the folder that `softgauge train` wrote")
+    rollback.add_argument(
+        "--from",
+        type=Path,
+        dest="bundle",
+        help="do nothing unless this is the active bundle, so that it is safe to repeat",
+    )
+    for command in (activate, rollback):
+        command.add_argument(
+            "--watch",
+            type=seconds,
+            default=3,
+            metavar="SECONDS",
+            help="go back if the gateway stops this soon after the switch (default: %(default)s)",
+        )
+        command.add_argument(
+            "--require-running", action="store_true", help="fail if no gateway is running"
+        )
 
 
 def seconds(text: str) -> float:
@@ -100,6 +126,13 @@ def _dispatch(options: argparse.Namespace) -> int:
 
         status(load_config(options.config), options.json)
         return 0
+    if options.command in ("activate", "rollback"):
+        from edge.service.rollout import RolloutSettings, activate, rollback
+
+        settings = RolloutSettings(options.watch, options.require_running)
+        if options.command == "activate":
+            return activate(options.bundle, options.config, settings)
+        return rollback(options.config, settings, options.bundle)
     if options.command in OPERATOR_COMMANDS:
         print(_send(options))
         return 0

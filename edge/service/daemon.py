@@ -1,6 +1,7 @@
 """`softgauge-edge run`. Its loop waits, reads messages, steps the engine once, and publishes."""
 
 import gc
+import os
 import time
 from math import exp
 from pathlib import Path
@@ -9,7 +10,9 @@ from edge.bundle import Bundle
 from edge.config.setup import load_setup
 from edge.errors import InputError
 from edge.mqtt.stats import log
+from edge.service.control import ControlSocket, Report
 from edge.service.gateway import Gateway
+from edge.service.loop_calls import LoopCalls
 from edge.service.supervisor import Supervisor
 from edge.service.tuning import DEFAULT_SETTINGS, ServiceSettings
 
@@ -23,7 +26,9 @@ class Daemon:
         self._settings = settings
         # Arrival time starts at the wall clock, so that downtime counts, and is then monotonic.
         self._epoch = time.time() - time.monotonic()
+        self._control = ControlSocket(file)
         self._gateway = Gateway(*load_setup(file), self._now(), settings)
+        self._calls = LoopCalls(self._gateway.client.waker)
         self._stepped_at = self._stats_at = self._now()
         self._rate = 0.0  # frames in about the last second
         self._batch_delay = 0.0
@@ -35,8 +40,10 @@ class Daemon:
             _log_ready(gateway.pipeline.bundle)
             if not gateway.config.state_folder:
                 log.info('"state" is not set, so a restart forgets what has been learnt')
+            self._control.start(self._calls, self._report)
             while not supervisor.stop_asked:
                 self._run_once()
+                self._calls.run_waiting()
                 supervisor.feed_watchdog(gateway.pipeline.now)
                 if supervisor.reload_asked:
                     supervisor.reload_asked = False
@@ -45,6 +52,7 @@ class Daemon:
                     self._status = status
                     supervisor.notify(f"STATUS={status}")
             supervisor.notify("STOPPING=1")
+            self._control.close()
             gateway.close()
 
     def _now(self) -> float:
@@ -97,7 +105,13 @@ class Daemon:
             gateway.stats.log_new_drops(framer.drops)
         client.maintain()
 
-    def _reload(self) -> None:
+    def _report(self, reload: bool) -> Report:
+        refusal = self._reload() if reload else None
+        bundle = self._gateway.pipeline.bundle
+        return Report(os.getpid(), bundle.label, bundle.loaded_from, refusal)
+
+    def _reload(self) -> str | None:
+        """Returns the cause if the reload is refused."""
         try:
             self._gateway.reconfigure(*load_setup(self._file))
         except (InputError, OSError) as error:
@@ -106,11 +120,12 @@ class Daemon:
             log.error(
                 "not reloaded, so the old configuration and bundle %s go on: %s", label, error
             )
-        else:
-            gc.collect()  # the old pipeline's parts refer to each other, and hold its bundle
-            self._gateway.stats.counts["reloads"] += 1
-            self._stats_at = self._now()
-            log.info("reloaded %s, with bundle %s", self._file, self._gateway.pipeline.bundle.label)
+            return str(error)
+        gc.collect()  # the old pipeline's parts refer to each other, and hold its bundle
+        self._gateway.stats.counts["reloads"] += 1
+        self._stats_at = self._now()
+        log.info("reloaded %s, with bundle %s", self._file, self._gateway.pipeline.bundle.label)
+        return None
 
 
 def _log_ready(bundle: Bundle) -> None:
