@@ -50,5 +50,5 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[trainer,sim,dashboard,sparkplug,cluster,dev]"
+	$(BIN)/pip install --quiet --editable ".[trainer,sim,dashboard,sparkplug,metrics,cluster,dev]"
 	touch $@

@@ -32,7 +32,8 @@ def requirements(architecture: str, python: str) -> list[str]:
         # What 32-bit ARM must use, tflite-runtime, serves every Python 3.11.
         if not marker or ("== 'armv7l'" in marker) == (python == "3.11"):
             wanted.append(requirement)
-    return wanted + project["project"]["optional-dependencies"]["sparkplug"]
+    extras = project["project"]["optional-dependencies"]
+    return wanted + extras["sparkplug"] + extras["metrics"]
 
 
 if __name__ == "__main__":

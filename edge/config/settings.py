@@ -9,6 +9,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from ipaddress import ip_address
 from pathlib import Path
 
 from edge.config.broker import Address, Login, Tls, credential, read_password, secret_file
@@ -83,6 +84,31 @@ class Recording:
 
 
 @dataclass(frozen=True)
+class Endpoint:
+    """An address of this machine on which to listen."""
+
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Endpoint":
+        """A port alone means loopback. Other names are refused, since a lookup could hang a reload.
+
+        >>> print(Endpoint.parse("9464"), Endpoint.parse("localhost:80"), Endpoint.parse("[::]:80"))
+        127.0.0.1:9464 127.0.0.1:80 [::]:80
+        """
+        host, colon, port = text.rpartition(":")
+        host = host.strip("[]") if colon and host != "localhost" else "127.0.0.1"
+        with suppress(ValueError):
+            if 0 < int(port) < 65_536:
+                return cls(str(ip_address(host)), int(port))
+        raise ValueError(f'"{text}" is not an IP address and a port, such as 127.0.0.1:9464')
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True)
 class Config:
     """The whole of `gateway.yaml`. docs/gateway.md describes each key."""
 
@@ -106,6 +132,7 @@ class Config:
     outputs: Outputs = setting(section(Outputs), default=Outputs())
     commands: tuple[str, ...] = setting(_commands, default=())
     stats_every: float = setting(number(0.1, 86_400), default=5.0)
+    metrics: Endpoint | None = setting(parsed(Endpoint.parse), default=None)  # for Prometheus
     limits: Limits = setting(section(Limits), default=Limits())
     record: Recording = setting(section(Recording), default=Recording())
 

@@ -102,14 +102,14 @@ class AssetStates:
             self.deadline = now + settings.state_gap
             return
         while self._stale:
-            if not self._serves(asset := self._stale.pop()):
+            if not self.serves(asset := self._stale.pop()):
                 session.publish(self._topic(asset), b"", retain=True)
         differs = self.last[: len(names)] != self._sent[: len(names)]
         gaps = np.where(differs[:, QUALITY:].any(axis=1), settings.state_gap, settings.state_every)
         due = np.where(differs.any(axis=1), self._sent_at[: len(names)] + gaps, inf)
         for row in due.argsort()[: min(settings.state_batch, (due <= now).sum())].tolist():
             self._sent[row], self._sent_at[row], due[row] = self.last[row], now, inf
-            if self._serves(names[row]):
+            if self.serves(names[row]):
                 content = orjson.dumps(self._state(row, names[row]))
                 session.publish(self._topic(names[row]), content, retain=True)
         if now >= self._own_at:
@@ -170,7 +170,7 @@ class AssetStates:
         self._sent, self._sent_at = np.full(self.last.shape, np.nan), np.full(len(self.last), -inf)
         self._own, self._own_at, self.deadline = {}, -inf, -inf
 
-    def _serves(self, asset: str) -> bool:
+    def serves(self, asset: str) -> bool:
         return asset in self._pipeline.assets.index and asset not in self._unserved
 
     def _topic(self, asset: str) -> str:

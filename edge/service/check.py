@@ -26,6 +26,7 @@ from edge.mqtt.lookup import SensorLookup
 from edge.mqtt.stats import Stats, log
 from edge.sensor import Sensor
 from edge.service.listener import Listener
+from edge.service.metrics import require_prometheus
 from edge.service.sparkplug import require_protobuf
 
 TIMED_FRAMES = 100  # to average the model's cost over
@@ -125,6 +126,7 @@ def check(file: Path, seconds: float) -> int:
     """Print the report, after listening for `seconds`. Returns the exit status."""
     config, bundle = load_setup(file)
     require_protobuf(config)
+    require_prometheus(config)
     cost = time_model(bundle)
     print(f"{file} and its bundle, {bundle.label}, are valid.")
     print(f"{len(bundle.physical)} physical and {len(bundle.virtual)} virtual sensors, ", end="")

@@ -13,6 +13,7 @@ from edge.mqtt.stats import log
 from edge.service.control import ControlSocket, Report
 from edge.service.gateway import Gateway
 from edge.service.loop_calls import LoopCalls
+from edge.service.metrics import MetricsServer
 from edge.service.supervisor import Supervisor
 from edge.service.tuning import DEFAULT_SETTINGS, ServiceSettings
 
@@ -29,6 +30,7 @@ class Daemon:
         self._control = ControlSocket(file)
         self._gateway = Gateway(*load_setup(file), self._now(), settings)
         self._calls = LoopCalls(self._gateway.client.waker)
+        self._metrics = MetricsServer(self._gateway, self._calls)
         self._stepped_at = self._stats_at = self._now()
         self._rate = 0.0  # frames in about the last second
         self._batch_delay = 0.0
@@ -53,6 +55,7 @@ class Daemon:
                     supervisor.notify(f"STATUS={status}")
             supervisor.notify("STOPPING=1")
             self._control.close()
+            self._metrics.close()
             gateway.close()
 
     def _now(self) -> float:
@@ -113,7 +116,9 @@ class Daemon:
     def _reload(self) -> str | None:
         """Returns the cause if the reload is refused."""
         try:
-            self._gateway.reconfigure(*load_setup(self._file))
+            config, bundle = load_setup(self._file)
+            with self._metrics.reconfiguring(config):
+                self._gateway.reconfigure(config, bundle)
         except (InputError, OSError) as error:
             self._gateway.stats.counts["reloads_refused"] += 1
             label = self._gateway.pipeline.bundle.label

@@ -90,6 +90,11 @@ class Gateway:
         return self.stats.drops + self.pipeline.framer.drops
 
     @property
+    def events_waiting(self) -> int:
+        """The number of events that the broker has not acknowledged."""
+        return len(self._journal)
+
+    @property
     def deadline(self) -> float:
         """The arrival time until which the loop may sleep."""
         repeat = self.pipeline.now + self._home_assistant.deadline - time.monotonic()
@@ -166,7 +171,7 @@ class Gateway:
             **self.stats.counts,
             "assets": len(assets),
             "waiting": len(pipeline.framer),
-            "events_waiting": len(self._journal),
+            "events_waiting": self.events_waiting,
             "drops": self.drops,
             "bundle": pipeline.bundle.fingerprint[:12],
             "bundle_date": pipeline.bundle.date,

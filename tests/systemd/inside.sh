@@ -14,6 +14,11 @@ refused() { ! "$@"; }
 restarted() { [[ $(property MainPID) != "$1" && $(property ActiveState) == active ]]; }
 logged() { [[ $(journal) == *"$1"* ]]; }
 
+scraped() {
+    python3 -c 'from urllib.request import urlopen
+print(urlopen("http://127.0.0.1:9464/metrics").read().decode())' 2>/dev/null | grep "$1" >/dev/null
+}
+
 eventually() {
     local deadline=$((SECONDS + 60))
     until "$@"; do
@@ -69,6 +74,28 @@ sed -i '$d' $config
 systemctl start softgauge
 [[ -n $(ls /var/lib/softgauge) ]]
 echo "ok: saves its state, and a mistake in the configuration causes no restart loop"
+
+echo "metrics: 127.0.0.1:9464" >>$config
+systemctl reload softgauge
+eventually scraped 'softgauge_connected 1.0'
+echo "ok: serves metrics from the sandbox"
+
+cp -r bundle later
+sed -i "s/^  to: .*/  to: '2030-01-01T00:00:00Z'/" later/sensor_map.yaml
+pid=$(property MainPID)
+(umask 077 && softgauge-edge activate later -c $config --require-running)
+scraped 2030-01-01
+softgauge-edge rollback -c $config --require-running
+refused scraped 2030-01-01
+[[ $(property MainPID) == "$pid" ]]
+softgauge-edge activate later -c $config --watch 60 &
+eventually scraped 2030-01-01
+kill -s KILL "$pid"
+refused wait $!
+eventually restarted "$pid"
+eventually answers barn
+refused scraped 2030-01-01
+echo "ok: activates and rolls back in place, and goes back by itself after a crash"
 
 for signal in KILL STOP; do
     pid=$(property MainPID)
@@ -126,7 +153,8 @@ eventually answers barn
 sed -i 's/barn/yard/' $config
 systemctl reload softgauge
 eventually answers yard
-echo "ok: connects over TLS with a key that systemd passes, and reloads with it"
+softgauge-edge activate later -c $config --require-running
+echo "ok: connects over TLS with a key that systemd passes, and reloads and activates with it"
 
 systemctl stop softgauge
 [[ $(property Result) == success ]]

@@ -28,8 +28,9 @@ def test_trixie_gets_litert_and_any_numpy():
     assert "tflite-runtime" not in wanted and "numpy<2" not in wanted
 
 
-def test_the_installer_includes_sparkplug():
-    assert "protobuf" in choose("armhf", "3.11").stdout
+def test_the_installer_includes_sparkplug_and_metrics():
+    wanted = choose("armhf", "3.11").stdout
+    assert "protobuf" in wanted and "prometheus-client" in wanted
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,8 @@ def test_true_readings_count_in_no_error_and_correct_no_estimate(bundle, live, m
     engine, results = run(bundle, live, muted)
     shadow, after = engine.shadow(0)["y"], slice(WORK.stop, None)
     assert (shadow["readings"] <= 300) == (shadow["error"] < 0.1) == muted
-    assert (results.qualities[after, Y] == Quality.GOOD).mean() == pytest.approx(float(muted), abs=0.05)
+    assert (results.qualities[after, Y] == Quality.GOOD).mean() == pytest.approx(
+        float(muted), abs=0.05
+    )
     if muted:
         assert np.abs(results.values[after, Y] - results.estimates[after, 0]).max() < 0.02
