@@ -10,7 +10,9 @@ An input is *checked* if the others explain enough of its variance. The residual
 mostly its own value, which is no sign of a bias, so it counts for less.
 
 A bias in the slow average is drift. It is remembered at its largest until the plant returns: until
-that average is back at zero, or the fast one rules the bias out. Nothing here adapts to a change.
+that average is back at zero, or the fast one rules the bias out. Its effect on an estimate has
+hysteresis too: once over its limit, it counts as that large until it is under half the limit.
+Nothing here adapts to a change.
 
 Figures are in standard deviations. Shapes are in B frames, C input channels and V estimates.
 For a fleet, the model's arrays have a first axis of profiles besides.
@@ -71,9 +73,14 @@ class Parity:
     """Checks the inputs of one model."""
 
     def __init__(
-        self, estimator: Estimator, owners: np.ndarray, keys: Sequence[str], memory: Memory
+        self,
+        estimator: Estimator,
+        owners: np.ndarray,
+        keys: Sequence[str],
+        estimate_keys: Sequence[str],
+        memory: Memory,
     ) -> None:
-        """`owners` gives each channel's sensor, and `keys` name each sensor as this model's."""
+        """`owners` gives each channel's sensor. The keys name each sensor as this model's."""
         self._estimator, self._owners, self._profile = estimator, owners, memory.profile
         self._matrix, _ = residual_matrix(estimator.whitening)
         self._weights = np.minimum((1 - unexplained_shares(estimator.whitening)) / CHECKED_SHARE, 1)
@@ -83,6 +90,7 @@ class Parity:
         self._averages = memory.allocate("residuals", len(SPANS), len(owners))
         channels = [*keys, *(f"{keys[sensor]}/cosine" for sensor in owners[len(keys) :])]
         self._drift = memory.allocate_lasting("drift", channels, len(_SIDES))
+        self._over_limit = memory.allocate_lasting("drift_effect", estimate_keys)
         self._age = memory.allocate("residuals_age")  # in periods
 
     def step(
@@ -90,11 +98,13 @@ class Parity:
         batch: Batch,
         periods: np.ndarray,
         channels: np.ndarray,
+        limits: np.ndarray,
         learnt: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> tuple[np.ndarray, Unvouched]:
         """The residuals [B, C] of frames that each cover so many `periods`, and their effect.
 
-        Commissioning may have `learnt` the residuals' means [B, C] and limits [B, 2, 3, C].
+        `limits` are the effects of drift that put the estimates in doubt. Commissioning may have
+        `learnt` the residuals' means [B, C] and limits [B, 2, 3, C].
         """
         estimator, sensitivity = self._estimator, self._sensitivity(batch.profiles)
         present = products(channels - batch.own(estimator.input_mean), batch.own(self._matrix))
@@ -121,7 +131,10 @@ class Parity:
         stands = possible & ((_SIDES * slow[:, None] > 0) | ~filled[:, None, None])
         found = np.maximum(_SIDES * biases[:, None, SLOW], 0) * possible
         drift = batch.scan(self._drift, stands, found, np.maximum)
-        return present, Unvouched(passing, _effect(drift.max(axis=1), sensitivity))
+        effect = _effect(drift.max(axis=1), sensitivity)
+        over = effect > limits
+        held = batch.hold(self._over_limit, effect * over, over | (effect < limits / 2))
+        return present, Unvouched(passing, np.maximum(effect, held))
 
     def rules_out(
         self, profiles: Profiles, residuals: np.ndarray, offsets: np.ndarray
@@ -143,18 +156,23 @@ class Parity:
 
     def drift(self, asset: int) -> np.ndarray:
         """[V] the present `Unvouched.lasting`."""
-        return _effect(self._drift[asset].max(axis=0), self._sensitivity(self._profile(asset)))
+        effect = self._drift_effect(asset)
+        return np.maximum(effect, self._over_limit[asset] * (effect > 0))
 
     def restart(self, asset: int) -> None:
         """Forgets the averages and the drift, since the residuals now have other means."""
-        self._averages[asset] = self._drift[asset] = 0
+        self._averages[asset] = self._drift[asset] = self._over_limit[asset] = 0
 
     def forget(self, asset: int, sensor: int) -> None:
         """Removes from the averages and the drift all that a bias in this sensor could explain."""
         averages, moves = self._averages[asset], own(self._matrix, self._profile(asset))[sensor]
         averages -= averages[:, sensor, None] * moves
-        drift = self._drift[asset]
+        drift, before = self._drift[asset], self._drift_effect(asset)
         drift[:] = np.maximum(drift - drift[:, sensor].max() * np.abs(moves), 0)
+        self._over_limit[asset] *= self._drift_effect(asset) / np.maximum(before, 1e-12)
+
+    def _drift_effect(self, asset: int) -> np.ndarray:
+        return _effect(self._drift[asset].max(axis=0), self._sensitivity(self._profile(asset)))
 
     def _beyond(
         self, profiles: Profiles, residuals: np.ndarray, offsets: np.ndarray, span: int

@@ -51,11 +51,11 @@ class Promises:
             promises, self._never_met = commissioned.promises, commissioned.misses_tolerance
         self.sizes, self._widest = promises, settings.widest_band * promises
         self._passing = settings.passing_doubt * promises
-        self._lasting = settings.lasting_doubt * promises
+        self.lasting_limit = settings.lasting_doubt * promises
 
     def doubt(self, passing: np.ndarray | float, lasting: np.ndarray | float) -> np.ndarray:
         """Over 1 where too much of an estimate rests on inputs that cannot be vouched for."""
-        return np.maximum(passing / self._passing, lasting / self._lasting)
+        return np.maximum(passing / self._passing, lasting / self.lasting_limit)
 
     def rate(
         self,

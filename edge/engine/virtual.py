@@ -109,7 +109,9 @@ class VirtualSensors:
         # To the bands, a delay is one more moving average that has to fill.
         filling = replace(estimator, ewma_spans=np.append(estimator.ewma_spans, estimator.delays))
         self._bands = Bands(filling, inputs, targets, clock, memory, settings.bands)
-        self._parity = Parity(estimator, inputs.owners, keys(bundle.model_inputs), memory)
+        self._parity = Parity(
+            estimator, inputs.owners, keys(bundle.model_inputs), keys(sensors), memory
+        )
         self._spots = SpotCorrection(estimator, self._outputs, memory)
         self.past: PastEstimates | None = None  # see `keep_past`
         self._period = bundle.period
@@ -154,7 +156,9 @@ class VirtualSensors:
         if commissioned := self._commissioned(batch.assets):
             scores = scores + corrections(bounded, scores, commissioned.weights)
             learnt = commissioned.residual_means, commissioned.residual_limits
-        residuals, unvouched = self._parity.step(batch, periods, inputs, learnt)
+        promises = Promises(self._targets, self._settings, batch.profiles, commissioned)
+        limits = promises.lasting_limit
+        residuals, unvouched = self._parity.step(batch, periods, inputs, limits, learnt)
         # A commissioned band was measured with the scale that the fleet's residuals give.
         scale = self._scale(batch)(features, residuals + learnt[0] if learnt else residuals)
         uncertainty = self._bands.step(
@@ -164,7 +168,6 @@ class VirtualSensors:
             scores[np.isnan(uncertainty.bands)] = np.nan
         alone = Values(outputs.values(scores), uncertainty.bands * outputs.deviation)
         missed = self.shadow.out_of_tolerance(batch)
-        promises = Promises(self._targets, self._settings, batch.profiles, commissioned)
         instructive = ~(uncertainty.warming_up | uncertainty.weak_inputs)
         if muted is not None:
             instructive[muted] = False

@@ -107,6 +107,26 @@ def test_the_doubt_ends_soon_after_the_input_is_right_again(bundle, live):
     assert good(results, A2, slice(2100, 2400)) > 0.95
 
 
+def test_a_doubt_does_not_end_when_only_a_part_of_the_drift_returns():
+    rows, inputs = HISTORY + 5000, ("a", "a_spare", "c", "c_spare")
+    signals = np.repeat([ar1(rows, seed) for seed in range(2)], 2, axis=0)
+    measured = signals + np.random.default_rng(9).normal(0, 0.05, signals.shape)
+    plant = history_of(dict(zip(inputs, measured, strict=True)) | {"y": signals.mean(axis=0)})
+    bundle = train(
+        part(plant, slice(HISTORY)), Options(("30%",), keep=inputs, emulate=("y",))
+    ).bundle
+
+    def share_good(*drifts):
+        live = part(plant, slice(HISTORY, None), only=inputs)
+        for column, end in drifts:
+            live.readings[:end, column] += np.minimum(np.arange(end) / 1500, 1) * 0.6
+        return good(replay(bundle, live), 4, slice(4000, None))
+
+    assert share_good((2, 5000)) > 0.9  # one drift alone is too small
+    assert share_good((2, 5000), (0, 3000)) == 0
+    assert share_good((2, 3000), (0, 3000)) > 0.9
+
+
 def test_a_change_in_a_sensor_that_no_estimate_depends_on_leaves_them_good(bundle, live):
     live.readings[:, LONE] += np.clip(np.arange(ROWS) / 200, 0, 7)
     results = replay(bundle, live)
