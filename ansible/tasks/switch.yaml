@@ -3,7 +3,7 @@
 - name: Find the bundle on this machine
   ansible.builtin.set_fact:
     # Ansible would take a relative path from the playbook's folder, not from where it is run.
-    bundle_folder: "{{ [lookup('env', 'PWD'), bundle | default('') | expanduser] | path_join }}"
+    bundle_folder: "{{ bundle | default('') | expanduser | realpath }}"
 
 - name: Check that it is a bundle
   ansible.builtin.assert:

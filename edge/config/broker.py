@@ -89,8 +89,9 @@ def secret_file(entry: Entry) -> Path:
     file = path(entry) if name == entry.text else credential(name)
     # systemd 257 passes no credentials to ExecReload, not even the unit's own password.
     # It sets MAINPID only for such commands, and never for the gateway itself.
-    reloading = "MAINPID" in os.environ and credential("password") is None
-    if file is None and (reloading or _withheld.get()):
+    if file is None and "MAINPID" in os.environ and credential("password") is None:
+        return WITHHELD
+    if file is None and _withheld.get():
         return WITHHELD
     if file is None:
         raise ValueError(f'systemd has passed no credential "{name}"; see LoadCredential=')

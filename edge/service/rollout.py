@@ -75,11 +75,13 @@ def activate(source: Path, file: Path, settings: RolloutSettings) -> int:
 
 
 def rollback(file: Path, settings: RolloutSettings, only_from: Path | None = None) -> int:
-    """Returns to the bundle before the active one, unless that is not `only_from`."""
-    if only_from:
-        load_bundle(only_from)  # or a mistyped path would pass for a bundle that is not active
+    """Returns to the bundle before the active one. Returns the exit status.
+
+    Given `only_from`, it does nothing unless that bundle is the active one.
+    """
+    withdrawn = load_bundle(only_from).loaded_from if only_from else None
     with _deployment(file, settings) as deployment:
-        if only_from and not _same(deployment.active, read_files(only_from)):
+        if withdrawn not in (None, checksum(deployment.active.get(SENSOR_MAP, b""))):
             print(f"Unchanged: {only_from} is not the active bundle.")
             return DONE
         return deployment.rollback()

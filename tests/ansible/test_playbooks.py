@@ -20,7 +20,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="activate needs 
 
 
 def ansible(program, *arguments, folder):
-    environment = {"PWD": str(folder), "ANSIBLE_HOME": str(folder), "LC_ALL": "C.UTF-8"}
+    environment = {"ANSIBLE_HOME": str(folder), "LC_ALL": "C.UTF-8"}
     return subprocess.run(
         [Path(sys.executable).with_name(program), *arguments],
         cwd=folder,

@@ -98,6 +98,7 @@ def test_each_rollback_goes_one_further_back_as_far_as_bundles_are_kept(site, ve
 def test_a_rollback_from_a_named_bundle_is_safe_to_repeat(site, versions, capsys):
     for day in (2, 3):
         activate(versions[day], site, QUICK)
+    (site.parent / "bundle/carried-1.npz").write_text("left from a copy by hand")
     for _ in range(2):
         assert (run("rollback", "--from", versions[3], "-c", site), on_disk(site)) == (0, 2)
     assert capsys.readouterr().out.splitlines()[-1].startswith("Unchanged")
