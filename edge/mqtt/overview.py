@@ -13,8 +13,9 @@ import orjson
 
 from edge.config.topics import ROOT
 from edge.events import Detail, Severity
+from edge.mqtt.session import Session
 
-FILTERS = (f"{ROOT}/+/status", f"{ROOT}/+/state", f"{ROOT}/+/+/state")
+FILTERS = (f"{ROOT}/+/status", f"{ROOT}/+/state", f"{ROOT}/+/+/state")  # the fewest messages first
 # These bound the memory. The bytes are those of the assets' states, of about 1 kB each.
 MAX_GATEWAYS = 1000
 MAX_BYTES = 64 << 20
@@ -158,6 +159,7 @@ class Overview:
     def __init__(self) -> None:
         self._gateways: dict[str, _Heard] = {}
         self._bytes = 0
+        self._asked: set[str] = set()
 
     def take(self, topic: str, payload: bytes | None) -> bool:
         """Returns whether the message was used. An empty one removes what was retained."""
@@ -175,6 +177,7 @@ class Overview:
         self._gateways[name] = heard
         if heard == _Heard():
             del self._gateways[name]
+            self._asked.discard(name)
         return True
 
     def gateways(self) -> list[GatewayState]:
@@ -189,6 +192,23 @@ class Overview:
     def ranked(self) -> list[AssetState]:
         """The assets of all gateways, worst first."""
         return sorted((asset for each in self.gateways() for asset in each.assets), key=_rank)
+
+    def ask_again(self, session: Session) -> bool:
+        """Asks for the states of one online gateway, some of which have not come. Returns whether
+        any are missing. Call it while no retained message is on its way.
+
+        A broker drops what does not fit in its queue: by default, 1,000 messages in Mosquitto.
+        """
+        missing = [
+            name
+            for name, heard in self._gateways.items()
+            if heard.online and len(heard.assets) < heard.fields.get("asset_count", 0)
+        ]
+        if name := next((name for name in missing if name not in self._asked), None):
+            self._asked.add(name)
+            session.watch(topics := f"{ROOT}/{name}/+/state")
+            session.unwatch(topics)
+        return bool(missing)
 
     def _update(self, heard: _Heard, levels: list[str], payload: bytes) -> None:
         match levels:

@@ -45,8 +45,10 @@ def read_overview(config: Config) -> list[overview.GatewayState]:
                 found.take(topic, payload)
             if quiet_at is None or any(retained for _, _, retained in messages):
                 quiet_at = monotonic() + QUIET
-            if monotonic() > quiet_at and config.retain and _is_whole(found):
-                break
+            if monotonic() > quiet_at and config.retain and client.session:
+                if not found.ask_again(client.session):
+                    break
+                quiet_at = monotonic() + QUIET
     return found.gateways()
 
 
@@ -99,10 +101,6 @@ def _listen(config: Config, client: Client) -> Iterator[list[Message]]:
             messages = []
     if not client.session:
         raise UnansweredError(client.problem or f"{config.broker}: the broker does not answer")
-
-
-def _is_whole(found: overview.Overview) -> bool:
-    return all(len(each.assets) >= each.asset_count for each in found.gateways() if each.online)
 
 
 def _reply(payload: bytes | None, request: str) -> tuple[bool, str] | None:

@@ -131,6 +131,7 @@ class Feed:
         self._problem = client.warning if client.session else client.problem or CONNECTING
         if self._session and monotonic() >= self._choose_at:
             self._choose_at = monotonic() + self._settings.refresh_seconds
+            self._overview.ask_again(self._session)
             assets = self._overview.ranked()
             self._follow(self._session, assets)
             for each in assets:

@@ -178,18 +178,27 @@ def test_status_puts_the_worst_first_with_ages_drops_and_shadow_results(
 
 
 @needs_mosquitto
-def test_status_shows_a_thousand_assets_behind_a_broker_with_its_default_limits(
-    tmp_path, bundle_path, rows
-):
+def test_status_shows_more_assets_than_fit_in_the_brokers_queue(tmp_path, bundle_path, rows):
     with (
         Broker(tmp_path, "allow_anonymous true\nmax_queued_messages 1000") as broker,
-        Peer(broker, ["softgauge/shed/status", "softgauge/shed/+/state"]) as peer,
+        Peer(broker, ["softgauge/shed/#"]) as peer,
         Daemon(tmp_path, broker, bundle_path) as daemon,
     ):
         peer.wait(STATUS)
-        for number in range(1000):
-            peer.publish(f"plant/pump{number}", rows[0], qos=1).wait_for_publish()
-        status_once(daemon.file, lambda found: len(found["shed"]["assets"]) == 1000, "all of them")
+        send(peer, rows[:1])
+        state, own = (
+            peer.wait(STATE)[0] | {"padding": " " * 3000},
+            peer.wait("softgauge/shed/state")[0],
+        )
+        for gateway in ("softgauge/a", "softgauge/b", "softgauge/c"):
+            topics = {f"{number}/state": state for number in range(1000)}
+            for topic, payload in (
+                topics | {"status": "online", "state": own | {"assets": 1000}}
+            ).items():
+                peer.publish(f"{gateway}/{topic}", payload, retain=True)
+        peer.publish("done", "", qos=1).wait_for_publish()
+        found = status_once(daemon.file, lambda found: len(found["c"]["assets"]) == 1000, "c")
+        assert [len(found[name]["assets"]) for name in "ab"] == [1000, 1000]
 
 
 def test_status_keeps_control_characters_out_of_the_terminal(tmp_path, broker, peer):
