@@ -15,7 +15,7 @@ from trainer.history.fleet import FleetHistory
 from trainer.history.table import History, Note
 from trainer.methods import paper, refined
 from trainer.report.training import Training
-from trainer.retraining.carry_over import carry_over, retraining_dataset, true_readings
+from trainer.retraining.carry_over import carry_over, plan_for_plant, retraining_dataset
 
 __all__ = ["Options", "Training", "train"]
 
@@ -74,9 +74,9 @@ def train_plant(
         raise InputError(f"too few rows: the history has {rows}, and training needs {MIN_ROWS}")
 
     progress(f"Preparing {rows:,} rows of {len(history.sensors)} sensors")
-    if old:
-        history = true_readings(history, old, options)
-        dataset, options = retraining_dataset(history, old, options)
+    plan = plan_for_plant(history, old, options, progress) if old else None
+    if old and plan:
+        dataset, options = retraining_dataset(plan.history, old, options)
     else:
         dataset = training_dataset(history, options)
     constraints = resolve(dataset, options)
@@ -85,14 +85,14 @@ def train_plant(
     selection, fit = method.select_and_fit(dataset, constraints, options, progress)
 
     progress("Calibrating the bands and the monitor")
-    bundles = assemble(dataset, constraints, fit, options)
+    bundles = assemble(dataset, constraints, fit, options, plan.monitor if plan else None)
 
     progress("Replaying the latest rows through the gateway's engine")
     searched = method is refined and bool(constraints.free.any())
     bundles, held_out = validation.measure_errors(dataset, bundles, fit, searched)
     retraining = None
-    if old:
-        bundles, retraining = carry_over(history, dataset, bundles, old, options)
+    if old and plan:
+        bundles, retraining = carry_over(plan, dataset, fit, bundles, old, options)
         held_out = validation.replay_held_out(dataset, bundles.validation)
 
     return Training.of(dataset, constraints, selection, bundles, held_out, retraining, options)

@@ -7,6 +7,7 @@ import numpy as np
 from edge.bundle import Bundle
 from edge.engine.runtime import Model
 from edge.events import iso_time
+from edge.monitor.model import MonitorModel
 from edge.sensor import NEVER, Sensor
 from trainer.calibration.estimator import calibrate
 from trainer.calibration.monitor.fit import fit_monitor
@@ -27,8 +28,14 @@ class BundlePair:
     suspect: np.ndarray  # whether each row of the history looks like part of an incident
 
 
-def assemble(dataset: Dataset, constraints: Constraints, fit: Fit, options: Options) -> BundlePair:
-    """The virtual sensors have their tolerances, but no measured errors yet."""
+def assemble(
+    dataset: Dataset,
+    constraints: Constraints,
+    fit: Fit,
+    options: Options,
+    monitor: MonitorModel | None = None,
+) -> BundlePair:
+    """The virtual sensors have no measured errors yet. A monitor is fitted unless one is given."""
     history, kept = dataset.history, dataset.others(fit.virtual)
     physical = tuple(dataset.sensors[index] for index in kept)
     stated = {*stated_limits(history, options)}
@@ -53,25 +60,29 @@ def assemble(dataset: Dataset, constraints: Constraints, fit: Fit, options: Opti
     if reasons := provisional_reasons(dataset, constraints, fit, options.calibration):
         facts["provisional"] = reasons
     monitoring, estimator = side_by_side(
-        lambda: fit_monitor(
-            dataset.channels.take(kept, axis=1),
-            dataset.elapsed,
-            history.assets,
-            physical,
-            history.period,
-            options.seed,
-            options.monitor,
+        lambda: (
+            (monitor, np.zeros(len(history.times), bool))
+            if monitor
+            else fit_monitor(
+                dataset.channels.take(kept, axis=1),
+                dataset.elapsed,
+                history.assets,
+                physical,
+                history.period,
+                options.seed,
+                options.monitor,
+            )
         ),
         lambda: calibrate(dataset, kept, fit, options.calibration),
     )
-    monitor, suspect = monitoring
+    model, suspect = monitoring
     bundle = Bundle(
         period=history.period,
         timezone=history.timezone,
         physical=physical,
         virtual=virtual,
         estimators=(estimator,),
-        monitor=monitor,
+        monitor=model,
         training=facts,
         constant=tuple(map(watched_constant, history.constant)),
     )

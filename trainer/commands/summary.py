@@ -15,13 +15,14 @@ from trainer.report import fleet_decisions
 from trainer.report.decision import Suggestion
 from trainer.train import Training
 
-TEXT_COLUMNS = ("device", "sensor", "decision", "unit", "remark")
-TEXT_HEADER = (*TEXT_COLUMNS, "unchecked input")
+TEXT_COLUMNS = ("device", "sensor", "decision", "unit", "comparison", "remark")
+TEXT_HEADER = ("device", "sensor", "decision", "unit", "new model", "remark", "unchecked input")
 HEADER = (*TEXT_HEADER, "RMS error", "tolerance", "old error", "stand-in's error")
 FLEET_HEADER = (
     *("device", "sensor", "unit", "assets", "can go in", "only emulated in"),
     *("RMS error", "tolerance", "new asset's error"),
 )
+MOST_WARNINGS = 10  # so that a large fleet's still fit on a screen
 
 
 def print_summary(training: Training) -> None:
@@ -43,6 +44,15 @@ def print_summary(training: Training) -> None:
     header, *rows = ([row[i] for i in shown] for row in (HEADER, *rows))
     print_table(header, rows, text_columns=sum(i < len(TEXT_HEADER) for i in shown))
     print("", *map(printable, _verdict(training)), sep="\n")
+
+
+def print_warnings(training: Training) -> None:
+    """Prints a retraining's warnings, each set apart. The report has those beyond the first few."""
+    warnings = training.warnings
+    for warning in warnings[:MOST_WARNINGS]:
+        print(f"\nWARNING: {printable(warning)}")
+    if more := len(warnings[MOST_WARNINGS:]):
+        print(f"\nWARNING: see the report for {more:,} more.")
 
 
 def _print_fleet(training: Training) -> None:
@@ -68,7 +78,7 @@ def _print_fleet(training: Training) -> None:
         )
     if decisions["unchecked_inputs"].is_not_null().any():
         lines.append("A bias in an unchecked input can spoil its estimates without a warning.")
-    print("", *map(printable, lines + _warnings(training)), sep="\n")
+    print("", *map(printable, lines + _findings(training)), sep="\n")
 
 
 def _figure(value: float | None, absent: str) -> str:
@@ -94,7 +104,7 @@ def _verdict(training: Training) -> list[str]:
         lines += map(_suggested, training.suggestions)
     if training.unchecked_inputs:
         lines.append("A bias in an unchecked input can spoil its estimates without a warning.")
-    lines += _warnings(training)
+    lines += _findings(training)
     if training.retraining and training.retraining.plug_in:
         lines.append(
             f"Worth plugging back in for a while: {', '.join(training.retraining.plug_in)}"
@@ -104,8 +114,8 @@ def _verdict(training: Training) -> list[str]:
     return lines
 
 
-def _warnings(training: Training) -> list[str]:
-    lines = []
+def _findings(training: Training) -> list[str]:
+    lines = training.comparison
     if training.provisional:
         lines.append("Verdict: provisional: run in shadow first, because")
         lines += [f"  {reason}" for reason in training.provisional]

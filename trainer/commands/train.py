@@ -48,7 +48,7 @@ def train(
     ] = _DEFAULTS.regressor,
     sheet: Annotated[Path | None, _option("What you know of each sensor.", "SHEET.csv")] = None,
     previous: Annotated[
-        Path | None, _option("Retrain for this bundle's physical sensors.", "BUNDLE", "--from")
+        Path | None, _option("Retrain this bundle. It needs no dates.", "BUNDLE", "--from")
     ] = None,
     seed: Annotated[
         int, typer.Option(metavar="N", help="The same seed gives the same bundle.")
@@ -62,7 +62,7 @@ def train(
     """Find the sensors that must stay, and write a bundle that estimates the rest."""
     from edge.bundle import load_bundle
     from trainer import train as pipeline
-    from trainer.commands.summary import print_summary
+    from trainer.commands.summary import print_summary, print_warnings
     from trainer.export.folder import REPORT, check_target
     from trainer.fleet.workers import workers_at
     from trainer.history.fleet import read_fleet
@@ -91,6 +91,7 @@ def train(
     print_notes(training.notes)
     print_summary(training)
     print(f"\nWrote {output}. Open {output / REPORT} for the evidence.")
+    print_warnings(training)
 
 
 def _timed_progress() -> Progress:

@@ -290,12 +290,41 @@ class CalibrationSettings:
 
 @dataclass(frozen=True)
 class RetrainingSettings:
-    """Which old models a retraining replaces, and which logged values it rejects as false."""
+    """What a retraining learns from, and which old models it replaces."""
 
     min_readings: int = 100  # true readings that a sensor needs to get a new model
-    max_error_ratio: float = 1.25  # the old model stays if new error / old error is above this
+    max_error_ratio: float = 1.25  # closer errors are the same; beyond it, the better model is used
     min_checks: int = 20  # true readings from which an old model's error is measured again
     min_repeats: int = 96  # a value repeated this many times counts as frozen
+
+    # Faults
+    leave_out_faults: bool = True
+    lasting_rows: int = 1000  # a shorter fault is a passing one, as is an alarm on the gateway
+    onset_rows: int = 8  # by which a fault may precede its alarm
+    jump_rows: int = 96  # before and after a sensor's alarm, which show whether it jumped
+    others_moved: float = 0.5  # the median shift, in usual errors, at which the plant has changed
+    frequent_share: float = 0.2  # of the rows; anomalies that go on filling this are a change
+
+    # The windows, each of which begins at a change
+    max_changes: int = 3  # 0 learns from all the rows
+    least_change: float = 1.0  # of a mean error or residual, in multiples of its usual size
+    min_window_rows: int = 400
+    min_window_share: float = 0.01  # of the history
+    window_gain: float = 1.25  # the factor by which a shorter window must lower the errors
+    clear_step: float = 5.0  # standard deviations; a steady drift makes steps of 3.5 at most
+    trial_rows: int = 8000  # that a trial model of the virtual sensors learns, or any is tried on
+    trial_cells: int = 300_000  # rows times sensors that a trial monitor learns
+
+    # Of two monitors, one is worse if it has an episode open in this share of the rows more, plus
+    # this many; or else if a sensor must be this many times as far off for it to report drift.
+    alarm_margin: float = 0.02
+    alarm_rows: int = 32  # about one short episode
+    max_reach_ratio: float = 2.0
+
+    # A drift is growing if, in its last half and in its last quarter, it rose by this share of its
+    # size; in the half, also by this many standard errors.
+    least_growth: float = 0.05
+    trend_score: float = 3.0
 
     # A history may hold the old model's estimates, logged as if they were readings. They are found
     # by hysteresis thresholding of each window's distance from that model's output, measured in

@@ -23,6 +23,7 @@ from trainer.fleet.correction import Corrected, SharedModel, fit_correction
 from trainer.fleet.profiles import Profile
 from trainer.history.table import Note
 from trainer.regression.fit import Fit, rms
+from trainer.retraining.findings import Retraining
 from trainer.selection.evidence import forecast_errors
 
 
@@ -43,7 +44,12 @@ class Member:
     incidents: tuple[Incident, ...] = ()
     notes: tuple[Note, ...] = ()
     carried: tuple[str, ...] = ()  # after a retraining, the sensors that keep their old correction
-    old_errors: dict[str, float] = field(default_factory=dict)  # of the relearnt sensors
+    retraining: Retraining | None = None  # None unless a retraining had history of a member
+
+    @property
+    def old_errors(self) -> dict[str, float]:
+        """After a retraining, the old bundle's errors for the sensors that were relearnt."""
+        return self.retraining.old_errors if self.retraining else {}
 
 
 class Decision(NamedTuple):
@@ -108,8 +114,9 @@ def describe(
     corrected: Corrected,
     decision: Decision,
     options: Options,
+    monitor: MonitorModel | None = None,
 ) -> tuple[Profile, Member]:
-    """Calibrates the bands and the monitor for the sensors' roles in `decision`."""
+    """Calibrates the bands for the roles in `decision`, and the monitor unless one is given."""
     history, fit, present = dataset.history, corrected.fit, dataset.history.present[0]
     physical, virtual = (
         np.flatnonzero(present & ~decision.virtual),
@@ -120,7 +127,9 @@ def describe(
         decision.constraints.tolerances,
     )
     stated = stated_limits(history, options)
-    monitor, suspect = own_monitor(dataset, physical, options)
+    suspect = np.zeros(len(history.times), bool)
+    if not monitor:
+        monitor, suspect = own_monitor(dataset, physical, options)
     profile = Profile(
         physical=tuple(dataset.sensors[index] for index in physical),
         virtual=tuple(

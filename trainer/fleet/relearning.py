@@ -1,9 +1,10 @@
 """One member's part in `train --from` on a fleet's bundle, which keeps the shared model.
 
-Its sensors keep their roles, and its monitor learns the new history. A virtual sensor with enough
-true readings gets a new correction, unless that is worse than its old one. Any other is carried
-over: it keeps its correction, and its inputs go on being checked against the old history. If it is
-in a lasting doubt when the new history ends, it is marked `unchecked`.
+Its sensors keep their roles. Its rows and its monitor are chosen as a single plant's are, in
+`trainer.retraining.plan`. A virtual sensor with enough true readings gets a new correction, unless
+that is worse than its old one. Any other is carried over: it keeps its correction, and its inputs
+go on being checked against the old history. If it is in a lasting doubt when the new history ends,
+it is marked `unchecked`.
 
 An asset that the bundle does not name (a newcomer) becomes a member, unless its virtual sensors are
 already unplugged. A member would then be taken not to have them, so it stays a newcomer.
@@ -20,19 +21,22 @@ from edge.engine.records import Z_90
 from edge.errors import InputError
 from edge.fleet import NEWCOMER, OWN_FIELDS, Role
 from edge.monitor.explanation import listed
+from edge.monitor.model import MonitorModel
 from edge.sensor import Sensor
 from trainer.dataset.constraints import stated_limits, unlearnable
 from trainer.dataset.features import FeatureSet
 from trainer.dataset.options import Options, limit_in_unit
 from trainer.dataset.prepare import Dataset
 from trainer.fleet.correction import SharedModel, fit_correction
-from trainer.fleet.member import Member, decide, describe, train_member
+from trainer.fleet.member import Member, decide, describe, own_monitor, train_member
 from trainer.fleet.profiles import Profile, profile_in, with_profiles
 from trainer.history.table import History, Note
 from trainer.regression.fit import Fit, rms, scaled_errors
-from trainer.replay import engine_for, replay_batches
+from trainer.replay import engine_for
 from trainer.retraining.carry_over import DRIFTED
 from trainer.retraining.false_readings import without_false_readings
+from trainer.retraining.findings import compare_errors
+from trainer.retraining.plan import plan_retraining
 
 # The fields of an `Estimator` that describe the inputs' history, and not one estimate.
 _OF_INPUTS = (
@@ -150,24 +154,34 @@ def _relearn_member(history: History, old: Bundle, options: Options) -> tuple[Pr
             "has as physical; add them, or train afresh without --from"
         )
     history = replace(history, readings=np.where(roles == Role.ABSENT, np.nan, history.readings))
+
+    def fit_monitor(own: Dataset, cells: int) -> tuple[MonitorModel, np.ndarray]:
+        bounded = replace(options, fleet=replace(options.fleet, monitor_cells=cells))
+        return own_monitor(own, np.arange(len(own.sensors)), bounded)
+
+    plan = plan_retraining(history, old, options, fit_monitor, options.fleet.monitor_cells)
+    history, engine = plan.history, plan.engine
     dataset = shared.dataset(history)
     enough = virtual & (dataset.measured.sum(axis=0) >= settings.min_readings)
     dataset = _labelled_by(dataset, enough)
     corrected = fit_correction(dataset, shared, options)
     decision = decide(dataset, corrected.fit, replace(options, physical=len(before.physical)))
     after, member = describe(
-        dataset, shared, corrected, decision._replace(virtual=virtual), options
+        dataset, shared, corrected, decision._replace(virtual=virtual), options, plan.monitor
     )
 
     old_errors = _held_out_errors(dataset, shared, corrected.fit, before.correction)
-    relearnt = enough & ~unlearnable(dataset)
-    relearnt &= decision.errors <= settings.max_error_ratio * old_errors
     old_errors *= dataset.standard_deviations
+    learnt = enough & ~unlearnable(dataset)
+    new_errors = np.where(learnt, decision.errors * dataset.standard_deviations, np.nan)
+    compared = {
+        names[index]: compare_errors(old_errors[index], new_errors[index], settings.max_error_ratio)
+        for index in np.flatnonzero(virtual)
+    }
+    winners = [name for name, each in compared.items() if each.verdict in ("better", "the same")]
+    relearnt = np.isin(names, winners)
     profile = _partly_new(before, after, shared, virtual, relearnt)
 
-    engine = engine_for(old, history)
-    for _ in replay_batches(old, history, engine):
-        pass
     doubts = _doubts(engine, old, history, profile, relearnt)
     limits, shadow, sensors = stated_limits(history, options), engine.shadow(0), []
     for index, was, now in zip(np.flatnonzero(virtual), before.virtual, after.virtual, strict=True):
@@ -182,6 +196,7 @@ def _relearn_member(history: History, old: Bundle, options: Options) -> tuple[Pr
         now = _with_tolerance(now, was, limits.get(was.name), spread)
         sensors.append(replace(now, unchecked=was.name in doubts))
 
+    carried = tuple(names[virtual & ~relearnt])
     drifted = (DRIFTED,) * any(sensor.unchecked for sensor in sensors)
     return replace(profile, virtual=tuple(sensors)), replace(
         member,
@@ -189,8 +204,9 @@ def _relearn_member(history: History, old: Bundle, options: Options) -> tuple[Pr
         tolerances=member.tolerances | {s.name: s.tolerance for s in sensors if s.tolerance},
         reasons={},
         provisional=(member.provisional if relearnt.any() else ()) + drifted,
-        carried=tuple(names[virtual & ~relearnt]),
-        old_errors=dict(zip(names[relearnt], old_errors[relearnt].tolist(), strict=True)),
+        incidents=plan.findings.incidents,
+        carried=carried,
+        retraining=replace(plan.findings, sensors=compared, carried=carried),
     )
 
 

@@ -200,6 +200,13 @@ def in_frames(
         choices={name: entry.choice for name, entry in sheet.items()},
         devices={name: entry.device for name, entry in sheet.items() if entry.device},
         asset_choices=choices_by_asset(sheet),
+        given_starts=frozenset(
+            asset
+            for asset, (own_times, _) in zip(assets, framed, strict=True)
+            for named, span in map(_asset_and_span, draft.options.exclude)
+            if named in ("", asset)
+            and (own_times > parse_span(span, draft.options, draft.timezone)[1]).all()
+        ),
     )
 
 

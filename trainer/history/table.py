@@ -77,6 +77,8 @@ class History:
     constant: tuple[Sensor, ...] = ()
     # By asset and then by name, the choices that replace those in `choices` for that asset.
     asset_choices: dict[str, dict[str, Choice]] = field(default_factory=dict)
+    # The assets whose history begins where the user has said, with `--exclude`.
+    given_starts: frozenset[str] = frozenset()
 
     @property
     def names(self) -> list[str]:

@@ -57,6 +57,7 @@ def rows(
         bundle, physical=bundle.model_inputs, virtual=virtual, estimators=(estimator,), fleet=None
     )
     unchecked = decision.unchecked_inputs(alone, settings)
+    compared = member.retraining.sensors if member.retraining else {}
     for sensor in (*physical, *virtual):
         name = sensor.name
         error, tolerance = member.errors.get(name), member.tolerances.get(name)
@@ -88,6 +89,7 @@ def rows(
             "tolerance": tolerance,
             "old_error": member.old_errors.get(name),
             "unchecked_inputs": unchecked.get(name),
+            "comparison": compared[name].verdict if name in compared else None,
         }
 
 

@@ -25,13 +25,13 @@ from trainer.fleet.pipeline import TrainedFleet
 from trainer.history.summary import duration, overview
 from trainer.history.table import History, Note, counted
 from trainer.regression.dead_time import dead_times
-from trainer.report import decision, fleet_decisions, fleet_page
+from trainer.report import comparison, decision, fleet_decisions, fleet_page
 from trainer.report.axes import Scale, Tick, Timeline
 from trainer.report.business_case import BusinessCase, work_items
 from trainer.report.clusters import picture
 from trainer.report.markup import fill
 from trainer.report.traces import MAX_TRACES, Trace, Traces
-from trainer.retraining.carry_over import Retraining
+from trainer.retraining.findings import Retraining
 from trainer.selection.choose import Selection
 from trainer.selection.pca import correlation
 
@@ -40,6 +40,7 @@ _DECISION_COLUMNS: dict[str, pl.DataType | type[pl.DataType]] = {
     **dict.fromkeys(("error", "tolerance", "old_error", "stand_in_error"), pl.Float64),
     "checks": pl.String,
     "unchecked_inputs": pl.List(pl.String),
+    "comparison": pl.String,
 }
 
 
@@ -101,7 +102,9 @@ class Training:
             notes=history.notes + dataset.notes,
             frees_at={history.names[index]: at for index, at in selection.frees_at.items()},
             retraining=retraining,
-            incidents=tuple(
+            incidents=retraining.incidents
+            if retraining
+            else tuple(
                 incidents(
                     dataset, selection.physical, bundles.suspect, named=len(history.asset_names) > 1
                 )
@@ -138,7 +141,29 @@ class Training:
 
     def __repr__(self) -> str:
         options = " ".join(suggestion.option for suggestion in self.suggestions)
-        return f"<Training: {self.headline}{f' Some could go with {options}' * bool(options)}>"
+        could_go = f" Some could go with {options}" * bool(options)
+        warnings = "".join(f" Warning: {warning}" for warning in self.warnings)
+        return f"<Training: {self.headline}{could_go}{warnings}>"
+
+    @property
+    def retrainings(self) -> dict[str, Retraining]:
+        """After a fleet's retraining, each retrained member's; a single plant's is under ""."""
+        found = {member.name: member.retraining for member in self.members} | {"": self.retraining}
+        return {name: retraining for name, retraining in found.items() if retraining}
+
+    @property
+    def warnings(self) -> list[str]:
+        """What to look into before a retrained bundle is put to use."""
+        return [
+            f"{asset}: {warning}" if asset else warning
+            for asset, retraining in self.retrainings.items()
+            for warning in retraining.warnings
+        ]
+
+    @property
+    def comparison(self) -> list[str]:
+        """After a retraining, sentences on how this bundle compares with the old one."""
+        return comparison.sentences(self.retrainings)
 
     @property
     def headline(self) -> str:
@@ -180,6 +205,8 @@ class Training:
         model since the plant drifted. `old_error` is the old model's error, and `stand_in_error`
         that of the estimate which replaces a physical sensor if it fails. `checks` names the input
         that a spare is kept for, and `unchecked_inputs` those whose bias would go unnoticed.
+        `comparison` says whether a retraining's new model was "better" than the old, "the same",
+        "worse" or "not compared".
 
         A fleet has a row for each sensor of each asset, which is named in a first column, `asset`.
         A sensor that is kept in an asset has the error that its estimate would have had there.
@@ -213,6 +240,7 @@ class Training:
                     "error": sensor.error,
                     "tolerance": sensor.tolerance,
                     "old_error": retraining.old_errors.get(sensor.name) if retraining else None,
+                    "comparison": retraining.sensors[sensor.name].verdict if retraining else None,
                     "unchecked_inputs": self.unchecked_inputs.get(sensor.name),
                 }
             )

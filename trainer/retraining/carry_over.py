@@ -9,7 +9,7 @@ from. If it is in a lasting doubt when the new history ends, its sensor is also 
 and its estimates have the quality `extrapolating` until evidence ends that doubt.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,35 +18,37 @@ from edge.engine.channels import Channels
 from edge.engine.engine import Engine
 from edge.errors import InputError
 from edge.monitor.flags import ROUNDING
+from edge.monitor.model import MonitorModel
 from edge.sensor import Sensor
 from trainer.calibration.assemble import BundlePair
+from trainer.calibration.monitor.fit import MOST_CELLS, fit_monitor
 from trainer.calibration.validation import replay_held_out
 from trainer.dataset.constraints import stated_limits, unlearnable
-from trainer.dataset.options import Options, limit_in_unit
+from trainer.dataset.options import Options, Progress, limit_in_unit
 from trainer.dataset.prepare import Dataset, prepare
 from trainer.dataset.roles import with_role
 from trainer.history.table import History, Note
-from trainer.regression.fit import rms
-from trainer.replay import engine_for, replay_batches
+from trainer.regression.fit import Fit, rms
+from trainer.replay import engine_for
 from trainer.retraining.false_readings import without_false_readings
+from trainer.retraining.findings import Retraining, compare_errors
+from trainer.retraining.plan import Plan, plan_retraining
 
 DRIFTED = "the plant has drifted, so old models stay extrapolating until true readings check them"
 
 
-@dataclass(frozen=True)
-class Retraining:
-    """How a bundle compares with the one that it was retrained from."""
-
-    old_errors: dict[str, float]  # by relearnt sensor: the old model's, on the validation rows
-    carried: tuple[str, ...]  # virtual sensors that keep their old model
-    plug_in: tuple[str, ...]  # devices (or sensors that have none) worth plugging in for a while
-
-
-def true_readings(history: History, old: Bundle, options: Options) -> History:
-    """The measurements of `old.sensors`, from a history that has the columns of `old.inputs`."""
+def plan_for_plant(history: History, old: Bundle, options: Options, progress: Progress) -> Plan:
+    """For a bundle that names no assets, from a history that has the columns of `old.inputs`."""
     check_options(history, old, options)
     _check_readings(history, old)
-    return without_false_readings(_constants_apart(history, old), old, options.retraining)
+    history = without_false_readings(_constants_apart(history, old), old, options.retraining)
+
+    def fit(dataset: Dataset, cells: int) -> tuple[MonitorModel, np.ndarray]:
+        scores, assets = dataset.channels[:, : len(old.physical)], dataset.history.assets
+        given = dataset.sensors, history.period, options.seed, options.monitor
+        return fit_monitor(scores, dataset.elapsed, assets, *given, cells)
+
+    return plan_retraining(history, old, options, fit, MOST_CELLS, progress)
 
 
 def retraining_dataset(history: History, old: Bundle, options: Options) -> tuple[Dataset, Options]:
@@ -88,26 +90,29 @@ def _prepared(history: History, old: Bundle, relearnt: np.ndarray) -> Dataset:
 
 
 def carry_over(
-    history: History, dataset: Dataset, new: BundlePair, old: Bundle, options: Options
+    plan: Plan, dataset: Dataset, fit: Fit, new: BundlePair, old: Bundle, options: Options
 ) -> tuple[BundlePair, Retraining]:
     """The new bundles, with the old models of the sensors that they lack or estimate worse."""
-    final, settings = new.final, options.retraining
+    final, settings, history, engine = new.final, options.retraining, plan.history, plan.engine
     old = _with_tolerances(old, final, stated_limits(dataset.history, options))
     held_out = replay_held_out(dataset, old)
     errors = rms(Channels(old.virtual).difference(held_out.truth, held_out.estimates))
     old_errors = {s.name: float(error) for s, error in zip(old.virtual, errors, strict=True)}
+    new_errors = {sensor.name: sensor.error for sensor in final.virtual}
+    # A sensor with no reading in the held-out rows has had its new error measured before them.
+    earlier = np.where(np.isnan(errors), rms(plan.old_errors[fit.rows]), errors)
+    compared = {
+        sensor.name: compare_errors(error, new_errors.get(sensor.name), settings.max_error_ratio)
+        for sensor, error in zip(old.virtual, earlier, strict=True)
+    }
     better = [
         index
         for index, sensor in enumerate(final.virtual)
-        if sensor.error is not None
-        and not sensor.error > settings.max_error_ratio * old_errors[sensor.name]
+        if compared[sensor.name].verdict in ("better", "the same")
     ]
     relearnt = [final.virtual[index].name for index in better]
     carried = [index for index, sensor in enumerate(old.virtual) if sensor.name not in relearnt]
     final, validation = _only(final, better), _only(new.validation, better)
-    engine = engine_for(old, history)
-    for _ in replay_batches(old, history, engine):
-        pass
     doubted = _in_doubt(engine, old, history)
     # A new model has not learnt a step that came after its true readings.
     heir = engine_for(final, history)
@@ -117,8 +122,9 @@ def carry_over(
     rest = _rechecked(rest, old_errors, engine, history, settings.min_checks)
     unconfirmed = [s for s in rest.virtual if s.unchecked or np.isnan(old_errors[s.name])]
     unconfirmed += [s for s in final.virtual if s.unchecked]
-    comparison = Retraining(
-        old_errors={name: old_errors[name] for name in relearnt},
+    comparison = replace(
+        plan.findings,
+        sensors=compared,
         carried=tuple(sensor.name for sensor in rest.virtual),
         plug_in=tuple(dict.fromkeys(sensor.device or sensor.name for sensor in unconfirmed)),
     )

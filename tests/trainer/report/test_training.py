@@ -12,7 +12,7 @@ from trainer.history.options import ReadOptions
 from trainer.history.read import read_history
 from trainer.history.table import Note
 from trainer.report.clusters import picture
-from trainer.retraining.carry_over import Retraining
+from trainer.retraining.findings import Comparison, Retraining
 from trainer.train import Options, Training, train
 
 render = Training.render
@@ -144,7 +144,12 @@ def test_a_bundle_that_only_monitors_says_so(plant_history):
 
 def test_a_retraining_is_compared_with_the_old_bundle(plant_training):
     relearnt, carried = (sensor.name for sensor in plant_training.bundle.virtual[:2])
-    retraining = Retraining({relearnt: 0.875}, (carried,), ("north",))
+    retraining = Retraining(
+        Comparison("the same"),
+        {relearnt: Comparison("better", 0.875, 0.5)},
+        carried=(carried,),
+        plug_in=("north",),
+    )
     text = section(
         render(with_errors(plant_training, [0.5] * 14, retraining=retraining)), "decision"
     )

@@ -1,0 +1,214 @@
+"""Which rows to learn from: all of them, or those since one of the plant's changes.
+
+The estimates and the monitor each get their own window. The windows meet in turn, the longest
+first. For each meeting a trial model is fitted to either window, without the last fifth of the
+shorter, and both are measured on that fifth. The shorter must be clearly better to win, because
+the longer has seen more conditions than the latest rows can test.
+
+After a clear step in the estimates' errors, the shorter wins without a trial. The earlier rows are
+then those of another plant, and would spoil the bands and the measured errors.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from edge.bundle import Bundle
+from edge.monitor.model import LEVEL, Gaussian, MonitorModel
+from trainer.dataset.features import FeatureSet
+from trainer.dataset.imputation import impute
+from trainer.dataset.options import Options
+from trainer.dataset.prepare import HELD_OUT_SHARE, Dataset, prepare
+from trainer.dataset.tuning import RetrainingSettings
+from trainer.history.table import History
+from trainer.regression.hybrid import Hybrid, Samples
+from trainer.replay import readings_of, replay_batches
+from trainer.retraining.changes import change_times, step_size
+from trainer.retraining.findings import Comparison, Verdict
+from trainer.retraining.hindsight import Hindsight, only_rows
+
+# From a dataset of the physical sensors alone, and the most cells to fit to, as `fit_monitor`.
+MonitorFit = Callable[[Dataset, int], tuple[MonitorModel, np.ndarray]]
+
+EVERYTHING = -np.inf  # the start of the longest window
+
+
+class _Trial(NamedTuple):
+    """How a monitor does on rows without faults."""
+
+    rows: int
+    alarms: float  # the share of the rows in which it has an episode open
+    reach: float  # the geometric mean of the offsets in one sensor that it would report as drift
+
+
+def estimates_window(seen: Hindsight, old: Bundle, options: Options) -> float:
+    """The time from which the virtual sensors are best learnt."""
+    settings, history = options.retraining, seen.history
+    starts = _later_starts(seen, seen.errors, settings)
+    if not starts:
+        return EVERYTHING
+    dataset, best = _dataset(history, seen, with_virtual=True), EVERYTHING
+    features = FeatureSet(old.estimators[0].ewma_spans, old.estimators[0].harmonics)
+    physical = np.arange(len(seen.physical))
+    for start in starts:
+        later = history.times >= start
+        enough = dataset.measured[later].sum(axis=0) >= settings.min_readings
+        if not (virtual := np.setdiff1d(np.flatnonzero(enough), physical)).size:
+            break
+        errors = seen.errors[:, virtual - len(physical)]
+        step = step_size(errors[(history.times >= best) & ~later], errors[later])
+        if (
+            step > settings.clear_step
+            or _gain(dataset, features, physical, virtual, (best, start), options)
+            > settings.window_gain
+        ):
+            best = start
+    return best
+
+
+def _gain(
+    dataset: Dataset,
+    features: FeatureSet,
+    physical: np.ndarray,
+    virtual: np.ndarray,
+    starts: tuple[float, float],
+    options: Options,
+) -> float:
+    """The factor by which the errors are lower when learning from the second start."""
+    rows = dataset.usable_rows(dataset.columns(physical), 1, virtual)
+    times = dataset.history.times[rows]
+    if np.count_nonzero(times >= starts[1]) < options.retraining.min_readings:
+        return 0.0
+    split = _last_fifth(times, starts[1])
+    parts = [(times >= start) & (times < split) for start in starts] + [times >= split]
+    taken = [rows[part][:: part.sum() // options.retraining.trial_rows + 1] for part in parts]
+    wanted, places = np.unique(np.concatenate(taken), return_inverse=True)
+    inputs = impute(dataset.inputs(physical))
+    samples = Samples(
+        features.compute(dataset, inputs, wanted),
+        impute(dataset.channels[wanted]).take(dataset.columns(virtual), axis=1),
+        ~np.isnan(dataset.targets(virtual, wanted)),
+        inputs.shape[1],
+    )
+    *windows, latest = np.split(places, np.cumsum([len(each) for each in taken[:2]]))
+    longer, shorter = (_squared_errors(samples[w], samples[latest], options) for w in windows)
+    # Each sensor's error is taken as a multiple of its better one, so that none outweighs the rest.
+    least = np.minimum(longer, shorter)
+    return float(np.sqrt(np.mean(longer / least) / np.mean(shorter / least)))
+
+
+def _squared_errors(learnt: Samples, latest: Samples, options: Options) -> np.ndarray:
+    model = Hybrid(learnt, options.model, np.random.default_rng(options.seed))
+    return np.exp(model.blend_errors(latest)).sum(axis=1).min(axis=0)
+
+
+def monitor_window(
+    seen: Hindsight, old: Bundle, fit: MonitorFit, settings: RetrainingSettings
+) -> tuple[float, Comparison]:
+    """The time from which the monitor is best learnt, and how it then compares with the old one."""
+    history = seen.history
+    # Residuals move with the weather too. That is a change only where the old monitor says so.
+    signals = np.column_stack((seen.residuals, np.full(len(seen.drift), 2 * settings.least_change)))
+    signals *= seen.drift[:, None]
+    starts = [EVERYTHING, *_later_starts(seen, signals, settings)]
+
+    @cache
+    def trial(start: float | None, split: float) -> _Trial:
+        """Of a new monitor from `start` to `split`, or of the old one, on the rows after that."""
+        model = seen.monitor
+        if start is not None:
+            learnt = only_rows(history, (history.times >= start) & (history.times < split))
+            model = fit(_dataset(learnt, seen), settings.trial_cells)[0]
+        return _try_monitor(model, seen, old, split, settings)
+
+    best, old_rows = 0, old.training.get("rows", 0) / (len(old.fleet.names) if old.fleet else 1)
+    for index, start in enumerate(starts[1:], 1):
+        split = _last_fifth(history.times, start)
+        longer, shorter = trial(starts[best], split), trial(start, split)
+        # A monitor that has seen few conditions is always the more sensitive, and alarms later.
+        if np.count_nonzero(history.times >= start) < old_rows:
+            shorter = shorter._replace(reach=longer.reach)
+        if _verdict(shorter, longer, settings) == "worse":
+            best = index
+    # The new monitor must have seen some of what came after the next change, as the final one will.
+    split = _last_fifth(history.times, starts[min(best + 1, len(starts) - 1)])
+    before, after = trial(None, split), trial(starts[best], split)
+    return starts[best], Comparison(_verdict(before, after, settings), before.alarms, after.alarms)
+
+
+def physical_since(seen: Hindsight, start: float) -> Dataset:
+    """What a monitor learns from."""
+    return _dataset(only_rows(seen.history, seen.history.times >= start), seen)
+
+
+def _later_starts(
+    seen: Hindsight, signals: np.ndarray, settings: RetrainingSettings
+) -> list[float]:
+    """The changes after which every physical sensor was read; none if the user gave the start."""
+    history = seen.history
+    if not history.given_starts.isdisjoint(history.asset_names):
+        return []
+    read = np.isfinite(readings_of(seen.physical, history, slice(None)))
+    # A sensor that reports only changes needs no new reading.
+    least = [0 if sensor.reports_changes else settings.min_checks for sensor in seen.physical]
+    times = history.times
+    return [
+        start
+        for start in change_times(times, signals, settings)
+        if (read[(times >= start) & (times < _last_fifth(times, start))].sum(axis=0) >= least).all()
+    ]
+
+
+def _verdict(first: _Trial, second: _Trial, settings: RetrainingSettings) -> Verdict:
+    """Of the second monitor. Where alarms do not decide, it is worse if it would miss more."""
+    ratio, margin = (
+        settings.max_error_ratio,
+        settings.alarm_margin + settings.alarm_rows / first.rows,
+    )
+    if first.alarms > ratio * second.alarms + margin:
+        return "better"
+    if second.alarms > ratio * first.alarms + margin:
+        return "worse"
+    return "worse" if second.reach > settings.max_reach_ratio * first.reach else "the same"
+
+
+def _try_monitor(
+    model: MonitorModel, seen: Hindsight, old: Bundle, since: float, settings: RetrainingSettings
+) -> _Trial:
+    history = seen.history
+    times = np.sort(history.times)
+    latest = only_rows(history, history.times >= max(since, times[-settings.trial_rows :][0]))
+    bundle = replace(
+        old,
+        physical=seen.physical,
+        virtual=(),
+        constant=(),
+        estimators=(old.estimators[0].only([]),),
+        monitor=model,
+        fleet=None,
+    )
+    parts = [(r.anomaly | r.drift, r.fault, r.substituted) for r in replay_batches(bundle, latest)]
+    of_plant, fault, substituted = map(np.concatenate, zip(*parts, strict=True))
+    # A sensor whose readings have been left out is rightly reported as silent.
+    read = np.isfinite(readings_of(seen.physical, latest, slice(None)))
+    alarms = of_plant | fault & (substituted & read).any(axis=1)
+
+    modes = zip(model.whitening, model.autoregression, strict=True)
+    precisions = np.array([Gaussian(*mode).root_precisions[LEVEL] for mode in modes])
+    offsets = np.sqrt(model.count * np.exp(model.score_limits[-1])) * model.scales / precisions
+    return _Trial(len(alarms), float(alarms.mean()), float(np.exp(np.log(offsets).mean())))
+
+
+def _last_fifth(times: np.ndarray, start: float) -> float:
+    """When the last fifth of the rows from `start` on begins."""
+    return float(np.quantile(times[times >= start], 1 - HELD_OUT_SHARE, method="higher"))
+
+
+def _dataset(history: History, seen: Hindsight, with_virtual: bool = False) -> Dataset:
+    """The physical sensors, on the old bundle's scales, and then perhaps the virtual ones."""
+    sensors = seen.physical + seen.virtual * with_virtual
+    columns = [history.names.index(sensor.name) for sensor in sensors]
+    return prepare(history.only(columns), {sensor.name: sensor for sensor in sensors})
