@@ -70,7 +70,10 @@ class Login:
 def credential(name: str) -> Path | None:
     """The file in which systemd has passed `LoadCredential=NAME:...`, if it has."""
     folder = os.environ.get("CREDENTIALS_DIRECTORY")
-    return Path(folder, name) if folder and Path(folder, name).exists() else None
+    # For ExecReload, which alone has MAINPID, systemd 252 may name a folder that it cannot enter.
+    if not folder or ("MAINPID" in os.environ and not os.access(folder, os.X_OK)):
+        return None
+    return Path(folder, name) if Path(folder, name).exists() else None
 
 
 @contextmanager
