@@ -4,11 +4,12 @@ Real gateways run behind a real broker, and the operator uses only the commands.
 their readings, so a day takes as long as it takes to send.
 """
 
+import gzip
 import json
 import shutil
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import numpy as np
 import pytest
@@ -111,7 +112,7 @@ class Site:
             return running.result()
 
     def shares(self, pump, first, last, sensors):
-        """Of these estimates on those days: the share that is good, and that is good but far off."""
+        """Of these estimates on those days: the share that is good, and good but far off."""
         truth, rows = self.plants[pump], slice(first * DAY, last * DAY)
         good, far = [], []
         for frame, values in zip(
@@ -146,6 +147,11 @@ def site(tmp_path):
         site = Site(broker, peer, daemons)
         status_once(site.file, lambda found: sum(g["online"] for g in found.values()) == 3, "all")
         yield site
+
+
+def recorded_rows(folder):
+    with suppress(EOFError):  # a file is being written
+        return sum(gzip.decompress(f.read_bytes()).count(b"\n") - 1 for f in folder.glob("*.gz"))
 
 
 def kinds(pump):
@@ -219,6 +225,7 @@ def test_a_year(site, tmp_path):
     site.unplugged = unplugged
     site.refresh()
     record = tmp_path / "south" / "state" / "recording"
+    wait_for(lambda: recorded_rows(record) == 250 * DAY, "the record to be written")
     ran = softgauge("train", record, "--from", tmp_path / "first", "-o", tmp_path / "second")
     assert ran.status == 0 and "better" in ran.out and "worse" not in ran.out, ran.err
     second = load_bundle(tmp_path / "second")
