@@ -29,7 +29,7 @@ SETS = ("chiller", "gas_turbine", "appliances", "air_quality", "water_quality", 
 ENDS = (0.55, 0.7, 0.85)  # of the new history, as shares of a set; the old one ends at OLD
 OLD, LATER = 0.25, 0.15
 HAND_PICKED = (1 / 2, 1 / 4, 1 / 8, 1 / 16)  # the latest shares of the new history
-WEEK = 10_080
+WEEK, SEEDS = 10_080, (5, 6)
 # No old monitor or model is ever kept, so that these are the results of the rows alone.
 ALWAYS_NEW = RetrainingSettings(
     max_changes=0, max_error_ratio=1e9, alarm_margin=1, max_reach_ratio=1e9, leave_out_faults=False
@@ -141,7 +141,9 @@ def year() -> None:
 
 
 def main() -> None:
-    groups = [[case] for case in simulated(seed=1)] if len(sys.argv) < 2 else []
+    groups = (
+        [] if sys.argv[1:] else [list(cases) for cases in zip(*map(simulated, SEEDS), strict=True)]
+    )
     groups += [list(real(Path(folder), name)) for folder in sys.argv[1:2] for name in SETS]
     table = []
     for cases in groups:

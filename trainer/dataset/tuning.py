@@ -315,10 +315,10 @@ class RetrainingSettings:
     trial_rows: int = 8000  # that a trial model of the virtual sensors learns, or any is tried on
     trial_cells: int = 300_000  # rows times sensors that a trial monitor learns
 
-    # Of two monitors, one is worse if it has an episode open in this share of the rows more, plus
-    # this many; or else if a sensor must be this many times as far off for it to report drift.
+    # Of two monitors, one is worse if it has an episode open in this share of the rows more; or
+    # else if a sensor must be `max_reach_ratio` times as far off for it to report drift.
     alarm_margin: float = 0.02
-    alarm_rows: int = 32  # about one short episode
+    alarm_rows: int = 32  # by which a shorter window must beat that margin: one short episode
     max_reach_ratio: float = 2.0
 
     # A drift is growing if, in its last half and in its last quarter, it rose by this share of its

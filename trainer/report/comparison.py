@@ -22,10 +22,10 @@ def sentences(retrainings: dict[str, Retraining]) -> list[str]:
     lines = ["Against the old bundle, on the latest rows, which the new models had not learnt:"]
     lines += [f"  {line}" for line in _verdicts(retrainings)]
     if plant := retrainings.get(""):
-        lines.append(
-            f"The estimates learnt from {_rows_since(plant.estimates_since)}, and the monitor from "
-            f"{_rows_since(plant.monitor_since)}."
-        )
+        if plant.old_errors:
+            lines.append(f"The new estimates learnt from {_rows_since(plant.estimates_since)}.")
+        if plant.monitor.verdict in ("better", "the same"):
+            lines.append(f"The new monitor learnt from {_rows_since(plant.monitor_since)}.")
     elif later := [n for n, r in retrainings.items() if r.estimates_since or r.monitor_since]:
         lines.append(f"Only the rows since a change were learnt for {listed(later)}.")
     if faults := [fault for each in retrainings.values() for fault in each.left_out]:
@@ -44,7 +44,9 @@ def _verdicts(retrainings: dict[str, Retraining]) -> Iterable[str]:
         yield from (f"{listed(names)}: {outcome}" for outcome, names in by_verdict)
         monitor = plant.monitor
         figures = ""
-        if monitor.old is not None:
+        if monitor.insensitive:
+            figures = " (the new one is far less sensitive)"
+        elif monitor.old is not None:
             figures = f" (alarms in {monitor.new:.0%} of those rows; the old one {monitor.old:.0%})"
         yield f"the monitor: {_OUTCOMES[monitor.verdict]}{figures}"
         return

@@ -26,6 +26,8 @@ class Drift(NamedTuple):
 
     since: float
     sensors: list[str]  # that the old bundle names
+    recent: bool  # whether it has too few rows to be learnt
+    growing: bool
 
 
 def change_times(
@@ -69,30 +71,57 @@ def step_size(before: np.ndarray, after: np.ndarray) -> float:
     return float(shifts.filled(0).max(initial=0))
 
 
-def growing_drift(seen: Hindsight, asset: int, settings: RetrainingSettings) -> Drift | None:
-    """The asset's last drift, if the departure from the old bundle rises to the very end."""
+def open_drift(seen: Hindsight, asset: int, settings: RetrainingSettings) -> Drift | None:
+    """The drift that is open in an asset's last rows, if there is one."""
     own = seen.history.rows_of(asset)
     # A drift that depends on the plant's load comes and goes.
     if not seen.drift[own][-settings.min_window_rows :].any():
         return None
     drifting = np.flatnonzero(seen.drift[own])
     start = own.start + drifting[np.diff(drifting, prepend=-np.inf) > settings.lasting_rows][-1]
-    signals = np.hstack([each[start : own.stop] for each in (seen.residuals, seen.errors)])
-    if len(signals) < 8 * TREND_BLOCKS:
-        return None
-    half, quarter = (_block_means(signals[-len(signals) // part :]) for part in (2, 4))
-    departure = quarter.mean(axis=0).filled(0)
-    for means, score in ((half, settings.trend_score), (quarter, 0.0)):
-        along = (means - departure).filled(0) @ departure
-        trend = linregress(np.linspace(0, 1, TREND_BLOCKS), along)
-        if trend.slope <= max(score * trend.stderr, settings.least_growth * departure @ departure):
-            return None
+    signals = np.hstack([each[own] for each in (seen.residuals, seen.errors)])
     episodes = [names for kind, names in seen.engine.open_episodes(asset) if kind == "drift"]
     episodes = episodes or [each.sensors for each in seen.events if each.asset == asset][-1:]
     sensors = dict.fromkeys(name for names in episodes for name in names)
-    return Drift(float(seen.history.times[start]), list(sensors))
+    length = own.stop - start
+    recent = length < settings.min_window_rows and bool(seen.drift[own.stop - 1])
+    # A slow drift began long before it was reported, and shows its trend only over a long time.
+    spans = (len(signals), len(signals) // 2, len(signals) // 4, length)
+    growing = any(_grows(signals[len(signals) - span :], settings) for span in spans)
+    return Drift(float(seen.history.times[start]), list(sensors), recent, growing)
 
 
-def _block_means(signals: np.ndarray) -> np.ma.MaskedArray:
-    blocks = np.array_split(np.ma.masked_invalid(signals), TREND_BLOCKS)
-    return np.ma.vstack([block.mean(axis=0) for block in blocks])
+def _grows(signals: np.ndarray, settings: RetrainingSettings) -> bool:
+    """Whether the signals depart further in their last half, and go on in their last quarter."""
+    if len(signals) < 8 * TREND_BLOCKS:
+        return False
+    known = np.ma.masked_invalid(signals[-len(signals) // 2 :])
+    departure = known[len(known) // 2 :].mean(axis=0).filled(0)
+
+    def course(rows: np.ma.MaskedArray, blocks: int) -> np.ndarray:
+        means = np.ma.vstack([block.mean(axis=0) for block in np.array_split(rows, blocks)])
+        return (means - departure).filled(0) @ departure
+
+    half, quarter = (
+        linregress(np.linspace(0, 1, TREND_BLOCKS), course(rows, TREND_BLOCKS))
+        for rows in (known, known[len(known) // 2 :])
+    )
+    least = settings.least_growth * departure @ departure
+    # At a steady rate, the quarter rises half as much as the half. Half of that is asked for.
+    return bool(
+        half.slope > max(least, settings.trend_score * half.stderr)
+        and quarter.slope > max(least, half.slope / 4)
+        and not _is_a_step(course(known, 4 * TREND_BLOCKS))
+    )
+
+
+def _is_a_step(values: np.ndarray) -> bool:
+    """Whether two levels leave under half the squared error that a straight line does.
+
+    >>> _is_a_step(np.array([0, 0, 0, 0, 1, 1])), _is_a_step(np.array([0, 0, 0, 1, 2, 3]))
+    (True, False)
+    """
+    splits = (np.split(values, [at]) for at in range(1, len(values)))
+    levels = min(len(first) * first.var() + len(rest) * rest.var() for first, rest in splits)
+    line = len(values) * values.var() * (1 - linregress(range(len(values)), values).rvalue ** 2)
+    return bool(levels < line / 2)

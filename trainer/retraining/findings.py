@@ -22,6 +22,7 @@ class Comparison:
     verdict: Verdict
     old: float | None = None
     new: float | None = None
+    insensitive: bool = False  # whether a monitor is worse only as it would miss much more
 
 
 @dataclass(frozen=True)

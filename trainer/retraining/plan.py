@@ -17,7 +17,7 @@ from trainer.calibration.monitor.incidents import Incident, incidents
 from trainer.dataset.options import Options, Progress
 from trainer.dataset.tuning import RetrainingSettings
 from trainer.history.table import History
-from trainer.retraining.changes import growing_drift
+from trainer.retraining.changes import open_drift
 from trainer.retraining.faults import without_faults
 from trainer.retraining.findings import Comparison, Retraining, moment
 from trainer.retraining.hindsight import Hindsight, look_back, only_rows
@@ -84,7 +84,7 @@ def plan_retraining(
         monitor_since=since(monitor_start),
         left_out=cleaned.left_out,
         incidents=tuple(suspected),
-        warnings=(*_growing_drifts(seen, settings), *cleaned.warnings),
+        warnings=(*_drift_warnings(seen, settings), *cleaned.warnings),
     )
     rows = history.times >= estimates_start
     return Plan(
@@ -92,15 +92,23 @@ def plan_retraining(
     )
 
 
-def _growing_drifts(seen: Hindsight, settings: RetrainingSettings) -> list[str]:
+def _drift_warnings(seen: Hindsight, settings: RetrainingSettings) -> list[str]:
     history, warnings = seen.history, []
     for asset, name in enumerate(history.asset_names):
-        if drift := growing_drift(seen, asset, settings):
-            where = f" in {name}" * (len(history.asset_names) > 1)
+        if not (drift := open_drift(seen, asset, settings)):
+            continue
+        where = f" in {name}" * (len(history.asset_names) > 1)
+        subject = f"The drift of {listed(drift.sensors, 4)}{where}"
+        subject += f", open since {moment(history, drift.since)},"
+        if drift.growing:
             warnings.append(
-                f"The drift of {listed(drift.sensors, 4)}{where}, open since "
-                f"{moment(history, drift.since)}, is still growing. The new bundle takes it as "
-                "normal, which could hide wear, fouling or a leak. Inspect the machine before you "
-                "use this bundle, and retrain once the drift has stopped."
+                f"{subject} is still growing. The new bundle takes it as normal, which could hide "
+                "wear, fouling or a leak. Inspect the machine before you use this bundle, and "
+                "retrain once the drift has stopped."
+            )
+        elif drift.recent:
+            warnings.append(
+                f"{subject} is too recent to be learnt well, or to tell whether it has stopped. "
+                "Retrain again when there is more history."
             )
     return warnings

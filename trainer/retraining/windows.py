@@ -12,6 +12,7 @@ then those of another plant, and would spoil the bands and the measured errors.
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ from trainer.history.table import History
 from trainer.regression.hybrid import Hybrid, Samples
 from trainer.replay import readings_of, replay_batches
 from trainer.retraining.changes import change_times, step_size
-from trainer.retraining.findings import Comparison, Verdict
+from trainer.retraining.findings import Comparison
 from trainer.retraining.hindsight import Hindsight, only_rows
 
 # From a dataset of the physical sensors alone, and the most cells to fit to, as `fit_monitor`.
@@ -53,13 +54,13 @@ def estimates_window(seen: Hindsight, old: Bundle, options: Options) -> float:
     dataset, best = _dataset(history, seen, with_virtual=True), EVERYTHING
     features = FeatureSet(old.estimators[0].ewma_spans, old.estimators[0].harmonics)
     physical = np.arange(len(seen.physical))
-    for start in starts:
+    for previous, start in pairwise([EVERYTHING, *starts]):
         later = history.times >= start
         enough = dataset.measured[later].sum(axis=0) >= settings.min_readings
         if not (virtual := np.setdiff1d(np.flatnonzero(enough), physical)).size:
             break
         errors = seen.errors[:, virtual - len(physical)]
-        step = step_size(errors[(history.times >= best) & ~later], errors[later])
+        step = step_size(errors[(history.times >= previous) & ~later], errors[later])
         if (
             step > settings.clear_step
             or _gain(dataset, features, physical, virtual, (best, start), options)
@@ -131,12 +132,13 @@ def monitor_window(
         # A monitor that has seen few conditions is always the more sensitive, and alarms later.
         if np.count_nonzero(history.times >= start) < old_rows:
             shorter = shorter._replace(reach=longer.reach)
-        if _verdict(shorter, longer, settings) == "worse":
+        margin = settings.alarm_margin + settings.alarm_rows / shorter.rows
+        if _compare(shorter, longer, margin, settings).verdict == "worse":
             best = index
     # The new monitor must have seen some of what came after the next change, as the final one will.
     split = _last_fifth(history.times, starts[min(best + 1, len(starts) - 1)])
     before, after = trial(None, split), trial(starts[best], split)
-    return starts[best], Comparison(_verdict(before, after, settings), before.alarms, after.alarms)
+    return starts[best], _compare(before, after, settings.alarm_margin, settings)
 
 
 def physical_since(seen: Hindsight, start: float) -> Dataset:
@@ -162,17 +164,14 @@ def _later_starts(
     ]
 
 
-def _verdict(first: _Trial, second: _Trial, settings: RetrainingSettings) -> Verdict:
-    """Of the second monitor. Where alarms do not decide, it is worse if it would miss more."""
-    ratio, margin = (
-        settings.max_error_ratio,
-        settings.alarm_margin + settings.alarm_rows / first.rows,
-    )
-    if first.alarms > ratio * second.alarms + margin:
-        return "better"
-    if second.alarms > ratio * first.alarms + margin:
-        return "worse"
-    return "worse" if second.reach > settings.max_reach_ratio * first.reach else "the same"
+def _compare(old: _Trial, new: _Trial, margin: float, settings: RetrainingSettings) -> Comparison:
+    """By their alarms. Within `margin`, the new monitor is worse if it is far less sensitive."""
+    if old.alarms > settings.max_error_ratio * new.alarms + margin:
+        return Comparison("better", old.alarms, new.alarms)
+    if new.alarms > settings.max_error_ratio * old.alarms + margin:
+        return Comparison("worse", old.alarms, new.alarms)
+    insensitive = new.reach > settings.max_reach_ratio * old.reach
+    return Comparison("worse" if insensitive else "the same", old.alarms, new.alarms, insensitive)
 
 
 def _try_monitor(

@@ -94,6 +94,16 @@ def test_only_a_drift_that_is_still_growing_is_warned_of(old, end, warns, capsys
         assert ("is still growing" in text) == warns
 
 
+def test_a_change_in_the_very_last_rows_is_warned_of(old):
+    (warning,) = retrained(old, changed(AT >= NEW - 200)).warnings
+    assert "is too recent" in warning
+
+
+def test_a_short_history_of_a_changed_plant_still_gives_a_new_monitor(old):
+    training = retrained(old, changed(AT >= 0), slice(OLD, OLD + 120))
+    assert training.retraining.monitor.verdict == "better"
+
+
 @pytest.mark.parametrize("stop", [3300, 5000, None])
 @pytest.mark.parametrize("fault", ["biased", "stuck"])
 def test_a_faulty_sensor_does_not_become_normal(old, fault, stop):
