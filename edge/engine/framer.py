@@ -27,10 +27,10 @@ from collections import Counter, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import islice
 from math import inf, isfinite, isnan, nan
-from typing import NamedTuple
 
 import numpy as np
 
+from edge.engine.frame_state import FrameRules, FrameState
 from edge.engine.records import UNAVAILABLE, Frames
 from edge.engine.roles import Roles
 from edge.fleet import Role
@@ -42,85 +42,6 @@ OVERDUE = 1.5  # a round that has not begun this long after the last is not comi
 SCAN = 0.05  # deadlines are looked over no more often, since that visits every asset
 
 BURST = 2.0  # seconds within which a device's messages about one change have come
-
-
-class _Rules(NamedTuple):
-    """How the frames of an asset are formed, which follows from its sensors' roles."""
-
-    physical: frozenset[int]
-    awaited: frozenset[int]
-    steady: frozenset[int]  # the physical sensors that are not awaited
-    window: float  # seconds for which a frame is open
-    silence: float  # seconds without a physical reading after which the asset has fallen silent
-
-
-class AssetState:
-    """What the framer remembers of one asset.
-
-    Times are those in its payloads if `timed`, and otherwise those of arrival.
-    """
-
-    def __init__(self, index: int, blank: array, rules: _Rules) -> None:
-        self.index = index
-        self.rules = rules
-        self.timed = False
-        self.ahead = 0.0  # how far the asset's time is ahead of arrival time
-        self.offset = 0.0  # from the timeline to the engine's clock, which never runs backwards
-        self.clock = -inf  # of the last frame
-
-        self.row = blank[:]
-        self.last = blank  # the row of the last frame
-        self.repeats: set[int] = set()  # columns that have repeated their value in that row
-        self.hurried = False  # whether the round began within half a period of the last
-        self.heard: list[float] = []  # by column; empty until there is a timeline
-        self.carried: set[int] = set()  # columns that were filled before the round began
-        self.not_awaited: set[int] = set()  # usually awaited, but silent for too long
-        self.awaiting = set(rules.awaited)
-        self.steady: dict[int, float] = {}  # last values of the sensors that are never awaited
-        self.confirmed: dict[int, float] = {}  # the same, if the device is known to be online
-        self.unconfirmed: frozenset[int] = frozenset()  # those that may have changed unseen
-        self.shown_unconfirmed: frozenset[int] = frozenset()  # in the last frame
-        self.fell_silent = False
-
-        self.opened = self.latest = -inf  # first and last physical reading of the frame
-        self.begun = False  # whether the round's period is running
-        self.ends = inf  # a reading from here on is the next frame's; infinite if none is open
-        self.closed = -inf  # time of the last frame
-        self.dated = -inf  # the time that the last frame was given in `Frames.times`
-        self.floor = -inf  # stamps before this are late
-
-        self.arrived = -inf  # arrival time of the last physical reading
-        self.deadline = inf  # arrival time at which to close the frame, or to notice silence
-        self.review_at = inf  # arrival time at which a change in `unconfirmed` brings a frame
-        self.postponed = nan  # `closed`, as it was when the deadline was last put off
-
-    def start_timeline(self, time: float, period: float, columns: int) -> None:
-        self.offset = max(0.0, self.clock + period - time)
-        self.heard = [time - period] * columns
-        self.opened = self.latest = self.closed = self.floor = -inf
-
-    def held(self, column: int) -> float:
-        """A steady sensor's latest value, or NaN."""
-        return self.steady.get(column, nan) if isnan(self.row[column]) else self.row[column]
-
-    def move(self, columns: Mapping[int, int], blank: array, width: int) -> None:
-        """Renumber the sensors from old to new `columns`, forgetting those that have none."""
-        # A new engine has yet to hear the slow sensors, and may not for hours.
-        for column, value in self.steady.items():
-            if isnan(self.row[column]):
-                self.row[column] = value
-                self.carried.add(column)
-        row, heard = blank[:], [self.latest] * width if self.heard else []
-        for old, new in columns.items():
-            row[new] = self.row[old]
-            if heard:
-                heard[new] = self.heard[old]
-        self.row, self.heard = row, heard
-        self.carried = {columns[old] for old in self.carried if old in columns}
-        self.not_awaited = {columns[old] for old in self.not_awaited if old in columns}
-        self.unconfirmed = frozenset(columns[old] for old in self.unconfirmed if old in columns)
-        self.shown_unconfirmed = frozenset()
-        self.steady, self.confirmed, self.last, self.repeats = {}, {}, blank, set()
 
 
 class Framer:
@@ -165,7 +86,7 @@ class Framer:
         self.silence = max(each.silence for each in rules.values())
         # A row is the readings, then the asset, the time and the clock.
         self._blank = array("d", [nan] * (len(sensors) + 3))
-        self._assets: dict[int, AssetState] = {}
+        self._assets: dict[int, FrameState] = {}
         self._closed: deque[array] = deque(maxlen=backlog)
         self._unconfirmed: deque[frozenset[int]] = deque(maxlen=backlog)  # of each closed frame
         self._emitted = 0
@@ -423,24 +344,24 @@ class Framer:
         due = [asset for asset, (_, before) in self._silent.items() if before <= gone]
         return {asset: self._silent.pop(asset)[0] for asset in due}
 
-    def _asset(self, asset: int) -> AssetState:
+    def _asset(self, asset: int) -> FrameState:
         if asset not in self._assets:
-            self._assets[asset] = AssetState(asset, self._blank, self._rules[self._profile(asset)])
+            self._assets[asset] = FrameState(asset, self._blank, self._rules[self._profile(asset)])
         return self._assets[asset]
 
-    def _rules_for(self, roles: Roles, burst: float) -> _Rules:
+    def _rules_for(self, roles: Roles, burst: float) -> FrameRules:
         physical, awaited = roles.physical, roles.awaited
         window = self._period if awaited else min(self._period, burst)
         silence = max((self._holds[c] for c in awaited or physical), default=OVERDUE * self._period)
-        return _Rules(physical, awaited, physical - awaited, window, silence)
+        return FrameRules(physical, awaited, physical - awaited, window, silence)
 
-    def _returns(self, state: AssetState, columns: Sequence[int], stamp: float) -> bool:
+    def _returns(self, state: FrameState, columns: Sequence[int], stamp: float) -> bool:
         """Whether the last frame would have taken these readings, had it waited for them."""
         in_last_round = not state.begun and stamp >= state.opened - QUIET * self._period
         return in_last_round and not state.not_awaited.isdisjoint(columns)
 
     def _is_repeat(
-        self, state: AssetState, columns: Sequence[int], values: Sequence[float], time: float
+        self, state: FrameState, columns: Sequence[int], values: Sequence[float], time: float
     ) -> bool:
         """Whether readings that follow their sensors' last ones closely only repeat them."""
         row, heard, recent = state.row, state.heard, time - self._period / 2
@@ -464,7 +385,7 @@ class Framer:
 
     def _doubt(
         self,
-        state: AssetState,
+        state: FrameState,
         columns: Sequence[int],
         values: Sequence[float],
         stamp: float,
@@ -478,13 +399,13 @@ class Framer:
                 if stamp > state.heard[column]:
                     self._carry(state, column, value, stamp)
 
-    def _review_soon(self, state: AssetState, now: float) -> None:
+    def _review_soon(self, state: FrameState, now: float) -> None:
         """Call after a change to `unconfirmed`. Where there are rounds, the next one shows it."""
         if not state.rules.awaited and state.review_at == inf:
             state.review_at = now + self._review_wait
             self.deadline = min(self.deadline, state.review_at)
 
-    def _review(self, state: AssetState, now: float) -> None:
+    def _review(self, state: FrameState, now: float) -> None:
         """Make a frame if the last one no longer shows which sensors are unconfirmed."""
         state.review_at = inf
         # An open frame will show them, and a silent asset has no values.
@@ -493,18 +414,18 @@ class Framer:
             state.latest = max(state.latest, now + state.ahead)
             self._close(state)
 
-    def _carry(self, state: AssetState, column: int, value: float, time: float) -> None:
+    def _carry(self, state: FrameState, column: int, value: float, time: float) -> None:
         """Put a reading in the asset's next frame, without opening one."""
         state.row[column], state.heard[column] = value, max(time, state.heard[column])
         state.carried.add(column)
 
-    def _start_timeline(self, state: AssetState, time: float, timed: bool = False) -> None:
+    def _start_timeline(self, state: FrameState, time: float, timed: bool = False) -> None:
         if state.ends < inf:
             self._close(state)
         state.timed = timed
         state.start_timeline(time, self._period, len(self._holds))
 
-    def _open(self, state: AssetState, columns: Sequence[int], time: float, now: float) -> None:
+    def _open(self, state: FrameState, columns: Sequence[int], time: float, now: float) -> None:
         period = self._period
         state.begun = not state.awaiting or not state.awaiting.isdisjoint(columns)
         if state.begun:
@@ -520,7 +441,7 @@ class Framer:
         state.deadline = now + wait
         self.deadline = min(self.deadline, state.deadline)
 
-    def _close(self, state: AssetState) -> None:
+    def _close(self, state: FrameState) -> None:
         row, heard, time = state.row, state.heard, state.latest
         for column in state.awaiting:
             if time - heard[column] > self._holds[column]:
@@ -547,12 +468,12 @@ class Framer:
         if all(row[column] == UNAVAILABLE for column in state.rules.physical):
             state.deadline = inf  # this frame already shows that every sensor is out
 
-    def _timeout(self, state: AssetState) -> float:
+    def _timeout(self, state: FrameState) -> float:
         """If every sensor's device is known to be online, a period without a reading is a frame."""
         rules = state.rules
         return self._period if len(state.confirmed) == len(rules.physical) else rules.silence
 
-    def _fall_silent(self, state: AssetState, now: float) -> None:
+    def _fall_silent(self, state: FrameState, now: float) -> None:
         time = now + state.ahead
         if state.confirmed:
             self._emit(state, self._blank[:], time)
@@ -561,7 +482,7 @@ class Framer:
             self._silent[state.index] = (time + self.wall_ahead * (not state.timed), self._emitted)
             state.deadline, state.fell_silent = inf, bool(state.rules.awaited)
 
-    def _emit(self, state: AssetState, row: array, time: float) -> None:
+    def _emit(self, state: FrameState, row: array, time: float) -> None:
         for column, value in state.confirmed.items():
             if isnan(row[column]):
                 row[column] = value

@@ -65,7 +65,7 @@ class Episode:
 
 
 @dataclass(frozen=True)
-class Doubt:
+class DoubtedSensor:
     """A physical sensor that has drifted or stepped by `offset`, and the estimates in doubt."""
 
     sensor: str
@@ -107,7 +107,7 @@ class AssetState:
     bundle: str
     bundle_date: str | None
     episodes: tuple[Episode, ...]  # the most severe first
-    doubts: tuple[Doubt, ...]
+    doubts: tuple[DoubtedSensor, ...]
     muted_until: float | None
     shadow: dict[str, ShadowResult]  # by sensor
     unplug: dict[str, Unplugging]  # by device
@@ -291,9 +291,9 @@ def _detail(detail: dict) -> Detail:
     return Detail(sensor, _number(detail["value"]), _number(detail["expected"]), unit)
 
 
-def _doubt(doubt: dict) -> Doubt:
+def _doubt(doubt: dict) -> DoubtedSensor:
     sensor, cause = _texts([doubt["sensor"], doubt["cause"]])
-    return Doubt(sensor, cause, _number(doubt["offset"]), _texts(doubt["estimates"]))
+    return DoubtedSensor(sensor, cause, _number(doubt["offset"]), _texts(doubt["estimates"]))
 
 
 def _unplugging(entry: dict) -> Unplugging:

@@ -21,13 +21,13 @@ from edge.mqtt.outputs.publisher import Publisher
 from edge.mqtt.router import CACHED_ROUTES, Router
 from edge.mqtt.session import Session
 from edge.mqtt.stats import Stats, log
-from edge.service.asset_states import AssetStates
 from edge.service.doubts import DoubtFile, DoubtLog
 from edge.service.echoes import EchoDetector, EchoFilter
 from edge.service.journal import EpisodeReconciler, Journal
 from edge.service.mutes import AssetEvent, Mutes
 from edge.service.operator_commands import OperatorCommands
 from edge.service.pipeline import Pipeline
+from edge.service.retained_states import RetainedStates
 from edge.service.rolling_record import RollingRecord
 from edge.service.sparkplug import SparkplugLinks, require_protobuf
 from edge.service.state import State
@@ -60,7 +60,7 @@ class Gateway:
         )
         self._mutes = Mutes(_state_file(config, "mutes.json"), stats, now)
         self.pipeline.muted_assets = self._mutes
-        self.states = AssetStates(
+        self.states = RetainedStates(
             self._journal.starts_of, lambda: self.drops, self._mutes, settings
         )
         self._journal.on_event = self.states.changed

@@ -19,9 +19,9 @@ from edge.config.settings import Config, Endpoint
 from edge.errors import InputError
 from edge.events import EventKind, Severity
 from edge.mqtt.outputs.readings import QUALITY_NAMES
-from edge.service.asset_states import DRIFT_SCORE, QUALITY, SCORE
 from edge.service.gateway import Gateway
 from edge.service.loop_calls import LoopCalls
+from edge.service.retained_states import DRIFT_SCORE, QUALITY, SCORE
 
 SEVERITY_NAMES = [severity.name.lower() for severity in Severity]
 COUNTS = {
@@ -51,7 +51,7 @@ class MetricsSettings:
 
 @dataclass(frozen=True)
 class _Asset:
-    """What is known of one asset. `last` is its row of `AssetStates.last`."""
+    """What is known of one asset. `last` is its row of `RetainedStates.last`."""
 
     name: str
     last: list[float]

@@ -26,7 +26,7 @@ TIME, SCORE, DRIFT_SCORE, QUALITY, SEVERITY = range(5)
 MAX_STALE = 20_000  # topics that wait to be cleared; twice the most assets that a gateway can have
 
 
-class AssetStates:
+class RetainedStates:
     """Keeps the outcome of each asset's last frame. One object serves across reloads.
 
     `last` is [assets' rows, 5], with the columns named above. `starts_of` gives the start events
