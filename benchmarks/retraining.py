@@ -22,7 +22,7 @@ from trainer.history.options import ReadOptions
 from trainer.history.read import read_history
 from trainer.history.table import History
 from trainer.replay import replay
-from trainer.retraining.hindsight import only_rows
+from trainer.retraining.old_replay import only_rows
 from trainer.train import Options, train
 
 SETS = ("chiller", "gas_turbine", "appliances", "air_quality", "water_quality", "debutanizer")
@@ -32,7 +32,7 @@ HAND_PICKED = (1 / 2, 1 / 4, 1 / 8, 1 / 16)  # the latest shares of the new hist
 WEEK, SEEDS = 10_080, (5, 6)
 # No old monitor or model is ever kept, so that these are the results of the rows alone.
 ALWAYS_NEW = RetrainingSettings(
-    max_changes=0, max_error_ratio=1e9, alarm_margin=1, max_reach_ratio=1e9, leave_out_faults=False
+    max_changes=0, max_error_ratio=1e9, alarm_margin=1, max_limit_ratio=1e9, leave_out_faults=False
 )
 
 

@@ -316,10 +316,10 @@ class RetrainingSettings:
     trial_cells: int = 300_000  # rows times sensors that a trial monitor learns
 
     # Of two monitors, one is worse if it has an episode open in this share of the rows more; or
-    # else if a sensor must be `max_reach_ratio` times as far off for it to report drift.
+    # else if a sensor must be `max_limit_ratio` times as far off for it to report drift.
     alarm_margin: float = 0.02
     alarm_rows: int = 32  # by which a shorter window must beat that margin: one short episode
-    max_reach_ratio: float = 2.0
+    max_limit_ratio: float = 2.0
 
     # A drift is growing if, in its last half and in its last quarter, it rose by this share of its
     # size; in the half, also by this many standard errors.

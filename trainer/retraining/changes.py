@@ -15,7 +15,7 @@ import numpy as np
 from scipy.stats import linregress
 
 from trainer.dataset.tuning import RetrainingSettings
-from trainer.retraining.hindsight import Hindsight
+from trainer.retraining.old_replay import OldReplay
 
 MOST_BLOCKS = 4096  # of rows that are summed first, which bounds the time and the memory
 TREND_BLOCKS = 8  # their means are nearly independent, which the rows are not
@@ -71,24 +71,24 @@ def step_size(before: np.ndarray, after: np.ndarray) -> float:
     return float(shifts.filled(0).max(initial=0))
 
 
-def open_drift(seen: Hindsight, asset: int, settings: RetrainingSettings) -> Drift | None:
+def open_drift(replayed: OldReplay, asset: int, settings: RetrainingSettings) -> Drift | None:
     """The drift that is open in an asset's last rows, if there is one."""
-    own = seen.history.rows_of(asset)
+    own = replayed.history.rows_of(asset)
     # A drift that depends on the plant's load comes and goes.
-    if not seen.drift[own][-settings.min_window_rows :].any():
+    if not replayed.drift[own][-settings.min_window_rows :].any():
         return None
-    drifting = np.flatnonzero(seen.drift[own])
+    drifting = np.flatnonzero(replayed.drift[own])
     start = own.start + drifting[np.diff(drifting, prepend=-np.inf) > settings.lasting_rows][-1]
-    signals = np.hstack([each[own] for each in (seen.residuals, seen.errors)])
-    episodes = [names for kind, names in seen.engine.open_episodes(asset) if kind == "drift"]
-    episodes = episodes or [each.sensors for each in seen.events if each.asset == asset][-1:]
+    signals = np.hstack([each[own] for each in (replayed.residuals, replayed.errors)])
+    episodes = [names for kind, names in replayed.engine.open_episodes(asset) if kind == "drift"]
+    episodes = episodes or [each.sensors for each in replayed.events if each.asset == asset][-1:]
     sensors = dict.fromkeys(name for names in episodes for name in names)
     length = own.stop - start
-    recent = length < settings.min_window_rows and bool(seen.drift[own.stop - 1])
+    recent = length < settings.min_window_rows and bool(replayed.drift[own.stop - 1])
     # A slow drift began long before it was reported, and shows its trend only over a long time.
     spans = (len(signals), len(signals) // 2, len(signals) // 4, length)
     growing = any(_grows(signals[len(signals) - span :], settings) for span in spans)
-    return Drift(float(seen.history.times[start]), list(sensors), recent, growing)
+    return Drift(float(replayed.history.times[start]), list(sensors), recent, growing)
 
 
 def _grows(signals: np.ndarray, settings: RetrainingSettings) -> bool:

@@ -1,8 +1,8 @@
 """Leaves the faults that the old bundle reports out of a history, so that none becomes normal.
 
-    a sensor fault   is dated back to when the sensor stopped moving, or began to disagree. Its rows
-                     go. If it is lasting, only that sensor's readings go.
-    an anomaly       has its rows go, with those of the drift that it settles into, if that passes.
+A sensor fault is dated back to when the sensor stopped moving, or began to disagree. Its rows are
+left out; or only that sensor's readings, if it lasts long. An anomaly's rows are left out too, with
+those of any short drift that it settles into.
 
 Three things are taken as changes of the plant, and so they stay:
 
@@ -27,7 +27,7 @@ from trainer.dataset.tuning import RetrainingSettings
 from trainer.replay import readings_of
 from trainer.retraining.changes import step_size
 from trainer.retraining.findings import Fault, FaultKind, moment
-from trainer.retraining.hindsight import Hindsight, only_rows
+from trainer.retraining.old_replay import OldReplay, only_rows
 
 QUARTERS = 4
 
@@ -48,61 +48,63 @@ class Episode(NamedTuple):
 class Cleaned:
     """A history without its faults."""
 
-    hindsight: Hindsight  # its `drift` also marks the rows whose alarms are taken as a change
+    replayed: OldReplay  # its `drift` also marks the rows whose alarms are taken as a change
     left_out: tuple[Fault, ...] = ()
     warnings: tuple[str, ...] = ()
     learnable: bool = True  # false if there are too few sound rows, and so no model is to change
 
 
-def without_faults(seen: Hindsight, settings: RetrainingSettings) -> Cleaned:
+def without_faults(replayed: OldReplay, settings: RetrainingSettings) -> Cleaned:
     """The replayed history without the faults that the replay shows."""
     if not settings.leave_out_faults:
-        return Cleaned(seen)
-    history, cleaner = seen.history, _Cleaner(seen, settings)
+        return Cleaned(replayed)
+    history, cleaner = replayed.history, _Cleaner(replayed, settings)
     for asset in np.unique(history.assets).tolist():
         cleaner.clean(asset)
     left_out, kept = tuple(cleaner.left_out), cleaner.kept
     sound = only_rows(replace(history, readings=cleaner.readings), kept)
-    read = np.isfinite(readings_of(seen.physical, sound, slice(None))).any(axis=0)
+    read = np.isfinite(readings_of(replayed.physical, sound, slice(None))).any(axis=0)
     if not read.all() or kept.sum() < min(settings.min_readings, len(kept) / 2):
-        unread = [sensor.name for sensor, ok in zip(seen.physical, read, strict=True) if not ok]
+        unread = [sensor.name for sensor, ok in zip(replayed.physical, read, strict=True) if not ok]
         of = f" of {listed(unread)}" if unread and kept.any() else ""
         warning = (
             f"Nothing was learnt, since the old bundle reports a fault{of} in nearly all of this "
             "history. Add history from before the fault, or from after its repair."
         )
-        return Cleaned(seen, left_out, (warning,), learnable=False)
-    seen = replace(seen, residuals=cleaner.residuals, errors=cleaner.errors, drift=cleaner.drift)
-    return Cleaned(seen.only(sound, kept), left_out, tuple(cleaner.warnings))
+        return Cleaned(replayed, left_out, (warning,), learnable=False)
+    replayed = replace(
+        replayed, residuals=cleaner.residuals, errors=cleaner.errors, drift=cleaner.drift
+    )
+    return Cleaned(replayed.only(sound, kept), left_out, tuple(cleaner.warnings))
 
 
 class _Cleaner:
     """Takes each asset's faults out of copies of a replay's arrays."""
 
-    def __init__(self, seen: Hindsight, settings: RetrainingSettings) -> None:
-        self._seen, self._history, self._settings = seen, seen.history, settings
-        self.readings, self.drift = seen.history.readings.copy(), seen.drift.copy()
-        self.residuals, self.errors = seen.residuals.copy(), seen.errors.copy()
+    def __init__(self, replayed: OldReplay, settings: RetrainingSettings) -> None:
+        self._seen, self._history, self._settings = replayed, replayed.history, settings
+        self.readings, self.drift = replayed.history.readings.copy(), replayed.drift.copy()
+        self.residuals, self.errors = replayed.residuals.copy(), replayed.errors.copy()
         self.kept = np.ones(len(self.readings), bool)
         self.left_out: list[Fault] = []
         self.warnings: list[str] = []
 
     def clean(self, asset: int) -> None:
-        seen, history, settings = self._seen, self._history, self._settings
-        own, episodes = history.rows_of(asset), _episodes(seen, asset)
+        replayed, history, settings = self._seen, self._history, self._settings
+        own, episodes = history.rows_of(asset), _episodes(replayed, asset)
         lasting = min(settings.lasting_rows, (own.stop - own.start) // 2)
         found: list[_Found] = []
-        for index, sensor in enumerate(seen.physical):
+        for index, sensor in enumerate(replayed.physical):
             faulty = np.zeros(len(self.kept), bool)
-            for rows in _reported_rows(seen, index, own, episodes):
-                if (onset := _onset(seen, index, rows, own, settings)) is not None:
+            for rows in _reported_rows(replayed, index, own, episodes):
+                if (onset := _onset(replayed, index, rows, own, settings)) is not None:
                     faulty[onset : rows.stop] = True
                 else:
                     self._take_as_change(index, rows, own, "along with a change of the whole plant")
             for rows in _runs(faulty, own):
                 if self._leave_out_sensor(index, rows, own, lasting):
                     found.append((rows, "sensor_fault", (sensor.name,)))
-        for index, sensor in enumerate(seen.virtual):
+        for index, sensor in enumerate(replayed.virtual):
             column = history.names.index(sensor.name)
             for each in episodes:
                 if each.kind == "sensor_fault" and sensor.name in each.sensors:
@@ -176,9 +178,12 @@ def _distinct(found: list[_Found]) -> list[_Found]:
     return sorted(longest, key=lambda each: each[0].start)
 
 
-def _episodes(seen: Hindsight, asset: int) -> list[Episode]:
-    own = seen.history.rows_of(asset)
-    times, events = seen.history.times[own], [each for each in seen.events if each.asset == asset]
+def _episodes(replayed: OldReplay, asset: int) -> list[Episode]:
+    own = replayed.history.rows_of(asset)
+    times, events = (
+        replayed.history.times[own],
+        [each for each in replayed.events if each.asset == asset],
+    )
     ends = {(e.kind, e.sensors, e.started): e for e in events if e.state == "end"}
     found = []
     for event in (each for each in events if each.state == "start"):
@@ -189,21 +194,25 @@ def _episodes(seen: Hindsight, asset: int) -> list[Episode]:
     return found
 
 
-def _reported_rows(seen: Hindsight, index: int, own: slice, episodes: list[Episode]) -> list[slice]:
+def _reported_rows(
+    replayed: OldReplay, index: int, own: slice, episodes: list[Episode]
+) -> list[slice]:
     """The runs of an asset's rows in which the old bundle has a physical sensor as faulty."""
-    name, out = seen.physical[index].name, seen.substituted[:, index]
+    name, out = replayed.physical[index].name, replayed.substituted[:, index]
     # A sensor with habitual gaps is stale without being faulty.
-    evident = out & np.isfinite(seen.history.readings[:, seen.history.names.index(name)])
+    evident = out & np.isfinite(replayed.history.readings[:, replayed.history.names.index(name)])
     evident[[e.start for e in episodes if e.kind == "sensor_fault" and name in e.sensors]] = True
     return [rows for rows in _runs(out, own) if evident[rows].any()]
 
 
 def _onset(
-    seen: Hindsight, index: int, rows: slice, own: slice, settings: RetrainingSettings
+    replayed: OldReplay, index: int, rows: slice, own: slice, settings: RetrainingSettings
 ) -> int | None:
     """The row at which a reported fault began; None if the whole plant has changed with it."""
-    readings = seen.history.readings[:, seen.history.names.index(seen.physical[index].name)]
-    values, residuals = readings[rows], seen.residuals[:, index]
+    readings = replayed.history.readings[
+        :, replayed.history.names.index(replayed.physical[index].name)
+    ]
+    values, residuals = readings[rows], replayed.residuals[:, index]
     if not _varies(values):
         return _run_of_one_value(readings, rows.start, own).start
     just_before = max(rows.start - settings.onset_rows, own.start)
@@ -213,7 +222,7 @@ def _onset(
     signals = (np.column_stack((each, np.abs(each))) for each in (after, before))
     if step_size(*signals) > settings.clear_step:
         return just_before
-    others = np.hstack((np.delete(seen.residuals[rows], index, axis=1), seen.errors[rows]))
+    others = np.hstack((np.delete(replayed.residuals[rows], index, axis=1), replayed.errors[rows]))
     shifts = abs(np.ma.masked_invalid(others).mean(axis=0)).compressed()
     if shifts.size and np.median(shifts) > settings.others_moved:
         return None

@@ -20,7 +20,7 @@ from trainer.history.table import History
 from trainer.retraining.changes import open_drift
 from trainer.retraining.faults import without_faults
 from trainer.retraining.findings import Comparison, Retraining, moment
-from trainer.retraining.hindsight import Hindsight, look_back, only_rows
+from trainer.retraining.old_replay import OldReplay, only_rows, replay_with_old
 from trainer.retraining.windows import (
     EVERYTHING,
     MonitorFit,
@@ -55,25 +55,28 @@ def plan_retraining(
     """
     settings = options.retraining
     progress("Replaying the history with the old bundle, to find its faults and changes")
-    cleaned = without_faults(look_back(history, old), settings)
-    seen, history = cleaned.hindsight, cleaned.hindsight.history
+    cleaned = without_faults(replay_with_old(history, old), settings)
+    replayed, history = cleaned.replayed, cleaned.replayed.history
     if not cleaned.learnable:
-        virtual = np.isin(history.names, [sensor.name for sensor in seen.virtual])
+        virtual = np.isin(history.names, [sensor.name for sensor in replayed.virtual])
         history = replace(history, readings=np.where(virtual, np.nan, history.readings))
         findings = Retraining(
             Comparison("not compared"), left_out=cleaned.left_out, warnings=cleaned.warnings
         )
-        return Plan(history, seen.errors_in_units, seen.monitor, seen.engine, findings)
+        return Plan(history, replayed.errors_in_units, replayed.monitor, replayed.engine, findings)
 
+    warnings = (*_drift_warnings(replayed, settings), *cleaned.warnings)
+    if warnings:
+        progress(f"Warning: {warnings[0]}")
     progress("Trying which rows to learn from")
-    estimates_start = estimates_window(seen, old, options)
-    monitor_start, comparison = monitor_window(seen, old, fit, settings)
-    monitor, suspected = seen.monitor, list[Incident]()
+    estimates_start = estimates_window(replayed, old, options)
+    monitor_start, comparison = monitor_window(replayed, old, fit, settings)
+    monitor, suspected = replayed.monitor, list[Incident]()
     if comparison.verdict != "worse":
-        dataset = physical_since(seen, monitor_start)
+        dataset = physical_since(replayed, monitor_start)
         monitor, suspect = fit(dataset, cells)
         named = bool(old.fleet) or len(history.asset_names) > 1
-        suspected += incidents(dataset, np.arange(len(seen.physical)), suspect, named=named)
+        suspected += incidents(dataset, np.arange(len(replayed.physical)), suspect, named=named)
 
     def since(start: float) -> str | None:
         return None if start == EVERYTHING else moment(history, start)
@@ -84,18 +87,18 @@ def plan_retraining(
         monitor_since=since(monitor_start),
         left_out=cleaned.left_out,
         incidents=tuple(suspected),
-        warnings=(*_drift_warnings(seen, settings), *cleaned.warnings),
+        warnings=warnings,
     )
     rows = history.times >= estimates_start
     return Plan(
-        only_rows(history, rows), seen.errors_in_units[rows], monitor, seen.engine, findings
+        only_rows(history, rows), replayed.errors_in_units[rows], monitor, replayed.engine, findings
     )
 
 
-def _drift_warnings(seen: Hindsight, settings: RetrainingSettings) -> list[str]:
-    history, warnings = seen.history, []
+def _drift_warnings(replayed: OldReplay, settings: RetrainingSettings) -> list[str]:
+    history, warnings = replayed.history, []
     for asset, name in enumerate(history.asset_names):
-        if not (drift := open_drift(seen, asset, settings)):
+        if not (drift := open_drift(replayed, asset, settings)):
             continue
         where = f" in {name}" * (len(history.asset_names) > 1)
         subject = f"The drift of {listed(drift.sensors, 4)}{where}"

@@ -1,12 +1,12 @@
 """Which rows to learn from: all of them, or those since one of the plant's changes.
 
-The estimates and the monitor each get their own window. The windows meet in turn, the longest
-first. For each meeting a trial model is fitted to either window, without the last fifth of the
-shorter, and both are measured on that fifth. The shorter must be clearly better to win, because
-the longer has seen more conditions than the latest rows can test.
+The estimates and the monitor each get their own window. Each later window is compared with the
+best so far: a trial model is fitted to either, without the last fifth of the shorter, and both are
+measured on that fifth. The shorter must be clearly better to be chosen, because the longer has seen
+more conditions than the latest rows can test.
 
-After a clear step in the estimates' errors, the shorter wins without a trial. The earlier rows are
-then those of another plant, and would spoil the bands and the measured errors.
+After a clear step in the estimates' errors, the shorter is chosen without a trial. The earlier rows
+no longer describe the plant, and would spoil the bands and the measured errors.
 """
 
 from collections.abc import Callable
@@ -29,7 +29,7 @@ from trainer.regression.hybrid import Hybrid, Samples
 from trainer.replay import readings_of, replay_batches
 from trainer.retraining.changes import change_times, step_size
 from trainer.retraining.findings import Comparison
-from trainer.retraining.hindsight import Hindsight, only_rows
+from trainer.retraining.old_replay import OldReplay, only_rows
 
 # From a dataset of the physical sensors alone, and the most cells to fit to, as `fit_monitor`.
 MonitorFit = Callable[[Dataset, int], tuple[MonitorModel, np.ndarray]]
@@ -42,24 +42,24 @@ class _Trial(NamedTuple):
 
     rows: int
     alarms: float  # the share of the rows in which it has an episode open
-    reach: float  # the geometric mean of the offsets in one sensor that it would report as drift
+    detection_limit: float  # the offset in one sensor at which it reports drift (geometric mean)
 
 
-def estimates_window(seen: Hindsight, old: Bundle, options: Options) -> float:
+def estimates_window(replayed: OldReplay, old: Bundle, options: Options) -> float:
     """The time from which the virtual sensors are best learnt."""
-    settings, history = options.retraining, seen.history
-    starts = _later_starts(seen, seen.errors, settings)
+    settings, history = options.retraining, replayed.history
+    starts = _later_starts(replayed, replayed.errors, settings)
     if not starts:
         return EVERYTHING
-    dataset, best = _dataset(history, seen, with_virtual=True), EVERYTHING
+    dataset, best = _dataset(history, replayed, with_virtual=True), EVERYTHING
     features = FeatureSet(old.estimators[0].ewma_spans, old.estimators[0].harmonics)
-    physical = np.arange(len(seen.physical))
+    physical = np.arange(len(replayed.physical))
     for previous, start in pairwise([EVERYTHING, *starts]):
         later = history.times >= start
         enough = dataset.measured[later].sum(axis=0) >= settings.min_readings
         if not (virtual := np.setdiff1d(np.flatnonzero(enough), physical)).size:
             break
-        errors = seen.errors[:, virtual - len(physical)]
+        errors = replayed.errors[:, virtual - len(physical)]
         step = step_size(errors[(history.times >= previous) & ~later], errors[later])
         if (
             step > settings.clear_step
@@ -107,23 +107,25 @@ def _squared_errors(learnt: Samples, latest: Samples, options: Options) -> np.nd
 
 
 def monitor_window(
-    seen: Hindsight, old: Bundle, fit: MonitorFit, settings: RetrainingSettings
+    replayed: OldReplay, old: Bundle, fit: MonitorFit, settings: RetrainingSettings
 ) -> tuple[float, Comparison]:
     """The time from which the monitor is best learnt, and how it then compares with the old one."""
-    history = seen.history
+    history = replayed.history
     # Residuals move with the weather too. That is a change only where the old monitor says so.
-    signals = np.column_stack((seen.residuals, np.full(len(seen.drift), 2 * settings.least_change)))
-    signals *= seen.drift[:, None]
-    starts = [EVERYTHING, *_later_starts(seen, signals, settings)]
+    signals = np.column_stack(
+        (replayed.residuals, np.full(len(replayed.drift), 2 * settings.least_change))
+    )
+    signals *= replayed.drift[:, None]
+    starts = [EVERYTHING, *_later_starts(replayed, signals, settings)]
 
     @cache
     def trial(start: float | None, split: float) -> _Trial:
         """Of a new monitor from `start` to `split`, or of the old one, on the rows after that."""
-        model = seen.monitor
+        model = replayed.monitor
         if start is not None:
             learnt = only_rows(history, (history.times >= start) & (history.times < split))
-            model = fit(_dataset(learnt, seen), settings.trial_cells)[0]
-        return _try_monitor(model, seen, old, split, settings)
+            model = fit(_dataset(learnt, replayed), settings.trial_cells)[0]
+        return _try_monitor(model, replayed, old, split, settings)
 
     best, old_rows = 0, old.training.get("rows", 0) / (len(old.fleet.names) if old.fleet else 1)
     for index, start in enumerate(starts[1:], 1):
@@ -131,7 +133,7 @@ def monitor_window(
         longer, shorter = trial(starts[best], split), trial(start, split)
         # A monitor that has seen few conditions is always the more sensitive, and alarms later.
         if np.count_nonzero(history.times >= start) < old_rows:
-            shorter = shorter._replace(reach=longer.reach)
+            shorter = shorter._replace(detection_limit=longer.detection_limit)
         margin = settings.alarm_margin + settings.alarm_rows / shorter.rows
         if _compare(shorter, longer, margin, settings).verdict == "worse":
             best = index
@@ -141,21 +143,21 @@ def monitor_window(
     return starts[best], _compare(before, after, settings.alarm_margin, settings)
 
 
-def physical_since(seen: Hindsight, start: float) -> Dataset:
+def physical_since(replayed: OldReplay, start: float) -> Dataset:
     """What a monitor learns from."""
-    return _dataset(only_rows(seen.history, seen.history.times >= start), seen)
+    return _dataset(only_rows(replayed.history, replayed.history.times >= start), replayed)
 
 
 def _later_starts(
-    seen: Hindsight, signals: np.ndarray, settings: RetrainingSettings
+    replayed: OldReplay, signals: np.ndarray, settings: RetrainingSettings
 ) -> list[float]:
     """The changes after which every physical sensor was read; none if the user gave the start."""
-    history = seen.history
+    history = replayed.history
     if not history.given_starts.isdisjoint(history.asset_names):
         return []
-    read = np.isfinite(readings_of(seen.physical, history, slice(None)))
+    read = np.isfinite(readings_of(replayed.physical, history, slice(None)))
     # A sensor that reports only changes needs no new reading.
-    least = [0 if sensor.reports_changes else settings.min_checks for sensor in seen.physical]
+    least = [0 if sensor.reports_changes else settings.min_checks for sensor in replayed.physical]
     times = history.times
     return [
         start
@@ -170,19 +172,23 @@ def _compare(old: _Trial, new: _Trial, margin: float, settings: RetrainingSettin
         return Comparison("better", old.alarms, new.alarms)
     if new.alarms > settings.max_error_ratio * old.alarms + margin:
         return Comparison("worse", old.alarms, new.alarms)
-    insensitive = new.reach > settings.max_reach_ratio * old.reach
+    insensitive = new.detection_limit > settings.max_limit_ratio * old.detection_limit
     return Comparison("worse" if insensitive else "the same", old.alarms, new.alarms, insensitive)
 
 
 def _try_monitor(
-    model: MonitorModel, seen: Hindsight, old: Bundle, since: float, settings: RetrainingSettings
+    model: MonitorModel,
+    replayed: OldReplay,
+    old: Bundle,
+    since: float,
+    settings: RetrainingSettings,
 ) -> _Trial:
-    history = seen.history
+    history = replayed.history
     times = np.sort(history.times)
     latest = only_rows(history, history.times >= max(since, times[-settings.trial_rows :][0]))
     bundle = replace(
         old,
-        physical=seen.physical,
+        physical=replayed.physical,
         virtual=(),
         constant=(),
         estimators=(old.estimators[0].only([]),),
@@ -192,7 +198,7 @@ def _try_monitor(
     parts = [(r.anomaly | r.drift, r.fault, r.substituted) for r in replay_batches(bundle, latest)]
     of_plant, fault, substituted = map(np.concatenate, zip(*parts, strict=True))
     # A sensor whose readings have been left out is rightly reported as silent.
-    read = np.isfinite(readings_of(seen.physical, latest, slice(None)))
+    read = np.isfinite(readings_of(replayed.physical, latest, slice(None)))
     alarms = of_plant | fault & (substituted & read).any(axis=1)
 
     modes = zip(model.whitening, model.autoregression, strict=True)
@@ -206,8 +212,8 @@ def _last_fifth(times: np.ndarray, start: float) -> float:
     return float(np.quantile(times[times >= start], 1 - HELD_OUT_SHARE, method="higher"))
 
 
-def _dataset(history: History, seen: Hindsight, with_virtual: bool = False) -> Dataset:
+def _dataset(history: History, replayed: OldReplay, with_virtual: bool = False) -> Dataset:
     """The physical sensors, on the old bundle's scales, and then perhaps the virtual ones."""
-    sensors = seen.physical + seen.virtual * with_virtual
+    sensors = replayed.physical + replayed.virtual * with_virtual
     columns = [history.names.index(sensor.name) for sensor in sensors]
     return prepare(history.only(columns), {sensor.name: sensor for sensor in sensors})

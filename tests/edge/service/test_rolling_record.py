@@ -129,10 +129,11 @@ def test_a_late_value_is_read_under_its_own_time(tmp_path, bundle, rows):
 def test_what_a_muted_asset_sends_is_left_out(tmp_path, bundle, rows):
     site = Site(tmp_path, bundle, rows)
     site.send(10, START)
-    site.pipeline.muted = lambda row: 10 <= site.pipeline.now / PERIOD < 20
-    site.send(9, START)
+    site.pipeline.muted_assets = {"pump"}
+    site.send(10, START)
     site.pipeline.add("pump", START, [len(bundle.physical)], [1.0], Sender("lab"))
-    site.send(11, START)
+    site.pipeline.muted_assets = set()
+    site.send(10, START)
     site.record.close()
     history = read(tmp_path, bundle=bundle)
     assert ((history.times - START) / PERIOD).tolist() == [*range(10), *range(20, 30)]
@@ -144,8 +145,8 @@ def test_a_set_point_that_changed_during_a_mute_has_its_new_value_afterwards(tmp
     physical = (replace(first, awaited=False, stale_after=1e6), *bundle.physical[1:])
     site = Site(tmp_path, replace(bundle, physical=physical), [])
     pipeline, others = site.pipeline, list(range(1, len(physical)))
-    pipeline.muted = lambda row: pipeline.now == PERIOD
     for index, set_point in enumerate([[first.mean], [first.mean + 1], []]):
+        pipeline.muted_assets = {"pump"} if index == 1 else set()
         pipeline.now, values = index * PERIOD, [second.mean + index] * len(others)
         pipeline.add("pump", None, [0] * len(set_point) + others, set_point + values)
         pipeline.step()

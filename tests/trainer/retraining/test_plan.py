@@ -12,7 +12,7 @@ from tests import pumps
 from tests.examples import PERIOD, ar1, history_of, names, part
 from trainer.commands.summary import print_summary, print_warnings
 from trainer.replay import replay, with_sensors_of
-from trainer.retraining.hindsight import only_rows
+from trainer.retraining.old_replay import only_rows
 from trainer.train import Options, train
 
 OLD, NEW, LATER = 3000, 6000, 1500

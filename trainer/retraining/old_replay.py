@@ -16,7 +16,7 @@ from trainer.replay import engine_for, readings_of, replay_batches
 
 
 @dataclass(frozen=True)
-class Hindsight:
+class OldReplay:
     """A replay of the T rows of `history`, which has P physical and V virtual sensors.
 
     With a fleet's bundle, the history is that of one asset, and so are the sensors and the monitor.
@@ -39,14 +39,14 @@ class Hindsight:
     def errors_in_units(self) -> np.ndarray:
         return self.errors * _usual_errors(self.virtual)
 
-    def only(self, history: History, rows: np.ndarray) -> "Hindsight":
+    def only(self, history: History, rows: np.ndarray) -> "OldReplay":
         """The same for `history`, which is these `rows` of the present one."""
         arrays = {f.name: getattr(self, f.name) for f in fields(self)}
         kept: dict = {name: a[rows] for name, a in arrays.items() if isinstance(a, np.ndarray)}
         return replace(self, history=history, **kept)
 
 
-def look_back(history: History, old: Bundle) -> Hindsight:
+def replay_with_old(history: History, old: Bundle) -> OldReplay:
     """Replays the history with the old bundle."""
     profile = old.profile(history.asset_names[0])
     physical, virtual = old.physical_of(profile), old.virtual_of(profile)
@@ -70,7 +70,7 @@ def look_back(history: History, old: Bundle) -> Hindsight:
         parts.append((np.float32(residuals), np.float32(errors), substituted, results.drift))
         events += results.events
     arrays = map(np.concatenate, zip(*parts, strict=True))
-    return Hindsight(history, physical, virtual, monitor, engine, events, *arrays)
+    return OldReplay(history, physical, virtual, monitor, engine, events, *arrays)
 
 
 def _usual_errors(virtual: tuple[Sensor, ...]) -> np.ndarray:
