@@ -25,7 +25,7 @@ from trainer.replay import replay
 from trainer.retraining.old_replay import only_rows
 from trainer.train import Options, train
 
-SETS = ("chiller", "gas_turbine", "appliances", "air_quality", "water_quality", "debutanizer")
+SETS = ("chiller", "gas_turbine", "appliances", "air_quality", "water_quality")
 ENDS = (0.55, 0.7, 0.85)  # of the new history, as shares of a set; the old one ends at OLD
 OLD, LATER = 0.25, 0.15
 HAND_PICKED = (1 / 2, 1 / 4, 1 / 8, 1 / 16)  # the latest shares of the new history
