@@ -41,6 +41,8 @@ class InputFlaws(NamedTuple):
     stand_ins: Inputs | None = None
     held: HeldErrors | None = None
     clock: np.ndarray | None = None  # [frames] the time of day may be wrong
+    # With `stand_ins`: by how much each reading that is left out exceeds its stand-in, or NaN.
+    excess: np.ndarray | None = None
 
     def of_inputs(self, present: np.ndarray) -> "InputFlaws":
         """Those of the first sensors, for a fleet. `present` is [frames, that many sensors]."""
@@ -50,7 +52,8 @@ class InputFlaws(NamedTuple):
             # An asset has lost all its inputs once it has lost those that it has.
             stand_ins = replace(stand_ins, substituted=stand_ins.substituted | ~present)
         held = held and HeldErrors._make(each[:, :count] for each in held)
-        return InputFlaws(stand_ins, held, self.clock)
+        excess = None if self.excess is None else self.excess[:, :count]
+        return InputFlaws(stand_ins, held, self.clock, excess)
 
 
 class Uncertainty(NamedTuple):
@@ -122,7 +125,7 @@ class Bands:
         """`scale` is from `Scale`, `clipped` is what the model's limits cut off the input
         channels, and `empty` is the unfilled share of each moving average."""
         estimator, settings = self._estimator, self._settings
-        stand_ins, held, clock = flaws
+        stand_ins, held, clock, _ = flaws
         trained, from_stand_ins = batch.own(self._trained), None
         promises, warm_up_limit = batch.own(self._promises), batch.own(self._warm_up_limit)
         factors = commissioned.band_factors if commissioned else 1.0

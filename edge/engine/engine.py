@@ -211,12 +211,13 @@ class Engine:
         inputs, verdict = self.monitor.step(
             batch, times, elapsed, held.levels, channels[:, :physical], held.fresh, frames.muted
         )
-        stand_ins = inputs if inputs.substituted.any() else None
+        stand_ins, excess = inputs if inputs.substituted.any() else None, None
         if stand_ins:
+            excess = np.where(self._has_no_stand_in, np.nan, channels[:, :physical] - inputs.values)
             channels = np.where(inputs.substituted[:, self._channels.owners], 0, channels)
             channels[:, :physical] = inputs.values
         errors = self._overdue.errors(held, frames.unconfirmed, inputs.substituted)
-        flaws = InputFlaws(stand_ins, errors, frames.doubtful_clock)
+        flaws = InputFlaws(stand_ins, errors, frames.doubtful_clock, excess)
         if roles is not None:
             # An input that the asset lacks is at the fleet's mean, as it was in training.
             present = roles[:, : self._inputs] == Role.PHYSICAL

@@ -34,6 +34,8 @@ SPANS = np.array([1, 16, 256])
 # The slow average of any other input follows the seasons, so it is not watched.
 CHECKED_SHARE = 0.64
 FAR = 1.5  # half-widths of its usual range: a residual that a sound input does not have
+LARGEST_BIAS = 3.0  # a reading that is further from its stand-in would never be let in again
+INVOLVED = 0.25  # the share of an input's error from which it matters to another's residual
 _SIDES = np.array([-1, 1])[:, None]  # too low, and too high
 
 
@@ -91,7 +93,7 @@ class Parity:
         channels = [*keys, *(f"{keys[sensor]}/cosine" for sensor in owners[len(keys) :])]
         self._drift = memory.allocate_lasting("drift", channels, len(_SIDES))
         self._over_limit = memory.allocate_lasting("drift_effect", estimate_keys)
-        self._age = memory.allocate("residuals_age")  # in periods
+        self._age = memory.allocate("residuals_age", len(owners))  # periods since a stand-in
 
     def step(
         self,
@@ -99,12 +101,14 @@ class Parity:
         periods: np.ndarray,
         channels: np.ndarray,
         limits: np.ndarray,
+        excess: np.ndarray | None,
         learnt: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> tuple[np.ndarray, Unvouched]:
         """The residuals [B, C] of frames that each cover so many `periods`, and their effect.
 
-        `limits` are the effects of drift that put the estimates in doubt. Commissioning may have
-        `learnt` the residuals' means [B, C] and limits [B, 2, 3, C].
+        `limits` are the effects of drift that put the estimates in doubt. If any channel is a
+        stand-in, `excess` [B, C] is its reading less that: NaN if it has none, and 0 for the rest.
+        Commissioning may have `learnt` the residuals' means [B, C] and limits [B, 2, 3, C].
         """
         estimator, sensitivity = self._estimator, self._sensitivity(batch.profiles)
         present = products(channels - batch.own(estimator.input_mean), batch.own(self._matrix))
@@ -113,22 +117,24 @@ class Parity:
             present, watched = present - learnt[0], np.isfinite(high)
             low = np.where(watched & np.isfinite(learnt[1][:, 0]), learnt[1][:, 0], low)
             high = np.where(watched & np.isfinite(learnt[1][:, 1]), learnt[1][:, 1], high)
-        residuals = moving_averages(batch, self._averages, periods, present)
+        of_readings, measured, counts = self._of_readings(batch, present, excess)
+        residuals = moving_averages(batch, self._averages, periods, of_readings)
         unusual = (residuals < low) | (residuals > high)
-        biases = residuals * unusual * batch.own(self._weights)[..., None, :]
+        biases = residuals * unusual * (batch.own(self._weights) * counts)[..., None, :]
         low, high = batch.own(estimator.input_range).swapaxes(0, -2)
         beyond = np.maximum(np.maximum(low - channels, channels - high), 0)
         passing = _effect(np.abs(biases[:, :SLOW]).max(axis=1), sensitivity)
         passing += products(beyond, sensitivity)
-        age = batch.scan(self._age, 1.0, periods)
+        age = batch.scan(self._age, measured, np.broadcast_to(periods[:, None], present.shape))
         if not (biases[:, SLOW].any() or batch.read(self._drift).any()):
             return present, Unvouched(passing, 0.0)
 
         slow, fast = residuals[:, SLOW], residuals[:, FAST]
         possible = ~self._beyond(batch.profiles, fast - slow / 2, slow, FAST)[:, None]
-        # After a change of bundle, the slow average must fill before it can show a return.
-        filled = age > SPANS[SLOW]
-        stands = possible & ((_SIDES * slow[:, None] > 0) | ~filled[:, None, None])
+        # A stand-in agrees with the other inputs by construction. So after one, as after a change
+        # of bundle, an average must fill before it can show a return.
+        stands = possible | (age <= SPANS[FAST])[:, None]
+        stands = stands & ((_SIDES * slow[:, None] > 0) | (age <= SPANS[SLOW])[:, None])
         found = np.maximum(_SIDES * biases[:, None, SLOW], 0) * possible
         drift = batch.scan(self._drift, stands, found, np.maximum)
         effect = _effect(drift.max(axis=1), sensitivity)
@@ -170,6 +176,23 @@ class Parity:
         drift, before = self._drift[asset], self._drift_effect(asset)
         drift[:] = np.maximum(drift - drift[:, sensor].max() * np.abs(moves), 0)
         self._over_limit[asset] *= self._drift_effect(asset) / np.maximum(before, 1e-12)
+
+    def _of_readings(
+        self, batch: Batch, present: np.ndarray, excess: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray | bool, np.ndarray | bool]:
+        """The residuals to average; which rest on no stand-in; and which bear on the estimates.
+
+        A sensor that is left out is still followed, since it may be let in again with its bias.
+        Until then, the model does not see that bias.
+        """
+        if excess is None:
+            return present, True, True
+        matrix, followed = batch.own(self._matrix), np.abs(excess) <= LARGEST_BIAS
+        unread, left_out = (
+            products(1.0 * each, np.abs(matrix)) >= INVOLVED
+            for each in (~followed, followed & (excess != 0))
+        )
+        return present + products(np.where(followed, excess, 0), matrix), ~unread, ~left_out
 
     def _drift_effect(self, asset: int) -> np.ndarray:
         return _effect(self._drift[asset].max(axis=0), self._sensitivity(self._profile(asset)))

@@ -157,8 +157,12 @@ class VirtualSensors:
             scores = scores + corrections(bounded, scores, commissioned.weights)
             learnt = commissioned.residual_means, commissioned.residual_limits
         promises = Promises(self._targets, self._settings, batch.profiles, commissioned)
-        limits = promises.lasting_limit
-        residuals, unvouched = self._parity.step(batch, periods, inputs, limits, learnt)
+        excess = None
+        if unsure is not None and flaws.excess is not None:
+            excess = np.where(unsure > 0, flaws.excess[:, self._owners], 0.0)
+        residuals, unvouched = self._parity.step(
+            batch, periods, inputs, promises.lasting_limit, excess, learnt
+        )
         # A commissioned band was measured with the scale that the fleet's residuals give.
         scale = self._scale(batch)(features, residuals + learnt[0] if learnt else residuals)
         uncertainty = self._bands.step(

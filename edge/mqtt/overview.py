@@ -1,7 +1,9 @@
 """The present state of every gateway and asset on a broker, from their retained messages.
 
-A retained state outlives its gateway, so an asset's state counts as present only while the
-gateway's `status` is `online`. Anyone may publish on these topics, so every field is checked.
+A retained state outlives its gateway, so an asset's state counts as present only while the gateway
+is online. A retained `status` does not prove that: a broker that loses its power with the gateway
+sends no will, and restores `online` from its disk. So each gateway is pinged, and must send a live
+message. Anyone may publish on these topics, so every field is checked.
 """
 
 from dataclasses import dataclass, field
@@ -15,7 +17,8 @@ from edge.config.topics import ROOT
 from edge.events import Detail, Severity
 from edge.mqtt.session import Session
 
-FILTERS = (f"{ROOT}/+/status", f"{ROOT}/+/state", f"{ROOT}/+/+/state")  # the fewest messages first
+# The fewest messages first. The stats are a sign of life for a login that may not ping.
+FILTERS = tuple(f"{ROOT}/+/{topic}" for topic in ("status", "state", "stats", "+/state"))
 # These bound the memory. The bytes are those of the assets' states, of about 1 kB each.
 MAX_GATEWAYS = 1000
 MAX_BYTES = 64 << 20
@@ -124,6 +127,11 @@ class AssetState:
     def summary(self) -> str:
         return self.attention.summary
 
+    def age_of(self, episode: Episode, now: float) -> float:
+        """Seconds, by the asset's own clock for as long as it sends frames, and then by `now`."""
+        until = max(self.time, now) if self.quality == "unknown" else self.time
+        return max(until - episode.time, 0)
+
 
 @dataclass(frozen=True)
 class GatewayState:
@@ -147,10 +155,18 @@ class GatewayState:
 
 @dataclass
 class _Heard:
-    online: bool | None = None
+    status: bool | None = None  # whether it says that it is online
+    live: bool = False  # whether any message of it was not a retained one
+    pinged: bool = False
+    asked_again: bool = False
     fields: dict[str, Any] = field(default_factory=dict)
     size: int = 0
     assets: dict[str, tuple[dict[str, Any], int]] = field(default_factory=dict)  # fields and size
+
+    @property
+    def online(self) -> bool:
+        # One without a state of its own is of version 0.1, which answers no ping.
+        return bool(self.status) and (self.live or not self.fields)
 
 
 class Overview:
@@ -159,9 +175,8 @@ class Overview:
     def __init__(self) -> None:
         self._gateways: dict[str, _Heard] = {}
         self._bytes = 0
-        self._asked: set[str] = set()
 
-    def take(self, topic: str, payload: bytes | None) -> bool:
+    def take(self, topic: str, payload: bytes | None, retained: bool = False) -> bool:
         """Returns whether the message was used. An empty one removes what was retained."""
         root, *levels = topic.split("/")
         if root != ROOT or len(levels) < 2 or payload is None or len(payload) > MAX_PAYLOAD:
@@ -171,20 +186,28 @@ class Overview:
             return False
         heard = self._gateways.get(name, _Heard())
         try:
-            self._update(heard, rest, payload)
+            self._update(heard, rest, payload, retained)
         except (ValueError, TypeError, LookupError, OverflowError):
             return False
         self._gateways[name] = heard
-        if heard == _Heard():
+        heard.live |= bool(payload) and not retained
+        if heard.status is None and not ((heard.live and payload) or heard.fields or heard.assets):
             del self._gateways[name]
-            self._asked.discard(name)
         return True
+
+    def ping(self, session: Session) -> bool:
+        """Pings the gateways that have not been. Returns whether a sign of life is still due."""
+        for name, heard in self._gateways.items():
+            if not heard.pinged:
+                heard.pinged = True
+                session.publish(f"{ROOT}/{name}/ping", b"")
+        return any(heard.status and not heard.online for heard in self._gateways.values())
 
     def gateways(self) -> list[GatewayState]:
         """Worst first."""
         found = []
         for name, heard in self._gateways.items():
-            online, states = bool(heard.online), heard.assets.items()
+            online, states = heard.online, heard.assets.items()
             assets = (AssetState(name, asset, online, **fields) for asset, (fields, _) in states)
             found.append(GatewayState(name, online, sorted(assets, key=_rank), **heard.fields))
         return sorted(found, key=lambda gateway: (-gateway.attention, gateway.name))
@@ -204,20 +227,25 @@ class Overview:
             for name, heard in self._gateways.items()
             if heard.online and len(heard.assets) < heard.fields.get("asset_count", 0)
         ]
-        if name := next((name for name in missing if name not in self._asked), None):
-            self._asked.add(name)
+        if name := next((name for name in missing if not self._gateways[name].asked_again), None):
+            self._gateways[name].asked_again = True
             session.watch(topics := f"{ROOT}/{name}/+/state")
             session.unwatch(topics)
         return bool(missing)
 
-    def _update(self, heard: _Heard, levels: list[str], payload: bytes) -> None:
+    def _update(self, heard: _Heard, levels: list[str], payload: bytes, retained: bool) -> None:
         match levels:
             case ["status"]:
-                heard.online = {b"online": True, b"offline": False, b"": None}[payload]
+                heard.status = {b"online": True, b"offline": False, b"": None}[payload]
             case ["state"]:
-                fields = _gateway_fields(orjson.loads(payload)) if payload else {}
+                state = orjson.loads(payload) if payload else {}
+                fields = _gateway_fields(state) if payload else {}
                 self._reserve(len(payload) - heard.size)
                 heard.fields, heard.size = fields, len(payload)
+                if fields and not retained:
+                    heard.status = bool(state.get("listening", heard.status))
+            case ["stats"]:
+                pass
             case [asset, "state"]:
                 fields = _asset_fields(orjson.loads(payload)) if payload else {}
                 self._reserve(len(payload) - heard.assets.get(asset, ({}, 0))[1])

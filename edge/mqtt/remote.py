@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
+from math import inf
 from time import monotonic
 
 import orjson
@@ -17,6 +18,8 @@ from edge.mqtt.session import Message
 from edge.mqtt.stats import Stats
 
 PATIENCE = 4.0  # seconds, for the broker and the gateway together
+STATS_PATIENCE = 5.5  # a gateway's stats come this often, and show that it lives if no ping does
+REPLY_TIME = 1.0  # seconds after which a gateway's retained state may explain a missing reply
 QUIET = 0.3  # seconds without a retained message, after which the broker has sent them all
 POLL_INTERVAL = 0.05
 
@@ -40,26 +43,28 @@ def read_overview(config: Config) -> list[overview.GatewayState]:
     """All that is retained on the broker, worst first."""
     found, quiet_at = overview.Overview(), None
     with closing(visitor(config, overview.FILTERS)) as client:
-        for messages in _listen(config, client):
-            for topic, payload, _ in messages:
-                found.take(topic, payload)
+        for messages in _listen(config, client, STATS_PATIENCE):
+            for message in messages:
+                found.take(*message)
+            unconfirmed = client.session and found.ping(client.session)
             if quiet_at is None or any(retained for _, _, retained in messages):
                 quiet_at = monotonic() + QUIET
             if monotonic() > quiet_at and config.retain and client.session:
-                if not found.ask_again(client.session):
+                if not (found.ask_again(client.session) or unconfirmed):
                     break
                 quiet_at = monotonic() + QUIET
     return found.gateways()
 
 
 def gateway_of(config: Config, asset: str) -> str:
-    """The gateway that serves the asset. If none or several do, it is the configuration's own."""
-    serving = [
-        gateway.name
-        for gateway in (read_overview(config) if config.retain else ())
-        if gateway.online and any(each.name == asset for each in gateway.assets)
-    ]
-    return serving[0] if len(serving) == 1 else config.name
+    """The configuration's own gateway, unless it lacks the asset and another has it."""
+    gateways = read_overview(config) if config.retain else ()
+    having = [each.name for each in gateways if asset in (state.name for state in each.assets)]
+    if not having or config.name in having:
+        return config.name
+    if len(having) > 1:
+        raise InputError(f'{" and ".join(having)} each have "{asset}"; choose one with --gateway')
+    return having[0]
 
 
 def send_command(config: Config, gateway: str, command: str, asset: str, **keys: object) -> str:
@@ -68,28 +73,36 @@ def send_command(config: Config, gateway: str, command: str, asset: str, **keys:
         prefix, request = f"{ROOT}/{level(gateway)}", secrets.token_hex(8)
     except ValueError as problem:
         raise InputError(f"the gateway {problem}") from None
-    known, sent = overview.Overview(), False
+    known, sent_at, offline = overview.Overview(), inf, False
     filters = [f"{prefix}/{each}" for each in ("status", "state", "reply")]
     with closing(visitor(config, filters)) as client:
-        for messages in _listen(config, client):
-            for topic, payload, _ in messages:
-                if not known.take(topic, payload) and (reply := _reply(payload, request)):
+        for messages in _listen(config, client, PATIENCE):
+            for topic, payload, retained in messages:
+                offline = payload == b"offline" if topic == filters[0] else offline
+                if not known.take(topic, payload, retained) and (reply := _reply(payload, request)):
                     if not reply[0]:
                         raise InputError(f"{gateway}: {reply[1]}")
                     return reply[1]
-            if not sent and client.session:
+            if sent_at == inf and client.session:
                 content = orjson.dumps({"asset": asset, "id": request, **keys})
                 client.session.publish(f"{prefix}/{command}", content)
-                sent = True
-            for state in known.gateways():
-                _check_allowed(state, "mute" if command == "unmute" else command)
-    cause = "see the broker's access rules" if known.gateways() else "is that its name?"
+                sent_at = monotonic()
+            if monotonic() > sent_at + REPLY_TIME:
+                if offline:
+                    raise UnansweredError(f'the gateway "{gateway}" is offline')
+                for state in known.gateways():
+                    _check_allowed(state, "mute" if command == "unmute" else command)
+    cause = (
+        "is it running? See the broker's access rules too"
+        if known.gateways()
+        else "is that its name?"
+    )
     raise UnansweredError(f'the gateway "{gateway}" does not answer; {cause}')
 
 
-def _listen(config: Config, client: Client) -> Iterator[list[Message]]:
+def _listen(config: Config, client: Client, seconds: float) -> Iterator[list[Message]]:
     """Batches of messages, which may be empty, from when the client is connected."""
-    deadline, messages = monotonic() + PATIENCE, []
+    deadline, messages = monotonic() + seconds, []
     while monotonic() < deadline and not client.problem:
         client.maintain()
         client.wait(POLL_INTERVAL)
@@ -99,6 +112,8 @@ def _listen(config: Config, client: Client) -> Iterator[list[Message]]:
         if client.session:
             yield messages
             messages = []
+    if config.username and not config.login().password and client.problem:
+        raise UnansweredError(f'{client.problem}; no password was found, so see "password_file"')
     if not client.session:
         raise UnansweredError(client.problem or f"{config.broker}: the broker does not answer")
 
@@ -111,11 +126,7 @@ def _reply(payload: bytes | None, request: str) -> tuple[bool, str] | None:
 
 
 def _check_allowed(gateway: overview.GatewayState, command: str) -> None:
-    if gateway.bundle is None:
-        return  # its state may be still to come
-    if command not in gateway.commands:
+    if gateway.bundle and command not in gateway.commands:
         raise InputError(
             f'{gateway.name}: "{command}" is not among its configuration\'s "commands"'
         )
-    if not gateway.online:
-        raise UnansweredError(f'the gateway "{gateway.name}" is offline')

@@ -103,6 +103,9 @@ def _add_rollout_options(
         command.add_argument(
             "--require-running", action="store_true", help="fail if no gateway is running"
         )
+    activate.add_argument(
+        "--other-sensors", action="store_true", help="allow one that shares no sensor with the old"
+    )
 
 
 def seconds(text: str) -> float:
@@ -129,7 +132,8 @@ def _dispatch(options: argparse.Namespace) -> int:
     if options.command in ("activate", "rollback"):
         from edge.service.rollout import RolloutSettings, activate, rollback
 
-        settings = RolloutSettings(options.watch, options.require_running)
+        other_sensors = options.command == "activate" and options.other_sensors
+        settings = RolloutSettings(options.watch, options.require_running, other_sensors)
         if options.command == "activate":
             return activate(options.bundle, options.config, settings)
         return rollback(options.config, settings, options.bundle)

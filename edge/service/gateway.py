@@ -13,7 +13,8 @@ import orjson
 from edge.bundle import Bundle
 from edge.config.settings import Config
 from edge.errors import InputError
-from edge.events import EventKind, condition_of
+from edge.events import condition_of
+from edge.monitor.episodes import OpenEpisodes
 from edge.mqtt.client import Client
 from edge.mqtt.lookup import SensorLookup
 from edge.mqtt.outputs.home_assistant import HomeAssistantOutput, names_topic
@@ -23,10 +24,11 @@ from edge.mqtt.session import Session
 from edge.mqtt.stats import Stats, log
 from edge.service.doubts import DoubtFile, DoubtLog
 from edge.service.echoes import EchoDetector, EchoFilter
-from edge.service.journal import EpisodeReconciler, Journal
-from edge.service.mutes import AssetEvent, Mutes
+from edge.service.journal import AssetEvent, Journal
+from edge.service.mutes import Mutes
 from edge.service.operator_commands import OperatorCommands
 from edge.service.pipeline import Pipeline
+from edge.service.reconciler import EpisodeReconciler
 from edge.service.retained_states import RetainedStates
 from edge.service.rolling_record import RollingRecord
 from edge.service.sparkplug import SparkplugLinks, require_protobuf
@@ -60,9 +62,7 @@ class Gateway:
         )
         self._mutes = Mutes(_state_file(config, "mutes.json"), stats, now)
         self.pipeline.muted_assets = self._mutes
-        self.states = RetainedStates(
-            self._journal.starts_of, lambda: self.drops, self._mutes, settings
-        )
+        self.states = RetainedStates(self._journal.starts_of, self._facts, self._mutes, settings)
         self._journal.on_event = self.states.changed
         self._state = State(_state_file(config, "state.npz"), stats, settings)
         self._state.restore(self.pipeline)
@@ -72,7 +72,7 @@ class Gateway:
         self.client = Client(config.login(), self.router.filters, config.limits.payload, stats)
         self.client.auxiliary = auxiliary
         self._doubt_log = DoubtLog(settings)
-        self._episodes = EpisodeReconciler(self._journal)
+        self._episodes = EpisodeReconciler(self._journal, self._episodes_of)
         self._compare_episodes()
         self._session: Session | None = None
         self._next_shadow = 0
@@ -111,6 +111,8 @@ class Gateway:
         if results.events:
             events = ((names[e.asset], e.payload(names[e.asset])) for e in results.events)
             self._announce(self._mutes.passed(events))
+        if missed := self._episodes.after_frames(assets, results.times):
+            self._announce(self._mutes.passed(missed))
         results = self._mutes.masked(results, assets, self._journal.starts_of)
         self.states.record(results)
         for row, line in (news := self.pipeline.engine.take_news()):
@@ -227,6 +229,9 @@ class Gateway:
         self._record.close()
         self._mutes.close()
 
+    def _facts(self) -> dict[str, object]:
+        return {"listening": self.client.listening, "drops": self.drops}
+
     def _announce(self, events: list[AssetEvent]) -> None:
         self._journal.add(events)
         for name, event in events:
@@ -234,27 +239,30 @@ class Gateway:
             self.stats.warn(f"{event['kind']} {event['state']}", line, logging.INFO)
 
     def _end_mute(self, name: str) -> None:
-        row = self.pipeline.assets.index.get(name)
-        episodes = [] if row is None else self.pipeline.open_episodes(row)
         log.info("%s: its mute is over", name)
-        self._announce(self._mutes.end(name, {condition_of(*each) for each in episodes}))
+        still_open = {condition_of(*each) for each in self._episodes_of(name)}
+        if starts := self._mutes.end(name, still_open):
+            self._announce(starts)
+            self._home_assistant.show_episodes(name)
         self.states.changed(name)
 
     def _compare_episodes(self) -> None:
         """Compare the journal's open episodes with those of a pipeline that is new."""
         pipeline = self.pipeline
+        self._episodes.compare(pipeline.assets.index, pipeline.now + pipeline.framer.silence)
 
-        def episodes_of(asset: str) -> list[tuple[EventKind, tuple[str, ...]]]:
-            served = asset in pipeline.assets.index and self.config.serves(asset)
-            return pipeline.open_episodes(pipeline.assets.index[asset]) if served else []
-
-        self._episodes.compare(episodes_of, pipeline.now + pipeline.framer.silence)
+    def _episodes_of(self, asset: str) -> OpenEpisodes:
+        row = self.pipeline.assets.index.get(asset)
+        return (
+            {} if row is None or not self.config.serves(asset) else self.pipeline.open_episodes(row)
+        )
 
     def _build_router_and_publisher(self) -> set[str]:
         """Returns the router's filters that bring no readings."""
         config, bundle = self.config, self.pipeline.bundle
         handlers: dict[str, Callable[[bytes], None]] = {
-            f"{config.prefix}/status": self._on_own_status
+            f"{config.prefix}/status": self._on_own_status,
+            f"{config.prefix}/ping": self.states.answer_ping,
         }
         run = OperatorCommands(self.pipeline, self._mutes, self._on_command, self._reply).run
         commands = [*config.commands, *["unmute"] * ("mute" in config.commands)]

@@ -6,7 +6,7 @@ The journal makes sure that every start event that may have been delivered gets 
 - An end is matched to the open start of the same kind and sensors, and takes its `episode` and
   `severity`. An end with no start is dropped, and so is a second start.
 - A full queue drops only whole episodes, of which nothing has been sent.
-- `EpisodeReconciler` ends the episodes that the engine has forgotten.
+- `edge.service.reconciler` ends the episodes that the engine has forgotten.
 
 The file is a log in JSON Lines, which is compacted now and then. Its lines are:
 
@@ -27,7 +27,7 @@ from typing import Any
 import orjson
 
 from edge import migration
-from edge.events import Condition, Event, condition_of
+from edge.events import Condition, condition_of
 from edge.files import replacing, set_aside
 from edge.mqtt.session import Receipt, Session
 from edge.mqtt.stats import Stats, log
@@ -36,10 +36,9 @@ from edge.service.tuning import DEFAULT_SETTINGS, ServiceSettings
 FORMAT = 2
 CAPACITY = 10_000  # waiting events, as the manual states
 IN_FLIGHT = 16  # unacknowledged events; under paho's limit of 20, so that it queues none itself
-FORGOTTEN = "Closed because the gateway has started afresh; it will be raised again if it lasts."
 
 Payload = dict[str, Any]  # an event, as it is published
-EpisodesOf = Callable[[str], Iterable[tuple[str, tuple[str, ...]]]]
+AssetEvent = tuple[str, Payload]  # with its asset's name
 
 
 class Journal:
@@ -79,7 +78,7 @@ class Journal:
         """The start events of the asset's open episodes."""
         return self.open.get(asset, {}).values()
 
-    def add(self, events: Iterable[tuple[str, Payload]]) -> None:
+    def add(self, events: Iterable[AssetEvent]) -> None:
         """Queue events, each with its asset's name, and append them to the file."""
         lines: list[bytes] = []
         dropped: list[int] = []
@@ -132,8 +131,8 @@ class Journal:
 
     def _paired(self, asset: str, event: Payload) -> Payload | None:
         """The event to publish, or None if it does not fit the asset's open episodes."""
-        condition, starts = _condition(event), self.starts_of(asset)
-        start = next((each for each in starts if _condition(each) == condition), None)
+        wanted, starts = condition(event), self.starts_of(asset)
+        start = next((each for each in starts if condition(each) == wanted), None)
         if event["state"] == "start":
             return None if start else event
         return start and event | {key: start[key] for key in ("episode", "severity", "sensors")}
@@ -225,54 +224,8 @@ class Journal:
         self._changed = bool(records)
 
 
-class EpisodeReconciler:
-    """Ends the episodes that the engine has forgotten, so that no consumer's alarm stays on.
-
-    The engine forgets them with a new bundle, a lost or outdated state file, or a retired asset.
-    """
-
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
-        self._forgotten: dict[str, list[Payload]] = {}  # their start events, by asset
-        self._deadline = inf
-
-    def compare(self, episodes_of: EpisodesOf, deadline: float) -> None:
-        """Find the open episodes that are not among the engine's `episodes_of(asset)`.
-
-        They end at their asset's next frame, which gives the time on its own clock, or else at the
-        arrival time `deadline`.
-        """
-        self._forgotten, self._deadline = {}, deadline
-        for asset, starts in self._journal.open.items():
-            known = {condition_of(*episode) for episode in episodes_of(asset)}
-            for start in starts.values():
-                if _condition(start) in known:
-                    known.remove(_condition(start))
-                else:
-                    self._forgotten.setdefault(asset, []).append(start)
-
-    def before_frames(self, frames: Iterable[tuple[str, float]]) -> None:
-        """Call with the asset and time of each frame, before their events go to the journal."""
-        if self._forgotten:
-            for asset, time in frames:
-                self._end(asset, self._forgotten.pop(asset, ()), time)
-
-    def end_overdue(self, now: float, time: float) -> None:
-        """Once the deadline has passed, end the forgotten episodes of silent assets at `time`."""
-        if now >= self._deadline:
-            self.before_frames([(asset, time) for asset in self._forgotten])
-
-    def retire(self, asset: str, time: float) -> None:
-        """End every open episode of an asset that is no longer served."""
-        self._forgotten.pop(asset, None)
-        self._end(asset, self._journal.starts_of(asset), time)
-
-    def _end(self, asset: str, starts: Iterable[Payload], time: float) -> None:
-        ends = [Event(0, time, s["kind"], "end", tuple(s["sensors"]), FORGOTTEN) for s in starts]
-        self._journal.add((asset, end.payload(asset)) for end in ends)
-
-
-def _condition(event: Payload) -> Condition:
+def condition(event: Payload) -> Condition:
+    """See `edge.events.condition_of`."""
     return condition_of(event["kind"], event["sensors"])
 
 

@@ -15,15 +15,13 @@ from typing import get_args
 import orjson
 
 from edge.engine.records import Results
-from edge.events import Condition, EventKind, Severity, condition_of
+from edge.events import Condition, EventKind, Severity
 from edge.files import BackgroundWriter, set_aside
 from edge.mqtt.stats import Stats, log
-from edge.service.journal import Payload
+from edge.service.journal import AssetEvent, Payload, condition
 
 FORMAT = 2
 LONGEST = 7 * 86_400.0  # seconds, so that a forgotten mute cannot hide alarms for long
-
-AssetEvent = tuple[str, Payload]
 
 
 @dataclass
@@ -81,9 +79,10 @@ class Mutes:
         """The events that are not withheld."""
         passed = []
         for asset, event in events:
-            mute, key = self._mutes.get(asset), condition_of(event["kind"], event["sensors"])
+            mute, key = self._mutes.get(asset), condition(event)
             if mute and event["state"] == "start":
-                mute.withheld[key], self._changed = event, True
+                mute.withheld.setdefault(key, event)
+                self._changed = True
             elif mute and mute.withheld.pop(key, None):
                 self._changed = True
             else:
@@ -135,7 +134,7 @@ class Mutes:
                 raise ValueError
             for asset, saved in content["assets"].items():
                 left = min(saved["until"] - time(), LONGEST)  # a Pi's clock may start in the past
-                starts = {condition_of(s["kind"], s["sensors"]): s for s in saved["withheld"]}
+                starts = {condition(start): start for start in saved["withheld"]}
                 self._mutes[asset] = _Mute(now + left, saved["until"], starts)
         except (FileNotFoundError, NotADirectoryError):
             pass

@@ -5,7 +5,7 @@ cause, so the engine's fault for those sensors is withheld for as long as that c
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -15,10 +15,9 @@ from edge.engine.clocks import WrongClock
 from edge.engine.records import Frames, Results
 from edge.engine.roles import Roles
 from edge.engine.sources import Source
-from edge.events import Event, EventKind, Severity
+from edge.events import Event, Severity
+from edge.monitor.episodes import OpenEpisodes
 from edge.mqtt.values import brief
-
-Episode = tuple[EventKind, tuple[str, ...]]  # its kind and its sensors
 
 _UNITS = (("days", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 
@@ -93,11 +92,13 @@ class ClockNotices:
         for state in () if engine_too else self._assets.values():
             state.withheld.clear()
 
-    def open_episodes(self, asset: int, of_engine: Iterable[Episode]) -> list[Episode]:
+    def open_episodes(self, asset: int, of_engine: OpenEpisodes) -> OpenEpisodes:
         """The episodes whose start has been announced, given the engine's own."""
         state = self._assets.get(asset, _Asset())
-        told = [e for e in of_engine if e[0] != "sensor_fault" or e[1] not in state.withheld]
-        return told + [(event.kind, event.sensors) for event in state.open.values()]
+        withheld = {("sensor_fault", sensors) for sensors in state.withheld}
+        told = {key: severity for key, severity in of_engine.items() if key not in withheld}
+        own: OpenEpisodes = {(e.kind, e.sensors): e.severity for e in state.open.values()}
+        return own | told
 
     def mark(self, frames: Frames) -> Frames:
         """The frames with `doubtful_clock` set. Call `annotate` with their results."""

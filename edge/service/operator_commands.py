@@ -92,9 +92,12 @@ class OperatorCommands:
         if not text.startswith("{") or text in self._pipeline.assets.index:
             return {"asset": text}
         try:
-            return orjson.loads(text)
+            given = orjson.loads(text)
         except orjson.JSONDecodeError:
             raise _refusal(f"{brief(text)} is not valid JSON") from None
+        if any(isinstance(value, list | dict) for value in given.values()):
+            raise _refusal("each value must be a name or a number")
+        return given
 
     def _answer(self, request: object, ok: bool, message: str) -> None:
         if isinstance(request, str | int):

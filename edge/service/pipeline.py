@@ -19,10 +19,11 @@ from edge.engine.records import Frames, Results
 from edge.engine.roles import Roles, roles_by_profile
 from edge.engine.sources import NO_SENDER, Record, Sender
 from edge.errors import InputError
+from edge.monitor.episodes import OpenEpisodes
 from edge.mqtt.decoder import Readings
 from edge.mqtt.values import Rejected
 from edge.service.late import LateReadings
-from edge.service.notices import ClockNotices, Episode
+from edge.service.notices import ClockNotices
 from edge.service.tuning import DEFAULT_SETTINGS, ServiceSettings
 
 RETAINED_VALUES = 50_000  # that are remembered, which bounds the memory
@@ -321,8 +322,8 @@ class Pipeline:
         self.assets.last_seen[results.assets] = self.now
         return results
 
-    def open_episodes(self, row: int) -> list[Episode]:
-        """The kind and the sensors of each of the asset's episodes that has not ended."""
+    def open_episodes(self, row: int) -> OpenEpisodes:
+        """The asset's episodes that have not ended."""
         return self.notices.open_episodes(row, self.engine.open_episodes(row))
 
     def make_room(self) -> dict[int, str]:

@@ -5,6 +5,7 @@ The gateway also listens to these topics, to clear those of assets that it no lo
 """
 
 from collections.abc import Callable, Collection
+from itertools import compress
 from math import inf
 from time import time
 
@@ -16,7 +17,7 @@ from edge.engine.records import Quality, Results
 from edge.events import Severity, condition_of, iso_time
 from edge.mqtt.outputs.readings import QUALITY_NAMES
 from edge.mqtt.session import Session
-from edge.service.journal import Payload
+from edge.service.journal import Payload, condition
 from edge.service.mutes import Mutes
 from edge.service.pipeline import Pipeline
 from edge.service.tuning import ServiceSettings
@@ -30,18 +31,18 @@ class RetainedStates:
     """Keeps the outcome of each asset's last frame. One object serves across reloads.
 
     `last` is [assets' rows, 5], with the columns named above. `starts_of` gives the start events
-    of an asset's open episodes, and `drops` the gateway's counts.
+    of an asset's open episodes, and `facts` a part of the gateway's own state.
     """
 
     def __init__(
         self,
         starts_of: Callable[[str], Collection[Payload]],
-        drops: Callable[[], dict[str, int]],
+        facts: Callable[[], dict[str, object]],
         mutes: Mutes,
         settings: ServiceSettings,
     ) -> None:
         self._starts_of, self._mutes, self._settings = starts_of, mutes, settings
-        self._drops = drops
+        self._facts = facts
         self.deadline = -inf  # the arrival time by which `maintain` should be called again
         self.last = np.empty((0, 5))
         self._sent = np.empty((0, 5))  # `last` as it was published; NaN if it must be sent again
@@ -49,6 +50,7 @@ class RetainedStates:
         self._stale: set[str] = set()  # assets whose topic is to be cleared
         self._own: dict[str, object] = {}  # the gateway's own state, as it was published
         self._own_at = -inf  # when it is next looked at
+        self._resent_at = -inf
         self._session: Session | None = None
 
     def configure(self, config: Config, pipeline: Pipeline) -> None:
@@ -70,6 +72,14 @@ class RetainedStates:
             self._stale.add(topic.split("/")[2])
             self.deadline = -inf
         return True
+
+    def answer_ping(self, _: bytes) -> None:
+        """Sends the gateway's own state, as a sign of life. Without retention, sends them all."""
+        now = self._pipeline.now
+        self._own, self._own_at, self.deadline = {}, -inf, -inf
+        if not self._config.retain and now > self._resent_at + self._settings.state_gap:
+            self._resent_at = now
+            self._send_all_again()
 
     def record(self, results: Results) -> None:
         columns = results.score, results.drift_score, results.quality, results.severity
@@ -124,7 +134,7 @@ class RetainedStates:
             "bundle": bundle.fingerprint[:12],
             "bundle_date": bundle.date,
             "assets": len(self._pipeline.assets.index.keys() - self._unserved),
-            "drops": self._drops(),
+            **self._facts(),
             "commands": config.commands,
             "units": {sensor.name: sensor.unit for sensor in bundle.sensors},
         }
@@ -136,11 +146,13 @@ class RetainedStates:
         """The start events of the asset's open episodes, each with its present severity."""
         if not (starts := list(self._starts_of(asset))):
             return []
+        if asset in self._mutes:
+            return starts
         of_engine = self._pipeline.engine.open_episodes(row).items()
         present = {condition_of(*key): Severity(now).name.lower() for key, now in of_engine if now}
-        keys = (condition_of(start["kind"], start["sensors"]) for start in starts)
-        pairs = zip(starts, keys, strict=True)
-        return [start | {"severity": present.get(key, start["severity"])} for start, key in pairs]
+        return [
+            each | {"severity": present.get(condition(each), each["severity"])} for each in starts
+        ]
 
     def _state(self, row: int, asset: str) -> dict[str, object]:
         bundle, engine = self._pipeline.bundle, self._pipeline.engine
@@ -148,7 +160,9 @@ class RetainedStates:
         until, shadow, doubts = self._mutes.until(asset), engine.shadow(row), engine.doubts(row)
         unplug = {}
         if shadow:
-            profile, doubted = bundle.profile(asset), {n for d in doubts for n in d.estimates}
+            profile, estimated = bundle.profile(asset), (each.name for each in bundle.estimated)
+            doubted = set(compress(estimated, engine.lasting_doubts(row)))
+            doubted.update(name for start in self._starts_of(asset) for name in start["sensors"])
             sensors, virtual = bundle.sensors_of(profile), bundle.virtual_of(profile)
             names = {sensor.name for sensor in virtual}
             unplug = verdicts(sensors, names, shadow, doubted, self._settings.unplug)

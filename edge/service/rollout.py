@@ -47,6 +47,8 @@ class RolloutSettings:
     """The gateway must go on running for this long after it has taken the bundle."""
     require_running: bool = False
     """Whether it is an error if no gateway runs. Otherwise the bundle waits for its next start."""
+    other_sensors: bool = False
+    """Whether a bundle may share none of its physical sensors with the active one."""
     answer_time: float = 60.0
     """A gateway that is silent for this long has hung. systemd's watchdog allows it half that."""
     poll_interval: float = 0.25
@@ -61,6 +63,7 @@ class _Candidate:
 
     label: str
     files: Files
+    physical: frozenset[str]  # the names of those sensors
 
 
 class _RejectedError(Exception):
@@ -71,6 +74,8 @@ def activate(source: Path, file: Path, settings: RolloutSettings) -> int:
     """Makes `source` the bundle of the gateway that `file` configures. Returns the exit status."""
     candidate = _checked(source, file)
     with _deployment(file, settings) as deployment:
+        if not settings.other_sensors:
+            deployment.check_same_plant(candidate)
         return deployment.activate(candidate)
 
 
@@ -104,6 +109,15 @@ class _Deployment:
             raise InputError(f"{file}: {error}; restart it, and try again") from None
         if settings.require_running and not self._gateway:
             raise InputError(f"{file}: no gateway is running with it, so none can try the bundle")
+
+    def check_same_plant(self, candidate: _Candidate) -> None:
+        """With wildcards in its inputs, a gateway would take another plant's bundle and go deaf."""
+        known = load_bundle(self._folder).inputs if _loads(self._folder) else ()
+        if known and candidate.physical.isdisjoint(sensor.name for sensor in known):
+            raise InputError(
+                f"{candidate.label} reads none of the active bundle's sensors. Is it another "
+                "plant's? If the sensors have been renamed, add --other-sensors"
+            )
 
     def activate(self, candidate: _Candidate) -> int:
         if _same(candidate.files, self.active):
@@ -274,7 +288,7 @@ def _checked(source: Path, file: Path) -> _Candidate:
     sensor_maps = files.get(SENSOR_MAP), _sensor_map(source)
     if any(checksum(each or b"") != bundle.loaded_from for each in sensor_maps):
         raise InputError(f"{source}: changed while it was checked; try again")
-    return _Candidate(bundle.label, files)
+    return _Candidate(bundle.label, files, frozenset(each.name for each in bundle.physical))
 
 
 def _loads(folder: Path) -> bool:

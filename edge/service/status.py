@@ -21,9 +21,9 @@ def status(config: Config, as_json: bool) -> None:
         print(orjson.dumps(content, option=orjson.OPT_INDENT_2).decode())
         return
     lines = [line for gateway in gateways for line in _gateway_lines(gateway, time())]
-    if not config.retain:
-        lines.append('With "retain: false", only what changed in these few seconds is heard.')
-    for line in lines or [f"No gateway is known to {config.broker}."]:
+    for line in lines or [
+        f"No gateway is known to {config.broker}, or its access rules hide them."
+    ]:
         # Names and messages come from the network, and must not control the terminal.
         print("".join(each if each.isprintable() else ascii(each)[1:-1] for each in line))
 
@@ -56,15 +56,14 @@ def _gateway_lines(gateway: GatewayState, now: float) -> Iterator[str]:
         if asset.muted_until is not None:
             facts.append(f"muted until {iso_time(asset.muted_until)}")
         yield f"{name}  {asset.summary}: {', '.join(facts)}"
-        yield from (f"      {line}" for line in _details(asset, gateway.units))
+        yield from (f"      {line}" for line in _details(asset, gateway.units, now))
     if gateway.online and (unheard := gateway.asset_count - len(gateway.assets)) > 0:
         yield f"  The broker did not send the state of {unheard:,} more assets."
 
 
-def _details(asset: AssetState, units: dict[str, str]) -> Iterator[str]:
+def _details(asset: AssetState, units: dict[str, str], now: float) -> Iterator[str]:
     for episode in asset.episodes:
-        # Both times are of the asset's own clock, which may differ from this machine's.
-        kind, lasted = episode.kind.replace("_", " "), age(asset.time - episode.time)
+        kind, lasted = episode.kind.replace("_", " "), age(asset.age_of(episode, now))
         yield f"{episode.severity} {kind} for {lasted}: {episode.message}"
     for doubt in asset.doubts:
         yield f"in doubt after a {doubt.cause} in {doubt.sensor}: {', '.join(doubt.estimates)}"
@@ -92,7 +91,7 @@ def _asset_object(asset: AssetState) -> dict[str, object]:
             vars(episode)
             | {
                 "time": iso_time(episode.time),
-                "age": max(asset.time - episode.time, 0),
+                "age": asset.age_of(episode, time()),
                 "details": [detail._asdict() for detail in episode.details],
             }
             for episode in asset.episodes

@@ -64,5 +64,5 @@ def _verdict(
     if good is not None and good < settings.good_share:
         return "keep", f"Only {good:.0%} of the estimates of {name} would have been good."
     if doubted:
-        return "wait", f"The estimate of {name} is in doubt at present."
+        return "wait", f"{name} or its estimate is in doubt at present."
     return "ready", f"{compared}."

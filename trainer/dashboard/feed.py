@@ -125,10 +125,12 @@ class Feed:
         client = self._client
         self._check_session()
         for messages in client.receive(POLL_SECONDS):
-            for topic, payload, _ in messages:
-                self._take(topic, payload)
+            for message in messages:
+                self._take(*message)
         self._check_session()
         self._problem = client.warning if client.session else client.problem or CONNECTING
+        if self._session:
+            self._overview.ping(self._session)
         if self._session and monotonic() >= self._choose_at:
             self._choose_at = monotonic() + self._settings.refresh_seconds
             self._overview.ask_again(self._session)
@@ -148,7 +150,7 @@ class Feed:
             for asset in self._buffers:
                 self._session.watch(asset.readings_topic)
 
-    def _take(self, topic: str, payload: bytes | None) -> None:
+    def _take(self, topic: str, payload: bytes | None, retained: bool) -> None:
         match topic.split("/"):
             case [_, gateway, name, "readings"] if payload:
                 if buffer := self._buffers.get(AssetId(gateway, name)):
@@ -157,7 +159,7 @@ class Feed:
                 with suppress(ValueError, TypeError, LookupError, OverflowError):
                     self._take_event(AssetId(gateway, name), orjson.loads(payload))
             case _:
-                self._overview.take(topic, payload)
+                self._overview.take(topic, payload, retained)
 
     def _take_event(self, asset: AssetId, event: dict) -> None:
         episode = read_episode(event)

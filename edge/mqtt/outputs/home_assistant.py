@@ -24,7 +24,7 @@ from edge.config.topics import level
 from edge.events import Severity
 from edge.files import replacing
 from edge.mqtt.outputs.discovery import discovery, state_topic
-from edge.mqtt.outputs.readings import sensor_names, silent_frame_object
+from edge.mqtt.outputs.readings import highest_severity, sensor_names, silent_frame_object
 from edge.mqtt.session import Session
 from edge.mqtt.stats import Stats
 from edge.mqtt.values import Rejected
@@ -147,6 +147,13 @@ class HomeAssistantOutput:
             quality = "degraded" if frame["quality"] == "good" else frame["quality"]
             qualities = dict.fromkeys(frame["values"], "degraded") | frame["qualities"]
             self._frames[asset] = frame | {"quality": quality, "qualities": qualities}, until
+
+    def show_episodes(self, asset: str) -> None:
+        """Episodes have been announced between frames, so the last frame's severity is too low."""
+        if asset in self._frames:
+            (frame, until), starts = self._frames[asset], self._starts_of(asset)
+            self._frames[asset] = frame | {"severity": highest_severity(starts)}, until
+            self._due[asset] = None
 
     def forget(self, asset: str) -> None:
         for table in (self._frames, self._due, self._assets):

@@ -131,5 +131,10 @@ def silent_frame_object(
         "substituted": physical,
         "qualities": dict.fromkeys(names, "unknown"),
         "alarms": sorted({start["kind"] for start in starts}),
-        "severity": max((s["severity"] for s in starts), key=_SEVERITY_NAMES.index, default=None),
+        "severity": highest_severity(starts),
     }
+
+
+def highest_severity(starts: Collection[dict[str, Any]]) -> str | None:
+    """Of these start events; None if there are none."""
+    return max((start["severity"] for start in starts), key=_SEVERITY_NAMES.index, default=None)

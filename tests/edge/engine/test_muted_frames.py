@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 
+from edge.batch import Batch
 from edge.engine.engine import Engine
+from edge.engine.parity import Parity
 from edge.engine.records import Frames, Quality
+from edge.memory import Memory
 from tests.examples import ar1, history_of, part
 from trainer.train import Options, train
 
@@ -57,3 +60,22 @@ def test_true_readings_count_in_no_error_and_correct_no_estimate(bundle, live, m
     )
     if muted:
         assert np.abs(results.values[after, Y] - results.estimates[after, 0]).max() < 0.02
+
+
+@pytest.mark.parametrize("left_out", [0.0, 1.5], ids=["dead", "biased"])
+def test_a_stand_in_ends_no_doubt_and_hides_no_bias(bundle, left_out):
+    """`a` is stood in for, and then let in again with a bias. It was in doubt before, or not."""
+    parity = Parity(bundle.estimators[0], np.arange(3), "abc", "y", Memory(1))
+
+    def doubt_after(frames, bias, excess=None):
+        channels = np.tile([bias, 0.0, 0.0], (frames, 1))
+        excess = None if excess is None else np.tile([excess, 0.0, 0.0], (frames, 1))
+        batch, periods = Batch(np.zeros(frames, int)), np.ones(frames)
+        return np.ravel(parity.step(batch, periods, channels, np.array([0.2]), excess)[1].lasting)[
+            -1
+        ]
+
+    before = doubt_after(1000, 1.5 - left_out)
+    assert doubt_after(1000, 0.0, left_out or np.nan) == pytest.approx(before)
+    assert doubt_after(1, 1.5) > 0.2
+    assert doubt_after(1000, -0.01) < 0.1

@@ -89,7 +89,7 @@ def test_it_is_online_only_while_some_input_is_granted(tmp_path, bundle_path):
         daemon.says("refused the subscription to plant/+, plant/+/+")
         assert peer.wait(STATUS) == ["offline"]
         daemon.reload(inputs=[{"topic": "plant/{asset}"}, {"topic": "annex/{asset}"}])
-        daemon.says("refused the subscription to plant/+;")
+        daemon.says("refused the subscription to plant/+, softgauge/")
         assert peer.wait(STATUS, 2) == ["offline", "online"]
         daemon.reload(inputs=[{"topic": "plant/{asset}"}])
         assert peer.wait(STATUS, 3) == ["offline", "online", "offline"]

@@ -70,3 +70,15 @@ def test_a_state_with_any_field_wrong_is_ignored_or_can_be_ranked(key, value, in
         found.take(f"softgauge/shed/{topic}", orjson.dumps(value))
     assert "sound" in [asset.name for asset in found.ranked()]
     assert all(isinstance(asset.summary, str) for asset in found.ranked())
+
+
+def test_an_episode_goes_on_ageing_while_its_asset_is_silent():
+    live, silent = (
+        overview_of(pump={"episodes": [START], "quality": quality}).ranked()[0]
+        for quality in ("good", "unknown")
+    )
+    later = live.time + 500
+    assert (live.age_of(live.episodes[0], later), silent.age_of(live.episodes[0], later)) == (
+        0,
+        500,
+    )

@@ -10,7 +10,8 @@ import pytest
 
 from edge.events import Event, Severity
 from edge.mqtt.stats import Stats
-from edge.service.journal import CAPACITY, EpisodeReconciler, Journal
+from edge.service.journal import CAPACITY, Journal
+from edge.service.reconciler import EpisodeReconciler
 from testbed.daemon import Daemon
 from testbed.mosquitto import Peer, wait_for
 
@@ -132,12 +133,15 @@ def test_every_delivered_start_gets_exactly_one_end(tmp_path, monkeypatch, seed)
         on_disk.extend(each.read_bytes() for each in written)
 
     def compare(now):
-        episodes.compare(lambda asset: [key[1:] for key in engine if key[0] == asset], now + 20)
+        episodes.compare("xyz", now + 20)
+
+    def episodes_of(asset):
+        return {key[1:]: start.severity for key, start in engine.items() if key[0] == asset}
 
     monkeypatch.setattr("edge.service.journal.CAPACITY", 20)
     monkeypatch.setattr(os, "fsync", sync)
     journal, wire = Journal(file, Stats()), None
-    episodes = EpisodeReconciler(journal)
+    episodes = EpisodeReconciler(journal, episodes_of)
     for step in range(1500):
         now, asset, trouble = step / 4, chance.choice("xyz"), chance.random()
         episodes.before_frames([(asset, now)])
@@ -148,6 +152,7 @@ def test_every_delivered_start_gets_exactly_one_end(tmp_path, monkeypatch, seed)
             severity = chance.choice(list(Severity))
             event = engine[key] = Event(0, now, key[1], "start", key[2], "", severity)
         journal.add([(asset, event.payload(asset))])
+        journal.add(episodes.after_frames([asset], [now + 0.05]))
         episodes.end_overdue(now, now + 0.1)
         journal.deliver(wire, "", now)
         if wire and chance.random() < 0.5:
@@ -159,7 +164,7 @@ def test_every_delivered_start_gets_exactly_one_end(tmp_path, monkeypatch, seed)
             if on_disk[-1] and chance.random() < 0.5:
                 file.write_bytes(on_disk[-1])
             journal, engine = Journal(file, Stats()), dict(chance.choice([saved, {}]))
-            episodes = EpisodeReconciler(journal)
+            episodes = EpisodeReconciler(journal, episodes_of)
             compare(now)
         elif trouble < 0.04:
             wire = chance.choice([None, Wire(delivered)])

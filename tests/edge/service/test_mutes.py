@@ -132,3 +132,68 @@ def test_a_damaged_file_is_set_aside(tmp_path, content):
     (tmp_path / "mutes.json").write_bytes(content)
     assert not Mutes(tmp_path / "mutes.json", Stats(), 0.0)
     assert (tmp_path / "mutes.json.unused").exists()
+
+
+@pytest.mark.parametrize("muted", [False, True])
+def test_a_fault_that_is_back_after_a_crash_is_announced(
+    tmp_path, daemon, peer, play, bundle, muted
+):
+    failed, state = bundle.physical[0].name, tmp_path / "state" / "shed.state.npz"
+    if muted:
+        edge(daemon.file, "mute", "pump")
+    play(20, failed)
+    daemon.stop()
+    with_the_fault = state.read_bytes()
+    daemon.start()
+    peer.wait(STATUS, 3)
+    play(30)
+    daemon.stop()
+    state.write_bytes(with_the_fault)
+    daemon.start()
+    peer.wait(STATUS, 5)
+    play(20, failed)
+    edge(daemon.file, "unmute", "pump")
+    play(30)
+    events = peer.wait(EVENTS, 2 if muted else 4)
+    assert [each["state"] for each in events] == ["start", "end"] * (1 if muted else 2)
+    assert events[-1]["sensors"] == [failed]
+
+
+def test_nothing_is_announced_of_a_muted_asset_that_is_no_longer_served(daemon, peer, play, bundle):
+    edge(daemon.file, "mute", "pump")
+    play(20, bundle.physical[0].name)
+    daemon.reload(assets=["fan"])
+    daemon.says("reloaded")
+    peer.publish("softgauge/shed/unmute", "pump")
+    daemon.says("its mute is over")
+    daemon.stop()
+    assert peer.wait(STATUS, 2) and not peer.heard(EVENTS)
+
+
+def test_home_assistant_shows_an_alarm_as_soon_as_the_mute_ends(daemon, peer, play, bundle):
+    daemon.reload(outputs={"home_assistant": True})
+    edge(daemon.file, "mute", "pump")
+    play(20, bundle.physical[0].name)
+    edge(daemon.file, "unmute", "pump")
+    wait_for(lambda: peer.wait("softgauge/shed/pump/home_assistant")[-1]["alarms"])
+
+
+def test_a_command_never_goes_to_another_gateways_asset_of_that_name(
+    tmp_path, broker, peer, daemon, play, bundle_path, rows
+):
+    with Daemon(tmp_path, broker, bundle_path, name="barn", commands=["mute"]) as barn:
+        peer.wait("softgauge/barn/status")
+        peer.publish("plant/pump", rows[100])
+        peer.wait("softgauge/barn/pump/state")
+        barn.stop()
+        assert '"barn" is offline' in edge(barn.file, "mute", "pump").stderr
+    workstation = Daemon(tmp_path, broker, None, name="workstation").file
+    assert "choose one with --gateway" in edge(workstation, "mute", "pump").stderr
+    assert pump(daemon)["muted_until"] is None
+
+
+@pytest.mark.parametrize("key", ["asset", "sensor", "id"])
+def test_a_deeply_nested_command_is_refused(daemon, peer, play, key):
+    peer.publish("softgauge/shed/verify", f'{{"asset": "pump", "{key}": {"[" * 1010}{"]" * 1010}}}')
+    daemon.says("must be a name or a number")
+    assert play(1)

@@ -217,3 +217,52 @@ def test_status_gives_up_on_a_broker_that_is_absent_or_silent(tmp_path, broker):
         silent = edge(file, "status")
     assert (absent.returncode, silent.returncode) == (1, 1)
     assert "refused" in absent.stderr and "does not answer" in silent.stderr
+
+
+def test_an_online_that_the_broker_kept_through_a_power_cut_is_not_believed(
+    tmp_path, broker, peer, bundle_path, rows
+):
+    with Daemon(tmp_path, broker, bundle_path) as daemon:
+        peer.wait(STATUS)
+        send(peer, rows[:1])
+        peer.wait(STATE)
+        daemon.stop()
+    peer.wait(STATUS, 2)
+    peer.publish(STATUS, "online", retain=True, qos=1).wait_for_publish()
+    shed = status(daemon.file)["shed"]
+    assert not shed["online"] and not shed["assets"]["pump"]["present"]
+
+
+def test_status_sees_a_gateway_that_retains_nothing(tmp_path, broker, peer, bundle_path, rows):
+    peer.publish(STATUS, "offline", retain=True, qos=1).wait_for_publish()  # from before
+    with Daemon(tmp_path, broker, bundle_path, retain=False, commands=["mute"]) as daemon:
+        peer.wait(STATUS, 2)
+        send(peer, rows[:1])
+        peer.wait(STATE)
+        assert edge(daemon.file, "mute", "pump").returncode == 0
+        assert status(daemon.file)["shed"]["assets"]["pump"]["attention"] == "muted"
+
+
+def test_a_device_is_not_ready_while_true_readings_show_its_estimate_wrong(
+    tmp_path, broker, peer, bundle, plant_history, rows
+):
+    sensor = min(bundle.virtual, key=lambda each: each.error / each.tolerance)
+    truth = plant_history.readings[:, plant_history.names.index(sensor.name)].tolist()
+    (folder := tmp_path / "slow").mkdir()
+    for name, content in replace(bundle, period=600.0).files().items():
+        (folder / name).write_bytes(content)
+
+    def verdict_after(start, stop, offset):
+        for at in range(start, stop):
+            wrong = offset * sensor.tolerance * min((at - start) / 50, 1)
+            changes = {"time": rows[0]["time"] + 600 * at, sensor.name: truth[at] + wrong}
+            peer.publish("plant/pump", rows[at] | changes)
+        last = peer.wait(READINGS, stop)[-1]["time"]
+        daemon.reload()  # sends the state at once
+        return latest(peer, lambda state: state["time"] == last)["unplug"][sensor.name]["verdict"]
+
+    steady = {each.name: {"stale_after": 2000} for each in bundle.sensors}
+    with Daemon(tmp_path, broker, folder, sensors=steady) as daemon:
+        peer.wait(STATUS)
+        assert verdict_after(0, 3500, 0) == "ready"
+        assert verdict_after(3500, 3850, 2.6) == "wait"

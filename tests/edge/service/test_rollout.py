@@ -323,3 +323,13 @@ def test_another_user_is_told_to_use_sudo(site, daemon):
     finally:
         os.seteuid(0)
     assert running(site) == 1 and "reloaded" not in daemon.log
+
+
+def test_another_plants_bundle_is_refused_unless_the_sensors_were_renamed(
+    site, bundle, tmp_path, capsys
+):
+    physical = tuple(replace(each, name=f"other_{each.name}") for each in bundle.physical)
+    foreign = write(replace(bundle, physical=physical), tmp_path / "foreign")
+    assert run("activate", foreign, "-c", site) == 2 and on_disk(site) == 1
+    assert "another plant's" in capsys.readouterr().err
+    assert run("activate", foreign, "-c", site, "--other-sensors") == 0

@@ -150,7 +150,7 @@ def test_a_lagging_clock_is_one_notice_and_no_alarm(bundle, messages):
     assert "'node1' is 60 min behind" in start.message
     assert results.substituted[25:60, 1].all() and results.fault[25:60].all()
     assert (results.severity.max(), results.severity[-1]) == (Severity.LOW, 0)
-    assert pipeline.open_episodes(0) == []
+    assert pipeline.open_episodes(0) == {}
 
 
 def test_a_device_that_dies_with_a_wrong_clock_is_still_reported_silent(bundle, messages):
@@ -159,7 +159,7 @@ def test_a_device_that_dies_with_a_wrong_clock_is_still_reported_silent(bundle, 
     notice, *faults = results.events
     assert {name for event in faults for name in event.sensors} == set(notice.sensors)
     assert results.severity[-1] > Severity.LOW
-    assert sorted(pipeline.open_episodes(0)) == sorted((e.kind, e.sensors) for e in results.events)
+    assert set(pipeline.open_episodes(0)) == {(e.kind, e.sensors) for e in results.events}
 
 
 def test_a_reload_keeps_the_clocks_and_their_notices(bundle, messages):
@@ -167,7 +167,7 @@ def test_a_reload_keeps_the_clocks_and_their_notices(bundle, messages):
     _, old = run(bundle, sent, until=sent[-1][0])
     new = Pipeline(bundle, Limits(assets=1), old.now)
     new.inherit(old)
-    assert new.open_episodes(0) == old.open_episodes(0) != []
+    assert new.open_episodes(0) == old.open_episodes(0) != {}
     for new.now, device, *readings in messages[50 * DEVICES : 55 * DEVICES]:
         new.add("pump", *readings, Sender(f"node{device}"))
     assert [(each.state, each.severity) for each in new.step().events] == [("end", Severity.LOW)]
