@@ -3,7 +3,7 @@
 BLAS's default is a thread for each core. Those threads spin while they wait for one another, so two
 trainings on one workstation become several times slower, while one alone gains little. Threads also
 change the order of sums, and with it the rounding, so one seed would give a different model on a
-machine with more cores. docs/benchmarks/training-speed.md has the measurements.
+machine with more cores. docs/benchmarks/speed.md has the measurements.
 
 Tasks that share no state, such as two fits, have neither fault when they run side by side.
 """
