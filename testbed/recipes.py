@@ -26,7 +26,8 @@ def _exchanges(text):
         yield topic, payload, [line[3:] for line in outcomes.splitlines()]
 
 
-_PAGE = (Path(__file__).parents[1] / "docs/devices.md").read_text(encoding="utf-8")
+_MANUAL = (Path(__file__).parents[1] / "docs/devices.md").read_text(encoding="utf-8")
+_PAGE, _ = _MANUAL.split("\n## Sparkplug B\n")  # its binary payloads cannot be shown as text
 RECIPES = [
     Recipe(config, list(_exchanges(text)))
     for config, text in re.findall(r"```yaml\n(.*?)```\s*```text\n(.*?)```", _PAGE, re.DOTALL)

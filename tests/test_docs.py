@@ -69,7 +69,7 @@ def test_command_lines_use_commands_and_options_that_exist(capsys):
 
 
 def test_the_tables_of_options_hold_exactly_those_of_train(capsys):
-    tables = PAGES["docs/training.md"] + PAGES["docs/histories.md"]
+    tables = PAGES["docs/commands.md"] + PAGES["docs/histories.md"]
     listed = set(re.findall(r"(?m)^\| `(--[a-z-]+)", tables))
     assert listed == flags(help_of("softgauge", "train", capsys)) - {
         "-o",

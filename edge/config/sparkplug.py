@@ -33,7 +33,7 @@ def _asset_template(text: str) -> str:
 
 @dataclass(frozen=True)
 class SparkplugInput:
-    """The edge nodes whose metrics are sensors. docs/sparkplug.md describes each key."""
+    """The edge nodes whose metrics are sensors. docs/devices.md describes each key."""
 
     sparkplug: Nodes = setting(parsed(Nodes.parse))
     asset: str = setting(parsed(_asset_template), default="{device}")

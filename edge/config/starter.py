@@ -44,7 +44,7 @@ inputs:
 
 # outputs:
 #   home_assistant: true
-#   sparkplug: GROUP                 # see docs/sparkplug.md
+#   sparkplug: GROUP                 # see docs/devices.md
 """
 HOME_ASSISTANT = """\
 inputs:

@@ -8,7 +8,7 @@ cores into macro-clusters. Core and buffered micro-clusters are "trusted", and g
     score(x) = min over trusted centres C of |x - C| / r
 
 Shapes: a batch has B rows, and each row is a vector of D numbers.
-docs/mcstream.md lists the departures from the MCStream paper.
+docs/architecture.md lists the departures from the MCStream paper.
 """
 
 from dataclasses import asdict, dataclass

@@ -1,7 +1,7 @@
 """FAC2T: ant colony optimisation that fuses the clusterings of sensors found in blocks of time.
 
 From Mani, Gopi, Kumaran, Shekhar and Chandra, "Ant Colony Inspired Machine Learning Algorithm for
-Identifying and Emulating Virtual Sensors". docs/algorithms.md lists the departures from that paper.
+Identifying and Emulating Virtual Sensors". docs/architecture.md lists the departures from it.
 
 An ant is one clustering: a label for each of N sensors, with every label in use. A colony has A
 ants. Over L blocks,

@@ -16,7 +16,7 @@ from testbed.daemon import Daemon
 from testbed.mosquitto import Broker, needs_mosquitto
 from testbed.site import INPUTS
 
-MANUAL = Path(__file__).parents[3] / "docs/simulator.md"
+MANUAL = Path(__file__).parents[3] / "docs/commands.md"
 
 
 @pytest.fixture

@@ -21,4 +21,4 @@ inputs:
 
 # outputs:
 #   home_assistant: true
-#   sparkplug: GROUP                 # see docs/sparkplug.md
+#   sparkplug: GROUP                 # see docs/devices.md

@@ -23,4 +23,4 @@ inputs:
 
 # outputs:
 #   home_assistant: true
-#   sparkplug: GROUP                 # see docs/sparkplug.md
+#   sparkplug: GROUP                 # see docs/devices.md
