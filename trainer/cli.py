@@ -1,5 +1,7 @@
 """`softgauge`: the workstation's commands."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import NoReturn
@@ -9,6 +11,8 @@ from edge.errors import InputError
 
 def main() -> None:
     """Runs a command. A mistake in the user's input prints one message and exits with status 2."""
+    # Otherwise Python searches every imported module for garbage as it exits, which takes 0.2 s.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name may have letters that the terminal's encoding lacks. stderr escapes them already.
         sys.stdout.reconfigure(errors="backslashreplace")

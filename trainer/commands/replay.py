@@ -50,7 +50,6 @@ def replay(
     from trainer.history.fleet import AssetStream
     from trainer.history.writing import check_outputs, replacing
     from trainer.replay import replay_notes
-    from trainer.report.recording import Recording
 
     bundle = load_bundle(bundle_path)
     check_outputs(
@@ -63,7 +62,11 @@ def replay(
         table = stack.enter_context(replacing(output))
         log = stack.enter_context(replacing(events)) if events else None
         writer = ResultsWriter(bundle, table, log, assets.is_fleet)
-        recording = Recording(bundle, assets.is_fleet) if report else None
+        recording = None
+        if report:
+            from trainer.report.recording import Recording
+
+            recording = Recording(bundle, assets.is_fleet)
         console = Console(stderr=True)
         progress = Progress(console=console, transient=True, disable=not console.is_terminal)
         task = stack.enter_context(progress).add_task("Replaying", total=assets.count)

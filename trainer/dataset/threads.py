@@ -15,7 +15,6 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-import joblib
 from threadpoolctl import threadpool_limits
 
 Item = TypeVar("Item")
@@ -57,6 +56,8 @@ def task_threads(count: int | None = None) -> Iterator[None]:
 
     Elsewhere it uses one, as it should in a fleet's worker processes, which fill the cores already.
     """
+    import joblib  # slow to import, and a replay has no other use for it
+
     token = _task_threads.set(count or min(joblib.cpu_count(), MAX_THREADS))
     try:
         yield

@@ -12,7 +12,6 @@ approached in halves.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import linregress
 
 from trainer.dataset.tuning import RetrainingSettings
 from trainer.retraining.old_replay import OldReplay
@@ -102,17 +101,26 @@ def _grows(signals: np.ndarray, settings: RetrainingSettings) -> bool:
         means = np.ma.vstack([block.mean(axis=0) for block in np.array_split(rows, blocks)])
         return (means - departure).filled(0) @ departure
 
-    half, quarter = (
-        linregress(np.linspace(0, 1, TREND_BLOCKS), course(rows, TREND_BLOCKS))
-        for rows in (known, known[len(known) // 2 :])
+    (half, error), (quarter, _) = (
+        _rise(course(rows, TREND_BLOCKS)) for rows in (known, known[len(known) // 2 :])
     )
     least = settings.least_growth * departure @ departure
     # At a steady rate, the quarter rises half as much as the half. Half of that is asked for.
     return bool(
-        half.slope > max(least, settings.trend_score * half.stderr)
-        and quarter.slope > max(least, half.slope / 4)
+        half > max(least, settings.trend_score * error)
+        and quarter > max(least, half / 4)
         and not _is_a_step(course(known, 4 * TREND_BLOCKS))
     )
+
+
+def _rise(values: np.ndarray) -> tuple[float, float]:
+    """How far a least-squares line rises from the first value to the last, and its standard error.
+
+    >>> np.round(_rise(np.array([0.0, 2, 1, 3])), 3)
+    array([2.4  , 1.273])
+    """
+    (slope, _), covariance = np.polyfit(np.linspace(0, 1, len(values)), values, 1, cov=True)
+    return slope, np.sqrt(covariance[0, 0])
 
 
 def _is_a_step(values: np.ndarray) -> bool:
@@ -123,5 +131,5 @@ def _is_a_step(values: np.ndarray) -> bool:
     """
     splits = (np.split(values, [at]) for at in range(1, len(values)))
     levels = min(len(first) * first.var() + len(rest) * rest.var() for first, rest in splits)
-    line = len(values) * values.var() * (1 - linregress(range(len(values)), values).rvalue ** 2)
+    [line] = np.polyfit(range(len(values)), values, 1, full=True)[1]
     return bool(levels < line / 2)

@@ -24,7 +24,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import binary_closing, binary_dilation, binary_propagation
-from scipy.stats import norm
+from scipy.special import ndtri
 
 from edge.bundle import Bundle
 from edge.engine.channels import Channels
@@ -185,7 +185,7 @@ def _triples(steps: np.ndarray, moves: np.ndarray, share: float) -> np.ndarray:
     # A reading that stays, or a replay that does, lies on a line and shows nothing.
     moving = (steps[:, 1:] * steps[:, :-1] != 0) & (moves[:, 1:] * moves[:, :-1] != 0)
     off_line = np.divide(cross, length, out=np.full(cross.shape, np.inf), where=moving)
-    return np.quantile(off_line, share, axis=1, method="higher") / norm.ppf(0.5 + share / 2)
+    return np.quantile(off_line, share, axis=1, method="higher") / ndtri(0.5 + share / 2)
 
 
 def _scatter(readings: np.ndarray, replay: np.ndarray, resolution: float) -> np.ndarray:
