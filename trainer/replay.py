@@ -13,6 +13,7 @@ from edge.engine.engine import Engine
 from edge.engine.records import Frames, Results
 from edge.errors import InputError
 from edge.sensor import Sensor
+from trainer.dataset.allocator import reuse_freed_memory
 from trainer.dataset.threads import one_blas_thread
 from trainer.history.table import History, Note
 
@@ -24,6 +25,7 @@ def replay_batches(
     bundle: Bundle, history: History, engine: Engine | None = None
 ) -> Iterator[Results]:
     """The results in the history's row order. Sensors are matched by name."""
+    reuse_freed_memory()
     engine = engine or engine_for(bundle, history)
     for start in range(0, len(history.times), BATCH_ROWS):
         rows = slice(start, start + BATCH_ROWS)

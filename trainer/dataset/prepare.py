@@ -14,6 +14,7 @@ from edge.engine.channels import Channels
 from edge.engine.holding import Holding
 from edge.memory import Memory
 from edge.sensor import Sensor
+from trainer.dataset.allocator import reuse_freed_memory
 from trainer.dataset.threads import parallel_map
 from trainer.history.sensors.kinds import may_be_negative
 from trainer.history.table import History, Note
@@ -137,6 +138,7 @@ class Dataset:
 
 def prepare(history: History, scales: dict[str, Sensor] | None = None) -> Dataset:
     """`scales` holds the sensors whose mean and standard deviation an earlier model has fixed."""
+    reuse_freed_memory()
     shape = history.readings.shape
     holding = Holding(history.sensors, Memory(len(history.asset_names)))
     # Values are stored relative to a typical one, so that a large offset costs float32 no digits.
