@@ -7,6 +7,7 @@ estimate, and its band is the half-width of the error interval around it.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -26,7 +27,7 @@ from edge.spreadsheets import guard
 from trainer.dataset.threads import one_blas_thread
 from trainer.history.export import key_columns, key_names
 from trainer.history.table import History
-from trainer.history.writing import write_rows, write_text_row
+from trainer.history.writing import table_of, write_rows, write_text_row
 from trainer.replay import engine_for, join, replay_batches
 
 _MONITOR = ("score", "anomaly", "drift", "fault", "quality")
@@ -109,16 +110,23 @@ def worst_shadows_first(totals: Iterable[AssetTotals]) -> list[ShadowError]:
 def replay_asset(
     bundle: Bundle, history: History, take: Callable[[slice, Results], None]
 ) -> AssetTotals:
-    """Replays a history of one asset, and passes each run of rows to `take` with its results."""
+    """Replays a history of one asset, and passes each run of rows to `take` with its results.
+
+    `take` runs in another thread, one call at a time, while the engine works on the next rows.
+    """
     [name], engine = history.asset_names, engine_for(bundle, history)
     batches = replay_batches(bundle, history, engine)
     qualities, starts, frames = np.zeros(len(Quality), int), list[Event](), 0
-    while some := list(islice(batches, _BATCHES_PER_WRITE)):
-        results = join(some)
-        take(slice(frames, frames + len(results.times)), results)
-        frames += len(results.times)
-        qualities += np.bincount(results.quality, minlength=len(Quality))
-        starts += [event for event in results.events if event.state == "start"]
+    with ThreadPoolExecutor(1) as thread:
+        taken = thread.submit(lambda: None)
+        while some := list(islice(batches, _BATCHES_PER_WRITE)):
+            results = join(some)
+            taken.result()
+            taken = thread.submit(take, slice(frames, frames + len(results.times)), results)
+            frames += len(results.times)
+            qualities += np.bincount(results.quality, minlength=len(Quality))
+            starts += [event for event in results.events if event.state == "start"]
+        taken.result()
     report: dict[str, Any] = engine.shadow(0)
     shadows = [
         ShadowError(name, sensor, entry["readings"], entry["error"], entry["good_unplugged"] or 0.0)
@@ -180,8 +188,7 @@ def replay_tables(bundle: Bundle, history: History, fleet: bool) -> Replayed:
         milliseconds = pl.Series(np.round(results.times * 1000).astype(np.int64))
         keys = [milliseconds.cast(pl.Datetime("ms", "UTC"))] * part.timed
         keys += [pl.Series(part.asset_names).gather(results.assets)] * fleet
-        columns = dict(zip(names, (*keys, *_columns(bundle, results)), strict=True))
-        tables.append(pl.DataFrame(columns, nan_to_null=True))
+        tables.append(table_of(names, (*keys, *_columns(bundle, results))))
         events.extend(_event_payloads(part, results, fleet))
 
     totals = [replay_asset(bundle, part, partial(take, part)) for part in history.by_asset()]

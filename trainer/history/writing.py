@@ -47,8 +47,13 @@ def write_text_row(file: BinaryIO, cells: Iterable[str]) -> None:
 
 def write_rows(file: BinaryIO, columns: Sequence[np.ndarray | pl.Series]) -> None:
     """Appends the columns as CSV rows. NaN is written as an empty cell."""
-    table = {str(index): column for index, column in enumerate(columns)}
-    pl.DataFrame(table, nan_to_null=True).write_csv(file, include_header=False)
+    table_of(map(str, range(len(columns))), columns).write_csv(file, include_header=False)
+
+
+def table_of(names: Iterable[str], columns: Iterable[np.ndarray | pl.Series]) -> pl.DataFrame:
+    """NaN becomes null. Given the arrays themselves, Polars would start threads to do that."""
+    pairs = zip(names, columns, strict=True)
+    return pl.DataFrame([pl.Series(name, column, nan_to_null=True) for name, column in pairs])
 
 
 def iso_times(seconds: np.ndarray) -> pl.Series:

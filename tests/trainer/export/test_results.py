@@ -80,3 +80,11 @@ def test_the_errors_against_true_readings_are_given_for_each_asset_worst_first()
     assert shadow.row(0)[:2] == ("y", "a2")
     errors = dict(shadow.filter(sensor="a2")["asset", "error"].rows())
     assert errors == pytest.approx({"x": 0.2, "y": 10}, abs=0.2)
+
+
+def test_a_failure_to_write_the_last_rows_ends_the_replay():
+    def take(rows, results):
+        raise OSError("the disk is full")
+
+    with pytest.raises(OSError, match="the disk is full"):
+        replay_asset(*trained("a"), take)
