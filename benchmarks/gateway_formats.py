@@ -5,10 +5,9 @@ next when all are answered. Set PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION=python fo
 a 32-bit Pi gets.
 """
 
-import io
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -107,14 +106,16 @@ def running_gateway(
         wait_for(lambda: len(peer.messages) >= assets, "a frame of each asset")
 
     with (
-        redirect_stderr(io.StringIO()),  # where `Daemon` prints the gateway's log
         TemporaryDirectory() as folder,
         Broker(Path(folder)) as broker,
         Peer(broker, ["softgauge/+/status", "softgauge/+/+/readings"]) as peer,
-        Daemon(Path(folder), broker, bundle, stats_every=5, **settings) as daemon,
     ):
-        peer.wait("softgauge/+/status")
-        yield daemon, partial(play, peer)
+        daemon = Daemon(Path(folder), broker, bundle, stats_every=5, **settings).start()
+        try:  # `with` would print the gateway's log among the rows of the table
+            peer.wait("softgauge/+/status")
+            yield daemon, partial(play, peer)
+        finally:
+            daemon.kill()
 
 
 def cpu_per_frame(bundle: Path, plant: Recording, case: str) -> float:
