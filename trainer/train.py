@@ -82,7 +82,9 @@ def train_plant(
     constraints = resolve(dataset, options)
 
     method = paper if options.method == "paper" else refined
-    selection, fit = method.select_and_fit(dataset, constraints, options, progress)
+    selection, final_fit = method.select(dataset, constraints, options, progress)
+    fit = final_fit()
+    del final_fit  # it holds the samples and the earlier fits
 
     progress("Calibrating the bands and the monitor")
     bundles = assemble(dataset, constraints, fit, options, plan.monitor if plan else None)

@@ -76,7 +76,7 @@ def _search(sample: Dataset, options: Options, single: History | None) -> _Propo
         except InputError:
             return None
     method = paper if options.method == "paper" else refined
-    selection, _ = method.select_and_fit(dataset, constraints, options, lambda step: None)
+    selection, _ = method.select(dataset, constraints, options, lambda step: None)
     spares = {
         int(sensors[constraints.devices[device][0]]): int(sensors[checked])
         for device, checked in selection.spares.items()

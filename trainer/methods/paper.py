@@ -26,9 +26,10 @@ from trainer.selection.fac2t import cluster_sensors, representatives
 from trainer.selection.pca import block_grams, component_count, correlation
 
 
-def select_and_fit(
+def select(
     dataset: Dataset, constraints: Constraints, options: Options, progress: Progress
-) -> tuple[Selection, Fit]:
+) -> tuple[Selection, Callable[[], Fit]]:
+    """The first choice within tolerance, and a function that fits its model to all rows."""
     if len(constraints.devices) < len(dataset.sensors):
         raise InputError(
             "--method paper chooses single sensors, and the sheet groups some as devices"
@@ -61,7 +62,7 @@ def select_and_fit(
         within = errors <= constraints.scaled_tolerances[virtual]
         missed = int((~within & ~constraints.emulated[virtual]).sum())
         if constraints.count is not None or not missed:
-            return Selection(physical, labels, curve), final_fit()
+            return Selection(physical, labels, curve), final_fit
         # The paper adds one cluster at a time, which would train a network for nearly every count.
         count += max(1, missed // 2)
 

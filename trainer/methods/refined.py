@@ -45,10 +45,10 @@ class _Candidate(NamedTuple):
     model: ModelSettings
 
 
-def select_and_fit(
+def select(
     dataset: Dataset, constraints: Constraints, options: Options, progress: Progress
-) -> tuple[Selection, Fit]:
-    """The cheapest choice found that passes validation, and its model."""
+) -> tuple[Selection, FinalFit]:
+    """The cheapest choice found that passes validation, and a function that fits its model."""
     progress("Clustering the sensors and choosing those to keep")
     settings = options.search
     options = replace(options, model=_bounded_model(dataset, constraints, options))
@@ -80,7 +80,7 @@ def select_and_fit(
         selection = replace(
             selection, would_free=_would_free(dataset, constraints, chooser, options)
         )
-    return selection, final_fit()
+    return selection, final_fit
 
 
 def _bounded_model(dataset: Dataset, constraints: Constraints, options: Options) -> ModelSettings:
