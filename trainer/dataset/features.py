@@ -42,17 +42,15 @@ class FeatureSet:
             np.array([h for h in harmonics if daily and 3 * h * history.period <= DAY], float),
         )
 
-    def compute(
-        self, dataset: Dataset, channels: np.ndarray, rows: int | np.ndarray = 1
-    ) -> np.ndarray:
+    def compute(self, dataset: Dataset, channels: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """[rows, F] from finite [T, C] channels. Every row feeds the EWMAs and the delays.
 
-        `rows` are the indices of those that are wanted, in any order, or the step between them.
+        `rows` are the indices of those that are wanted, in any order.
         """
         return self.compute_filled(dataset, channels, rows)[0]
 
     def compute_filled(
-        self, dataset: Dataset, channels: np.ndarray, rows: int | np.ndarray
+        self, dataset: Dataset, channels: np.ndarray, rows: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """As `compute`, and in which of the rows no delay reaches back to a gap."""
         history = dataset.history
@@ -67,14 +65,13 @@ class FeatureSet:
         )
         # The EWMAs restart at the validation rows, as they do when errors are measured there.
         elapsed = np.where(np.diff(dataset.held_out, prepend=False), NEVER, dataset.elapsed)
-        wanted = rows if isinstance(rows, np.ndarray) else np.arange(0, len(channels), rows)
         places = np.full(len(channels), -1)
-        places[wanted] = np.arange(len(wanted))
-        table = np.empty((len(wanted), stage.width), np.float32)
+        places[rows] = np.arange(len(rows))
+        table = np.empty((len(rows), stage.width), np.float32)
         filled = np.ones(len(channels), bool)
         for chunk in chunks(len(channels), stage.width):
             batch, kept = Batch(history.assets[chunk]), places[chunk] >= 0
             part, empty = stage.step(batch, history.times[chunk], elapsed[chunk], channels[chunk])
             table[places[chunk][kept]] = part[kept]
             filled[chunk] = (empty[:, len(self.ewma_spans) :] < 1).all(axis=1)
-        return table, filled[wanted]
+        return table, filled[rows]

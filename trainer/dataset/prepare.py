@@ -130,8 +130,11 @@ class Dataset:
 
         They have at least half the usual number of input channels, and any of the output sensors.
         """
-        present = (~np.isnan(self.channels[::stride]))[:, inputs].sum(axis=1)
-        measured = self.measured[::stride][:, outputs].any(axis=1)
+        channels, fresh = self.channels[::stride], self.measured[::stride]
+        present, measured = np.empty(len(channels), int), np.empty(len(channels), bool)
+        for part in chunks(*channels.shape):
+            present[part] = (~np.isnan(channels[part, inputs])).sum(axis=1)
+            measured[part] = fresh[part, outputs].any(axis=1)
         rows = np.flatnonzero(measured & (present >= np.median(present[measured]) / 2))
         return rows[self.position[::stride][rows].argsort(kind="stable")]
 
@@ -179,8 +182,11 @@ def prepare(history: History, scales: dict[str, Sensor] | None = None) -> Datase
     channels = (
         np.empty((shape[0], len(encoder.owners)), np.float32) if encoder.angles.size else levels
     )
-    for rows in chunks(*shape):
+
+    def encode(rows: slice) -> None:
         channels[rows] = encoder.encode(levels[rows] + origin)
+
+    parallel_map(encode, chunks(*shape))
     return Dataset(
         history, tuple(sensors), np.array(spreads), channels, measured, elapsed, tuple(notes)
     )

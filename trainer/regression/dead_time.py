@@ -23,6 +23,7 @@ import numpy as np
 from edge.batch import Batch
 from edge.bundle import Bundle
 from edge.engine.channels import Channels
+from trainer.dataset.threads import parallel_map
 from trainer.dataset.tuning import DeadTimeSettings
 from trainer.regression.cross_validation import BLOCKS, quasi_differences
 
@@ -62,6 +63,8 @@ class Signals:
         """`spans` are in periods, as are the `periods` [T] since each row's asset's last row."""
         self.channels, self.spans, self.longest = channels, spans, longest
         self._clock = np.cumsum(np.minimum(periods, longest + 2))
+        self._steps = np.diff(self._clock, prepend=-np.inf)
+        self._batch = Batch(np.zeros(len(periods), int))
 
     def earlier(self, rows: np.ndarray, delay: int) -> np.ndarray:
         """The row that is `delay` periods before each of `rows`; in a gap, the row itself."""
@@ -69,14 +72,16 @@ class Signals:
         found = np.minimum(self._clock.searchsorted(wanted - 0.5), rows)
         return np.where(self._clock[found] < wanted + 1.5, found, rows)
 
-    def smoothed(self, channel: int) -> Iterator[tuple[int, np.ndarray]]:
+    def smoothed(self, channel: int) -> list[tuple[int, np.ndarray]]:
         """The channel and then each of its averages [T], with its number as a signal."""
-        values = self.channels[:, channel]
-        yield channel, values
-        for number, span in enumerate(self.spans, 1):
-            keep = np.exp(-np.diff(self._clock, prepend=-np.inf) / span)
-            average = Batch(np.zeros(len(keep), int)).scan(np.zeros(1), keep, (1 - keep) * values)
-            yield channel + number * self.channels.shape[1], average.astype(np.float32)
+        values = self.channels[:, channel].copy()
+
+        def average(span: float) -> np.ndarray:
+            keep = np.exp(-self._steps / span)
+            return self._batch.scan(np.zeros(1), keep, (1 - keep) * values).astype(np.float32)
+
+        signals = enumerate([values, *parallel_map(average, self.spans)])
+        return [(channel + number * self.channels.shape[1], each) for number, each in signals]
 
 
 def find_delays(
@@ -109,9 +114,10 @@ def _search(
     candidates, columns = [], []
     for channel, delays in _likely_delays(signals, rows[:split], errors[:split], rho, settings):
         earlier = [signals.earlier(rows, delay) for delay in delays]
+        present = signals.channels[rows, channel]
         for signal, values in signals.smoothed(channel):
             candidates += [(signal, delay) for delay in delays]
-            columns += [values[each] - signals.channels[rows, channel] for each in earlier]
+            columns += [values[each] - present for each in earlier]
     table = np.array(columns).T
     chosen = _forward_selection(unexplained(quasi_differences(table, rho)), errors, split, settings)
     if chosen:

@@ -217,7 +217,8 @@ def _design_matrix(
     features = FeatureSet()
     if dynamic:
         features = FeatureSet.supported_by(dataset, settings.ewma_spans, settings.harmonics)
-    parts = [features.compute(dataset, channels, stride)]
+    rows = dataset.usable_rows(slice(None), stride)
+    parts = [features.compute(dataset, channels, rows * stride)]
     owners = [dataset.owners] * (1 + len(features.ewma_spans))
     owners.append(np.full(2 * len(features.harmonics), -1))
     if dynamic:
@@ -227,6 +228,5 @@ def _design_matrix(
     if sparse.size:
         targets[sparse] = sum(map(len, owners)) + np.arange(len(sparse))
         measured = dataset.targets(np.arange(len(dataset.sensors)), slice(None, None, stride))
-        parts.append(impute(measured, rng)[:, sparse])
-    table = np.hstack(parts)[dataset.usable_rows(slice(None), stride)]
-    return table, np.concatenate(owners), targets
+        parts.append(impute(measured, rng)[np.ix_(rows, sparse)])
+    return np.hstack(parts), np.concatenate(owners), targets

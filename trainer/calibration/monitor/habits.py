@@ -36,8 +36,9 @@ def describe_sensors(
     innovation, given the others.
     """
     columns = zip(scores.T, scales, rescaled(sensors, scales), noise, strict=True)
+    periods, clock = periods[usable], clock[usable]
     described = [
-        _describe(column[usable] / scale, periods[usable], clock[usable], sensor, least)
+        _describe(column[usable] / scale, periods, clock, sensor, least)
         for column, scale, sensor, least in columns
     ]
     fields = {key: np.array([each[key] for each in described], float).T for key in described[0]}
