@@ -4,12 +4,15 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import lru_cache
 from time import gmtime, strftime
 from typing import Literal, NamedTuple
 
 EventKind = Literal["anomaly", "drift", "sensor_fault"]
 
 Condition = tuple[str, frozenset[str]]  # see `condition_of`
+
+_TWO_DIGITS = [f"{number:02}" for number in range(60)]
 
 
 class Severity(IntEnum):
@@ -35,8 +38,13 @@ def iso_time(seconds: float) -> str:
     ('2027-01-02T10:00:00Z', '1970-01-01T00:00:00.250Z')
     """
     whole, milliseconds = divmod(round(seconds * 1000), 1000)
-    stamp = strftime("%Y-%m-%dT%H:%M:%S", gmtime(whole))
+    stamp = f"{_iso_hour(whole // 3600)}:{_TWO_DIGITS[whole // 60 % 60]}:{_TWO_DIGITS[whole % 60]}"
     return f"{stamp}.{milliseconds:03}Z" if milliseconds else stamp + "Z"
+
+
+@lru_cache(maxsize=64)  # every frame needs a time, and `strftime` is slow
+def _iso_hour(hours: int) -> str:
+    return strftime("%Y-%m-%dT%H", gmtime(3600 * hours))
 
 
 def condition_of(kind: str, sensors: Iterable[str]) -> Condition:

@@ -465,8 +465,10 @@ class Framer:
         state.begun, state.ends = False, inf
         state.closed, state.floor = time, state.opened if awaited else state.floor
         state.deadline = state.arrived + self._timeout(state)
-        if all(row[column] == UNAVAILABLE for column in state.rules.physical):
-            state.deadline = inf  # this frame already shows that every sensor is out
+        for column in state.rules.physical:
+            if row[column] != UNAVAILABLE:
+                return
+        state.deadline = inf  # this frame already shows that every sensor is out
 
     def _timeout(self, state: FrameState) -> float:
         """If every sensor's device is known to be online, a period without a reading is a frame."""

@@ -102,7 +102,11 @@ class Merger:
         return [s for s in self._sources.voters if s.awaited and not (s.absent or s.lagging)]
 
     def _update_watermark(self) -> float:
-        self._watermark = min((each.time for each in self._awaited()), default=inf) + self._period
+        earliest = inf
+        for source in self._awaited():
+            if source.time < earliest:
+                earliest = source.time
+        self._watermark = earliest + self._period
         return self._watermark
 
     def _release(self, time: float, record: Record, now: float) -> None:

@@ -2,7 +2,8 @@
 
 All assets share one log of bounded size. When it is full it is thinned: of each asset's frames,
 only the first in every 2^k periods stays, with the least k that makes room. Assets that have had a
-late reading are thinned apart from the others, so they can have half of the room.
+late reading are thinned apart from the others, so they can have half of the room. Most sites never
+send a late reading, so the log stays small until one has come or is expected.
 
 An estimate between two kept frames is interpolated. The error of that is taken from a Brownian
 bridge. With q the mean squared change per second among the kept frames nearby,
@@ -10,6 +11,7 @@ bridge. With q the mean squared change per second among the kept frames nearby,
     variance = q * (seconds since the earlier frame) * (seconds until the later one) / (their sum)
 """
 
+import mmap
 from collections.abc import Mapping
 from enum import IntFlag
 from typing import NamedTuple
@@ -23,6 +25,10 @@ LONGEST_DELAY = 2 * 86400.0  # seconds after its sample time for which a reading
 NEARBY = 8  # kept frames on each side, which show how fast an estimate moves
 FEWEST_ROWS = 4096  # a shorter log is not worth thinning
 KEPT_SHARE = 0.75  # of the room, after thinning
+# The room until late readings are expected is the larger of these.
+SMALL_BYTES = 3 * 2**19
+SMALL_ROWS_EACH = 24  # for each asset
+MOVED_ROWS = 256  # at a time when thinning, which bounds the temporary copy
 
 
 class Flag(IntFlag):
@@ -60,23 +66,29 @@ class PastEstimates:
         columns = [(name, kind, (len(sensors.mean),)) for name, kind in types]
         self._type = np.dtype([("asset", "i4"), ("number", "u4"), ("time", "f8"), *columns])
         self._room = size // self._type.itemsize
-        self._rows, self.count = np.empty(0, self._type), 0
+        self._late_expected = False
+        self._limit = self.count = 0  # the log is thinned when `count` would pass `_limit`
+        self._allocate(self._room)
         self._frames = np.zeros(assets, np.int64)  # how many each asset has had
         self._favoured = np.zeros(assets, bool)
 
     def add(self, batch: Batch, times: np.ndarray, now: Then) -> None:
-        if self.count + batch.size > len(self._rows):
+        if self.count + batch.size > self._limit:
             self._make_room(batch.size)
-        rows = self._rows[self.count : self.count + batch.size]
+        rows = slice(self.count, self.count + batch.size)
         self.count += batch.size
-        rows["asset"], rows["number"], rows["time"] = batch.assets, batch.count(self._frames), times
+        new = batch.assets, batch.count(self._frames), times, *now
         with np.errstate(over="ignore"):  # an infinite band or doubt is as good as a huge one
-            for name, values in zip(Then._fields, now, strict=True):
-                rows[name] = values
+            for column, values in zip(self._columns, new, strict=True):
+                column[rows] = values
+
+    def expect_late_readings(self) -> None:
+        """Uses all the room from now on."""
+        self._late_expected = True
 
     def favour(self, asset: int) -> None:
         """Keeps more of this asset's frames from now on."""
-        self._favoured[asset] = True
+        self._favoured[asset] = self._late_expected = True
 
     def recall(self, asset: int, time: float) -> Recalled | None:
         """The estimates at `time`, or None if the asset had no frames around then."""
@@ -123,13 +135,23 @@ class PastEstimates:
         self._favoured[asset] = False
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        return {"rows": self._rows[: self.count].copy(), "favoured": self._favoured.nonzero()[0]}
+        """Its rows are valid until the next `add`."""
+        return {"rows": self._rows[: self.count], "favoured": self._favoured.nonzero()[0]}
 
     def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
-        self._rows, self.count = snapshot["rows"], len(snapshot["rows"])
-        self._favoured[snapshot["favoured"]] = True
-        known = self._rows["asset"] >= 0
-        np.maximum.at(self._frames, self._rows["asset"][known], self._rows["number"][known])
+        rows = snapshot["rows"]
+        self._allocate(max(self._room, len(rows)))
+        self._rows[: len(rows)], self.count, self._limit = rows, len(rows), 0
+        for asset in snapshot["favoured"].tolist():
+            self.favour(asset)
+        known = rows["asset"] >= 0
+        np.maximum.at(self._frames, rows["asset"][known], rows["number"][known])
+
+    def _allocate(self, length: int) -> None:
+        # Anonymous pages take no RAM until they are written, and go back to the system when freed.
+        pages = mmap.mmap(-1, max(length * self._type.itemsize, 1), access=mmap.ACCESS_COPY)
+        self._rows = np.ndarray(length, self._type, pages)
+        self._columns = [self._rows[name] for name in self._type.names or ()]
 
     def _unbroken(self, ends: np.ndarray) -> bool:
         """Whether the asset had a frame in at least half the periods between two kept ones."""
@@ -147,15 +169,21 @@ class PastEstimates:
         return (scores[at] + share * changes[at])[None], errors[None]
 
     def _make_room(self, needed: int) -> None:
-        kept = self._worth_keeping(self._rows[: self.count])
-        count = int(kept.sum())
-        length = max(min(max(2 * count, FEWEST_ROWS), self._room), count + needed)
-        rows, self.count = self._rows[: self.count][kept], count
-        if length > len(self._rows):
-            self._rows = np.empty(length, self._type)
-        self._rows[:count] = rows
+        room, size = self._room, self._type.itemsize
+        if not self._late_expected:
+            assets = int(np.count_nonzero(self._frames))
+            room = min(room, max(SMALL_BYTES // size, SMALL_ROWS_EACH * assets))
+        kept = np.flatnonzero(self._worth_keeping(self._rows[: self.count], room))
+        self.count = count = len(kept)
+        self._limit = max(min(max(2 * count, FEWEST_ROWS), room), count + needed)
+        source = self._rows.view(f"V{size}")  # as plain bytes, which are copied much faster
+        if self._limit > len(self._rows):
+            self._allocate(self._limit)
+        target = self._rows.view(source.dtype)[:count]
+        for start in range(0, count, MOVED_ROWS):
+            target[start : start + MOVED_ROWS] = source[kept[start : start + MOVED_ROWS]]
 
-    def _worth_keeping(self, rows: np.ndarray) -> np.ndarray:
+    def _worth_keeping(self, rows: np.ndarray, room: int) -> np.ndarray:
         order = rows["asset"].argsort(kind="stable")
         assets, times = rows["asset"][order], rows["time"][order]
         last = np.diff(assets, append=-2) != 0
@@ -171,6 +199,6 @@ class PastEstimates:
         while True:
             kept = levels >= least[groups]
             counts = np.bincount(groups[kept], minlength=2)
-            if counts.sum() <= KEPT_SHARE * self._room:
+            if counts.sum() <= KEPT_SHARE * room:
                 return np.bincount(order, kept, len(order)) > 0
             least[counts.argmax()] += 1

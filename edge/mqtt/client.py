@@ -136,6 +136,14 @@ class Client:
                 self._check_access(self.session)
             if self._open:
                 self._open.keep_alive()
+        except OSError as error:
+            self._on_lost(error)
+        self.flush()
+
+    def flush(self) -> None:
+        """Only send the queued output."""
+        try:
+            if self._open:
                 self._open.flush()
         except OSError as error:
             self._on_lost(error)

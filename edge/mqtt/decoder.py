@@ -6,7 +6,6 @@ Its other paths start from the record, and give the record's time, quality and v
 
 from collections.abc import Callable
 from datetime import tzinfo
-from functools import partial
 from math import isnan
 from typing import Any, NamedTuple
 
@@ -97,8 +96,11 @@ class Decoder:
         self._named_a_sensor = not messages  # as in a keep-alive, which is no mistake
         found: list[Readings] = []
         for message in messages:
-            for match in route:
-                self._read_records(found, match, message)
+            for source, asset, sensor, _, _, _ in route:
+                if source.each is None:
+                    self._read(found, source, asset, sensor, message, message)
+                else:
+                    self._read_each(found, source, asset, sensor, message)
         if not self._named_a_sensor:
             named, lookup = route[0].sensor, self._lookup
             if named and named not in lookup.columns and not lookup.grows:
@@ -106,11 +108,10 @@ class Decoder:
             raise Rejected("unmapped", f"no input finds a known sensor in {brief(message)}")
         return _merged(found) if len(found) > 1 else found
 
-    def _read_records(self, found: list[Readings], match: Match, message: Any) -> None:
-        source, asset, sensor, _, _, _ = match
-        if source.each is None:
-            self._read(found, source, asset, sensor, message, message)
-            return
+    def _read_each(
+        self, found: list[Readings], source: Input, asset: str, sensor: str | None, message: Any
+    ) -> None:
+        assert source.each
         for node, names in source.each.each(message, {}):
             if "asset" in names and not self._config.serves(names["asset"]):
                 self._named_a_sensor = True
@@ -145,7 +146,10 @@ class Decoder:
                     if any(value != UNAVAILABLE for value in values):
                         self._on_missing_time(asset, source.time.text)
                 else:
-                    choose = partial(self._repeated_hour.choose, hash((asset, min(columns))))
+
+                    def choose(early: float, late: float) -> float:
+                        return self._repeated_hour.choose(hash((asset, min(columns))), early, late)
+
                     zone = source.timezone or self._zone
                     timestamp = to_seconds(time, zone, source.time_format, choose)
             found.append((asset, timestamp, columns, values))
@@ -155,7 +159,7 @@ class Decoder:
     def _readings(self, source: Input, by_name: dict[str, Any]) -> tuple[list[int], list[float]]:
         lookup = self._lookup
         column_of, adjusted = lookup.columns.get, lookup.adjusted
-        columns, values = [], []
+        columns, values, lowest, highest = [], [], -LARGEST, LARGEST
         for name, value in by_name.items():
             column = column_of(name)
             if column is None:
@@ -163,7 +167,7 @@ class Decoder:
                     continue
                 if (column := lookup.learn(name, value, self._report)) is None:
                     continue
-            if type(value) is not float or not -LARGEST < value < LARGEST or column in adjusted:
+            if type(value) is not float or not lowest < value < highest or column in adjusted:
                 try:
                     value = lookup.reading(column, value)
                 except Rejected as rejection:

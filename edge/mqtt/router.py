@@ -93,22 +93,27 @@ class Router:
         self._on_retained = on_retained
         self._routes: dict[str, tuple[Match, ...]] = {}
 
-    def feed(self, messages: Sequence[Message]) -> None:
+    def feed(self, messages: Sequence[Message]) -> bool:
+        """Returns whether all were routine: live, on known topics, and not rejected."""
         routes, decode, add = self._routes, self._decoder.decode, self._sink.add
+        routine = True
         self._stats.counts["messages"] += len(messages)
         for topic, payload, retained in messages:
             try:
                 route = routes.get(topic)
                 if route and payload is not None and not retained and not self._availability_topics:
-                    for readings in decode(route, payload):
-                        add(*readings, route[0].sender)
+                    for asset, timestamp, columns, values in decode(route, payload):
+                        add(asset, timestamp, columns, values, route[0].sender)
                 elif route == ():
                     self._stats.counts["ignored"] += 1
                 else:
+                    routine = False
                     self._handle(topic, payload, retained)
             except Rejected as rejection:
                 cause, detail = rejection.args
                 self._stats.drop(cause, f"{brief(topic)}: {detail}")
+                routine = False
+        return routine
 
     def _on_missing_time(self, asset: str, path: str) -> None:
         problem = f'{brief(asset)} sent nothing at "{path}", the path that "time" gives'

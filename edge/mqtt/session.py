@@ -6,7 +6,7 @@ disconnect with a deadline, and errors that name their cause.
 
 import logging
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from select import select
@@ -82,6 +82,18 @@ class Receipt:
         return self._info.rc == MQTTErrorCode.MQTT_ERR_SUCCESS and self._info.is_published()
 
 
+class _ErrorLogger(logging.Logger):
+    """Passes on the socket errors that paho logs, and spends little on its line for each packet."""
+
+    def __init__(self, on_error: Callable[[OSError], None]) -> None:
+        super().__init__("paho")
+        self._on_error = on_error
+
+    def log(self, level: int, msg: object, *args: object, **_: Any) -> None:
+        if level >= logging.ERROR and args and isinstance(args[0], OSError):
+            self._on_error(args[0])
+
+
 class Session:
     """One MQTT connection, from the handshake until it is lost. It is never reused.
 
@@ -112,6 +124,7 @@ class Session:
         self._queued_bytes = 0  # published since paho's queue was last empty
         self._unwritten = 0  # messages published since the last attempt to write
         self._received_at = self._sent_at = 0.0
+        self._readable = False  # whether `wait` has seen input that is still unread
 
         self._paho = client = paho.Client(
             CallbackAPIVersion.VERSION2, login.client_id, reconnect_on_failure=False
@@ -123,9 +136,7 @@ class Session:
         # With this callback set, paho queues its output until `loop_write`.
         client.on_socket_register_write = lambda *_: None
         # paho returns one code for every socket error, and gives the error only to its logger.
-        logger = logging.Logger("paho", logging.ERROR)
-        logger.addFilter(self._on_log_record)
-        client.enable_logger(logger)
+        client.enable_logger(_ErrorLogger(self._on_error))
         if login.username:
             client.username_pw_set(login.username, login.password)  # type: ignore[arg-type]
         if login.tls:
@@ -164,23 +175,28 @@ class Session:
         if not self._paho.socket() or (self.login.tls and link.pending()):
             return [link]
         writing = [link] if self._paho.want_write() else []
-        return select([link, *others], writing, [], max(0.0, seconds))[0]
+        readable = select([link, *others], writing, [], seconds if seconds > 0 else 0)[0]
+        self._readable = link in readable
+        return readable
 
     def receive(self) -> list[Message] | None:
         """The next batch of messages, which may be empty, or None if no input waits."""
         self._raise_if_lost()
-        if not self.wait(0):
+        settings, read = self._settings, self._paho.loop_read
+        # The message that ends a wait is usually alone, and reading an empty socket is costly.
+        limit = 1 if self._readable else settings.batch_messages
+        if not (self._readable or self.wait(0)):
             return None
-        self._received_at = monotonic()
-        self._received, self._received_bytes = [], 0
-        messages, settings = self._received, self._settings
+        self._readable, self._received_at, self._received_bytes = False, monotonic(), 0
+        messages = self._received = []
         try:
-            for count in range(settings.batch_messages):
-                code = self._paho.loop_read()
-                if code == MQTTErrorCode.MQTT_ERR_PROTOCOL:
-                    self._error = self._error or ConnectionError(NOT_MQTT)
+            for count in range(limit):
+                if code := read():
+                    if code == MQTTErrorCode.MQTT_ERR_PROTOCOL:
+                        self._on_error(ConnectionError(NOT_MQTT))
+                    break
                 # paho reports success when the socket is empty too, so stop when nothing came.
-                if code or len(messages) <= count or self._received_bytes > settings.batch_bytes:
+                if len(messages) <= count or self._received_bytes > settings.batch_bytes:
                     break
         # paho's parser raises errors of several types on a malformed packet.
         except Exception as error:
@@ -328,10 +344,8 @@ class Session:
         self._received.append((topic, payload, bool(message.retain)))
         self._received_bytes += size
 
-    def _on_log_record(self, record: logging.LogRecord) -> bool:
-        errors = (each for each in record.args or () if isinstance(each, OSError))
-        self._error = self._error or next(errors, None)
-        return False
+    def _on_error(self, error: OSError) -> None:
+        self._error = self._error or error
 
 
 def _in_groups(filters: list[str]) -> list[list[str]]:

@@ -1,9 +1,13 @@
-"""`softgauge-edge run`. Its loop waits, reads messages, steps the engine once, and publishes."""
+"""`softgauge-edge run`. Its loop waits, reads messages, steps the engine once, and publishes.
+
+After a wait the processor's caches are cold, so a lone frame costs in proportion to the code that
+it touches. Hence most passes that bring only readings leave out all other work, the maintenance.
+"""
 
 import gc
 import os
 import time
-from math import exp
+from math import exp, inf
 from pathlib import Path
 
 from edge.bundle import Bundle
@@ -17,12 +21,15 @@ from edge.service.metrics import MetricsServer
 from edge.service.supervisor import Supervisor
 from edge.service.tuning import DEFAULT_SETTINGS, ServiceSettings
 
+LONGEST_WAIT = 1.0  # seconds; keep-alive, the watchdog and the saving of files have no deadline
+
 
 class Daemon:
     """Runs the gateway that `file` configures until a signal stops it. SIGHUP reloads it."""
 
     def __init__(self, file: Path, settings: ServiceSettings = DEFAULT_SETTINGS) -> None:
         gc.freeze()  # keeps library objects out of full collections, which delay frames
+        gc.set_threshold(10_000)  # more objects than a step makes and frees again
         self._file = file
         self._settings = settings
         # Arrival time starts at the wall clock, so that downtime counts, and is then monotonic.
@@ -32,6 +39,7 @@ class Daemon:
         self._calls = LoopCalls(self._gateway.client.waker)
         self._metrics = MetricsServer(self._gateway, self._calls)
         self._stepped_at = self._stats_at = self._now()
+        self._maintain_at = self._routine_until = -inf  # the latter if readings come meanwhile
         self._rate = 0.0  # frames in about the last second
         self._batch_delay = 0.0
         self._status = ""
@@ -44,15 +52,12 @@ class Daemon:
                 log.info('"state" is not set, so a restart forgets what has been learnt')
             self._control.start(self._calls, self._report)
             while not supervisor.stop_asked:
-                self._run_once()
-                self._calls.run_waiting()
-                supervisor.feed_watchdog(gateway.pipeline.now)
-                if supervisor.reload_asked:
-                    supervisor.reload_asked = False
-                    self._reload()
-                if self._status != (status := client.problem or client.warning or "running"):
-                    self._status = status
-                    supervisor.notify(f"STATUS={status}")
+                self._wait()
+                routine = self._read_and_step()
+                if routine and gateway.pipeline.now < self._routine_until:
+                    self._maintain_at = self._routine_until
+                else:
+                    self._maintain(supervisor)
             supervisor.notify("STOPPING=1")
             self._control.close()
             self._metrics.close()
@@ -61,52 +66,81 @@ class Daemon:
     def _now(self) -> float:
         return time.monotonic() + self._epoch
 
-    def _advance_clock(self, waited: float = 0.0) -> float:
+    def _advance_clock(self, longest_wait: float = 0.0) -> float:
         """Bring the pipeline's arrival time up to now, and return it.
 
-        `waited` is how many of the seconds since the last call were spent waiting on the socket.
+        Up to `longest_wait` of the seconds since the last call were spent waiting on the socket.
         If the rest is long, the loop has stalled, and open frames get that much more time.
         """
-        pipeline, now = self._gateway.pipeline, self._now()
-        busy = now - pipeline.now - waited
+        pipeline, now = self._gateway.pipeline, time.monotonic() + self._epoch
+        busy = now - pipeline.now - longest_wait
         if busy > self._settings.stall_time and busy > pipeline.bundle.period / 4:
             pipeline.framer.postpone(now - pipeline.now)
         pipeline.now = now
         return now
 
-    def _run_once(self) -> None:
-        gateway, settings = self._gateway, self._settings
-        client, framer = gateway.client, gateway.pipeline.framer
-        waited = 0.0
+    def _wait(self) -> None:
+        """Sleep until a message comes or something is due, unless frames can be processed."""
+        gateway, waited = self._gateway, 0.0
+        pipeline = gateway.pipeline
         # The framer is true while it has closed frames for the engine.
-        if not framer or gateway.congested:
-            if (pause := self._stepped_at + self._batch_delay - self._now()) > 0:
-                time.sleep(pause)
+        if not pipeline.framer or gateway.congested:
+            if self._batch_delay:
+                time.sleep(max(0.0, self._stepped_at + self._batch_delay - self._now()))
             began = self._now()
-            timeout = max(0.0, min(1.0, gateway.deadline - began, self._stats_at - began))
-            client.wait(timeout, gateway.sparkplug.client)
+            timeout = max(0.0, min(self._maintain_at, pipeline.deadline) - began)
+            gateway.client.wait(timeout, gateway.sparkplug.client)
             waited = min(timeout, self._now() - began)
         self._advance_clock(waited)
-        gateway.pipeline.set_wall_clock(time.time())
-        for messages in client.receive(settings.read_time):
+        pipeline.set_wall_clock(time.time())
+
+    def _read_and_step(self) -> bool:
+        """Returns whether this only turned readings into frames and results, as it usually does."""
+        gateway, routine = self._gateway, None
+        client, pipeline = gateway.client, gateway.pipeline
+        for messages in client.receive(self._settings.read_time):
             self._advance_clock()
-            gateway.router.feed(messages)
+            routine = gateway.router.feed(messages) and routine is not False
         now = self._advance_clock()
-        gateway.pipeline.expire()
-        if framer and not gateway.congested:
-            frames, since = gateway.step(), max(now - self._stepped_at, 1e-6)
-            self._rate = self._rate * exp(-since) + frames
-            # Taking the lower rate drops the batching delay as soon as a burst is over.
-            delay = settings.batch_delay_per_rate * min(self._rate, frames / since)
-            self._batch_delay = min(delay, settings.longest_batch_delay)
-            self._stepped_at = now
+        if now >= pipeline.deadline:
+            pipeline.expire()
+            routine = False
+        if pipeline.framer and not gateway.congested:
+            self._set_batch_delay(gateway.step(), now)
+        client.flush()
+        return bool(routine) and gateway.settled
+
+    def _set_batch_delay(self, frames: int, now: float) -> None:
+        settings, since = self._settings, now - self._stepped_at + 1e-6
+        self._stepped_at, self._rate = now, self._rate * exp(-since) + frames
+        self._batch_delay = 0.0
+        # The present rate counts too, so that the delay ends as soon as a burst is over.
+        if (excess := min(self._rate, frames / since) - settings.batching_rate) > 0:
+            # The delay blurs arrival times, which must still tell one round from the next.
+            longest = min(settings.longest_batch_delay, self._gateway.pipeline.bundle.period / 4)
+            self._batch_delay = min(settings.batch_delay_per_rate * excess, longest)
+
+    def _maintain(self, supervisor: Supervisor) -> None:
+        """Everything but readings and their results."""
+        gateway, client = self._gateway, self._gateway.client
+        self._calls.run_waiting()
+        if supervisor.reload_asked:
+            supervisor.reload_asked = False
+            self._reload()
+        now = gateway.pipeline.now
         gateway.maintain()
         if now >= self._stats_at:
             self._stats_at = now + gateway.config.stats_every
             if not gateway.congested:
                 gateway.publish_stats()
-            gateway.stats.log_new_drops(framer.drops)
+            gateway.stats.log_new_drops(gateway.pipeline.framer.drops)
         client.maintain()
+        supervisor.feed_watchdog(now)
+        if self._status != (status := client.problem or client.warning or "running"):
+            self._status = status
+            supervisor.notify(f"STATUS={status}")
+        self._maintain_at = min(now + LONGEST_WAIT, gateway.deadline, self._stats_at)
+        self._routine_until = min(self._maintain_at, now + self._settings.maintain_within)
 
     def _report(self, reload: bool) -> Report:
         refusal = self._reload() if reload else None

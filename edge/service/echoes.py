@@ -86,14 +86,15 @@ class _Published:
         self.rows: deque[array] = deque(maxlen=window)  # the latest first
         self._long = array("f")  # the rows of the long window, joined, the latest last
 
-    def add(self, row: array, long_window: int) -> None:
+    def add(self, row: array) -> None:
         if self.rows and len(row) != len(self.rows[0]):
             del self._long[:]
         self.frames += 1
         self.rows.appendleft(row)
         self._long.extend(row)
-        if self.frames % len(self.rows) == 0:  # not for every row, since it moves all the others
-            del self._long[: -max(long_window, 1) * len(row)]
+
+    def trim(self, long_window: int) -> None:
+        del self._long[: -max(long_window, 1) * len(self.rows[0])]
 
     def late_match(self, position: int, value: float, digits: int) -> tuple[float, bool]:
         """The probability that a real reading matches an estimate in the long window as this one
@@ -133,10 +134,12 @@ class EchoDetector:
     def published(self, asset: str, row: array) -> None:
         """`row` has each position's value and then its band, which is NaN for a measurement."""
         settings = self.settings
-        if asset not in self._published:
-            self._published[asset] = _Published(settings.window)
-        share = settings.capacity // max(len(self._published) * len(row), 1)
-        self._published[asset].add(row, min(settings.long_window, share))
+        if not (published := self._published.get(asset)):
+            published = self._published[asset] = _Published(settings.window)
+        published.add(row)
+        if published.frames % len(published.rows) == 0:  # not for every row: it moves the others
+            share = settings.capacity // max(len(self._published) * len(row), 1)
+            published.trim(min(settings.long_window, share))
 
     def forget(self, asset: str) -> None:
         self._published.pop(asset, None)
@@ -266,12 +269,14 @@ class EchoFilter:
 
     def published(self, results: Results, assets: Iterable[str]) -> None:
         """Note the estimates. `assets` has the name of each frame's asset."""
-        values, bands = results.values[:, self._first :], results.bands[:, self._first :]
-        rows = np.empty((len(values), 2 * len(self._estimated)), np.float32)
-        rows[:, ::2], rows[:, 1::2] = values, bands
-        for asset, row, expected in zip(assets, rows, results.estimates, strict=True):
-            self._detector.published(asset, array("f", row.tobytes()))
-            self._expected[asset] = array("d", expected.tobytes())
+        first, count = self._first, len(self._estimated)
+        pairs = np.empty((len(results.values), count, 2), np.float32)
+        pairs[..., 0], pairs[..., 1] = results.values[:, first:], results.bands[:, first:]
+        rows, expected = array("f", pairs.tobytes()), array("d", results.estimates.tobytes())
+        for number, asset in enumerate(assets):
+            start, end = number * count, (number + 1) * count
+            self._detector.published(asset, rows[2 * start : 2 * end])
+            self._expected[asset] = expected[start:end]
 
     def forget(self, asset: str) -> None:
         self._detector.forget(asset)

@@ -12,6 +12,7 @@ import orjson
 
 from edge.bundle import Bundle
 from edge.config.settings import Config
+from edge.engine.records import Results
 from edge.errors import InputError
 from edge.events import condition_of
 from edge.monitor.episodes import OpenEpisodes
@@ -42,7 +43,8 @@ class Gateway:
     """Everything that a running gateway does, apart from the loop that decides when.
 
     The loop feeds `client`'s messages to `router`, calls `step` while frames wait, and calls
-    `maintain` on every pass. `now` is the arrival time at the start.
+    `maintain`: soon after either, at once unless all is `settled`, and by `deadline`. `now` is the
+    arrival time at the start.
     """
 
     def __init__(
@@ -63,7 +65,7 @@ class Gateway:
         self._mutes = Mutes(_state_file(config, "mutes.json"), stats, now)
         self.pipeline.muted_assets = self._mutes
         self.states = RetainedStates(self._journal.starts_of, self._facts, self._mutes, settings)
-        self._journal.on_event = self.states.changed
+        self._journal.on_event = self._on_event
         self._state = State(_state_file(config, "state.npz"), stats, settings)
         self._state.restore(self.pipeline)
         self._doubts = DoubtFile(_state_file(config, "doubts.json"), stats, settings)
@@ -75,6 +77,7 @@ class Gateway:
         self._episodes = EpisodeReconciler(self._journal, self._episodes_of)
         self._compare_episodes()
         self._session: Session | None = None
+        self._settled = False
         self._next_shadow = 0
         self._record = RollingRecord(config, self.pipeline, stats, settings)
 
@@ -83,6 +86,11 @@ class Gateway:
         """Whether the broker is behind with our output, so that frames must wait."""
         session = self.client.session
         return (session is not None and session.congested) or self.sparkplug.congested
+
+    @property
+    def settled(self) -> bool:
+        """Whether `maintain` has nothing to send or write that should not wait."""
+        return self._settled and self.client.session is self._session
 
     @property
     def drops(self) -> dict[str, int]:
@@ -96,28 +104,22 @@ class Gateway:
 
     @property
     def deadline(self) -> float:
-        """The arrival time until which the loop may sleep."""
+        """The arrival time by which `maintain` must be called."""
         repeat = self.pipeline.now + self._home_assistant.deadline - time.monotonic()
-        parts = self.pipeline, self._journal, self.sparkplug, self.states, self._mutes
+        parts = self._journal, self.sparkplug, self.states, self._mutes
         return min(repeat, *(part.deadline for part in parts))
 
     def step(self) -> int:
         """Process and publish one batch of waiting frames. Returns how many it held."""
         results, names = self.pipeline.step(), self.pipeline.assets.names
-        count = len(results.times)
-        self.stats.counts["frames"] += count
         assets = [names[row] for row in results.assets.tolist()]
-        self._episodes.before_frames(zip(assets, results.times.tolist(), strict=True))
-        if results.events:
-            events = ((names[e.asset], e.payload(names[e.asset])) for e in results.events)
-            self._announce(self._mutes.passed(events))
-        if missed := self._episodes.after_frames(assets, results.times):
-            self._announce(self._mutes.passed(missed))
+        count, news = len(assets), self.pipeline.engine.take_news()
+        self.stats.counts["frames"] += count
+        if results.events or news or self._episodes.pending:
+            self._report(results, assets, news)
+        self._state.changed(self.pipeline.now, urgent=bool(results.events or news))
         results = self._mutes.masked(results, assets, self._journal.starts_of)
         self.states.record(results)
-        for row, line in (news := self.pipeline.engine.take_news()):
-            log.info("%s: %s", names[row], line)
-        self._state.changed(self.pipeline.now, urgent=bool(results.events or news))
         if session := self.client.session:
             self._echoes.published(results, assets)
             self.client.confirm_next(f"{self.config.prefix}/{assets[0]}/readings")
@@ -160,6 +162,9 @@ class Gateway:
         self._doubts.save_if_due(pipeline)
         self._doubt_log.log_if_due(pipeline)
         self._record.write_if_due()
+        # These hold their output until `maintain`.
+        queueing = self.config.outputs.home_assistant or self.sparkplug.client or pipeline.observer
+        self._settled = not (queueing or self._journal or self.congested)
 
     def publish_stats(self) -> None:
         if not (session := self.client.session):
@@ -231,6 +236,16 @@ class Gateway:
 
     def _facts(self) -> dict[str, object]:
         return {"listening": self.client.listening, "drops": self.drops}
+
+    def _report(self, results: Results, assets: list[str], news: list[tuple[int, str]]) -> None:
+        """Pass the events of these frames to the journal, and the engine's news to the log."""
+        names, times = self.pipeline.assets.names, results.times.tolist()
+        self._episodes.before_frames(zip(assets, times, strict=True))
+        events = ((names[e.asset], e.payload(names[e.asset])) for e in results.events)
+        self._announce(self._mutes.passed(events))
+        self._announce(self._mutes.passed(self._episodes.after_frames(assets, times)))
+        for row, line in news:
+            log.info("%s: %s", names[row], line)
 
     def _announce(self, events: list[AssetEvent]) -> None:
         self._journal.add(events)
@@ -315,6 +330,10 @@ class Gateway:
         # A broker that was frozen may send the will of an earlier connection after our `online`.
         if payload == b"offline" and self.client.listening:
             self.client.publish_status()
+
+    def _on_event(self, asset: str) -> None:
+        self._settled = False
+        self.states.changed(asset)
 
     def _on_command(self, asset: str) -> None:
         self._state.changed(self.pipeline.now, urgent=True)

@@ -10,8 +10,6 @@ from collections import Counter, OrderedDict
 from math import inf
 from typing import NamedTuple
 
-import numpy as np
-
 from edge.engine.engine import Engine
 from edge.engine.records import Results
 
@@ -32,10 +30,14 @@ class LateReadings:
 
     def __init__(self, engine: Engine, drops: Counter[str]) -> None:
         self._engine, self._drops = engine, drops
-        self._reached = np.full(engine.memory.capacity, -inf)  # the time of each asset's last frame
+        self._reached: dict[int, float] = {}  # the time of each asset's last frame
         self._waiting: dict[int, list[_Reading]] = {}  # by asset, the soonest due first
         self._count = 0
         self._remembered: OrderedDict[tuple[int, float, int, float], None] = OrderedDict()
+
+    def __len__(self) -> int:
+        """The number of readings that wait."""
+        return self._count
 
     def due(self) -> dict[int, float]:
         """For each asset with a waiting reading, the time of the frame that it waits for."""
@@ -58,9 +60,10 @@ class LateReadings:
 
     def after(self, results: Results) -> None:
         """Takes the readings that waited for these frames."""
-        self._reached[results.assets] = results.times
+        assets = results.assets.tolist()
+        self._reached.update(zip(assets, results.times.tolist(), strict=True))
         if self._waiting:
-            for asset in self._waiting.keys() & set(results.assets.tolist()):
+            for asset in self._waiting.keys() & set(assets):
                 self._compare(asset)
 
     def forget(self, asset: int) -> None:
@@ -68,11 +71,11 @@ class LateReadings:
         if dropped := len(self._waiting.pop(asset, ())):
             self._count -= dropped
             self._drops["late"] += dropped
-        self._reached[asset] = -inf
+        self._reached.pop(asset, None)
 
-    def inherit(self, old: "LateReadings", assets: int, same_bundle: bool) -> None:
+    def inherit(self, old: "LateReadings", same_bundle: bool) -> None:
         """Carries on from `old`. Another bundle has no past estimates to compare anything with."""
-        self._reached[:assets] = old._reached[:assets]
+        self._reached = old._reached
         if same_bundle:
             self._waiting, self._count, self._remembered = old._waiting, old._count, old._remembered
         elif old._count:
@@ -80,7 +83,7 @@ class LateReadings:
         self._drops = old._drops
 
     def _compare(self, asset: int) -> None:
-        waiting, now = self._waiting[asset], float(self._reached[asset])
+        waiting, now = self._waiting[asset], self._reached.get(asset, -inf)
         while waiting and waiting[0].due <= now:
             _, time, column, value = waiting.pop(0)
             self._count -= 1

@@ -21,7 +21,7 @@ from edge.events import EventKind, Severity
 from edge.mqtt.outputs.readings import QUALITY_NAMES
 from edge.service.gateway import Gateway
 from edge.service.loop_calls import LoopCalls
-from edge.service.retained_states import DRIFT_SCORE, QUALITY, SCORE
+from edge.service.retained_states import DRIFT_SCORE, QUALITY, SCORE, Outcome
 
 SEVERITY_NAMES = [severity.name.lower() for severity in Severity]
 COUNTS = {
@@ -51,10 +51,10 @@ class MetricsSettings:
 
 @dataclass(frozen=True)
 class _Asset:
-    """What is known of one asset. `last` is its row of `RetainedStates.last`."""
+    """What is known of one asset."""
 
     name: str
-    last: list[float]
+    last: Outcome
     episodes: list[tuple[str, str]]  # the kind and present severity of each that is open
     muted: bool
 
@@ -173,7 +173,7 @@ class MetricsServer:
     def _snapshot(self) -> _Snapshot:
         gateway = self._gateway
         pipeline, states = gateway.pipeline, gateway.states
-        bundle, last = pipeline.bundle, states.last[: len(pipeline.assets.names)].tolist()
+        bundle = pipeline.bundle
         return _Snapshot(
             counts=dict(gateway.stats.counts),
             drops=dict(gateway.drops),
@@ -188,7 +188,7 @@ class MetricsServer:
             assets=[
                 _Asset(
                     name,
-                    last[row],
+                    states.last(row),
                     [(start["kind"], start["severity"]) for start in states.episodes(row, name)],
                     pipeline.muted(row),
                 )

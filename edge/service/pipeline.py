@@ -1,7 +1,8 @@
 """The clocks, framer and engine of one bundle, and the table that gives each asset a row."""
 
 import time
-from collections.abc import Callable, Collection, Container
+from array import array
+from collections.abc import Callable, Collection, Container, Sequence
 from dataclasses import replace
 from math import inf, isfinite
 from typing import Protocol
@@ -28,6 +29,7 @@ from edge.service.tuning import DEFAULT_SETTINGS, ServiceSettings
 
 RETAINED_VALUES = 50_000  # that are remembered, which bounds the memory
 PAST_BYTES = 12 * 2**20  # for the estimates that late readings are compared with
+SAMPLED_PERIODS = 2  # a sensor with longer gaps in its history may be a laboratory's
 
 
 class Observer(Protocol):
@@ -55,8 +57,8 @@ class AssetTable:
         self._assign = assign
         self.index: dict[str, int] = {}
         self.names: list[str] = []  # by row; empty where a row has been freed
-        self.frames = np.zeros(capacity, np.int64)
-        self.last_seen = np.zeros(capacity)
+        self.frames = array("q", [0]) * capacity
+        self.last_seen = array("d", [0.0]) * capacity
         self.overflowed = False  # whether an asset was refused since the last `make_room`
         self._free: list[int] = []
         self._settings = settings
@@ -78,13 +80,13 @@ class AssetTable:
         self._assign(row, name)
         return row
 
-    def resume(self, names: list[str], frames: np.ndarray, now: float) -> None:
+    def resume(self, names: list[str], frames: Sequence[int], now: float) -> None:
         """Take over the rows and frame counts of a saved or replaced table."""
         self.names = list(names)
         self.index = {name: row for row, name in enumerate(names) if name}
         self._free = [row for row, name in enumerate(names) if not name]
-        self.frames[: len(names)] = frames[: len(names)]
-        self.last_seen[:] = now
+        self.frames[: len(names)] = array("q", frames[: len(names)])
+        self.last_seen = array("d", [now]) * len(self.frames)
         for name, row in self.index.items():
             self._assign(row, name)
 
@@ -94,9 +96,9 @@ class AssetTable:
         `silence` is how many seconds an asset can go without a frame before it is called unknown.
         """
         self.overflowed = False
-        established = self.frames >= self._settings.established_frames
+        established = np.array(self.frames) >= self._settings.established_frames
         allowed = np.where(established, max(self._settings.retire_after, 2 * silence), 2 * silence)
-        idle = np.flatnonzero(now - self.last_seen > allowed).tolist()
+        idle = np.flatnonzero(now - np.array(self.last_seen) > allowed).tolist()
         freed = {row: self.names[row] for row in idle if row < len(self.names) and self.names[row]}
         for row, name in freed.items():
             del self.index[name]
@@ -161,6 +163,9 @@ class Pipeline:
             profile=self.profile,
         )
         self.engine.keep_past(PAST_BYTES)
+        if any(sensor.interval > SAMPLED_PERIODS * bundle.period for sensor in bundle.estimated):
+            for past in self.engine.past:
+                past.expect_late_readings()
         self.late = LateReadings(self.engine, self.framer.drops)
         self._first_estimated = len(bundle.model_inputs)
         self._names = [sensor.name for sensor in bundle.inputs]
@@ -309,8 +314,8 @@ class Pipeline:
     def step(self) -> Results:
         """Run the engine on one batch of the waiting frames."""
         count = self._batch
-        if due := self.late.due():
-            count = max(self.framer.count_until(due, count), 1)
+        if self.late:
+            count = max(self.framer.count_until(self.late.due(), count), 1)
         frames = self.notices.mark(self.framer.take(count).grouped())
         if self.muted_assets and any(muted := list(map(self.muted, frames.assets.tolist()))):
             frames = replace(frames, muted=np.array(muted))
@@ -318,8 +323,10 @@ class Pipeline:
             self.observer.add_frames(frames)
         results = self.notices.annotate(frames, self.engine.step(frames))
         self.late.after(results)
-        np.add.at(self.assets.frames, results.assets, 1)
-        self.assets.last_seen[results.assets] = self.now
+        counts, last_seen = self.assets.frames, self.assets.last_seen
+        for row in results.assets.tolist():
+            counts[row] += 1
+            last_seen[row] = self.now
         return results
 
     def open_episodes(self, row: int) -> OpenEpisodes:
@@ -355,7 +362,7 @@ class Pipeline:
             self.engine.memory.restore(old.engine.memory.views(len(old.assets.names)))
             for past, old_past in zip(self.engine.past, old.engine.past, strict=True):
                 past.restore(old_past.snapshot())
-        self.late.inherit(old.late, len(old.assets.names), same_bundle)
+        self.late.inherit(old.late, same_bundle)
         self.engine.memory.adopt(old.engine.memory.lasting(len(old.assets.names)))
         self._clocks, self._shared, self._retained = old._clocks, old._shared, old._retained
         columns = {c: self._names.index(n) for c, n in enumerate(old._names) if n in self._names}

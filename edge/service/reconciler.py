@@ -27,6 +27,11 @@ class EpisodeReconciler:
         self._deadline = inf
         self._unannounced: dict[str, int] = {}  # by asset, the frames until they are announced
 
+    @property
+    def pending(self) -> bool:
+        """Whether any difference is left, so that frames must be shown to this object."""
+        return bool(self._forgotten or self._unannounced)
+
     def compare(self, assets: Iterable[str], deadline: float) -> None:
         """Find the differences, among these `assets` and those in the journal.
 

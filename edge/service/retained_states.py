@@ -5,11 +5,11 @@ The gateway also listens to these topics, to clear those of assets that it no lo
 """
 
 from collections.abc import Callable, Collection
+from heapq import nsmallest
 from itertools import compress
 from math import inf
 from time import time
 
-import numpy as np
 import orjson
 
 from edge.config.settings import Config
@@ -26,12 +26,14 @@ from edge.service.unplugging import verdicts
 TIME, SCORE, DRIFT_SCORE, QUALITY, SEVERITY = range(5)
 MAX_STALE = 20_000  # topics that wait to be cleared; twice the most assets that a gateway can have
 
+Outcome = tuple[float, float, float, int, int]  # of a frame, in the order of the names above
+
 
 class RetainedStates:
     """Keeps the outcome of each asset's last frame. One object serves across reloads.
 
-    `last` is [assets' rows, 5], with the columns named above. `starts_of` gives the start events
-    of an asset's open episodes, and `facts` a part of the gateway's own state.
+    `starts_of` gives the start events of an asset's open episodes, and `facts` a part of the
+    gateway's own state.
     """
 
     def __init__(
@@ -44,9 +46,13 @@ class RetainedStates:
         self._starts_of, self._mutes, self._settings = starts_of, mutes, settings
         self._facts = facts
         self.deadline = -inf  # the arrival time by which `maintain` should be called again
-        self.last = np.empty((0, 5))
-        self._sent = np.empty((0, 5))  # `last` as it was published; NaN if it must be sent again
-        self._sent_at = np.empty(0)
+        # These are by the asset's row.
+        self._last: dict[int, Outcome] = {}
+        self._sent: dict[int, tuple[Outcome, float]] = {}  # and when, unless it must be sent again
+        self._changed: set[int] = set()  # since `maintain`
+        self._due: dict[int, float] = {}  # when each state that differs is to be sent
+        self._rows = 0  # how many rows were in use at `maintain`
+        self._unheard = _unknown(time())  # the outcome of an asset that has had no frame
         self._stale: set[str] = set()  # assets whose topic is to be cleared
         self._own: dict[str, object] = {}  # the gateway's own state, as it was published
         self._own_at = -inf  # when it is next looked at
@@ -57,8 +63,6 @@ class RetainedStates:
         """Call it first, and at each reload."""
         self._config, self._pipeline = config, pipeline
         self.filters = [f"{config.prefix}/+/state"]
-        before, self.last = self.last, np.tile(_unknown(time()), (config.limits.assets, 1))
-        self.last[: len(before)] = before[: len(self.last)]
         self._unserved = {name for name in pipeline.assets.index if not config.serves(name)}
         self._stale |= self._unserved
         self._send_all_again()
@@ -82,23 +86,36 @@ class RetainedStates:
             self._send_all_again()
 
     def record(self, results: Results) -> None:
-        columns = results.score, results.drift_score, results.quality, results.severity
-        self.last[results.assets] = np.array((results.times, *columns)).T
-        self.deadline = min(self.deadline, self._pipeline.now + self._settings.state_delay)
+        """Call `maintain` soon afterwards."""
+        rows = results.assets.tolist()
+        outcomes = zip(
+            results.times.tolist(),
+            results.score.tolist(),
+            results.drift_score.tolist(),
+            results.quality.tolist(),
+            results.severity.tolist(),
+            strict=True,
+        )
+        self._last.update(zip(rows, outcomes, strict=True))
+        self._changed.update(rows)
 
     def record_silence(self, row: int, when: float) -> None:
-        self.last[row] = _unknown(when)
-        self.deadline = -inf
+        self._last[row] = _unknown(when)
+        self._changed.add(row)
+
+    def last(self, row: int) -> Outcome:
+        """The outcome of the asset's last frame."""
+        return self._last.get(row, self._unheard)
 
     def changed(self, asset: str) -> None:
         """Call it when an asset's episodes, doubts or mute have changed."""
         if (row := self._pipeline.assets.index.get(asset)) is not None:
-            self._sent[row], self._sent_at[row], self.deadline = np.nan, -inf, -inf
+            self._send_again(row)
 
     def forget(self, row: int, asset: str) -> None:
-        self.last[row], self._sent[row] = _unknown(time()), np.nan
+        self._last[row] = _unknown(time())
         self._stale.add(asset)
-        self.deadline = -inf
+        self._send_again(row)
 
     def maintain(self, session: Session | None) -> None:
         """Sends a few of the states that are due, so that many at once delay no frame for long."""
@@ -106,26 +123,42 @@ class RetainedStates:
             self._session = session
             self._send_all_again()
         now, names, settings = self._pipeline.now, self._pipeline.assets.names, self._settings
-        if now < self.deadline:
-            return
         if not session or session.congested:
             self.deadline = now + settings.state_gap
+            return
+        self._changed.update(range(self._rows, len(names)))
+        self._rows = len(names)
+        while self._changed:
+            self._schedule(self._changed.pop())
+        if now < self.deadline:
             return
         while self._stale:
             if not self.serves(asset := self._stale.pop()):
                 session.publish(self._topic(asset), b"", retain=True)
-        differs = self.last[: len(names)] != self._sent[: len(names)]
-        gaps = np.where(differs[:, QUALITY:].any(axis=1), settings.state_gap, settings.state_every)
-        due = np.where(differs.any(axis=1), self._sent_at[: len(names)] + gaps, inf)
-        for row in due.argsort()[: min(settings.state_batch, (due <= now).sum())].tolist():
-            self._sent[row], self._sent_at[row], due[row] = self.last[row], now, inf
+        due = [(at, row) for row, at in self._due.items() if at <= now]
+        for _, row in nsmallest(settings.state_batch, due):
+            del self._due[row]
+            self._sent[row] = self.last(row), now
             if self.serves(names[row]):
                 content = orjson.dumps(self._state(row, names[row]))
                 session.publish(self._topic(names[row]), content, retain=True)
         if now >= self._own_at:
             self._own_at = now + settings.own_state_every
             self._publish_own(session)
-        self.deadline = float(due.min(initial=self._own_at))
+        self.deadline = min(self._own_at, min(self._due.values(), default=inf))
+
+    def _schedule(self, row: int) -> None:
+        last, due = self.last(row), -inf
+        if row in self._sent:
+            (sent, at), settings = self._sent[row], self._settings
+            if last == sent:
+                self._due.pop(row, None)
+                return
+            only_scores = last[QUALITY:] == sent[QUALITY:]
+            due = at + (settings.state_every if only_scores else settings.state_gap)
+        self._due[row] = due
+        if due < self.deadline:
+            self.deadline = due
 
     def _publish_own(self, session: Session) -> None:
         """Sends the gateway's own state, if that has changed."""
@@ -156,7 +189,7 @@ class RetainedStates:
 
     def _state(self, row: int, asset: str) -> dict[str, object]:
         bundle, engine = self._pipeline.bundle, self._pipeline.engine
-        when, score, drift_score, quality, _ = self.last[row].tolist()
+        when, score, drift_score, quality, _ = self.last(row)
         until, shadow, doubts = self._mutes.until(asset), engine.shadow(row), engine.doubts(row)
         unplug = {}
         if shadow:
@@ -168,7 +201,7 @@ class RetainedStates:
             unplug = verdicts(sensors, names, shadow, doubted, self._settings.unplug)
         return {
             "time": iso_time(when),
-            "quality": QUALITY_NAMES[int(quality)],
+            "quality": QUALITY_NAMES[quality],
             "score": round(score, 3),
             "drift_score": round(drift_score, 3),
             "bundle": bundle.fingerprint[:12],
@@ -180,8 +213,13 @@ class RetainedStates:
             "unplug": unplug,
         }
 
+    def _send_again(self, row: int) -> None:
+        self._sent.pop(row, None)
+        self._changed.add(row)
+        self.deadline = -inf
+
     def _send_all_again(self) -> None:
-        self._sent, self._sent_at = np.full(self.last.shape, np.nan), np.full(len(self.last), -inf)
+        self._sent, self._rows = {}, 0
         self._own, self._own_at, self.deadline = {}, -inf, -inf
 
     def serves(self, asset: str) -> bool:
@@ -191,5 +229,5 @@ class RetainedStates:
         return f"{self._config.prefix}/{asset}/state"
 
 
-def _unknown(when: float) -> np.ndarray:
-    return np.array([when, 0, 0, Quality.UNKNOWN, 0])
+def _unknown(when: float) -> Outcome:
+    return when, 0.0, 0.0, Quality.UNKNOWN, 0

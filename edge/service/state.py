@@ -44,7 +44,7 @@ class State:
             log.warning("%s: set aside, since %s", self.file, problem)
             set_aside(self.file)
             return
-        pipeline.assets.resume(saved["assets"].tolist(), saved["frames"], pipeline.now)
+        pipeline.assets.resume(saved["assets"].tolist(), saved["frames"].tolist(), pipeline.now)
         pipeline.engine.memory.restore(_memory(saved, pipeline))
         for number, past in enumerate(pipeline.engine.past):
             if kept := _arrays(saved, f"past{number}."):
@@ -84,7 +84,7 @@ class State:
             "format": np.array(FORMAT),
             "bundle": np.array(pipeline.bundle.fingerprint),
             "assets": np.array(names, str),
-            "frames": pipeline.assets.frames[: len(names)].copy(),
+            "frames": np.array(pipeline.assets.frames[: len(names)], np.int64),
             **{f"memory.{name}": array for name, array in memory.items()},
         }
         # Past estimates are large, and writing them every hour would wear an SD card.

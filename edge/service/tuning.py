@@ -53,10 +53,14 @@ class ServiceSettings:
 
     read_time: float = 0.05
     """The longest that the loop reads messages before it steps the engine."""
-    batch_delay_per_rate: float = 3e-6
-    """The pause between steps, per frame a second of traffic: 3 ms at 1,000 frames a second.
+    maintain_within: float = 0.2
+    """Routine readings put the loop's other work off by at most this long."""
+    batching_rate: float = 200.0
+    """Up to this many frames a second, each is processed as soon as it is complete."""
+    batch_delay_per_rate: float = 25e-6
+    """The pause between steps, for each frame a second beyond that: 20 ms at 1,000.
     A step costs much the same for one frame as for dozens, so under load it pays to wait."""
-    longest_batch_delay: float = 0.01
+    longest_batch_delay: float = 0.02
     """That pause grows no longer than this."""
     batch_values: int = 12_500
     """Frames times sensors in one step: enough to share its cost, and a bound on its memory."""
@@ -77,8 +81,6 @@ class ServiceSettings:
     """The least time between an asset's retained states, unless more than its scores change."""
     state_gap: float = 1.0
     """The least time between them if its quality or severity changes. An event has no such wait."""
-    state_delay: float = 0.2
-    """After a frame, the states are looked at within this time, and not at every frame."""
     own_state_every: float = 2.0
     """The gateway's own retained state is looked at this often, and sent if it has changed."""
     state_batch: int = 8

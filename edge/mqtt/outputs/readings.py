@@ -20,6 +20,9 @@ _SEVERITY_NAMES = [None, *(severity.name.lower() for severity in Severity)]
 # The list of open episode kinds, indexed by a bit mask of anomaly, drift and sensor fault.
 _ALARMS = [list(compress(get_args(EventKind), (n & 1, n & 2, n & 4))) for n in range(8)]
 _POWERS = 10.0 ** np.arange(23)  # those that a float holds exactly, so the decimals come out short
+# The numbers at which the first digit moves, and the power for each range that they bound.
+_DECADES = np.concatenate((-(10.0**DIGITS) / _POWERS[1:], 10.0**DIGITS / _POWERS[:0:-1]))
+_SCALES = np.concatenate((_POWERS, _POWERS[-2::-1]))
 
 
 class ReadingsOutput:
@@ -38,70 +41,50 @@ def rounded(numbers: np.ndarray) -> np.ndarray:
     >>> rounded(np.array([21.123456789, -0.000123456789, 123456789.4, 0, np.nan])).tolist()
     [21.12346, -0.0001234568, 123456789.0, 0.0, nan]
     """
-    places = DIGITS - np.floor(np.log10(np.fmax(np.abs(numbers), 1e-16))).astype(np.intp) - 1
-    scale = _POWERS.take(places, mode="clip")
+    scale = _SCALES[_DECADES.searchsorted(numbers)]
     return np.rint(numbers * scale) / scale
 
 
 def frame_objects(results: Results, names: Sequence[str]) -> Iterator[dict[str, Any]]:
     """One object per frame, of its asset's own sensors. The encoder writes NaN as null."""
-    physical = results.substituted.shape[1]
-    estimated = ~np.isnan(results.bands)
-    # In one call, since with few frames the cost is the number of NumPy calls.
+    # With few frames the cost is the number of NumPy calls, so all are rounded in one.
     parts = (results.values, results.bands, results.score[:, None], results.drift_score[:, None])
-    short = rounded(np.concatenate(parts, axis=1))
-    values = np.where(estimated, short[:, : len(names)], results.values)
-    bands, scores = short[:, len(names) : -2], short[:, -2:]
-    # Nearly always the estimates are exactly the virtual sensors, and every value is good.
-    usual = (estimated == (np.arange(len(names)) >= physical)).all(axis=1)
-    present = None if results.roles is None else results.roles != Role.ABSENT
-    qualities = results.qualities if present is None else results.qualities * present
-    worst = qualities.max(axis=1)
-    alarms = results.anomaly + 2 * results.drift + 4 * results.fault
-    virtual = names[physical:]
-    last_time, timestamp = None, ""
-    for row, (
-        time,
-        quality,
-        (score, drift_score),
-        severity,
-        alarm,
-        is_usual,
-        worst_quality,
-    ) in enumerate(
-        zip(
-            results.times.tolist(),
-            results.quality.tolist(),
-            scores.tolist(),
-            results.severity.tolist(),
-            alarms.tolist(),
-            usual.tolist(),
-            worst.tolist(),
-            strict=True,
-        )
-    ):
-        if time != last_time:
-            last_time, timestamp = time, iso_time(time)
-        if is_usual:
-            widths = zip(virtual, bands[row, physical:].tolist(), strict=True)
-        else:
-            widths = compress(zip(names, bands[row].tolist(), strict=True), estimated[row].tolist())  # type: ignore[assignment]
-        pairs: Iterator = zip(names, values[row].tolist(), strict=True)
+    short, count = rounded(np.concatenate(parts, axis=1)), len(names)
+    unbanded = np.isnan(results.bands)
+    np.copyto(short[:, :count], results.values, where=unbanded)
+    qualities, present = results.qualities, None
+    if results.roles is not None:
+        present = results.roles != Role.ABSENT
+        qualities = qualities * present
+    rows = zip(
+        results.times.tolist(),
+        results.quality.tolist(),
+        results.severity.tolist(),
+        results.anomaly.tolist(),
+        results.drift.tolist(),
+        results.fault.tolist(),
+        qualities.tolist(),
+        (~unbanded).tolist(),
+        strict=True,
+    )
+    for row, (time, quality, severity, anomaly, drift, fault, codes, banded) in enumerate(rows):
+        numbers = short[row].tolist()
+        pairs = zip(names, numbers)  # noqa: B905
         frame = {
-            "time": timestamp,
+            "time": iso_time(time),
             "quality": QUALITY_NAMES[quality],
-            "score": score,
-            "drift_score": drift_score,
+            "score": numbers[-2],
+            "drift_score": numbers[-1],
             "values": dict(pairs if present is None else compress(pairs, present[row].tolist())),
-            "bands": dict(widths),
+            "bands": dict(compress(zip(names, numbers[count:]), banded)),  # noqa: B905
             "substituted": [],
             "qualities": {},
-            "alarms": _ALARMS[alarm],
+            "alarms": _ALARMS[anomaly + 2 * drift + 4 * fault],
             "severity": _SEVERITY_NAMES[severity],
         }
-        if worst_quality:
-            codes = zip(names, qualities[row].tolist(), strict=True)
-            frame["qualities"] = {name: QUALITY_NAMES[code] for name, code in codes if code}
+        if any(codes):
+            words = zip(names, codes, strict=True)
+            frame["qualities"] = {name: QUALITY_NAMES[code] for name, code in words if code}
             frame["substituted"] = list(compress(names, results.substituted[row].tolist()))
         yield frame
 

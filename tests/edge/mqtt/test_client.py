@@ -204,7 +204,7 @@ def scripted(settings=DEFAULTS):
 def deliver(session, far, packets):
     far.sendall(packets)
     session.wait(60)
-    return session.receive()
+    return [message for batch in iter(session.receive, None) for message in batch]
 
 
 def read_until(far, end):
