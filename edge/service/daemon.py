@@ -29,7 +29,6 @@ class Daemon:
 
     def __init__(self, file: Path, settings: ServiceSettings = DEFAULT_SETTINGS) -> None:
         gc.freeze()  # keeps library objects out of full collections, which delay frames
-        gc.set_threshold(10_000)  # more objects than a step makes and frees again
         self._file = file
         self._settings = settings
         # Arrival time starts at the wall clock, so that downtime counts, and is then monotonic.

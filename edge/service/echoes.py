@@ -81,20 +81,34 @@ class _Test:
 class _Published:
     """What was lately published for one asset. A row has each position's value and its band."""
 
-    def __init__(self, window: int) -> None:
+    def __init__(self) -> None:
         self.frames = 0
-        self.rows: deque[array] = deque(maxlen=window)  # the latest first
-        self._long = array("f")  # the rows of the long window, joined, the latest last
+        self._width = 0
+        self._rows = array("f")  # joined, the latest last
 
     def add(self, row: array) -> None:
-        if self.rows and len(row) != len(self.rows[0]):
-            del self._long[:]
+        """Rows may grow longer, as new sensors are heard of."""
+        if len(row) > self._width:
+            padded = np.pad(
+                self._table(), ((0, 0), (0, len(row) - self._width)), constant_values=math.nan
+            )
+            self._rows, self._width = array("f", padded.tobytes()), len(row)
         self.frames += 1
-        self.rows.appendleft(row)
-        self._long.extend(row)
+        self._rows.extend(row)
 
-    def trim(self, long_window: int) -> None:
-        del self._long[: -max(long_window, 1) * len(self.rows[0])]
+    def trim(self, rows: int) -> None:
+        """Keeps only so many."""
+        del self._rows[: -rows * self._width]
+
+    def latest(self, position: int, rows: int) -> list[tuple[float, float]]:
+        """The value and band at one position in so many rows, the latest first."""
+        if (at := 2 * position) >= self._width:
+            return []
+        last, step = self._rows[-rows * self._width :], self._width
+        return list(zip(last[at::step], last[at + 1 :: step], strict=True))[::-1]
+
+    def _table(self) -> np.ndarray:
+        return np.frombuffer(self._rows, np.float32).reshape(-1, self._width or 1)[:, : self._width]
 
     def late_match(self, position: int, value: float, digits: int) -> tuple[float, bool]:
         """The probability that a real reading matches an estimate in the long window as this one
@@ -102,11 +116,10 @@ class _Published:
 
         A value with no more than so many `digits` matches none.
         """
-        at, width = 2 * position, len(self.rows[0]) if self.rows else 0
-        reach = PRECISION * abs(value)
-        if at >= width or abs(float(f"{value:.{digits}g}") - value) <= reach:
+        at, reach = 2 * position, PRECISION * abs(value)
+        if at >= self._width or abs(float(f"{value:.{digits}g}") - value) <= reach:
             return 1.0, False
-        values, bands = np.frombuffer(self._long, np.float32).reshape(-1, width)[::-1].T[at:][:2]
+        values, bands = self._table()[::-1].T[at:][:2]
         distances = np.abs(values - np.float64(value))
         (ages,) = ((distances <= reach) & (bands > 0)).nonzero()
         if not len(ages):
@@ -135,11 +148,11 @@ class EchoDetector:
         """`row` has each position's value and then its band, which is NaN for a measurement."""
         settings = self.settings
         if not (published := self._published.get(asset)):
-            published = self._published[asset] = _Published(settings.window)
+            published = self._published[asset] = _Published()
         published.add(row)
-        if published.frames % len(published.rows) == 0:  # not for every row: it moves the others
+        if published.frames % settings.window == 0:  # not for every row: it moves the others
             share = settings.capacity // max(len(self._published) * len(row), 1)
-            published.trim(min(settings.long_window, share))
+            published.trim(max(settings.window, min(settings.long_window, share)))
 
     def forget(self, asset: str) -> None:
         self._published.pop(asset, None)
@@ -147,8 +160,8 @@ class EchoDetector:
 
     def warming_up(self, asset: str, position: int) -> bool:
         """Whether the sensor is being estimated, but a late echo may be of an unseen estimate."""
-        rows = self._published[asset].rows if asset in self._published else ()
-        return len(rows) < self.settings.window and bool(_estimates(rows, position))
+        published, window = self._published.get(asset) or _Published(), self.settings.window
+        return published.frames < window and bool(_estimates(published.latest(position, window)))
 
     def origin(
         self,
@@ -164,15 +177,16 @@ class EchoDetector:
         It is matched with `estimates` and their bands, by default those of the latest frames.
         """
         settings = self.settings
-        published = self._published.get(asset) or _Published(settings.window)
-        frame, rows = published.frames, published.rows
+        published = self._published.get(asset) or _Published()
+        frame, latest = published.frames, published.latest(position, settings.window)
         tests = self._tests.setdefault(asset, {})
         if not (test := tests.get(position)):
             test = tests[position] = _Test(deque(maxlen=settings.window), settings.patience)
             # A sensor that has been published as measured has already sent a real reading.
-            test.mismatches = int(any(_measured(row, position) for row in rows))
+            measured = (math.isnan(band) and not math.isnan(sent) for sent, band in latest)
+            test.mismatches = int(any(measured))
         if estimates is None:
-            estimates = _estimates(rows, position)
+            estimates = _estimates(latest)
         origin = self._update(test, published, position, value, doubted, estimates)
         test.last_frame, test.last_value = frame, value
         if origin in (Origin.SENSOR, Origin.UNDECIDED):
@@ -340,16 +354,9 @@ def resolution(value: float) -> float:
     return 10.0 ** min(0, int(exponent) - len(digits.partition(".")[2].rstrip("0")))
 
 
-def _estimates(rows: Iterable[array], position: int) -> list[tuple[float, float]]:
-    """The estimates at one position, each with its band."""
-    at = 2 * position
-    pairs = ((row[at], row[at + 1]) for row in rows if at < len(row))
+def _estimates(pairs: list[tuple[float, float]]) -> list[tuple[float, float]]:
+    """Of these values and bands, those that are estimates."""
     return [(value, band) for value, band in pairs if math.isfinite(value + band)]
-
-
-def _measured(row: array, position: int) -> bool:
-    at = 2 * position
-    return at < len(row) and math.isnan(row[at + 1]) and not math.isnan(row[at])
 
 
 def _chance(estimates: list[tuple[float, float]], step: float, reach: float) -> float:

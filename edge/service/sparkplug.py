@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from math import inf
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from edge.bundle import Bundle
 from edge.config.settings import Config
@@ -10,12 +11,14 @@ from edge.mqtt.client import Client
 from edge.mqtt.lookup import SensorLookup
 from edge.mqtt.router import Sink
 from edge.mqtt.session import Session
-from edge.mqtt.sparkplug.edge_node import EdgeNode
-from edge.mqtt.sparkplug.host import Host
 from edge.mqtt.sparkplug.owners import Owners
 from edge.mqtt.sparkplug.payload import payload_class
-from edge.mqtt.sparkplug.sampling import Sampler
 from edge.mqtt.stats import Stats
+
+if TYPE_CHECKING:  # these take memory, so they are imported only when they are configured
+    from edge.mqtt.sparkplug.edge_node import EdgeNode
+    from edge.mqtt.sparkplug.host import Host
+    from edge.mqtt.sparkplug.sampling import Sampler
 
 
 def require_protobuf(config: Config) -> None:
@@ -39,7 +42,7 @@ class SparkplugLinks:
         self._node: EdgeNode | None = None
 
     @property
-    def outputs(self) -> list[EdgeNode]:
+    def outputs(self) -> "list[EdgeNode]":
         return [self._node] if self._node else []
 
     @property
@@ -58,12 +61,15 @@ class SparkplugLinks:
 
     def configure(
         self, config: Config, bundle: Bundle, lookup: SensorLookup, sink: Sink
-    ) -> Host | None:
+    ) -> "Host | None":
         """Returns the host, if there is one. In a reload, call `flush` before changing the sink."""
         if self._sampler and self._host:
             self._sampler.configure(sink, bundle)
             self._host.configure(config, lookup)
         elif config.sparkplug_inputs:
+            from edge.mqtt.sparkplug.host import Host
+            from edge.mqtt.sparkplug.sampling import Sampler
+
             self._sampler = Sampler(sink, bundle, self._clock, self._stats)
             self._host = Host(config, lookup, self._sampler, self._stats, owners=self._owners)
         if self._node and self._node.identity == (config.outputs.sparkplug, config.name):
@@ -71,7 +77,11 @@ class SparkplugLinks:
         else:
             if self._node:
                 self._node.close()
-            self._node = EdgeNode(config, bundle, self._stats) if config.outputs.sparkplug else None
+            self._node = None
+            if config.outputs.sparkplug:
+                from edge.mqtt.sparkplug.edge_node import EdgeNode
+
+                self._node = EdgeNode(config, bundle, self._stats)
         return self._host
 
     def maintain(self, session: Session | None) -> None:
