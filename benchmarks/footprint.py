@@ -4,7 +4,6 @@ The real daemon runs behind Mosquitto, with a 50-sensor bundle of the simulated 
 are memory, corrected, oversized and timing.
 """
 
-import os
 import sys
 import time
 from pathlib import Path
@@ -55,8 +54,8 @@ def mebibytes(daemon: Daemon, key: str) -> float:
 
 
 def cpu_seconds(daemon: Daemon) -> float:
-    ticks = Path(f"/proc/{daemon.process.pid}/stat").read_text().split()[13:15]
-    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+    """Of all its threads, to the nanosecond. The id is that of `clock_getcpuclockid`."""
+    return time.clock_gettime(~daemon.process.pid << 3 | 2)
 
 
 def feed(peer: Peer, bundle: Path, assets: int, rows: int) -> None:

@@ -7,8 +7,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Sequence
 
-import orjson
-
+from benchmarks.gateway_formats import Encoder
 from edge.config.broker import Address, Login
 from edge.mqtt.client import ClientSettings, Session
 from firmware_sim.recording import Recording
@@ -20,19 +19,19 @@ STARTS = 2000
 
 
 class Traffic:
-    """Assets take turns to send a frame: a stamped JSON object or, if `bare`, a number a topic."""
+    """Assets take turns to send a frame, each in the form that its encoder gives."""
 
-    def __init__(self, port: int, plant: Recording, sensors: Sequence[str], bare: Sequence[bool]):
-        self.sent = self.messages = self.answered = self.good = 0
+    def __init__(
+        self, port: int, plant: Recording, sensors: Sequence[str], encoders: Sequence[Encoder]
+    ) -> None:
+        self.sent = self.messages = self.answered = 0
+        self.in_episode = 0  # answers that show an open one
         self.latest = b""
         self.latencies: list[float] = []
         self._times = plant.times
         self._values = plant.values[:, [plant.names.index(sensor) for sensor in sensors]]
         self._sensors = sensors
-        self._bare = bare
-        self._topics = [
-            [f"plant/{asset}/{sensor}" for sensor in sensors] for asset in range(len(bare))
-        ]
+        self._encoders = encoders
         self._sent_at: dict[str, deque[float]] = defaultdict(deque)
         self._session = _subscribed_session(port)
 
@@ -44,7 +43,7 @@ class Traffic:
 
     @property
     def capacity(self) -> int:
-        return (len(self._times) - STARTS) * len(self._bare)
+        return (len(self._times) - STARTS) * len(self._encoders)
 
     def flat_out(self, frames: int, seconds: float = 3600) -> None:
         """As fast as they are answered, until either limit is reached."""
@@ -66,16 +65,11 @@ class Traffic:
         self._await(self.sent)
 
     def send(self) -> int:
-        turn, asset = divmod(self.sent, len(self._bare))
+        turn, asset = divmod(self.sent, len(self._encoders))
         row = turn + asset * STAGGER % STARTS
-        values = self._values[row].tolist()
-        if self._bare[asset]:
-            for topic, value in zip(self._topics[asset], values, strict=True):
-                self._session.publish(topic, b"%r" % value)
-            self.messages += len(values)
-        else:
-            body = dict(zip(self._sensors, values, strict=True), time=self._times.item(row))
-            self._session.publish(f"plant/{asset}", orjson.dumps(body))
+        values = dict(zip(self._sensors, self._values[row].tolist(), strict=True))
+        for topic, payload in self._encoders[asset](asset, self._times.item(row), values):
+            self._session.publish(topic, payload)
             self.messages += 1
         self.sent += 1
         return asset
@@ -88,7 +82,7 @@ class Traffic:
             now = time.monotonic()
             for topic, payload, _ in messages:
                 self.latest = payload
-                self.good += b'"good"' in payload[:80]
+                self.in_episode += b'"severity":"' in payload[-30:]
                 if self._sent_at and (waiting := self._sent_at[topic.split("/")[2]]):
                     self.latencies.append(now - waiting.popleft())
             self.answered += len(messages)

@@ -6,14 +6,19 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
 from benchmarks.rivals import node_red
 from edge.bundle import load_bundle
+from firmware_sim.commands.sources import sensors_of
+from firmware_sim.incidents import Incident, build_asset
 from firmware_sim.plant import DAY, simulate
+from firmware_sim.recording import Recording
 from testbed.daemon import Daemon
 from testbed.mosquitto import Broker, Peer
 from testbed.plant_bundle import WEEK, train_on_a_week
@@ -37,27 +42,37 @@ class Contest:
         self.physical = [sensor.name for sensor in self.bundle.physical]
         self.answer = ""  # what the floor publishes: one of the gateway's own payloads
 
+    def plant_with(self, incidents: list[Incident]) -> Recording:
+        """What the plant's sensors read, given these incidents."""
+        sensors = sensors_of(self.bundle)
+        asset = build_asset("", self.plant.only(sensors.names), sensors, incidents)
+        return replace(asset.truth, values=asset.sensed)
+
     @contextmanager
-    def running(self, name: str) -> Iterator[tuple[Broker, SimpleNamespace]]:
-        """The broker, and an object with the contender's `process`, once that is online."""
+    def running(self, name: str, **settings: object) -> Iterator[tuple[Broker, Any]]:
+        """The broker, and an object with the contender's `process`, once that is online.
+
+        For the gateway that object is its `Daemon`, and `settings` go into its gateway.yaml.
+        """
         folder = self.work / "run"
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         with Broker(folder) as broker:
             if name == GATEWAY:
-                daemon = Daemon(folder, broker, self.bundle_path, state="state", stats_every=5)
-                process = daemon.start().process
+                settings |= {"state": "state", "stats_every": 5}
+                contender = Daemon(folder, broker, self.bundle_path, **settings).start()
             else:
                 with (folder / "rival.log").open("w") as log:
                     command = self._command(name, folder, self._job(broker.port))
                     process = subprocess.Popen(command, stdout=log, stderr=log)
+                contender = SimpleNamespace(process=process)
             try:
                 with Peer(broker, ["softgauge/+/status"]) as peer:
                     peer.wait("softgauge/+/status")
-                yield broker, SimpleNamespace(process=process)
+                yield broker, contender
             finally:
-                process.kill()
-                process.wait()
+                contender.process.kill()
+                contender.process.wait()
 
     def _command(self, name: str, folder: Path, job: dict) -> list:
         if name == NODE_RED:
