@@ -3,11 +3,20 @@
 import logging
 import resource
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
 
-from testbed.fuzzing import fuzz_configurations, fuzz_messages, fuzz_sparkplug, make_targets
+from edge.bundle import load_bundle
+from testbed.fuzzing import (
+    fuzz_commands,
+    fuzz_configurations,
+    fuzz_messages,
+    fuzz_sparkplug,
+    make_targets,
+)
+from testbed.plant_bundle import train_on_a_week
 
 
 def main() -> None:
@@ -18,9 +27,13 @@ def main() -> None:
     print("|---|---|---|---|---|")
     with TemporaryDirectory() as scratch:
         targets = make_targets(Path(scratch))
+        # In another process, so that training does not count in the peak memory.
+        with ProcessPoolExecutor(1) as pool:
+            bundle = load_bundle(pool.submit(train_on_a_week, Path(scratch)).result())
         for done in range(total // 4, total + 1, total // 4):
             drops = fuzz_messages(targets, random, total // 4)
             fuzz_sparkplug(Path(scratch), random, total // 40)
+            fuzz_commands(bundle, random, total // 40)
             refused += fuzz_configurations(Path(scratch), random, total // 200)
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
             print(f"| {done:,} | {drops:,} | {done // 50:,} | {refused:,} | {peak:.1f} |")

@@ -4,6 +4,7 @@ Every topic is under `sim/`, so that simulated devices cannot be mistaken for re
 """
 
 import math
+import re
 import time
 from collections.abc import Callable
 from datetime import datetime
@@ -15,6 +16,7 @@ import orjson
 from firmware_sim.network import Message
 
 LOGGER_ZONE = "Europe/Berlin"  # it has summer time, so an hour of autumn comes twice
+OPC_UA_BAD = {"Code": 0x80000000}
 
 
 class Report(NamedTuple):
@@ -42,6 +44,11 @@ def _iso_time(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
 
 
+def _precise_iso_time(seconds: float) -> str:
+    whole, milliseconds = divmod(round(seconds * 1000), 1000)
+    return f"{_iso_time(whole)}.{milliseconds:03}Z"
+
+
 def _bare_numbers(report: Report) -> list[Message]:
     return [
         Message(
@@ -62,8 +69,7 @@ def _tasmota(report: Report) -> list[Message]:
 
 
 def _zigbee2mqtt(report: Report) -> list[Message]:
-    seconds, milliseconds = divmod(round(report.time * 1000), 1000)
-    body = {**report.readings, "last_seen": f"{_iso_time(seconds)}.{milliseconds:03}Z"}
+    body = {**report.readings, "last_seen": _precise_iso_time(report.time)}
     return _json_message(f"sim/zigbee2mqtt/{report.asset}/{report.device}", body)
 
 
@@ -94,6 +100,24 @@ def _logger(report: Report) -> list[Message]:
     )
     body = {"time": digits, **report.readings}
     return _json_message(f"sim/logger/{report.asset}/{report.device}", body)
+
+
+def _line_protocol(report: Report) -> list[Message]:
+    fields = (
+        re.sub("[,= ]", r"\\\g<0>", sensor) + (f"={value!r}" if math.isfinite(value) else '="bad"')
+        for sensor, value in report.readings.items()
+    )
+    line = f"readings {','.join(fields)} {round(report.time * 1000) * 10**6}"
+    return [Message(f"sim/influx/{report.asset}/{report.device}", line.encode())]
+
+
+def _opc_ua(report: Report) -> list[Message]:
+    fields = {
+        sensor: {"Value": value} if math.isfinite(value) else {"Value": 0, "Status": OPC_UA_BAD}
+        for sensor, value in report.readings.items()
+    }
+    body = {"Messages": [{"Timestamp": _precise_iso_time(report.time), "Payload": fields}]}
+    return _json_message(f"sim/opcua/{report.asset}/{report.device}", body)
 
 
 DIALECTS = {
@@ -136,4 +160,6 @@ DIALECTS = {
     "logger": Dialect(
         _logger, {"topic": "sim/logger/{asset}/+", "time": "time", "timezone": LOGGER_ZONE}, 1.0
     ),
+    "influx": Dialect(_line_protocol, {"topic": "sim/influx/{asset}/+", "format": "influx"}, 0.001),
+    "opcua": Dialect(_opc_ua, {"topic": "sim/opcua/{asset}/+", "format": "opcua"}, 0.001),
 }

@@ -1,7 +1,8 @@
 """Malformed messages and configurations.
 
 The recipes of docs/devices.md are damaged, byte by byte and value by value, and fed through the
-router and the framer. So are Sparkplug B sessions, through the host and the sampler.
+router and the framer. So are Sparkplug B sessions, through the host and the sampler, and the
+operators' commands. The recipes include line protocol and OPC UA.
 Anything but a counted drop or an `InputError` is a crash, and ends the run.
 """
 
@@ -10,17 +11,23 @@ from collections import Counter
 from pathlib import Path
 from random import Random
 
+import orjson
+
 from edge.bundle import Bundle
-from edge.config.settings import load_config
+from edge.config.settings import Limits, load_config
 from edge.engine.framer import Framer
 from edge.engine.records import UNAVAILABLE
 from edge.engine.sources import NO_SENDER, Sender
 from edge.errors import InputError
 from edge.events import iso_time
 from edge.mqtt.sparkplug.sampling import Sampler
-from edge.mqtt.values import LARGEST
+from edge.mqtt.stats import Stats
+from edge.mqtt.values import LARGEST, Rejected
 from edge.sensor import Sensor
-from edge.service.pipeline import AssetTable
+from edge.service.mutes import Mutes
+from edge.service.operator_commands import OperatorCommands
+from edge.service.pipeline import AssetTable, Pipeline
+from testbed.operator import COMMANDS
 from testbed.recipes import RECIPES, RouterRig
 from testbed.sparkplug import HostRig, Node, metric
 
@@ -145,6 +152,35 @@ def fuzz_sparkplug(folder: Path, random: Random, count: int) -> Counter[str]:
             run.follower.flush()
             run.reconfigure(random.choice(configs))
     return run.stats.drops
+
+
+def fuzz_commands(bundle: Bundle, random: Random, count: int) -> Counter[bool]:
+    """Commands, most of them damaged, between frames. Counts whether each was followed."""
+    pipeline, outcomes = Pipeline(bundle, Limits(), 0.0), Counter[bool]()
+    pipeline.muted_assets = mutes = Mutes(None, Stats(), 0.0)
+    commands = OperatorCommands(pipeline, mutes, lambda asset: None, orjson.loads)
+    requests = [
+        {"asset": "pump", "id": 7},
+        {"asset": "pump", "hours": 0.5, "id": "a"},
+        {"asset": "pump", "sensor": bundle.physical[0].name},
+    ]
+    payloads = [b"pump", *map(orjson.dumps, requests)]
+    for number in range(count):
+        if number % 20 == 0:
+            pipeline.now += bundle.period
+            values = [random.gauss(sensor.mean, sensor.deviation) for sensor in bundle.physical]
+            pipeline.add("pump", None, list(range(len(values))), values)
+            pipeline.step()
+            for asset in mutes.over(pipeline.now):
+                mutes.end(asset)
+        payload = random.choice(payloads)
+        try:
+            payload = damage(random, payload) if random.random() < 0.8 else payload
+            commands.run(random.choice(COMMANDS), payload)
+            outcomes[True] += 1
+        except Rejected:
+            outcomes[False] += 1
+    return outcomes
 
 
 def fuzz_configurations(folder: Path, random: Random, count: int) -> int:

@@ -7,6 +7,9 @@ import sys
 from testbed.daemon import ROOT
 from testbed.mosquitto import wait_for
 
+ALLOWED = ["accept", "mute", "verify"]  # as "commands" in gateway.yaml, which allows all of these:
+COMMANDS = [*ALLOWED, "unmute"]
+
 
 def edge(file, *arguments):
     """Runs `softgauge-edge` with this configuration, and returns the finished process."""

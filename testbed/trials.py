@@ -9,7 +9,10 @@ import time
 from dataclasses import dataclass, replace
 from random import Random
 
+import orjson
+
 from edge.bundle import load_bundle
+from edge.events import iso_time
 from firmware_sim.commands.sources import sensors_of
 from firmware_sim.device import Firmware
 from firmware_sim.dialects import DIALECTS
@@ -17,7 +20,9 @@ from firmware_sim.incidents import Incident
 from firmware_sim.network import Message
 from firmware_sim.scenario import MAX_SPEED, Scenario, default_scenario
 from firmware_sim.troubles import TROUBLE_KINDS, random_troubles
-from testbed.site import Site
+from testbed.operator import ALLOWED, COMMANDS
+from testbed.site import INPUTS, Site
+from testbed.sparkplug import Node
 
 ROUND = 100  # frames from one disturbance to the next
 SIX_HOURS = 6 * 3600
@@ -76,8 +81,8 @@ def unruly_firmware(folder, bundle_path, length):
 
 def troubled_devices(folder, bundle_path, length, seed=0):
     """Troubles at random, on assets of four devices that speak every dialect with a time."""
-    assets, frames = max(length.assets, 7), ROUND * (length.rounds + 3)
     dialects = [name for name, dialect in DIALECTS.items() if dialect.timestamp_resolution]
+    assets, frames = max(length.assets, len(dialects) + 1), ROUND * (length.rounds + 3)
     firmware = [Firmware(dialects[n % len(dialects)], devices=4) for n in range(assets - 1)]
     kinds = tuple(each for each in TROUBLE_KINDS if each != "zero")  # the plant has no counter
     troubles = random_troubles(kinds, [4] * (assets - 1), range(20, frames - 20), 30, seed)
@@ -237,6 +242,58 @@ def two_gateways(folder, bundle_path, length):
         return facts | {"assets of the first": first, "of the second": length.assets - first}
 
 
+def operators_at_random(folder, bundle_path, length):
+    """Commands about any asset but the bystander, which must notice none of them."""
+    random, sent = Random(0), 0
+    scenario = scenario_with_incidents(length.assets, length.rounds)
+    with Site(folder, bundle_path, scenario, [{"commands": ALLOWED}]) as site:
+        operator, replies = site.network.add("operator"), site.collect("softgauge/+/reply")
+        site.wait_until_up()
+        site.play(10)
+        site.wait(lambda: len(site.scorecard.served_by) == length.assets, "every asset")
+        for sent in range(1, ROUND * length.rounds // 2):
+            site.play(2)
+            request = {"asset": random.choice(site.fleet.assets[:-1]).name, "id": sent}
+            topic = f"softgauge/gateway0/{random.choice(COMMANDS)}"
+            assert operator.send(Message(topic, orjson.dumps(request)))
+        facts = site.check()
+        site.check_bystander()
+        site.wait(lambda: len(replies) == sent, "every reply")
+        assert all(reply["ok"] for reply in replies)
+        assert not site.scorecard.lost
+        return facts | {"commands": sent}
+
+
+def sparkplug_node_loses_messages(folder, bundle_path, length):
+    """In each round one message is lost. The gateway must ask for births, and then carry on."""
+    settings = {"inputs": [*INPUTS, {"sparkplug": "plant"}]}
+    scenario = scenario_with_incidents(length.assets, length.rounds)
+    with Site(folder, bundle_path, scenario, [settings]) as site:
+        node, link, requests = Node(), site.network.add("node"), []
+        site.network.listen("node_commands", ["spBv1.0/plant/NCMD/hall"], requests.append)
+        heard = site.collect("softgauge/+/press/readings")
+        site.wait_until_up()
+        truth = site.bystander.truth.only([sensor.name for sensor in site.bundle.physical])
+        rows = [dict(zip(truth.names, each, strict=True)) for each in truth.values.tolist()]
+        sent = {iso_time(when): values for when, values in zip(truth.times, rows, strict=True)}
+        for row in range(ROUND * length.rounds):
+            frame = "press", rows[row], truth.times[row]
+            born = row % ROUND in (0, ROUND // 2 + 2)
+            if born and row % ROUND:
+                site.wait(lambda: len(requests) > row // ROUND, "a request for births")  # noqa: B023
+            messages = node.births(*frame) if born else [node.message("DDATA", *frame)]
+            for message in messages if row % ROUND != ROUND // 2 else ():
+                assert link.send(Message(*message))
+            site.play(1)
+        last = iso_time(truth.times[row])
+        site.wait(lambda: any(each["time"] == last for each in heard), "the node's last frame")
+        facts = site.check()
+        site.check_bystander()
+        good = [each for each in heard if each["quality"] == "good" and each["time"] <= last]
+        assert good and all(sent[each["time"]].items() <= each["values"].items() for each in good)
+        return facts | {"messages lost": length.rounds, "good frames of the node": len(good)}
+
+
 TRIALS = (
     unruly_firmware,
     troubled_devices,
@@ -247,4 +304,6 @@ TRIALS = (
     reloads_under_load,
     tenfold_traffic,
     two_gateways,
+    operators_at_random,
+    sparkplug_node_loses_messages,
 )
