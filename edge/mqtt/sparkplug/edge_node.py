@@ -7,6 +7,7 @@ its death. Metrics go by name, without aliases, and only those that have changed
 import time
 from dataclasses import replace
 from datetime import datetime
+from functools import lru_cache
 from math import inf, isfinite
 from typing import Any, NamedTuple, get_args
 
@@ -38,6 +39,7 @@ FOLDER = "Softgauge"  # holds the metrics that are not sensors
 # Sparkplug has no code for "uncertain", and only a good value may be shown as good.
 QUALITY_CODES = {"good": GOOD, "degraded": STALE, "extrapolating": BAD, "unknown": BAD}
 REBIRTH_GAP = 1.0  # seconds; requests that come faster share a birth
+_PROPERTIES = (QUALITY, b"qualityName", b"band")  # of every sensor's metric
 
 
 class _Sensor(NamedTuple):
@@ -226,21 +228,29 @@ def _metrics(frame: dict[str, Any]) -> _Metrics:
 
 
 def _fill(metric: Any, sensor: _Sensor, unit: str) -> None:
-    """Hosts keep a property until it is sent again, so a band that has gone is sent as null."""
-    metric.datatype = DataType.DOUBLE
+    metric.MergeFrom(_template(sensor.quality, sensor.band is not None, unit))
     if sensor.value is None:
         metric.is_null = True
     else:
         metric.double_value = sensor.value
+    if sensor.band is not None:
+        metric.properties.values[_PROPERTIES.index(b"band")].double_value = sensor.band
+
+
+@lru_cache(maxsize=256)
+def _template(quality: str, has_band: bool, unit: str) -> Any:
+    """A sensor's metric without its numbers. Copying one is quicker than building it.
+
+    Hosts keep a property until it is sent again, so a band that has gone is sent as null.
+    """
+    metric = payload_class()().metrics.add(datatype=DataType.DOUBLE)
     properties = metric.properties
-    properties.keys.extend((QUALITY, b"qualityName", b"band"))
+    properties.keys.extend(_PROPERTIES)
     add = properties.values.add
-    add(type=DataType.INT32, int_value=QUALITY_CODES[sensor.quality])
-    add(type=DataType.STRING, string_value=sensor.quality.encode())
-    if sensor.band is None:
-        add(type=DataType.DOUBLE, is_null=True)
-    else:
-        add(type=DataType.DOUBLE, double_value=sensor.band)
+    add(type=DataType.INT32, int_value=QUALITY_CODES[quality])
+    add(type=DataType.STRING, string_value=quality.encode())
+    add(type=DataType.DOUBLE, is_null=None if has_band else True)
     if unit:
         properties.keys.append(b"engUnit")
         add(type=DataType.STRING, string_value=unit.encode())
+    return metric
