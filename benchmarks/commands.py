@@ -149,6 +149,12 @@ def write_long(table: pl.DataFrame, path: Path) -> None:
     long.write_csv(path, datetime_format=STAMP)
 
 
+def write_daily(table: pl.DataFrame, path: Path) -> None:
+    path.mkdir()
+    for (day,), rows in table.group_by(pl.col("time").dt.date()):
+        rows.write_csv(path / f"{day}.csv", datetime_format=STAMP)
+
+
 def write_european(table: pl.DataFrame, path: Path) -> None:
     table.write_csv(path, separator=";", decimal_comma=True, datetime_format="%d.%m.%Y %H:%M")
 
@@ -183,6 +189,7 @@ def write_rolling(table: pl.DataFrame, path: Path) -> None:
 
 FORMATS = {
     "CSV, long": ("long.csv", write_long),
+    "CSV, a file a day": ("days", write_daily),
     "CSV, decimal commas": ("european.csv", write_european),
     "CSV, gzipped": ("history.csv.gz", write_gzip),
     "text in aligned columns": ("history.txt", write_spaced),
@@ -202,6 +209,8 @@ def formats(inputs: Inputs) -> Cases:
     yield "`inspect`, CSV, wide", lambda: run("softgauge", "inspect", inputs.csv)
     for label, (name, write) in FORMATS.items():
         yield f"`inspect`, {label}", partial(inspect, name, write)
+    of_fleet = partial(run, "softgauge", "inspect", "--asset-files")
+    yield "`inspect --asset-files`", lambda: of_fleet(inputs.fleet)
     outputs = "-o", inputs.folder / "table.csv", "--sheet", inputs.folder / "sheet.csv"
     yield "`inspect -o --sheet`", lambda: run("softgauge", "inspect", inputs.csv, *outputs)
 

@@ -181,7 +181,7 @@ def _frames_by_gateway_rule(
             values[(ages > holds[column]) & np.isfinite(values)] = np.nan
             readings[:, column][frames] = values  # the latest wins
 
-    in_parallel(fill, examples)
+    in_parallel(fill, examples, len(times))
     return times, readings[:-1]
 
 

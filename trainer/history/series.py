@@ -14,6 +14,8 @@ from trainer.history.conservation import Part
 T = TypeVar("T")
 R = TypeVar("R")
 
+_MIN_THREADED_SIZE = 20_000  # with fewer values to an item, threads cost more than they save
+
 
 @dataclass(frozen=True, eq=False)
 class Series:
@@ -38,15 +40,21 @@ class Series:
 BySensor = dict[str, list[Series]]  # each sensor's series, one per asset
 
 
-def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Maps `work` over `items` in threads. NumPy and Polars release the GIL, so this uses every
-    core.
+def in_parallel(work: Callable[[T], R], items: Iterable[T], size: int) -> list[R]:
+    """Maps `work` over `items`, each of which has up to `size` values.
+
+    Large items are given to threads, which use every core since NumPy and Polars release the GIL.
     """
     items = list(items)
-    if len(items) < 2:
+    if len(items) < 2 or size < _MIN_THREADED_SIZE:
         return [work(item) for item in items]
     with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
         return list(pool.map(work, items))
+
+
+def longest(series: Iterable[Series]) -> int:
+    """The most readings that any of them has."""
+    return max((len(each.values) for each in series), default=0)
 
 
 def min_max(values: np.ndarray) -> np.ndarray:

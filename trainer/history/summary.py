@@ -95,8 +95,9 @@ class SensorTable:
         self._extremes = np.full((2, len(sensors)), np.nan)
 
     def add(self, asset: History) -> None:
-        counts = np.array(in_parallel(lambda c: np.isfinite(c).sum(), asset.readings.T))
-        extremes = np.where(counts, np.transpose(in_parallel(min_max, asset.readings.T)), np.nan)
+        columns, size = asset.readings.T, len(asset.times)
+        counts = np.array(in_parallel(lambda c: np.isfinite(c).sum(), columns, size))
+        extremes = np.where(counts, np.transpose(in_parallel(min_max, columns, size)), np.nan)
         self._readings += counts
         self._frames += len(asset.times) * (counts > 0)  # a sensor that it lacks is not missing
         self._extremes[0] = np.fmin(self._extremes[0], extremes[0])

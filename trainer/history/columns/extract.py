@@ -50,7 +50,7 @@ def extract_series(
     needed += [pl.Series(name, array) for name, array in arrays.items() if array is not None]
     marks = decimal_marks(replace(table, cells=table.cells[fields]), options.decimal)
     reader = _GroupReader(replace(timed, table=table), roles, fields, marks, wanted, options.period)
-    results = in_parallel(reader.read, _groups(table, roles, needed, notes))
+    results = in_parallel(reader.read, _groups(table, roles, needed, notes), len(table.lines))
     notes += [note for _, own_notes in results for note in own_notes]
     return [series for found, _ in results for series in found]
 

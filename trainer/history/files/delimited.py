@@ -316,7 +316,9 @@ def _in_chunks(data: bytes | mmap, character: str, work: Callable[[int, np.ndarr
     """`work(offset, mask of the character)` for each chunk, so that no mask is large."""
     octets = np.frombuffer(data, np.uint8)
     return in_parallel(
-        lambda at: work(at, octets[at : at + _CHUNK] == ord(character)), range(0, len(data), _CHUNK)
+        lambda at: work(at, octets[at : at + _CHUNK] == ord(character)),
+        range(0, len(data), _CHUNK),
+        _CHUNK,
     )
 
 

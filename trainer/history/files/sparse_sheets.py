@@ -84,7 +84,7 @@ def _xlsx_cells(part: IO[bytes]) -> _Cells:
         name: sum(26**place * (ord(letter) - 64) for place, letter in enumerate(name[::-1]))
         for name in letters.unique()
     }
-    rows = references.str.extract(r"(\d+)").cast(pl.Int64, strict=False).fill_null(1)
+    rows = references.str.slice(letters.str.len_bytes()).cast(pl.Int64, strict=False).fill_null(1)
     return rows.to_numpy(), letters.replace_strict(numbers, return_dtype=pl.Int64).to_numpy()
 
 

@@ -89,6 +89,7 @@ def read_columns(columns: list[pl.Series], marks: dict[str, str]) -> list[Number
     return in_parallel(
         lambda at: read_numbers(columns[at], marks.get(columns[at].name, "."), block[:, at]),
         range(len(columns)),
+        len(block),
     )
 
 

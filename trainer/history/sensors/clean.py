@@ -17,7 +17,7 @@ from edge.errors import InputError
 from edge.mqtt.values import LARGEST
 from edge.sensor import Sensor
 from trainer.history.options import ReadOptions
-from trainer.history.series import BySensor, Series, in_parallel, map_times, min_max
+from trainer.history.series import BySensor, Series, in_parallel, longest, map_times, min_max
 from trainer.history.sheet import Entry
 from trainer.history.table import Note, counted
 
@@ -73,7 +73,8 @@ def without_sentinels(
     series: list[Series], options: ReadOptions, notes: list[Note]
 ) -> list[Series]:
     """Marks sentinels as unavailable. A code found in one sensor is looked for in the others."""
-    found = in_parallel(lambda s: _codes_of(s.values, options), series)
+    size = longest(series)
+    found = in_parallel(lambda s: _codes_of(s.values, options), series, size)
     confirmed = {code for codes in found for code in codes if abs(code) <= LARGEST}
 
     def cleaned(pair: tuple[Series, list[float]]) -> tuple[Series, Note | None]:
@@ -89,7 +90,7 @@ def without_sentinels(
         each = replace(each, values=values, missing=tuple(c for c in codes if abs(c) <= LARGEST))
         return each, _sentinel_note(each.name, codes, int(marked.sum()))
 
-    results = in_parallel(cleaned, zip(series, found, strict=True))
+    results = in_parallel(cleaned, zip(series, found, strict=True), size)
     notes += [note for _, note in results if note]
     return [each for each, _ in results]
 

@@ -14,7 +14,7 @@ import numpy as np
 from edge.errors import InputError
 from edge.sensor import Sensor
 from trainer.history.sensors.kinds import with_kind
-from trainer.history.series import BySensor, Series, distinct_times, in_parallel
+from trainer.history.series import BySensor, Series, distinct_times, in_parallel, longest
 from trainer.history.sheet import Entry
 
 _MAX_STATES = 64  # distinct values of a sensor that the sheet calls a state
@@ -49,8 +49,9 @@ def describe_sensors(
         times_by_asset[each.asset].append(each.times)
     rows = {asset: distinct_times(times) for asset, times in times_by_asset.items()}
     row_spacing = Spacing(np.concatenate([np.diff(times) for times in rows.values()]))
+    size = longest(everything)
     reportings = in_parallel(
-        lambda parts: reporting_of(parts, rows, row_spacing), by_sensor.values()
+        lambda parts: reporting_of(parts, rows, row_spacing), by_sensor.values(), size
     )
     period = period or _choose_period(
         reportings, row_spacing, all(each.wide for each in everything)
@@ -66,7 +67,7 @@ def describe_sensors(
         for (name, parts), reporting in zip(by_sensor.items(), reportings, strict=True)
     ]
     known = in_parallel(
-        lambda s: _with_sheet_entry(s, by_sensor[s.name], sheet.get(s.name)), sensors
+        lambda s: _with_sheet_entry(s, by_sensor[s.name], sheet.get(s.name)), sensors, size
     )
     return tuple(known), period
 

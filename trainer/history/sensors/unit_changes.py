@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from trainer.history.parsing.names import words
-from trainer.history.series import BySensor, Series, in_parallel
+from trainer.history.series import BySensor, Series
 from trainer.history.table import Note
 
 # Factor, offset and description. Tenfold is not here, since real steps of that size are common.
@@ -28,9 +28,7 @@ _STEP_RATIO = 3  # the factor by which the converted steps may differ from the o
 
 def find_unit_changes(by_sensor: BySensor, zone: str | None, notes: list[Note]) -> list[str]:
     """The names of the sensors to leave out. `zone` is None if the history has no dates."""
-    found = in_parallel(
-        lambda parts: next(filter(None, map(_leap, parts)), None), by_sensor.values()
-    )
+    found = (next(filter(None, map(_leap, parts)), None) for parts in by_sensor.values())
     changed = {name: leap for name, leap in zip(by_sensor, found, strict=True) if leap}
     for name, (time, how) in changed.items():
         when = f"{datetime.fromtimestamp(time, ZoneInfo(zone or 'UTC')):%Y-%m-%d %H:%M}"
@@ -82,15 +80,16 @@ def _change_points(values: np.ndarray) -> list[int]:
 
 def _converts(low: np.ndarray, high: np.ndarray, factor: float, offset: float) -> bool:
     """Whether `low`, once converted, has the quartiles and the usual step of `high`."""
+    # The steps are tested first, since that is much quicker.
+    steps = [np.abs(np.diff(v)).mean() for v in (low * factor, high)]
+    # With a factor as small as 1.8 the steps prove little, so the two sides must not even touch.
+    apart = not offset or high.min() - low.max() > _STEP_RATIO * steps[1]
+    if not (apart and min(steps) > 0 and max(steps) < _STEP_RATIO * min(steps)):
+        return False
     quartiles = [
         np.quantile(np.abs(v), [0.25, 0.5, 0.75]) for v in (low, low * factor + offset, high)
     ]
     if not np.all(quartiles):
         return False
     plain, converted, target = np.log(quartiles)
-    if (np.abs(converted - target) > _LEVEL_TOLERANCE * np.abs(converted - plain)).any():
-        return False
-    steps = [np.abs(np.diff(v)).mean() for v in (low * factor, high)]
-    # With a factor as small as 1.8 the steps prove little, so the two sides must not even touch.
-    apart = not offset or high.min() - low.max() > _STEP_RATIO * steps[1]
-    return bool(apart and min(steps) > 0 and max(steps) < _STEP_RATIO * min(steps))
+    return not (np.abs(converted - target) > _LEVEL_TOLERANCE * np.abs(converted - plain)).any()
