@@ -28,7 +28,9 @@ from trainer.fleet.relearning import bundle_of_one, relearn, shared_model_of, ty
 from trainer.fleet.sample import Sample, draw_sample, read_asset
 from trainer.fleet.shared import fit_shared, newcomer_profile
 from trainer.fleet.workers import Workers
-from trainer.history.fleet import Asset, FleetHistory, FleetNotes
+from trainer.history.asset import Asset
+from trainer.history.census import FleetNotes
+from trainer.history.fleet import FleetHistory
 from trainer.history.table import UNNAMED_ASSET, History, Note, counted
 from trainer.retraining.carry_over import check_options
 from trainer.selection.choose import Selection

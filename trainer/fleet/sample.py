@@ -9,7 +9,8 @@ import numpy as np
 from trainer.dataset.prepare import Dataset, prepare
 from trainer.dataset.tuning import FleetSettings
 from trainer.fleet.workers import Workers
-from trainer.history.fleet import Asset, FleetHistory
+from trainer.history.asset import Asset
+from trainer.history.fleet import FleetHistory
 from trainer.history.table import History
 
 

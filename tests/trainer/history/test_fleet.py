@@ -8,7 +8,8 @@ import polars as pl
 import pytest
 
 from edge.errors import InputError
-from trainer.history.fleet import Asset, FleetHistory, read_fleet
+from trainer.history.asset import Asset
+from trainer.history.fleet import FleetHistory, read_fleet
 from trainer.history.read import ReadOptions, read_history
 from trainer.history.table import Choice
 
