@@ -225,13 +225,13 @@ def _columns(bundle: Bundle, results: Results) -> Iterator[np.ndarray | pl.Serie
     yield results.score
     for open_episode in (results.anomaly, results.drift, results.fault):
         yield open_episode.astype(np.int8)
-    words = pl.Series([quality.name.lower() for quality in Quality])
-    yield words.gather(results.quality.astype(np.uint32))
-    for column, qualities in enumerate(results.qualities.T):
-        texts = words.gather(qualities.astype(np.uint32))
-        if results.roles is not None:  # a sensor that the asset lacks has no quality
-            texts = texts.set(pl.Series(results.roles[:, column] == Role.ABSENT), None)
-        yield texts
+    qualities, rows = results.qualities, len(results.times)
+    if results.roles is not None:  # a sensor that the asset lacks has no quality
+        qualities = np.where(results.roles == Role.ABSENT, len(Quality), qualities)
+    # All columns in one call, since each call has a fixed cost.
+    codes = np.vstack((results.quality, qualities.T)).astype(np.uint32, order="C").ravel()
+    words = pl.Series([*(quality.name.lower() for quality in Quality), None]).gather(codes)
+    yield from (words.slice(start, rows) for start in range(0, len(words), rows))
     yield results.drift_score
     yield results.severity
 
