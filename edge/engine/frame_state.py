@@ -5,6 +5,7 @@ The terms are those of `edge.engine.framer`.
 
 from array import array
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from math import inf, isnan, nan
 from typing import NamedTuple
 
@@ -19,42 +20,45 @@ class FrameRules(NamedTuple):
     silence: float  # seconds without a physical reading after which the asset has fallen silent
 
 
+@dataclass(slots=True, eq=False)
 class FrameState:
     """Times are those in the asset's payloads if `timed`, and otherwise those of arrival."""
 
-    def __init__(self, index: int, blank: array, rules: FrameRules) -> None:
-        self.index = index
-        self.rules = rules
-        self.timed = False
-        self.ahead = 0.0  # how far the asset's time is ahead of arrival time
-        self.offset = 0.0  # from the timeline to the engine's clock, which never runs backwards
-        self.clock = -inf  # of the last frame
+    index: int
+    rules: FrameRules
+    row: array
+    last: array  # the row of the last frame
+    awaiting: set[int]
 
-        self.row = blank[:]
-        self.last = blank  # the row of the last frame
-        self.repeats: set[int] = set()  # columns that have repeated their value in that row
-        self.hurried = False  # whether the round began within half a period of the last
-        self.heard: list[float] = []  # by column; empty until there is a timeline
-        self.carried: set[int] = set()  # columns that were filled before the round began
-        self.not_awaited: set[int] = set()  # usually awaited, but silent for too long
-        self.awaiting = set(rules.awaited)
-        self.steady: dict[int, float] = {}  # last values of the sensors that are never awaited
-        self.confirmed: dict[int, float] = {}  # the same, if the device is known to be online
-        self.unconfirmed: frozenset[int] = frozenset()  # those that may have changed unseen
-        self.shown_unconfirmed: frozenset[int] = frozenset()  # in the last frame
-        self.fell_silent = False
+    timed: bool = False
+    ahead: float = 0.0  # how far the asset's time is ahead of arrival time
+    offset: float = 0.0  # from the timeline to the engine's clock, which never runs backwards
+    clock: float = -inf  # of the last frame
 
-        self.opened = self.latest = -inf  # first and last physical reading of the frame
-        self.begun = False  # whether the round's period is running
-        self.ends = inf  # a reading from here on is the next frame's; infinite if none is open
-        self.closed = -inf  # time of the last frame
-        self.dated = -inf  # the time that the last frame was given in `Frames.times`
-        self.floor = -inf  # stamps before this are late
+    repeats: set[int] = field(default_factory=set)  # columns that have repeated a value in `last`
+    hurried: bool = False  # whether the round began within half a period of the last
+    heard: list[float] = field(default_factory=list)  # by column; empty until there is a timeline
+    carried: set[int] = field(default_factory=set)  # columns filled before the round began
+    not_awaited: set[int] = field(default_factory=set)  # usually awaited, but silent for too long
+    # The last values of the sensors that are never awaited, and of those known to be online.
+    steady: dict[int, float] = field(default_factory=dict)
+    confirmed: dict[int, float] = field(default_factory=dict)
+    unconfirmed: frozenset[int] = frozenset()  # those that may have changed unseen
+    shown_unconfirmed: frozenset[int] = frozenset()  # in the last frame
+    fell_silent: bool = False
 
-        self.arrived = -inf  # arrival time of the last physical reading
-        self.deadline = inf  # arrival time at which to close the frame, or to notice silence
-        self.review_at = inf  # arrival time at which a change in `unconfirmed` brings a frame
-        self.postponed = nan  # `closed`, as it was when the deadline was last put off
+    opened: float = -inf  # first physical reading of the frame
+    latest: float = -inf  # and the last
+    begun: bool = False  # whether the round's period is running
+    ends: float = inf  # a reading from here on is the next frame's; infinite if none is open
+    closed: float = -inf  # time of the last frame
+    dated: float = -inf  # the time that the last frame was given in `Frames.times`
+    floor: float = -inf  # stamps before this are late
+
+    arrived: float = -inf  # arrival time of the last physical reading
+    deadline: float = inf  # arrival time at which to close the frame, or to notice silence
+    review_at: float = inf  # arrival time at which a change in `unconfirmed` brings a frame
+    postponed: float = nan  # `closed`, as it was when the deadline was last put off
 
     def start_timeline(self, time: float, period: float, columns: int) -> None:
         self.offset = max(0.0, self.clock + period - time)

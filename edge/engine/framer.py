@@ -346,7 +346,8 @@ class Framer:
 
     def _asset(self, asset: int) -> FrameState:
         if asset not in self._assets:
-            self._assets[asset] = FrameState(asset, self._blank, self._rules[self._profile(asset)])
+            rules, blank = self._rules[self._profile(asset)], self._blank
+            self._assets[asset] = FrameState(asset, rules, blank[:], blank, set(rules.awaited))
         return self._assets[asset]
 
     def _rules_for(self, roles: Roles, burst: float) -> FrameRules:

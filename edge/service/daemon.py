@@ -4,8 +4,10 @@ After a wait the processor's caches are cold, so a lone frame costs in proportio
 it touches. Hence most passes that bring only readings leave out all other work, the maintenance.
 """
 
+import ctypes
 import gc
 import os
+import sys
 import time
 from math import exp, inf
 from pathlib import Path
@@ -21,7 +23,9 @@ from edge.service.metrics import MetricsServer
 from edge.service.supervisor import Supervisor
 from edge.service.tuning import DEFAULT_SETTINGS, ServiceSettings
 
-LONGEST_WAIT = 1.0  # seconds; keep-alive, the watchdog and the saving of files have no deadline
+# Keep-alive, the watchdog and the saving of files have no deadline, but are seen to this often.
+# It is over a second, so that a plant which reports every second causes no other wake-up.
+LONGEST_WAIT = 1.25
 
 
 class Daemon:
@@ -37,7 +41,7 @@ class Daemon:
         self._gateway = Gateway(*load_setup(file), self._now(), settings)
         self._calls = LoopCalls(self._gateway.client.waker)
         self._metrics = MetricsServer(self._gateway, self._calls)
-        self._stepped_at = self._stats_at = self._now()
+        self._stepped_at = self._stats_at = self._trim_at = self._now()
         self._maintain_at = self._routine_until = -inf  # the latter if readings come meanwhile
         self._rate = 0.0  # frames in about the last second
         self._batch_delay = 0.0
@@ -134,6 +138,9 @@ class Daemon:
                 gateway.publish_stats()
             gateway.stats.log_new_drops(gateway.pipeline.framer.drops)
         client.maintain()
+        if now >= self._trim_at:
+            self._trim_at = now + self._settings.trim_interval
+            _return_freed_memory()
         supervisor.feed_watchdog(now)
         if self._status != (status := client.problem or client.warning or "running"):
             self._status = status
@@ -161,9 +168,15 @@ class Daemon:
             return str(error)
         gc.collect()  # the old pipeline's parts refer to each other, and hold its bundle
         self._gateway.stats.counts["reloads"] += 1
-        self._stats_at = self._now()
+        self._stats_at = self._trim_at = self._now()
         log.info("reloaded %s, with bundle %s", self._file, self._gateway.pipeline.bundle.label)
         return None
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps what a burst of frames or a reload has freed, unless it is told otherwise."""
+    if trim := sys.platform == "linux" and getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _log_ready(bundle: Bundle) -> None:

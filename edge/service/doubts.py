@@ -24,21 +24,17 @@ BLOCK = 4096  # bytes that a disk writes besides, however small the file
 class DoubtLog:
     """Logs each doubt about a physical sensor that lowers an estimate's quality, and its end."""
 
-    def __init__(self, settings: ServiceSettings = DEFAULT_SETTINGS) -> None:
-        self._settings = settings
+    def __init__(self) -> None:
         self._logged: dict[str, set[str]] = {}  # by asset, the sensors
         self._lasting: dict[int, Lasting] = {}
-        self._due = -inf
 
     def look_again(self) -> None:
         """Call it for a new bundle, to whose estimates the same doubts may matter differently."""
         self._lasting = {}
 
-    def log_if_due(self, pipeline: Pipeline) -> None:
-        if pipeline.now < self._due:
-            return
-        self._due, assets = pipeline.now + self._settings.doubt_interval, pipeline.assets
-        before, self._lasting = self._lasting, pipeline.engine.memory.lasting(len(assets.names))
+    def log_changes(self, pipeline: Pipeline, lasting: dict[int, Lasting]) -> None:
+        """`lasting` is the pipeline's, as it stands."""
+        assets, before, self._lasting = pipeline.assets, self._lasting, lasting
         changed = (row for row, values in self._lasting.items() if values != before.get(row))
         for name in sorted({assets.names[row] for row in changed} | self._logged.keys()):
             doubts = pipeline.engine.doubts(assets.index[name]) if name in assets.index else []
@@ -81,14 +77,15 @@ class DoubtFile:
             log.warning("%s: set aside, since it cannot be read", self._file)
             set_aside(self._file)
 
-    def save_if_due(self, pipeline: Pipeline) -> None:
+    def save_if_due(self, pipeline: Pipeline, lasting: dict[int, Lasting]) -> None:
+        """`lasting` is the pipeline's, as it stands."""
         if pipeline.now >= self._due and not self._writer.busy:
-            self._save(pipeline)
+            self._save(pipeline, lasting)
 
     def close(self, pipeline: Pipeline) -> None:
         """Saves any change, and waits until it is on disk."""
         self._writer.wait()
-        self._save(pipeline)
+        self._save(pipeline, pipeline.lasting())
         self._writer.wait()
 
     def _by_row(self, saved: dict[str, Lasting], pipeline: Pipeline) -> dict[int, Lasting]:
@@ -102,14 +99,13 @@ class DoubtFile:
                 self._unserved[name] = values
         return rows
 
-    def _save(self, pipeline: Pipeline) -> None:
-        self._due = pipeline.now + self._settings.doubt_interval
+    def _save(self, pipeline: Pipeline, lasting: dict[int, Lasting]) -> None:
         if not self._file:
             return
         names = pipeline.assets.names
-        found = pipeline.engine.memory.lasting(len(names))
-        doubts = self._unserved | {names[row]: values for row, values in found.items()}
+        doubts = self._unserved | {names[row]: values for row, values in lasting.items()}
         if doubts != self._saved or self._writer.failed:
             self._saved, content = doubts, orjson.dumps({"format": FORMAT, "assets": doubts})
             self._writer.start(self._file, lambda stream: stream.write(content))
-            self._due += (len(content) + BLOCK) / self._settings.doubt_bytes_per_second
+            wait = (len(content) + BLOCK) / self._settings.doubt_bytes_per_second
+            self._due = pipeline.now + wait

@@ -73,7 +73,7 @@ class Gateway:
         auxiliary = self._build_router_and_publisher()
         self.client = Client(config.login(), self.router.filters, config.limits.payload, stats)
         self.client.auxiliary = auxiliary
-        self._doubt_log = DoubtLog(settings)
+        self._doubt_log, self._doubts_at = DoubtLog(), now
         self._episodes = EpisodeReconciler(self._journal, self._episodes_of)
         self._compare_episodes()
         self._session: Session | None = None
@@ -159,8 +159,13 @@ class Gateway:
         self.states.maintain(session)
         self._mutes.save_if_due()
         self._state.save_if_due(pipeline)
-        self._doubts.save_if_due(pipeline)
-        self._doubt_log.log_if_due(pipeline)
+        if pipeline.now >= self._doubts_at:
+            self._doubts_at, lasting = (
+                pipeline.now + self._settings.doubt_interval,
+                pipeline.lasting(),
+            )
+            self._doubts.save_if_due(pipeline, lasting)
+            self._doubt_log.log_changes(pipeline, lasting)
         self._record.write_if_due()
         # These hold their output until `maintain`.
         queueing = self.config.outputs.home_assistant or self.sparkplug.client or pipeline.observer

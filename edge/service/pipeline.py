@@ -20,6 +20,7 @@ from edge.engine.records import Frames, Results
 from edge.engine.roles import Roles, roles_by_profile
 from edge.engine.sources import NO_SENDER, Record, Sender
 from edge.errors import InputError
+from edge.memory import Lasting
 from edge.monitor.episodes import OpenEpisodes
 from edge.mqtt.decoder import Readings
 from edge.mqtt.values import Rejected
@@ -333,6 +334,10 @@ class Pipeline:
         """The asset's episodes that have not ended."""
         return self.notices.open_episodes(row, self.engine.open_episodes(row))
 
+    def lasting(self) -> dict[int, Lasting]:
+        """The doubts and other values that pass from one bundle to the next, by row."""
+        return self.engine.memory.lasting(len(self.assets.names))
+
     def make_room(self) -> dict[int, str]:
         """Forget idle assets, and return their names by row. No frame may be waiting."""
         freed = self.assets.make_room(self.now, self.framer.silence)
@@ -363,7 +368,7 @@ class Pipeline:
             for past, old_past in zip(self.engine.past, old.engine.past, strict=True):
                 past.restore(old_past.snapshot())
         self.late.inherit(old.late, same_bundle)
-        self.engine.memory.adopt(old.engine.memory.lasting(len(old.assets.names)))
+        self.engine.memory.adopt(old.lasting())
         self._clocks, self._shared, self._retained = old._clocks, old._shared, old._retained
         columns = {c: self._names.index(n) for c, n in enumerate(old._names) if n in self._names}
         for row, clock in self._clocks.items():

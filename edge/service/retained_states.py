@@ -54,8 +54,8 @@ class RetainedStates:
         self._rows = 0  # how many rows were in use at `maintain`
         self._unheard = _unknown(time())  # the outcome of an asset that has had no frame
         self._stale: set[str] = set()  # assets whose topic is to be cleared
-        self._own: dict[str, object] = {}  # the gateway's own state, as it was published
-        self._own_at = -inf  # when it is next looked at
+        self._own: dict[str, object] = {}  # what varies of the gateway's own state, as published
+        self._own_at = -inf  # when it may be sent again
         self._resent_at = -inf
         self._session: Session | None = None
 
@@ -130,22 +130,32 @@ class RetainedStates:
         self._rows = len(names)
         while self._changed:
             self._schedule(self._changed.pop())
-        if now < self.deadline:
-            return
+        if now >= self.deadline:
+            self._publish_due(session, now)
+        own = {"assets": self._served_count(), **self._facts()}
+        if own != self._own and now < self._own_at:
+            self.deadline = min(self.deadline, self._own_at)
+        elif own != self._own:
+            self._own, self._own_at = own, now + settings.own_state_every
+            self._publish_own(session)
+
+    def _publish_due(self, session: Session, now: float) -> None:
+        names = self._pipeline.assets.names
         while self._stale:
             if not self.serves(asset := self._stale.pop()):
                 session.publish(self._topic(asset), b"", retain=True)
         due = [(at, row) for row, at in self._due.items() if at <= now]
-        for _, row in nsmallest(settings.state_batch, due):
+        for _, row in nsmallest(self._settings.state_batch, due):
             del self._due[row]
             self._sent[row] = self.last(row), now
             if self.serves(names[row]):
                 content = orjson.dumps(self._state(row, names[row]))
                 session.publish(self._topic(names[row]), content, retain=True)
-        if now >= self._own_at:
-            self._own_at = now + settings.own_state_every
-            self._publish_own(session)
-        self.deadline = min(self._own_at, min(self._due.values(), default=inf))
+        self.deadline = min(self._due.values(), default=inf)
+
+    def _served_count(self) -> int:
+        index = self._pipeline.assets.index
+        return len(index) - len(index.keys() & self._unserved)
 
     def _schedule(self, row: int) -> None:
         last, due = self.last(row), -inf
@@ -161,19 +171,16 @@ class RetainedStates:
             self.deadline = due
 
     def _publish_own(self, session: Session) -> None:
-        """Sends the gateway's own state, if that has changed."""
         bundle, config = self._pipeline.bundle, self._config
-        own: dict[str, object] = {
+        own = {
+            "time": iso_time(int(time())),
             "bundle": bundle.fingerprint[:12],
             "bundle_date": bundle.date,
-            "assets": len(self._pipeline.assets.index.keys() - self._unserved),
-            **self._facts(),
+            **self._own,
             "commands": config.commands,
             "units": {sensor.name: sensor.unit for sensor in bundle.sensors},
         }
-        if own != self._own:
-            self._own, content = own, orjson.dumps({"time": iso_time(int(time()))} | own)
-            session.publish(f"{config.prefix}/state", content, retain=True)
+        session.publish(f"{config.prefix}/state", orjson.dumps(own), retain=True)
 
     def episodes(self, row: int, asset: str) -> list[Payload]:
         """The start events of the asset's open episodes, each with its present severity."""

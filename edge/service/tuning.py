@@ -69,6 +69,8 @@ class ServiceSettings:
     stall_time: float = 0.03
     """The loop has stalled if it leaves the socket for this long, and for a quarter of a period.
     Arrival times then say nothing of when readings were sent, so open frames wait longer."""
+    trim_interval: float = 60.0
+    """Freed memory goes back to the system this often, and after a reload."""
 
     established_frames: int = 10
     """An asset with fewer frames may be a stray name, and loses its place when it falls silent."""
@@ -82,7 +84,7 @@ class ServiceSettings:
     state_gap: float = 1.0
     """The least time between them if its quality or severity changes. An event has no such wait."""
     own_state_every: float = 2.0
-    """The gateway's own retained state is looked at this often, and sent if it has changed."""
+    """The least time between the gateway's own retained states, which are sent on a change."""
     state_batch: int = 8
     """The most states that are sent between two steps."""
 
