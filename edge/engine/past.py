@@ -66,7 +66,7 @@ class PastEstimates:
         columns = [(name, kind, (len(sensors.mean),)) for name, kind in types]
         self._type = np.dtype([("asset", "i4"), ("number", "u4"), ("time", "f8"), *columns])
         self._room = size // self._type.itemsize
-        self._late_expected = False
+        self.late_expected = False  # once this is set, all the room is used
         self._limit = self.count = 0  # the log is thinned when `count` would pass `_limit`
         self._allocate(self._room)
         self._frames = np.zeros(assets, np.int64)  # how many each asset has had
@@ -82,13 +82,9 @@ class PastEstimates:
             for column, values in zip(self._columns, new, strict=True):
                 column[rows] = values
 
-    def expect_late_readings(self) -> None:
-        """Uses all the room from now on."""
-        self._late_expected = True
-
     def favour(self, asset: int) -> None:
         """Keeps more of this asset's frames from now on."""
-        self._favoured[asset] = self._late_expected = True
+        self._favoured[asset] = self.late_expected = True
 
     def recall(self, asset: int, time: float) -> Recalled | None:
         """The estimates at `time`, or None if the asset had no frames around then."""
@@ -170,7 +166,7 @@ class PastEstimates:
 
     def _make_room(self, needed: int) -> None:
         room, size = self._room, self._type.itemsize
-        if not self._late_expected:
+        if not self.late_expected:
             assets = int(np.count_nonzero(self._frames))
             room = min(room, max(SMALL_BYTES // size, SMALL_ROWS_EACH * assets))
         kept = np.flatnonzero(self._worth_keeping(self._rows[: self.count], room))

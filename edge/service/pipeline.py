@@ -164,9 +164,9 @@ class Pipeline:
             profile=self.profile,
         )
         self.engine.keep_past(PAST_BYTES)
-        if any(sensor.interval > SAMPLED_PERIODS * bundle.period for sensor in bundle.estimated):
-            for past in self.engine.past:
-                past.expect_late_readings()
+        sampled = any(each.interval > SAMPLED_PERIODS * bundle.period for each in bundle.estimated)
+        for past in self.engine.past:
+            past.late_expected = sampled
         self.late = LateReadings(self.engine, self.framer.drops)
         self._first_estimated = len(bundle.model_inputs)
         self._names = [sensor.name for sensor in bundle.inputs]
@@ -367,6 +367,8 @@ class Pipeline:
             self.engine.memory.restore(old.engine.memory.views(len(old.assets.names)))
             for past, old_past in zip(self.engine.past, old.engine.past, strict=True):
                 past.restore(old_past.snapshot())
+        for past in self.engine.past:
+            past.late_expected |= any(each.late_expected for each in old.engine.past)
         self.late.inherit(old.late, same_bundle)
         self.engine.memory.adopt(old.lasting())
         self._clocks, self._shared, self._retained = old._clocks, old._shared, old._retained

@@ -56,6 +56,7 @@ def frame_objects(results: Results, names: Sequence[str]) -> Iterator[dict[str, 
     if results.roles is not None:
         present = results.roles != Role.ABSENT
         qualities = qualities * present
+    all_good, banded = not np.count_nonzero(qualities), (~unbanded).tobytes()
     rows = zip(
         results.times.tolist(),
         results.quality.tolist(),
@@ -63,26 +64,24 @@ def frame_objects(results: Results, names: Sequence[str]) -> Iterator[dict[str, 
         results.anomaly.tolist(),
         results.drift.tolist(),
         results.fault.tolist(),
-        qualities.tolist(),
-        (~unbanded).tolist(),
         strict=True,
     )
-    for row, (time, quality, severity, anomaly, drift, fault, codes, banded) in enumerate(rows):
+    for row, (time, quality, severity, anomaly, drift, fault) in enumerate(rows):
         numbers = short[row].tolist()
-        pairs = zip(names, numbers)  # noqa: B905
+        values, bands = zip(names, numbers), zip(names, numbers[count:])  # noqa: B905
         frame = {
             "time": iso_time(time),
             "quality": QUALITY_NAMES[quality],
             "score": numbers[-2],
             "drift_score": numbers[-1],
-            "values": dict(pairs if present is None else compress(pairs, present[row].tolist())),
-            "bands": dict(compress(zip(names, numbers[count:]), banded)),  # noqa: B905
+            "values": dict(values if present is None else compress(values, present[row].tolist())),
+            "bands": dict(compress(bands, banded[row * count : (row + 1) * count])),
             "substituted": [],
             "qualities": {},
             "alarms": _ALARMS[anomaly + 2 * drift + 4 * fault],
             "severity": _SEVERITY_NAMES[severity],
         }
-        if any(codes):
+        if not all_good and any(codes := qualities[row].tolist()):
             words = zip(names, codes, strict=True)
             frame["qualities"] = {name: QUALITY_NAMES[code] for name, code in words if code}
             frame["substituted"] = list(compress(names, results.substituted[row].tolist()))

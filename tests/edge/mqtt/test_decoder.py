@@ -19,6 +19,13 @@ def test_each_recipe_in_the_manual_gives_the_readings_it_shows(tmp_path, recipe)
         assert rig.send(topic, payload) == sorted(expected)
 
 
+def test_only_live_readings_on_known_topics_are_routine(tmp_path):
+    feed, reading = RouterRig(tmp_path, FLAT, SENSORS).router.feed, ("plant/a/air", b"1", False)
+    assert [feed([reading]), feed([reading])] == [False, True]
+    assert not feed([("plant/a/air", b"1", True), reading])
+    assert not feed([("plant/a/air", b"{", False), reading])
+
+
 def test_one_bad_value_costs_only_itself_and_only_a_state_takes_words(tmp_path):
     rig = RouterRig(tmp_path, FLAT, SENSORS)
     payload = b'{"air": true, "flow": 3, "door": true, "battery": "low"}'

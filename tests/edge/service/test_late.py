@@ -119,6 +119,15 @@ def test_a_wild_value_corrects_nothing(site, plain, error):
     np.testing.assert_allclose(site.column("values"), plain[:420], atol=0.02)
 
 
+def test_late_readings_are_expected_of_a_sampled_sensor_and_after_a_reload(training):
+    bundle = training.bundle
+    sampled = replace(bundle, virtual=(replace(bundle.virtual[0], interval=100 * PERIOD),))
+    first, second = (Pipeline(each, Limits(), 0.0) for each in (sampled, bundle))
+    assert first.engine.past[0].late_expected and not second.engine.past[0].late_expected
+    second.inherit(first)
+    assert second.engine.past[0].late_expected
+
+
 def test_a_value_is_not_compared_with_an_estimate_that_is_too_uncertain_to_interpolate(site, plain):
     site.pipeline.engine.keep_past(2000)
     for _ in range(100):
