@@ -16,7 +16,13 @@ from testbed.fuzzing import (
     fuzz_sparkplug,
     make_targets,
 )
-from testbed.plant_bundle import train_on_a_week
+
+
+def train(folder: Path) -> Path:
+    """For another process, so that the trainer does not count in the peak memory."""
+    from testbed.plant_bundle import train_on_a_week
+
+    return train_on_a_week(folder)
 
 
 def main() -> None:
@@ -27,9 +33,8 @@ def main() -> None:
     print("|---|---|---|---|---|")
     with TemporaryDirectory() as scratch:
         targets = make_targets(Path(scratch))
-        # In another process, so that training does not count in the peak memory.
         with ProcessPoolExecutor(1) as pool:
-            bundle = load_bundle(pool.submit(train_on_a_week, Path(scratch)).result())
+            bundle = load_bundle(pool.submit(train, Path(scratch)).result())
         for done in range(total // 4, total + 1, total // 4):
             drops = fuzz_messages(targets, random, total // 4)
             fuzz_sparkplug(Path(scratch), random, total // 40)
