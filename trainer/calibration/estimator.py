@@ -42,8 +42,7 @@ def calibrate(
     """
     inputs, everything = dataset.encoding(physical), impute(dataset.inputs(physical))
     # The model knows only the rows in which there was something to learn.
-    measured = dataset.measured.take(fit.virtual, axis=1)
-    known: np.ndarray = np.any(measured, axis=1)
+    known: np.ndarray = np.any(dataset.measured.take(fit.virtual, axis=1), axis=1)
     known |= not known.any()
     channels = everything if known.all() else everything[known]
     mean, whitening = _gaussian(channels)
@@ -66,9 +65,9 @@ def calibrate(
     length = max(float(np.ptp(history.times)), history.period)
     growth = history.timed * settings.ageing_rate * slow_shares(dataset)[fit.virtual]
     # A change before a sensor's last true readings was both learnt and validated.
-    gapless = measured.all(axis=0)  # one such sensor stands for them all
-    distinct = (*np.flatnonzero(gapless)[:1], *np.flatnonzero(~gapless))
-    read = (history.times[measured[:, column]] for column in distinct)
+    gapless = dataset.reading_counts[fit.virtual] == len(history.times)
+    distinct = (*fit.virtual[gapless][:1], *fit.virtual[~gapless])  # one stands for all of those
+    read = (history.times[dataset.measured[:, sensor]] for sensor in distinct)
     ends = (np.quantile(times, 1 - HELD_OUT_SHARE) for times in read if times.size)
     end = history.times.max()
     return Estimator(

@@ -23,7 +23,6 @@ import numpy as np
 from edge.batch import Batch
 from edge.bundle import Bundle
 from edge.engine.channels import Channels
-from trainer.dataset.threads import parallel_map
 from trainer.dataset.tuning import DeadTimeSettings
 from trainer.regression.cross_validation import BLOCKS, quasi_differences
 
@@ -63,8 +62,6 @@ class Signals:
         """`spans` are in periods, as are the `periods` [T] since each row's asset's last row."""
         self.channels, self.spans, self.longest = channels, spans, longest
         self._clock = np.cumsum(np.minimum(periods, longest + 2))
-        self._steps = np.diff(self._clock, prepend=-np.inf)
-        self._batch = Batch(np.zeros(len(periods), int))
 
     def earlier(self, rows: np.ndarray, delay: int) -> np.ndarray:
         """The row that is `delay` periods before each of `rows`; in a gap, the row itself."""
@@ -72,16 +69,14 @@ class Signals:
         found = np.minimum(self._clock.searchsorted(wanted - 0.5), rows)
         return np.where(self._clock[found] < wanted + 1.5, found, rows)
 
-    def smoothed(self, channel: int) -> list[tuple[int, np.ndarray]]:
+    def smoothed(self, channel: int) -> Iterator[tuple[int, np.ndarray]]:
         """The channel and then each of its averages [T], with its number as a signal."""
-        values = self.channels[:, channel].copy()
-
-        def average(span: float) -> np.ndarray:
-            keep = np.exp(-self._steps / span)
-            return self._batch.scan(np.zeros(1), keep, (1 - keep) * values).astype(np.float32)
-
-        signals = enumerate([values, *parallel_map(average, self.spans)])
-        return [(channel + number * self.channels.shape[1], each) for number, each in signals]
+        values = self.channels[:, channel]
+        yield channel, values
+        for number, span in enumerate(self.spans, 1):
+            keep = np.exp(-np.diff(self._clock, prepend=-np.inf) / span)
+            average = Batch(np.zeros(len(keep), int)).scan(np.zeros(1), keep, (1 - keep) * values)
+            yield channel + number * self.channels.shape[1], average.astype(np.float32)
 
 
 def find_delays(

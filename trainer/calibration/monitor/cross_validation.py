@@ -80,14 +80,16 @@ def cross_validate(sample: Sample, usable: np.ndarray, settings: MonitorSettings
         regressors[at] = filters.regressors(batch, due[at], restarts[at, None], values[at], shrunk)
 
     # The regression is around the bias: of y - b on y[t-1] - b and EWMA - b.
-    table = np.hstack((regressors[:, : 2 * count], values)) - np.tile(regressors[:, 2 * count :], 3)
+    table = np.hstack((regressors[:, : 2 * count], values))
+    table.reshape(rows, 3, count)[:] -= regressors[:, None, 2 * count :]
+    del regressors
     moments = _Moments(table, usable & ~restarts, folds, modes, len(means))
     innovations = np.empty(values.shape)
     for fold, mode, cell in moments.cells():
         weights = _ridge(*moments.without(fold, mode), settings)
         innovations[cell] = table[cell, 2 * count :] - table[cell, : 2 * count] @ weights
     autoregression = np.array([_ridge(*moments.without(None, k), settings) for k in mode_range])
-    del regressors, table  # to make room for the vectors
+    del table  # to make room for the vectors
 
     vectors = np.empty((READING + 1, rows, count))
     vectors[READING] = values
@@ -95,6 +97,7 @@ def cross_validate(sample: Sample, usable: np.ndarray, settings: MonitorSettings
         vectors[:READING, at] = filters.vectors(
             batch, sample.timing_of(at), restarts[at], values[at], mean[at], innovations[at]
         )
+    del mean, innovations
     covariances = [_Moments(each, usable, folds, modes, len(means)) for each in vectors]
     distances = np.empty((READING + 1, rows))
     # Each cell is read once, so it can be whitened in place.
