@@ -62,7 +62,7 @@ class ServiceSettings:
     A step costs much the same for one frame as for dozens, so under load it pays to wait."""
     longest_batch_delay: float = 0.02
     """That pause grows no longer than this."""
-    batch_values: int = 12_500
+    batch_values: int = 25_000
     """Frames times sensors in one step: enough to share its cost, and a bound on its memory."""
     fleet_batch_values: int = 3_200
     """The same with a fleet's bundle, where each frame brings its asset's own matrices."""
