@@ -1,6 +1,13 @@
 """The monitor on labelled anomalies, engine wear and ordinary data.
 
 python -m benchmarks.detection DATA_DIR [labelled] [wear] [ordinary] [incidents] [choice]
+
+Each SKAB run trains on its first 400 rows, Tennessee Eastman on its run `d00`, and the other sets
+on the normal rows of their history. A row is alarmed at severity `medium` or above, and none is
+adjusted afterwards. F1 pools a set's runs, except that the servers' is the mean of four.
+
+`incidents` replaces 2% of each history's rows with labelled faults. `choice` tries twelve
+combinations of three settings, and judges each set under the one that is best on the other four.
 """
 
 import sys

@@ -1,6 +1,10 @@
 """How wrong virtual sensors are on later data, beside other methods.
 
 python -m benchmarks.emulation DATA_DIR [rivals] [promises] [earlier] [ablation]
+
+`rivals` also prints the error with spot readings: every virtual sensor reports once in 30 rows, and
+errors are on the rows in between. `ablation` switches one part of the method off at a time, with a
+quarter of the sensors kept and one seed. `benchmarks.protocol` defines the split and the error.
 """
 
 import sys
@@ -83,9 +87,18 @@ def rivals(splits: dict[str, Split]) -> None:
         ([*methods, "Ridge with lags", "Boosting with lags"], np.array(rows)),
         (["With spot readings", "Without", "Holding the last one"], np.array(spots)),
     ):
-        ratios = [f"{geometric_mean(column / errors[:, 0]):.2f}x" for column in errors.T]
         lines = [[name, *row] for name, row in zip(splits, errors, strict=True)]
-        print_table(["Set", *header], [*lines, ["Ratio, geometric mean", *ratios]])
+        print_table(["Set", *header], [*lines, *ratio_rows(errors)])
+
+
+def ratio_rows(errors: np.ndarray) -> list[list[str]]:
+    """Each method's errors over the first method's, from an array of [sets, methods]."""
+    ratios = np.sort(errors / errors[:, :1], axis=0).T
+    return [
+        ["Ratio, geometric mean", *(f"{geometric_mean(each):.2f}" for each in ratios)],
+        ["Without its highest", *(f"{geometric_mean(each[:-1]):.2f}" for each in ratios)],
+        ["Range", *(f"{each[0]:.2f}-{each[-1]:.2f}" for each in ratios)],
+    ]
 
 
 def spot_errors(split: Split, bundle) -> list[float]:

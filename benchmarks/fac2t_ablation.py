@@ -1,6 +1,10 @@
 """What FAC2T's clusters add to the default method, against K-Means and random clusters.
 
 python -m benchmarks.fac2t_ablation DATA_DIR [real] [wide]
+
+The clusters are replaced by one K-Means run, or by as many random clusters. The figures are the
+sensors that the search's first choice keeps, before validation, with one seed. `wide` does this on
+a simulated plant of 1,000 sensors.
 """
 
 import sys

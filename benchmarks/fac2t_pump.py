@@ -1,6 +1,11 @@
 """The FAC2T paper's table for its pump, with a shuffled and with a chronological split.
 
 python -m benchmarks.fac2t_pump DATA_DIR
+
+The data is a tenth of the paper's. A fifth of the rows are the test, and the last tenth of the
+others validates the network. Figures are the mean squared test error of the exported model, with
+each sensor scaled to 0..1: the median of three seeds. The paper states neither scale nor split.
+A shuffled test row has its neighbours in the training data, so that split flatters every method.
 """
 
 import sys

@@ -1,6 +1,13 @@
 """The FAC2T paper's Experiments A and B, on generated data.
 
 python -m benchmarks.fac2t_synthetic [--sets 100]
+
+A: each set has 100 sensors by 70,000 rows. Sensors of one planted cluster correlate at 0.5 to 1,
+and others not at all. g is the paper's objective, and the planted clustering is the ideal. The
+K-Means rows are scikit-learn's on the whole data. "Best block alone" leaves out the ant colony.
+
+B: the labels of a share of the sensors are shuffled in each block's clustering, before these seed
+the colony. Figures are the best g over the ideal g. The paper and `train` stop at iteration 200.
 """
 
 import argparse

@@ -1,6 +1,11 @@
 """Advice about real hardware: whole devices, and promises made from ten winter days.
 
 python -m benchmarks.hardware DATA_DIR [devices] [short]
+
+`devices` trains on four fifths of the house (nine nodes of two sensors) and of Beijing (twelve
+stations of six), at five tolerances. The rival adds the device that lowers the total error most,
+until ridge meets every tolerance on the history's last fifth. `short` trains on ten days at the
+default tolerance and replays up to 190 more. Its shares are of single estimates.
 """
 
 import re

@@ -1,6 +1,11 @@
 """The MCStream paper's three experiments: `python -m benchmarks.mcstream_paper DATA_DIR [PART]`.
 
 PART is length, purity or decay. Each runs the paper's weight rule beside the default.
+
+The paper gives plots but no values, so only trends can be compared. The radius is half that of
+`choose_radius`. Purity leaves out the halo and rows beyond the radius, as the paper's does. In
+place of the paper's Bag of Words set, KDD99's columns are repeated 10 and 100 times. The data is
+KDD99 (UCI KDD archive) and EPM (Vahdat et al., UCI 346).
 """
 
 import sys

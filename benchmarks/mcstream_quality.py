@@ -2,6 +2,10 @@
 
 On each set every clusterer gets twelve settings, and is shown at the one with the best adjusted
 Rand index. They are six radii or numbers of clusters, times two values of a second parameter.
+
+Each window of 3,000 rows is learnt and then labelled, and figures are means over the windows.
+"Strict" leaves the halo and rows beyond the radius unlabelled. river labels a row by the nearest
+centre of a whole cluster, which costs DBSTREAM and DenStream much on rings and spirals.
 """
 
 import sys

@@ -1,6 +1,10 @@
 """MCStream's speed against river's: `python -m benchmarks.mcstream_speed [DATA_DIR]`.
 
 Each row is scored and then learnt. Rows are converted to each library's input type before timing.
+
+The figure is the best of five blocks of rows, after 1,000 rows of warm-up. MCStream, DBSTREAM and
+DenStream get the radius of `choose_radius`. The data is generated blobs, and shuffled rows of KDD99
+(UCI KDD archive) and EPM (Vahdat et al., UCI 346).
 """
 
 import sys

@@ -2,6 +2,11 @@
 
 The parts are errors, short, rooms, scale and cluster. With `--earlier`, the last fifth of each real
 history is left unread, as it was while the method was developed.
+
+An error is the RMS on an asset's last fifth, over that sensor's standard deviation in the asset.
+In `short`, a quarter of the assets have only their latest 400 rows. `rooms` uses default options,
+and unplugs the freed sensors from 15 December. `scale` times `train --asset-files` on 50,000 rows
+of 24 sensors an asset, and `cluster` checks that a local Dask cluster gives the same bundle.
 """
 
 import argparse

@@ -3,6 +3,12 @@
 python -m benchmarks.reading speed [MEGABYTES]   time and memory, on generated files (Linux)
 python -m benchmarks.reading replay              `softgauge replay`, from start to exit
 python -m benchmarks.reading DATA_DIR            what is read from each file of DATA_DIR/exports
+
+The exports are files as their owners saved them, read with no option but the time zone. They are
+from UCI 360 (De Vito et al.), UCI 864 (Singh et al.), and these GitHub repositories: mlt/csdf,
+Carditis/Varmelager, RyanLab/microclimloggers, kristoffer-tungland/homeassistant-appliance-monitor,
+MatteBelle/Light-Tracking-for-Plants, Enterprise-Neurosystem/edge-synthetic-data-generator and
+VitorDaSilvaUdL/ai_rce.
 """
 
 import subprocess

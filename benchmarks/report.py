@@ -1,6 +1,8 @@
 """The size of `report.html`, and the CPU time to write it.
 
 python -m benchmarks.report [DATA_DIR]
+
+A quarter of the sensors are kept, so the others each have a chart. Training is not timed.
 """
 
 import sys

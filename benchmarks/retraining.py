@@ -1,6 +1,11 @@
 """Retraining with no dates, against all the rows and against windows picked by hand.
 
 python -m benchmarks.retraining [DATA_DIR]
+
+Without DATA_DIR, it runs eleven simulated changes and faults, and times a year of minutes. Each
+bundle is judged on the rows after its history, with its virtual sensors unplugged. A cell has the
+RMS error in standard deviations, and the share of rows with an episode open. The windows are all
+the rows and their last half, quarter, eighth and sixteenth; the best is chosen afterwards.
 """
 
 import sys
