@@ -9,6 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from edge.tracing.arrays import primitive
+
 # Whose part of a fleet's bundle applies to the rows of a batch (see `edge.fleet`): one number for
 # all rows, or one for each. None if the bundle names no assets.
 Profiles = int | np.ndarray | None
@@ -18,7 +20,14 @@ def own(array: np.ndarray, profiles: Profiles) -> np.ndarray:
     """The values for some profiles. In a fleet's bundle, `array` has them as its first axis."""
     if profiles is None:
         return array
-    return array[profiles].astype(np.float32) if array.dtype == np.float16 else array[profiles]
+    values = array[profiles] if isinstance(profiles, int) else take(array, profiles)
+    return values.astype(np.float32) if array.dtype == np.float16 else values
+
+
+@primitive
+def take(table: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """`table[indices]`, in a form that does not make a traced path depend on the indices."""
+    return table.take(indices, 0)
 
 
 def products(rows: np.ndarray, matrices: np.ndarray) -> np.ndarray:
@@ -33,6 +42,8 @@ class Batch:
     and updates the state in place to its value after each asset's last row.
     """
 
+    traced = False  # see `edge.tracing`
+
     def __init__(self, assets: np.ndarray, profiles: Profiles = None) -> None:
         self.assets = assets
         # One number gives views of a fleet's arrays, where an array of them would give copies.
@@ -40,16 +51,18 @@ class Batch:
             profiles = int(profiles[0])
         self.profiles = profiles
         self.size = len(assets)
-        starts = (assets[1:] != assets[:-1]).nonzero()[0] + 1
         # With one row per asset, the live case, a recurrence is a single step.
         self.depth = 1
+        if self.size == 1:
+            # A slice is several times quicker than an index array.
+            self._rows: slice | np.ndarray = slice(asset := assets.item(), asset + 1)
+            return
+        self._rows, starts = assets, (assets[1:] != assets[:-1]).nonzero()[0] + 1
         if len(starts) + 1 < self.size:
             self._first = np.concatenate(([0], starts))
             self._last = np.concatenate((starts, [self.size])) - 1
             self._distinct_assets = assets[self._first]
             self.depth = int((self._last - self._first).max()) + 1
-        # A slice is several times quicker than an index array.
-        self._rows = slice(int(assets[0]), int(assets[0]) + 1) if self.size == 1 else assets
 
     def scan(
         self, state: np.ndarray, keep: np.ndarray | float, add: np.ndarray, plus: np.ufunc = np.add
@@ -65,8 +78,7 @@ class Batch:
         array([5.  , 3.5 , 2.75, 1.  ])
         """
         if self.depth == 1:
-            after = plus(keep * state[self._rows], add)
-            state[self._rows] = after
+            self.keep_last(state, after := plus(keep * self.read(state), add))
             return after
         after = add.astype(state.dtype)
         shape = np.broadcast_shapes(np.shape(keep), (self.size,) + (1,) * (add.ndim - 1))
@@ -84,27 +96,27 @@ class Batch:
 
     def lagged(self, state: np.ndarray, keep: np.ndarray | float, add: np.ndarray) -> np.ndarray:
         """As `scan`, but returns the state before each row."""
-        before = state[self._rows].copy()
-        after = self.scan(state, keep, add)
-        if self.depth > 1:
-            first = before[self._first]
-            before[1:] = after[:-1]
-            before[self._first] = first
+        before = self.read(state)
+        if self.depth == 1:
+            self.keep_last(state, keep * before + add)
+            return before
+        first, after = before[self._first], self.scan(state, keep, add)
+        before[1:] = after[:-1]
+        before[self._first] = first
         return before
 
     def hold(self, state: np.ndarray, rows: np.ndarray, when: np.ndarray) -> np.ndarray:
         """The latest of `rows` at which `when` was true."""
         if self.depth == 1:
-            held = np.where(when, rows, state[self._rows])
-            state[self._rows] = held
+            self.keep_last(state, held := np.where(when, rows, self.read(state)))
             return held
         return self.scan(state, ~when, np.where(when, rows, 0))
 
     def previous(self, state: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """For each row, the same asset's row before it."""
         if self.depth == 1:
-            before = state[self._rows].copy()
-            state[self._rows] = rows
+            before = self.read(state)
+            self.keep_last(state, rows)
             return before
         before = np.empty(rows.shape, state.dtype)
         before[1:] = rows[:-1]
@@ -125,13 +137,27 @@ class Batch:
         return self.profiles[rows] if isinstance(self.profiles, np.ndarray) else self.profiles
 
     def read(self, state: np.ndarray) -> np.ndarray:
-        """The current state of each row's asset. It may be a view, so do not write to it."""
-        return state[self._rows]
+        """A copy of the current state of each row's asset."""
+        return state.take(self.assets, 0)
 
-    def clear(self, *states: np.ndarray) -> None:
-        """Zeroes the state of every asset in the batch."""
-        for state in states:
-            state[self._rows if self.depth == 1 else self._distinct_assets] = 0
+    def read_at(self, state: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """As `read`, but only one place on the next axis for each row, such as its mode."""
+        return state[self.assets, places]
+
+    def pick(self, rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """The same of an array that has these rows."""
+        return rows[np.arange(self.size), places]
+
+    def defer(self, effect: Callable[..., None], *arrays: np.ndarray) -> None:
+        """Calls `effect(batch, *arrays)` by the end of the step, which must not depend on it."""
+        effect(self, *arrays)
+
+    def fill(self, state: np.ndarray, value: float) -> None:
+        """Sets the whole state of every asset in the batch to one value."""
+        if self.depth == 1:
+            self.keep_last(state, value)  # type: ignore[arg-type]
+        else:
+            state[self._distinct_assets] = value
 
     def keep_last(self, state: np.ndarray, rows: np.ndarray) -> None:
         """Stores each asset's last row as its state."""
@@ -142,7 +168,7 @@ class Batch:
 
     def count(self, state: np.ndarray) -> np.ndarray:
         """Each row's number among all the rows that its asset has had, from 1."""
-        numbers = state[self._rows] + 1
+        numbers = self.read(state) + 1
         if self.depth > 1:
             numbers += np.arange(self.size) - np.repeat(self._first, self._last - self._first + 1)
         self.keep_last(state, numbers)

@@ -144,7 +144,10 @@ class Bands:
             ageing = batch.own(estimator.ageing) * factors
             aged = (times - history_end).clip(0, longest)[:, None] * ageing
         warming_up = warm_up > warm_up_limit
-        weak, marked = np.zeros(squares.shape, bool), settings.degraded_share * trained
+        weak, marked = (
+            np.zeros(squares.shape, bool, like=squares),
+            settings.degraded_share * trained,
+        )
 
         if clipped.any():
             squares += products(clipped**2, self._gains(batch).take(self._owners, axis=-2))
@@ -180,7 +183,7 @@ class Bands:
         if added is None and not (batch.read(self._stand_in_shares) > NEGLIGIBLE).any():
             return 0.0
         keep = np.exp(-elapsed[:, None, None] / self._estimator.ewma_spans[:, None])
-        present = np.zeros((batch.size, 1, self._estimator.count))
+        present = np.zeros((batch.size, 1, self._estimator.count), like=elapsed)
         if added is not None:
             present[:, 0] = np.sqrt(added / (self._gains(batch).sum(axis=-2) + 1e-12))
         shares = batch.scan(self._stand_in_shares, keep, (1 - keep) * present)

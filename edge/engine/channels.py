@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from edge.sensor import Sensor
+from edge.tracing.arrays import primitive
 
 # Keeps squares finite in float32. Far beyond anything that the monitor takes for a measurement.
 FARTHEST = 1e9
@@ -46,8 +47,8 @@ class Channels:
         """[B, C] channels to [B, N] z-scores."""
         if not self.angles.size:
             return channels
-        scores, cosines = np.hsplit(channels.copy(), [len(self.mean)])
-        cosines += self._mean_cosine / self._radians
+        scores = channels[:, : len(self.mean)].copy()
+        cosines = channels[:, len(self.mean) :] + self._mean_cosine / self._radians
         scores[:, self.angles] = np.arctan2(scores[:, self.angles], cosines) / self._radians
         return scores
 
@@ -58,9 +59,7 @@ class Channels:
             turned = (values[:, self.angles] - self._origin) % self._turn
             values[:, self.angles] = turned + self._origin
         for column, states in self._states:
-            between = (states[1:] + states[:-1]) / 2
-            nearest = states[np.searchsorted(between, values[:, column])]
-            values[:, column] = np.where(np.isnan(values[:, column]), np.nan, nearest)
+            values[:, column] = _nearest(states, values[:, column])
         return np.minimum(np.maximum(values, self._low, out=values), self._high, out=values)
 
     def difference(self, values: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -80,3 +79,9 @@ class Channels:
     def offsets(self, values: np.ndarray) -> np.ndarray:
         """[B, N] values to z-scores, without the clipping and the sine of `encode`."""
         return self.difference(values, self.mean) / self.deviation
+
+
+@primitive
+def _nearest(states: np.ndarray, values: np.ndarray) -> np.ndarray:
+    between = (states[1:] + states[:-1]) / 2
+    return np.where(np.isnan(values), np.nan, states[between.searchsorted(values)])

@@ -126,6 +126,11 @@ class Commissioning:
         parts = (numbers // grain - before // grain) * np.isin(assets, active)
         return parts if parts.any() else None
 
+    def concerns(self, batch: Batch, readings: np.ndarray) -> bool:
+        """Whether any of these frames is of an asset that is or has been commissioned."""
+        tested = not self._tested.keys().isdisjoint(batch.assets.tolist())
+        return tested or bool(self._active(batch, readings))
+
     def of(self, assets: np.ndarray) -> Commissioned | None:
         """For frames of these assets, or None if no test of theirs is over."""
         if not (self._tested and (done := self._tested.keys() & set(assets.tolist()))):
@@ -219,7 +224,7 @@ class Commissioning:
 
     def _active(self, batch: Batch, readings: np.ndarray) -> list[int]:
         """The batch's assets that are being commissioned, or that it makes begin."""
-        if isinstance(batch.profiles, int) and batch.profiles != NEWCOMER:
+        if batch.traced or (isinstance(batch.profiles, int) and batch.profiles != NEWCOMER):
             return []
         read = np.isfinite(readings[:, self._columns]).any(axis=1) & (batch.profiles == NEWCOMER)
         sending = set(batch.assets[read & ~self._abandoned[batch.assets]].tolist())

@@ -59,7 +59,7 @@ class Counters:
         rows = np.stack((totals, np.broadcast_to(now[:, None], totals.shape)), axis=1)
         reported = batch.before(self._reported, rows, read[:, None])
         rise, span = (rows - reported).swapaxes(0, 1)
-        accepted, last = read, batch.read(self._accepted).copy()
+        accepted, last = read, batch.read(self._accepted)
         broken = read & ~self._continues(rise, span, self._limit) | (batch.read(self._breaks) > 0)
         if broken.any():
             accepted = read.copy()
@@ -79,7 +79,7 @@ class Counters:
         rate, span = batch.hold(self._rate, update, changed[:, None]).swapaxes(0, 1)
         # Where silence means "no change", a counter has since risen by less than its last step.
         slowing = self._on_change & (ages > span)
-        rate = np.divide(rate * span, ages, out=rate.copy(), where=slowing)
+        rate = np.where(slowing, rate * span / np.where(slowing, ages, 1), rate)
         # An idle counter that is reset, as a daily total is at night, is still idle.
         ages[withheld & (rate == 0)] = 0
         return Rates(np.where(span > 0, rate, np.nan), measured, ages, withheld)

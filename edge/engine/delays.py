@@ -9,6 +9,7 @@ import numpy as np
 
 from edge.batch import Batch
 from edge.memory import Memory
+from edge.tracing.arrays import primitive
 
 # Time is counted in whole ticks, so that its sums are exact however frames are batched.
 TICKS = 1024  # in a period
@@ -38,26 +39,38 @@ class DelayLine:
         # The clock starts far enough on that the zeros of an unwritten slot are never wanted.
         clock = batch.scan(self._clock, 1, steps) + self._slots * TICKS
         slots = _slot(clock)
-        first = np.flatnonzero(slots != batch.previous(self._last_slot, slots))
-        new = signals[first[:, None], self._signals].astype(np.float32)
+        first = slots != batch.previous(self._last_slot, slots)
+        signals = signals[:, self._signals].astype(np.float32)
+        values = self._look_up(batch.assets, clock, first, signals)
+        batch.defer(self._keep, clock, first, signals)
+        known = ~np.isnan(values)
+        return np.where(known, values, np.float32(0)), known
 
+    @primitive
+    def _look_up(
+        self, assets: np.ndarray, clock: np.ndarray, first: np.ndarray, signals: np.ndarray
+    ) -> np.ndarray:
+        """The delayed values, or NaN. Some frames are the `first` of their slot."""
         wanted = (clock[:, None] - self._delays)[..., None]
         near, columns = _slot(wanted) + NEIGHBOURS, self._columns[:, None]
-        assets = batch.assets[:, None, None]
-        ticks = self._ticks[assets, near % self._slots]
-        values = self._values[assets, near % self._slots, columns]
-        if first.size:
+        owners = assets[:, None, None]
+        ticks = self._ticks[owners, near % self._slots]
+        values = self._values[owners, near % self._slots, columns]
+        if first.any():
             # The frames of this batch are not in the buffer yet.
-            keys, sought = (batch.assets[first] << 40) + slots[first], (assets << 40) + near
+            keys, sought = (assets[first] << 40) + _slot(clock[first]), (owners << 40) + near
             at = np.minimum(keys.searchsorted(sought), len(keys) - 1)
             ticks = np.where(keys[at] == sought, clock[first][at], ticks)
-            values = np.where(keys[at] == sought, new[at, columns], values)
-            places = batch.assets[first], slots[first] % self._slots
-            self._ticks[places], self._values[places] = clock[first], new
-
+            values = np.where(keys[at] == sought, signals[first][at, columns], values)
         distances = np.where(_slot(ticks) == near, np.abs(ticks - wanted), np.inf)
         nearest = np.take_along_axis(values, distances.argmin(axis=2)[..., None], axis=2)
-        return nearest[..., 0], distances.min(axis=2) < np.inf
+        return np.where(distances.min(axis=2) < np.inf, nearest[..., 0], np.float32(np.nan))
+
+    def _keep(
+        self, batch: Batch, clock: np.ndarray, first: np.ndarray, signals: np.ndarray
+    ) -> None:
+        places = batch.assets[first], _slot(clock[first]) % self._slots
+        self._ticks[places], self._values[places] = clock[first], signals[first]
 
 
 def _slot(ticks: np.ndarray) -> np.ndarray:

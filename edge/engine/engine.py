@@ -12,6 +12,7 @@ The daemon, `replay` and the trainer all drive this one class. Stages that a hea
 not need are skipped, because at one frame per step the overhead of NumPy calls dominates.
 """
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,7 @@ from edge.engine import quality
 from edge.engine.bands import InputFlaws
 from edge.engine.channels import Channels
 from edge.engine.holding import Held, Holding, Overdue
+from edge.engine.jit import Jit, copied
 from edge.engine.past import LONGEST_DELAY, PastEstimates
 from edge.engine.records import Z_90, Doubt, Frames, Quality, Results, Values
 from edge.engine.settings import Settings
@@ -36,6 +38,15 @@ from edge.monitor.episodes import OpenEpisodes
 from edge.monitor.flags import ConstantSensors, Tolerances
 from edge.monitor.monitor import Monitor
 from edge.monitor.records import Inputs, Verdict
+
+
+@dataclass(frozen=True)
+class _Valid:
+    """Some frames, without the numbers that are not readings."""
+
+    readings: np.ndarray  # in a fleet, only those of each asset's virtual and constant sensors
+    channels: np.ndarray  # of the physical sensors' held values
+    roles: np.ndarray | None  # as in `Results`
 
 
 class Engine:
@@ -81,6 +92,8 @@ class Engine:
             memory.section("steps"),
             settings.steps,
         )
+        self.jits = Jit(self._watch, settings.jit), Jit(self._estimate, settings.jit)
+        self._most_replayed = settings.jit.most_frames
 
     def assign(self, asset: int, name: str) -> None:
         """Gives an asset the profile for its name. Call it before the asset's state is restored."""
@@ -96,6 +109,7 @@ class Engine:
         """From now on keeps the estimates that `compare_late` needs, in about `size` bytes."""
         for model, _ in self._models:
             model.keep_past(size // len(self._models))
+        self.jits[1].clear()
 
     def is_virtual(self, asset: int, column: int) -> bool:
         """Whether this column of `Bundle.inputs` is a virtual sensor of the asset."""
@@ -186,19 +200,37 @@ class Engine:
 
     def step(self, frames: Frames) -> Results:
         """The results of any number of frames of any mix of assets."""
-        frames = frames.grouped()
-        batch = self.memory.batch(frames.assets)
-        if (
-            not self._commissioning
-            or (parts := self._commissioning.parts(batch, frames.readings)) is None
-        ):
-            return self._step(batch, frames)
-        pieces = (frames.only(parts == part) for part in range(parts.max() + 1))
-        return _merged([self._step(self.memory.batch(each.assets), each) for each in pieces])
+        frames, count = frames.grouped(), len(frames.assets)
+        batch, commissioning = self.memory.batch(frames.assets), self._commissioning
+        if commissioning and commissioning.concerns(batch, frames.readings):
+            parts = commissioning.parts(batch, frames.readings)
+            pieces = (
+                [frames] if parts is None else [frames.only(parts == p) for p in np.unique(parts)]
+            )
+            results = _merged([self._direct(self.memory.batch(p.assets), p) for p in pieces])
+        elif count == 1 and self._most_replayed:
+            results = self._replayed(batch, frames)
+        elif count <= self._most_replayed:
+            pieces = [frames.only(slice(row, row + 1)) for row in range(count)]
+            results = _merged([self._replayed(self.memory.batch(p.assets), p) for p in pieces])
+        else:
+            results = self._direct(batch, frames)
+        if self._late_events or results.events:
+            events, self._late_events = self._late_events + results.events, []
+            results.events[:] = sorted(events, key=lambda e: (e.asset, e.time))
+        return results
 
-    def _step(self, batch: Batch, frames: Frames) -> Results:
-        times, physical = frames.times, self._physical
-        readings = self._validity.clean(frames.readings)
+    def _direct(self, batch: Batch, frames: Frames) -> Results:
+        return self._estimate(batch, frames, *self._watch(batch, frames))[0]
+
+    def _replayed(self, batch: Batch, frames: Frames) -> Results:
+        """The same for one frame. Two stages have far fewer paths than one would have."""
+        watch, estimate = self.jits
+        return copied(estimate(batch, frames, *watch(batch, frames))[0])
+
+    def _watch(self, batch: Batch, frames: Frames) -> tuple[_Valid, Held, Inputs, Verdict]:
+        """The first stage: what the physical sensors read, and what the monitor makes of it."""
+        physical, readings = self._physical, self._validity.clean(frames.readings)
         of_physical, roles = readings[:, :physical], None
         if self._fleet:
             roles = np.broadcast_to(batch.own(self._fleet.roles), (batch.size, self._published))
@@ -206,11 +238,30 @@ class Engine:
             readings = readings.copy()
             readings[:, : self._published][roles != Role.VIRTUAL] = np.nan
         held = self._holding.step(batch, frames.clocks, of_physical)
-        elapsed = held.elapsed
         channels = self._channels.encode(held.levels)
         inputs, verdict = self.monitor.step(
-            batch, times, elapsed, held.levels, channels[:, :physical], held.fresh, frames.muted
+            batch,
+            frames.times,
+            held.elapsed,
+            held.levels,
+            channels[:, :physical],
+            held.fresh,
+            frames.muted,
         )
+        return _Valid(readings, channels, roles), held, inputs, verdict
+
+    def _estimate(
+        self,
+        batch: Batch,
+        frames: Frames,
+        valid: _Valid,
+        held: Held,
+        inputs: Inputs,
+        verdict: Verdict,
+    ) -> tuple[Results]:
+        """The second stage: the virtual sensors, and the quality of every value."""
+        times, physical, elapsed = frames.times, self._physical, held.elapsed
+        readings, channels, roles = valid.readings, valid.channels, valid.roles
         stand_ins, excess = inputs if inputs.substituted.any() else None, None
         if stand_ins:
             excess = np.where(self._has_no_stand_in, np.nan, channels[:, :physical] - inputs.values)
@@ -252,7 +303,8 @@ class Engine:
         weak = substituted
         if errors:
             weak = weak | (overdue := errors.variances > 0)
-            measured.bands[overdue] = self._overdue.bands(held, errors)[overdue]
+            bands = np.where(overdue, self._overdue.bands(held, errors), measured.bands)
+            measured = Values(measured.values, bands)
         doubtful = substituted & verdict.extrapolating[:, None]
         columns, warming = [(*measured, quality.of_values(measured, weak, doubtful))], []
         for (model, _), part in zip(self._models, parts, strict=True):
@@ -276,8 +328,7 @@ class Engine:
             of_frames = quality.of_fleet_frames(qualities, estimates, *facts, in_use)
             values, bands = (self._by_role(each, virtual, np.nan) for each in (values, bands))
             qualities = self._by_role(qualities, virtual, Quality.UNKNOWN)
-        late_events, self._late_events = self._late_events, []
-        return Results(
+        results = Results(
             assets=frames.assets,
             times=times,
             values=values,
@@ -293,21 +344,23 @@ class Engine:
             anomaly=verdict.anomaly,
             drift=verdict.drift,
             fault=verdict.fault,
-            events=sorted(late_events + verdict.events, key=lambda e: (e.asset, e.time)),
+            events=verdict.events,
             roles=roles,
         )
+        return (results,)
 
     def _by_role(self, both: np.ndarray, virtual: np.ndarray, absent: float) -> np.ndarray:
         """One column for each sensor, from those of the physical and then the estimated ones."""
-        merged = np.full((len(both), self._published), absent, both.dtype)
+        merged = np.full((len(both), self._published), absent, both.dtype, like=both)
         merged[:, : self._physical] = both[:, : self._physical]
-        np.copyto(merged[:, self._inputs :], both[:, self._physical :], where=virtual)
+        estimated = merged[:, self._inputs :]
+        estimated[:] = np.where(virtual, both[:, self._physical :], estimated)
         return merged
 
     def _rules_out(
         self, batch: Batch, parts: list[Estimates], rows: np.ndarray, offsets: Offsets
     ) -> np.ndarray:
-        impossible = np.zeros(offsets.sizes.shape, bool)
+        impossible = np.zeros(offsets.sizes.shape, bool, like=offsets.sizes)
         for (model, _), part in zip(self._models, parts, strict=True):
             impossible[:, : self._inputs] |= model.rules_out(batch, part, rows, offsets)
         return impossible
@@ -340,7 +393,9 @@ class Engine:
         """Each physical sensor's reading or else its stand-in, and which of them are replaced."""
         shape = held.readings.shape
         if not stand_ins:
-            return Values(held.readings, np.full(shape, np.nan)), np.zeros(shape, bool)
+            return Values(held.readings, np.full(shape, np.nan, like=held.readings)), np.zeros(
+                shape, bool
+            )
         # A counter's total is valid even while its rate is not yet known.
         replaced = stand_ins.substituted & (np.isnan(held.readings) == np.isnan(held.levels))
         unknown = replaced & (stand_ins.unknown | self._has_no_stand_in)
@@ -353,10 +408,9 @@ class Engine:
 def _merged(pieces: list[Results]) -> Results:
     """Successive results as one, grouped by asset."""
     order = np.concatenate([each.assets for each in pieces]).argsort(kind="stable")
-    names = vars(pieces[0]).keys() - {"events"}
+    names = [name for name, field in vars(pieces[0]).items() if isinstance(field, np.ndarray)]
     arrays = {n: np.concatenate([getattr(each, n) for each in pieces])[order] for n in names}
-    events = (event for each in pieces for event in each.events)
-    return Results(**arrays, events=sorted(events, key=lambda e: (e.asset, e.time)))
+    return Results(**arrays, events=[event for each in pieces for event in each.events])
 
 
 def _side_by_side(arrays: list[np.ndarray], rows: int, dtype: type) -> np.ndarray:

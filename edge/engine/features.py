@@ -25,6 +25,7 @@ from edge.batch import Batch
 from edge.engine.delays import DelayLine
 from edge.memory import Memory
 from edge.monitor.filters import LONGEST_GAP
+from edge.tracing.arrays import primitive
 
 DAY = 86400.0
 # Every zone changes its offset on a quarter of an hour.
@@ -80,12 +81,12 @@ class Features:
         and then of each delay. A channel with an `uncertainty` leaves a delay unfilled by as much.
         """
         count = channels.shape[1]
-        features = np.empty((batch.size, self.width), np.float32)
+        features = np.empty((batch.size, self.width), np.float32, like=channels)
         features[:, :count] = channels
         empty = np.empty((batch.size, 0))
         if self._rates.size:
             # A frame weighs as the time that it covers, so a burst does not outvote an hour.
-            terms = np.ones((batch.size, 1, count + 1))
+            terms = np.ones((batch.size, 1, count + 1), like=channels)
             terms[:, 0, :count] = channels
             covered = np.where(elapsed > LONGEST_GAP * self._period, self._period, elapsed)
             weights = 1e-6 - np.expm1(covered[:, None, None] * self._rates) / self._newest[:, None]
@@ -104,12 +105,12 @@ class Features:
             then, known = self._line.step(
                 batch, elapsed / self._period, np.hstack((signals, shares))
             )
-            (signals, shares), known = np.hsplit(then, 2), known[:, : len(own)]
+            half = len(own)
+            signals, shares, known = then[:, :half], then[:, half:], known[:, :half]
             features[:, self._delays_at : self._waves_at] = (signals - present) * known
             empty = np.hstack((empty, np.where(known, shares, 1.0)))
         if self._phases.size:
-            local = [time + _utc_offset(self._zone, time // QUARTER) for time in times.tolist()]
-            angles = np.multiply.outer(local, self._frequencies) + self._phases
+            angles = _local(self._zone, times)[:, None] * self._frequencies + self._phases
             features[:, self._waves_at :] = np.sin(angles)
         return features, empty
 
@@ -118,6 +119,11 @@ class Features:
         moved = features.copy()
         moved[:, self._waves_at :] = np.sin(seconds * self._frequencies + self._phases)
         return moved
+
+
+@primitive
+def _local(zone: ZoneInfo, times: np.ndarray) -> np.ndarray:
+    return np.array([time + _utc_offset(zone, time // QUARTER) for time in times.tolist()])
 
 
 @lru_cache(maxsize=1024)

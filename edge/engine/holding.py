@@ -73,9 +73,14 @@ class Holding:
         # After a jump back nothing remembered is known to be recent.
         elapsed[(elapsed < 0) | (elapsed > NEVER)] = NEVER
         fresh = np.isfinite(readings)
-        held = batch.hold(self._last, readings, fresh)
-        ageing = np.where(np.isnan(readings), elapsed[:, None], NEVER)
-        ages = batch.scan(self._age, ~fresh, np.where(fresh, 0.0, ageing))
+        if fresh.all():
+            batch.keep_last(self._last, held := readings)
+            batch.fill(self._age, 0)
+            ages = np.zeros(readings.shape, like=readings)
+        else:
+            held = batch.hold(self._last, readings, fresh)
+            ageing = np.where(np.isnan(readings), elapsed[:, None], NEVER)
+            ages = batch.scan(self._age, ~fresh, np.where(fresh, 0.0, ageing))
         stale = ages > self._stale_after
         levels = current = np.where(stale, np.nan, held)
         if self._counters.size:
@@ -111,7 +116,7 @@ class Overdue:
         if unconfirmed is None:
             if not overdue.any():
                 return None
-            unconfirmed = np.zeros_like(overdue)
+            unconfirmed = np.zeros(overdue.shape, bool)
         holding = ~(substituted | np.isnan(held.levels))
         unconfirmed = unconfirmed & holding & (held.ages > 0)
         grown = np.minimum((held.ages - self._usual_hold) * self._growth, UNRELATED)

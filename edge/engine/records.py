@@ -48,7 +48,7 @@ class Frames:
             return self
         return self.only(self.assets.argsort(kind="stable"))
 
-    def only(self, rows: np.ndarray) -> "Frames":
+    def only(self, rows: np.ndarray | slice) -> "Frames":
         """Some of the frames."""
         return Frames(*(a if a is None else a[rows] for a in vars(self).values()))  # type: ignore[arg-type]
 

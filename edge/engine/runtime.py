@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from edge.errors import InputError
+from edge.tracing.arrays import primitive
 
 try:
     from ai_edge_litert.interpreter import Interpreter
@@ -35,6 +36,7 @@ class Model:
         self._runners = {BATCH_SIZES[0]: single}
         self.inputs, self.outputs = single.inputs, single.outputs
 
+    @primitive
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         largest = BATCH_SIZES[-1]
         if len(rows) <= largest:

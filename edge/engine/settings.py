@@ -118,6 +118,16 @@ class CommissioningSettings:
 
 
 @dataclass(frozen=True)
+class JitSettings:
+    """Which frames are replayed from recorded calls (see `edge.tracing`). Only speed changes."""
+
+    most_frames: int = 4  # in a step; more than so many are quicker all at once
+    misses: int = 4  # a path is recorded once this many frames have left the tree to take it
+    size: int = 2 << 20  # the bytes of one stage's paths, beyond which no more are recorded
+    renew_after: int = 5_000  # frames that a full tree has missed, after which it is begun again
+
+
+@dataclass(frozen=True)
 class Settings:
     """All the tuning values of an `Engine`."""
 
@@ -128,3 +138,4 @@ class Settings:
     screening: ScreeningSettings = ScreeningSettings()
     shadow: ShadowSettings = ShadowSettings()
     commissioning: CommissioningSettings = CommissioningSettings()
+    jit: JitSettings = JitSettings()

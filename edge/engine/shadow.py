@@ -83,7 +83,7 @@ class Shadow:
         batch.scan(self._cover, 1.0, np.stack((covered * read, read), axis=1))
         ratios = np.minimum(squares / promises**2, settings.largest_error**2)
 
-        terms = np.zeros((batch.size, *self._run.shape[1:]))
+        terms = np.zeros((batch.size, *self._run.shape[1:]), like=weights)
         terms[:, 0, 2], terms[:, 1] = weights, np.stack((squares, read, weights * ratios), axis=1)
         goes_on = ~(screened.changed | screened.stuck)[:, None, None]
         run = batch.scan(self._run, (1 - terms[:, :1]) * goes_on, terms)

@@ -15,6 +15,7 @@ from edge.engine.channels import Channels
 from edge.engine.screening import Screened
 from edge.estimator import Estimator
 from edge.memory import Memory
+from edge.tracing.arrays import primitive
 
 # The share of the EWMA of errors that each spot reading replaces. Stored weights depend on it.
 ERROR_EWMA_WEIGHT = 0.2
@@ -73,7 +74,11 @@ class SpotCorrection:
         keep = (1 - ERROR_EWMA_WEIGHT * read) * ~screened.ignored
         sums = batch.scan(self._sums, keep[:, None], np.stack((errors, read), axis=1))
         ages = np.where(sums[:, 1] > 0, ages, np.inf)
-        weights = self._weights[self._age_limits.searchsorted(ages), self._sensors]
+        weights = self._weights_at(ages)
         movement = self._channels.movement(scores, last[:, 1])
         regressors = evidence(last[:, 0], sums[:, 0] / np.maximum(sums[:, 1], 1), movement)
         return np.einsum("bvk,bvk->bv", weights[..., :3], regressors), weights[..., 3]
+
+    @primitive
+    def _weights_at(self, ages: np.ndarray) -> np.ndarray:
+        return self._weights[self._age_limits.searchsorted(ages), self._sensors]

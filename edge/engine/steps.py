@@ -22,6 +22,7 @@ from edge.batch import Batch, own, run_with_feedback
 from edge.engine.settings import StepSettings
 from edge.memory import Memory
 from edge.sensor import Sensor
+from edge.tracing.arrays import speculate
 
 
 class Offsets(NamedTuple):
@@ -74,7 +75,10 @@ class Steps:
 
     def of(self, assets: np.ndarray) -> Offsets:
         """The present offsets of these assets."""
-        sizes, times = self._offsets[assets].swapaxes(0, 1)
+        return self._read(Batch(assets))
+
+    def _read(self, batch: Batch) -> Offsets:
+        sizes, times = batch.read(self._offsets).swapaxes(0, 1)
         return Offsets(sizes / self._deviation, times, np.zeros(sizes.shape, bool))
 
     def step(
@@ -90,6 +94,7 @@ class Steps:
         `periods` have passed since the previous frame. `scores` are NaN for an unusable reading.
         """
         lacking, settings = np.isnan(scores), self._settings
+        speculate(lacking)
         moves = scores - batch.before(self._previous, scores, ~lacking)
         waited = batch.lagged(self._waited, lacking, lacking * periods[:, None]) + periods[:, None]
         # A speed of 1 is the history's largest step in every period since the previous reading.
@@ -100,12 +105,13 @@ class Steps:
             return None
         new = large & (large.sum(axis=1, keepdims=True) <= math.ceil(large.shape[1] / 3))
         clock = batch.scan(self._periods, 1.0, periods)
-        result = Offsets(np.empty(scores.shape), np.empty(scores.shape), new)
+        sizes, dates = np.empty((2, *scores.shape), like=scores)
+        result = Offsets(sizes, dates, new)
 
         def attempt(part: Batch, rows: np.ndarray) -> tuple[np.ndarray, Callable[[int], bool]]:
-            offsets = self.of(part.assets)
+            offsets = self._read(part)
             result.sizes[rows], result.times[rows] = sizes, _ = offsets[:2]
-            reached, then = self._stepped[part.assets].swapaxes(0, 1)
+            reached, then = part.read(self._stepped).swapaxes(0, 1)
             ordinary = self._speed * (clock[rows, None] - then + 1)
             back = (reached - scores[rows]) * np.sign(sizes) * (then > 0)
             faded = back > np.maximum(np.abs(sizes) / 2, ordinary)

@@ -151,9 +151,9 @@ class VirtualSensors:
         answers = self._model(features)
         if self._corrections is not None:
             answers = corrected(features, answers, batch.own(self._corrections))
-        scores = outputs.scores(answers[:, self._columns].astype(float))
+        scores = outputs.scores(answers.take(self._columns, 1).astype(float))
         learnt = None
-        if commissioned := self._commissioned(batch.assets):
+        if commissioned := None if batch.traced else self._commissioned(batch.assets):
             scores = scores + corrections(bounded, scores, commissioned.weights)
             learnt = commissioned.residual_means, commissioned.residual_limits
         promises = Promises(self._targets, self._settings, batch.profiles, commissioned)
@@ -189,9 +189,9 @@ class VirtualSensors:
             instructive,
             muted,
         )
-        if not np.isfinite(readings).any() and not self._ever_read[batch.assets].any():
+        if not (batch.read(self._ever_read).any() or np.isfinite(readings).any()):
             return estimates
-        self._ever_read[batch.assets] = True
+        batch.fill(self._ever_read, True)
         return self._with_readings(batch, times, elapsed, estimates, readings)
 
     def rate(
@@ -207,7 +207,7 @@ class VirtualSensors:
         if self._any_unchecked:
             doubtful |= self._unchecked(batch, promises.doubt(0.0, lasting) > 1)
         if self.past:
-            self.past.add(batch, estimates.times, self._to_keep(estimates, doubtful, doubt))
+            batch.defer(self._keep, estimates.times, *self._to_keep(estimates, doubtful, doubt))
         weak, wrong = uncertainty.weak_inputs, alarmed[:, None] | estimates.out_of_tolerance
         if not (estimates.screened and estimates.comparison):
             return promises.rate(
@@ -376,9 +376,13 @@ class VirtualSensors:
         uncertainty, scores = estimates.uncertainty, self._outputs.offsets(estimates.own.values)
         flags = estimates.instructive * (Flag.SOUND.value + Flag.RELIABLE.value * ~doubtful)
         if estimates.screened:
-            flags += Flag.MEASURED.value * estimates.screened.measured
+            flags = flags + Flag.MEASURED.value * estimates.screened.measured
         doubts = np.maximum(doubt, 1) * doubtful
         return Then(scores, estimates.published.values, uncertainty.bands, doubts, flags)
+
+    def _keep(self, batch: Batch, times: np.ndarray, *then: np.ndarray) -> None:
+        assert self.past
+        self.past.add(batch, times, Then(*then))
 
     def _moved_by(self, profiles: Profiles, offsets: Offsets) -> np.ndarray:
         """[frames, virtual sensors] by how many standard deviations the offsets move estimates."""

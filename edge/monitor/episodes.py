@@ -90,7 +90,7 @@ class Episodes:
         `periods` is the time that each frame covers. `describe(row, condition)` is asked about an
         episode that starts, and `ending(sensors)` for the message of one that ends.
         """
-        severity, events = np.zeros(conditions.raised.shape, np.int8), []
+        severity, events = np.zeros(conditions.raised.shape, np.int8, like=periods), []
 
         def attempt(part: Batch, rows: np.ndarray) -> tuple[np.ndarray, Callable[[int], bool]]:
             some = Conditions(*(None if each is None else each[rows] for each in conditions))  # type: ignore[arg-type]

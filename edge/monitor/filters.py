@@ -20,6 +20,7 @@ from edge.batch import Batch
 from edge.memory import Memory
 from edge.monitor.model import INNOVATION, LEVEL, MEAN_INNOVATION, SHIFT
 from edge.monitor.settings import MonitorSettings
+from edge.tracing.arrays import speculate
 
 ANOMALY = 0  # the column of the anomaly statistic, before those of SHIFT and LEVEL
 
@@ -52,6 +53,7 @@ class Pace:
         periods = elapsed / self._period
         taken = np.minimum(periods, 1)
         after_gap = periods > LONGEST_GAP
+        speculate(after_gap)
         periods[after_gap | (periods < self._burst)] = 1
         due = periods >= _ON_TIME
         if not due.all():
@@ -87,13 +89,13 @@ class Bias:
 
         `learn` is [frames, P] or [frames, 1], and says which `values` go into the mean.
         """
-        terms = np.ones((batch.size, 1, 2, values.shape[1]))
+        terms = np.ones((batch.size, 1, 2, values.shape[1]), like=values)
         terms[:, 0, 0] = values
         weights = learn[:, None, None]
         if len(self._modes) > 1:
             weights = weights & (self._modes == modes[:, None, None, None])
         sums = batch.lagged(self._sums, 1 - weights / self._span, weights * terms)
-        sums = sums[:, 0] if len(self._modes) == 1 else sums[np.arange(batch.size), modes]
+        sums = sums[:, 0] if len(self._modes) == 1 else batch.pick(sums, modes)
         total, weight = sums[:, 0], sums[:, 1]
         return total / (weight + 1), total / np.maximum(weight, self._prior)
 
@@ -121,7 +123,8 @@ class Filters:
     def restarts(self, batch: Batch, timing: Timing, modes: np.ndarray) -> np.ndarray:
         """Which frames have no usable past."""
         before = batch.lagged(self._mode, ~timing.due, timing.due * (modes + 1.0))
-        return timing.after_gap | (before != modes + 1)
+        speculate(restarts := timing.after_gap | (before != modes + 1))
+        return restarts
 
     def regressors(
         self,
@@ -137,7 +140,7 @@ class Filters:
         """
         sampled = due[:, None]
         age = batch.scan(self._age, ~(restarts & sampled), np.broadcast_to(sampled, values.shape))
-        rates = np.empty((batch.size, 2, values.shape[1]))
+        rates = np.empty((batch.size, 2, values.shape[1]), like=values)
         rates[:, 0], rates[:, 1] = sampled, sampled / age.clip(1, self._settings.fast_span)
         past = batch.lagged(self._past, 1 - rates, rates * values[:, None])
         return np.concatenate((past.reshape(batch.size, -1), bias), axis=1)
@@ -152,7 +155,7 @@ class Filters:
         innovations: np.ndarray,
     ) -> np.ndarray:
         """[4, frames, P]: the model's vectors up to LEVEL. `mean` is the unshrunk bias."""
-        vectors, due = np.empty((4, *values.shape)), timing.due
+        vectors, due = np.empty((4, *values.shape), like=values), timing.due
         # Over several periods, the variance of a step grows in proportion.
         scale = ~restarts / np.sqrt(np.maximum(timing.periods, 1))
         vectors[INNOVATION] = vectors[MEAN_INNOVATION] = innovations * scale[:, None]
@@ -181,7 +184,9 @@ class Filters:
         rate = due * (2 / self._settings.fast_span)
         keep = (1 - rate) * ~(restarts & due)
         smoothed = batch.scan(self._smoothed, keep, rate * ~restarts * logs[INNOVATION])
-        return np.array(((smoothed + logs[MEAN_INNOVATION]) / 2, logs[SHIFT], logs[LEVEL]))
+        return np.array(
+            ((smoothed + logs[MEAN_INNOVATION]) / 2, logs[SHIFT], logs[LEVEL]), like=logs
+        )
 
     def restart(self, asset: int) -> None:
         """Makes the asset's next frame start afresh."""

@@ -52,6 +52,11 @@ class Evidence(NamedTuple):
         trained = self.residuals + self.offsets
         return np.where(np.abs(trained) < np.abs(self.residuals), trained, self.residuals)
 
+    @property
+    def excess_size(self) -> np.ndarray:
+        """The absolute value of `excess`."""
+        return np.minimum(np.abs(self.residuals + self.offsets), np.abs(self.residuals))
+
 
 def exceedance_rate(settings: MonitorSettings) -> float:
     """The newest frame's weight in the EWMA of how often a residual is unusually large."""
@@ -93,16 +98,16 @@ class Isolation:
         settings, sampled, model = self._settings, due[:, None], evidence.model
         keep = 1 - sampled[:, None] * self._rates
         before = batch.before(self._previous, evidence.residuals, sampled)
-        large = np.abs(evidence.residuals) > self._least_faults(evidence)
-        if not (large.any() or (abnormal | in_alarm).any() or checks.stuck.any()):
+        size = evidence.excess_size
+        large = (size > self._least_faults(evidence)) & (checks.codes != ABSENT)
+        exceeds = large & (size > model.usual_residuals * evidence.errors)
+        large &= (evidence.errors < settings.checkable_error) & self._measuring
+        if not (abnormal.any() or in_alarm.any() or (large | exceeds | checks.stuck).any()):
             keep = keep * np.ones(len(self._measuring))
             keep[:, _STOPPED_IN_ALARM] = checks.rests > 0
             batch.scan(self._lately, keep, np.zeros(keep.shape))
             return None
-        contributions, size = evidence.contributions, np.abs(evidence.excess)
-        large &= (size > self._least_faults(evidence)) & (checks.codes != ABSENT)
-        exceeds = large & (size > model.usual_residuals * evidence.errors)
-        large &= (evidence.errors < settings.checkable_error) & self._measuring
+        contributions = evidence.contributions
         leading = contributions >= _LEADING * contributions.max(axis=2, keepdims=True)
         rest = evidence.distances[:, :, None] - contributions
         alone = rest < model.distance_limits.reshape(2, -1, 1)
@@ -164,7 +169,7 @@ class Isolation:
 
     def is_slight(self, evidence: Evidence, row: int, sensor: int) -> bool:
         """Whether a sensor has only slowly come to be a little off, which is a notice."""
-        small = np.abs(evidence.excess) <= _ALARM * self._residual_limits(evidence)
+        small = evidence.excess_size <= _ALARM * self._residual_limits(evidence)
         return bool(small[row, sensor] and not self.jumps(evidence)[row, sensor])
 
     def _residual_limits(self, evidence: Evidence) -> np.ndarray:

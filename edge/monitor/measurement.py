@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge.batch import Batch, products
+from edge.batch import Batch, take
 from edge.memory import Memory
 from edge.monitor.filters import ANOMALY, Bias, Filters, Timing
 from edge.monitor.isolation import TESTED, Evidence
@@ -26,6 +26,7 @@ from edge.monitor.normals import Models
 from edge.monitor.patterns import Gaussians
 from edge.monitor.rules import Checks
 from edge.sensor import Sensor
+from edge.tracing.arrays import speculate
 
 
 @dataclass(frozen=True)
@@ -72,15 +73,17 @@ class Measurement:
         """`isolated` sensors are left out. The slow averages learn only where `learn` [frames]."""
         due, shape = timing.due, checks.scores.shape
         out, codes = checks.unusable | isolated, np.where(isolated, np.int8(ABSENT), checks.codes)
+        speculate(codes)
         any_out, absent, sampled = out.any(), codes == ABSENT, due[:, None]
         # 1 for a sensor that was late in the previous sample, and 2 for one that was out.
         before = batch.lagged(self._absent, ~sampled, sampled * (absent + 1.0 * out))
+        speculate(before)
         codes[(before > 0) & ~absent] = RETURNED
         modes = model.modes_of(checks.scores, ~out if any_out else None)
-        groups = list(self.gaussians.groups(batch.profiles, modes, codes if codes.any() else None))
+        groups = list(self.gaussians.groups(batch, model, modes, codes if codes.any() else None))
 
-        values = checks.scores - model.means[model.mode_indices(modes)]
-        residuals, errors = np.empty((2, *shape))
+        values = checks.scores - take(model.means, model.mode_indices(modes))
+        residuals, errors = np.empty(shape, like=values), np.empty(shape, like=values)
         for rows, gaussian in groups:
             residuals[rows] = gaussian.reading_residuals(values[rows], absent[rows])
             errors[rows] = gaussian.errors
@@ -94,18 +97,19 @@ class Measurement:
         restarts = self.filters.restarts(batch, timing, modes)
         anew = restarts[:, None] | ((before > 1) & ~out)
         regressors = self.filters.regressors(batch, due, anew, values, bias)
-        innovations = np.empty(shape)
+        innovations = np.empty(shape, like=values)
         for rows, gaussian in groups:
             innovations[rows] = gaussian.innovations(values[rows], regressors[rows])
         vectors = self.filters.vectors(batch, timing, restarts, values, mean, innovations)
         at_accepted_level = np.zeros(batch.size, bool)
-        if (accepted := self.accepted_level[batch.assets, modes]).any():
+        if (accepted := batch.read_at(self.accepted_level, modes)).any():
             nearest, at_accepted_level = self._nearest_on_the_way(
                 batch, model, modes, vectors[LEVEL], accepted
             )
             vectors[LEVEL] -= nearest
 
-        whitened, contributions = np.empty(vectors.shape), np.empty((2, *shape))
+        whitened = np.empty(vectors.shape, like=values)
+        contributions = np.empty((2, *shape), like=values)
         for rows, gaussian in groups:
             whitened[:, rows] = part = gaussian.whitened(vectors[:, rows])
             contributions[:, rows] = gaussian.standardised_residuals(part[TESTED], TESTED) ** 2
@@ -113,7 +117,7 @@ class Measurement:
             whitened /= 1 + noise[:, None]
             contributions /= (1 + noise[:, None]) ** 2
         statistics = self.filters.statistics(batch, due, restarts, whitened, model.count)
-        distances = np.einsum("sbp,sbp->sb", whitened[TESTED], whitened[TESTED])
+        distances = (whitened[TESTED] ** 2).sum(axis=2)
         evidence = Evidence(contributions, distances, residuals, errors, offsets, model)
         scores = np.exp((statistics - model.score_limits.reshape(3, -1)) / 2)
         # One sensor of many barely moves the distance, so being far over its own limit also counts.
@@ -173,13 +177,10 @@ class Measurement:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The point nearest to each level on the line from the trained level to the accepted one,
         and whether that point is far enough from the trained level to be drift."""
-        shares, lengths = np.empty((2, len(levels)))
-        for rows, gaussian in self.gaussians.groups(batch.profiles, modes, None):
-            level, way = (
-                products(each[rows], gaussian.whitening[LEVEL]) for each in (levels, accepted)
-            )
-            lengths[rows] = (way * way).mean(axis=1)
-            shares[rows] = ((level * way).mean(axis=1) / (lengths[rows] + 1e-12)).clip(0, 1)
-        lengths *= levels.shape[1] / model.count
-        scores = shares * np.sqrt(lengths / np.exp(model.score_limits[-1]))
+        shares, lengths = np.empty((2, len(levels)), like=levels)
+        for rows, gaussian in self.gaussians.groups(batch, model, modes, None):
+            level, way = (gaussian.whitened_level(each[rows]) for each in (levels, accepted))
+            lengths[rows] = (way * way).sum(axis=1)
+            shares[rows] = ((level * way).sum(axis=1) / (lengths[rows] + 1e-12)).clip(0, 1)
+        scores = shares * np.sqrt(lengths / model.count / np.exp(model.score_limits[-1]))
         return shares[:, None] * accepted, scores > model.settings.clear_below

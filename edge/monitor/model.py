@@ -24,7 +24,7 @@ from typing import Self
 
 import numpy as np
 
-from edge.batch import products
+from edge.batch import products, take
 from edge.monitor.settings import MonitorSettings
 from edge.sensor import Sensor
 
@@ -109,7 +109,7 @@ class MonitorModel:
             return np.zeros(len(scores), np.intp)
         weights = np.ones(scores.shape) if known is None else known
         distances = weights @ self.centres.T**2 - 2 * (weights * scores) @ self.centres.T
-        return self.centre_modes[distances.argmin(axis=1)]
+        return take(self.centre_modes, distances.argmin(axis=1))
 
 
 def rescaled(sensors: Sequence[Sensor], scales: np.ndarray) -> list[Sensor]:
@@ -170,6 +170,10 @@ class Gaussian:
     def whitened(self, vectors: np.ndarray) -> np.ndarray:
         """[vectors, rows, P] the model's first few vectors, each times its whitening matrix."""
         return self._products(vectors, self.whitening[: len(vectors)])
+
+    def whitened_level(self, levels: np.ndarray) -> np.ndarray:
+        """[rows, P] the same of the LEVEL vector alone."""
+        return products(levels, self.whitening[LEVEL])
 
     def standardised_residuals(self, whitened: np.ndarray, vector: int | slice) -> np.ndarray:
         """Each sensor's residual given the others, in its own standard errors.

@@ -10,6 +10,7 @@ just to replace the bias. Each asset has a fixed number of places for new modes.
 
 import numpy as np
 
+from edge.batch import Batch
 from edge.mcstream import MCStream
 from edge.memory import Memory
 from edge.monitor.model import MEAN_INNOVATION, Gaussian, MonitorModel
@@ -38,9 +39,13 @@ class NewModes:
         self._last_used = memory.allocate("last_used", places + 1)
         self._streams = memory.allocate("streams", MCStream.state_size(count, places))
 
-    def unaccepted(self, assets: np.ndarray | int, current: np.ndarray) -> np.ndarray:
-        """Whether each asset's `current` mode is a new one that no operator has accepted."""
-        return self.status[assets, current] == _LEARNT
+    def unaccepted(self, asset: int, current: int) -> bool:
+        """Whether the asset's `current` mode is a new one that no operator has accepted."""
+        return self.status[asset, current] == _LEARNT
+
+    def in_unaccepted(self, batch: Batch, current: np.ndarray) -> np.ndarray:
+        """The same for each row."""
+        return batch.read_at(self.status, current) == _LEARNT
 
     def has_settled(self, asset: int, mode: int, position: np.ndarray) -> bool:
         """Learns one position of an anomaly, and says whether a core micro-cluster covers it."""

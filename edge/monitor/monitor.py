@@ -10,6 +10,7 @@ something starts or ends is then handled by itself, and the rows after it are me
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ from edge.monitor.normals import Models
 from edge.monitor.records import Inputs, Verdict
 from edge.monitor.rules import Cause, Checks, Rules
 from edge.sensor import Sensor
+from edge.tracing.arrays import speculate
 
 DRIFT_TIMING = EpisodeSettings(off_delay=16, repeat_within=1000)
 _GROWTH = 1.5  # a score this many times its slow average is growing
@@ -124,12 +126,10 @@ class Monitor:
             scores, fresh = np.where(model.watched, scores, 0.0), fresh | ~model.watched
         checks = self._rules.step(batch, model, timing, readings, scores / model.scales, fresh)
         size, shape = batch.size, scores.shape
-        numbers = np.empty((3, *shape))
-        inputs = Inputs(*numbers, *np.empty((2, *shape), bool))
-        severities, extrapolating = np.empty((size, 3), np.int8), np.empty(size, bool)
-        verdict = Verdict(
-            timing.periods, np.empty(size), np.empty(size), severities, extrapolating, []
-        )
+        empty = partial(np.empty, like=scores)
+        inputs = Inputs(*(empty(shape, kind) for kind in (float, float, float, bool, bool)))
+        severities, extrapolating = empty((size, 3), np.int8), empty(size, bool)
+        verdict = Verdict(timing.periods, empty(size), empty(size), severities, extrapolating, [])
 
         def attempt(part: Batch, rows: np.ndarray) -> tuple[np.ndarray, Callable[[int], bool]]:
             whole = part.size == size
@@ -160,7 +160,8 @@ class Monitor:
             return due.changes | due.may_have_moved, decide
 
         run_with_feedback(batch, attempt)
-        numbers *= model.scales
+        for numbers in inputs.values, inputs.uncertainty, inputs.residuals:
+            numbers *= model.scales
         return inputs, verdict
 
     def _model(self, asset: int) -> MonitorModel:
@@ -180,18 +181,20 @@ class Monitor:
         settings, checks, evidence = self._settings, frames.checks, frames.evidence
         sampled, periods, score = frames.timing.due, frames.timing.periods, frames.scores[ANOMALY]
         anomaly, drift = batch.read(self._anomaly.severity), batch.read(self._drift.severity)
-        faults, current = (
-            batch.read(self._faults.severity),
-            self._modes.current[batch.assets, frames.modes],
-        )
-        in_new_mode = self._modes.unaccepted(batch.assets, current)
+        faults = batch.read(self._faults.severity)
+        current = batch.read_at(self._modes.current, frames.modes)
+        in_new_mode = self._modes.in_unaccepted(batch, current)
         abnormal, in_anomaly = score > 1, anomaly[:, 0] > 0
+        speculate(abnormal, in_new_mode)
         samples = batch.scan(self._samples, 1.0, sampled)
 
         drift_score, since, level, quiet = self._drift_scores(
-            batch, times, frames, in_anomaly, in_new_mode, samples == 1
+            batch, times, frames, abnormal, in_anomaly, in_new_mode, samples == 1
         )
-        both, rate = np.array((score, drift_score)).T, sampled[:, None] / settings.bias_span
+        both, rate = (
+            np.array((score, drift_score), like=score).T,
+            sampled[:, None] / settings.bias_span,
+        )
         slow = 1 + batch.scan(self._slow_excess, 1 - rate, rate * np.maximum(both - 1, 0))
         growing = both > _GROWTH * slow
 
@@ -199,7 +202,8 @@ class Monitor:
         conditions = Conditions(raised[:, None], calm[:, None], growing[:, :1])
         due_anomaly = self._anomaly.due(batch, periods, conditions)
         urgent = in_new_mode | (drift_score > settings.drift_alarm)
-        raised = (in_new_mode | quiet & (level > 1)) * (urgent + _LOW)
+        speculate(drifted := in_new_mode | quiet & (level > 1))
+        raised = drifted * _LOW + (drifted & urgent)
         calm = quiet & (level < settings.clear_below)
         due_drift = self._drift.due(
             batch, periods, Conditions(raised[:, None], calm[:, None], growing[:, 1:])
@@ -207,7 +211,7 @@ class Monitor:
         # An alarm whose score has settled back under the limit stays open as a notice.
         under = drift_score < 1
         eased = batch.scan(self._drift_under_for, under, under * periods) > settings.settling_time
-        due_drift[eased] = np.minimum(due_drift[eased], _LOW)
+        due_drift = np.where(eased[:, None], np.minimum(due_drift, _LOW), due_drift)
 
         in_alarm = anomaly[:, 0] > Severity.LOW
         isolations = self._isolation.find(batch, sampled, abnormal, in_alarm, evidence, checks)
@@ -225,7 +229,7 @@ class Monitor:
         )
         if in_new_mode.any():
             alarming = in_new_mode & (drift[:, 0] > Severity.LOW)
-            score = np.maximum(score, self._modes.scores[batch.assets, current] * alarming)
+            score = np.maximum(score, batch.read_at(self._modes.scores, current) * alarming)
         if faults.any():
             score = np.maximum(
                 score, self._fault_scores(evidence, checks.causes, checks.unusable, faults)
@@ -248,6 +252,7 @@ class Monitor:
         batch: Batch,
         times: np.ndarray,
         frames: Measured,
+        abnormal: np.ndarray,
         in_anomaly: np.ndarray,
         in_new_mode: np.ndarray,
         first: np.ndarray,
@@ -257,11 +262,12 @@ class Monitor:
         # A passing anomaly moves the averages of drift too, so the drift score is held meanwhile.
         lasting = batch.scan(self._anomalous_for, in_anomaly, in_anomaly * frames.timing.periods)
         lasting = lasting > 2 * self._settings.settling_time
-        of_anomaly, of_shift, of_level = frames.scores
-        quiet = lasting | ~((of_anomaly > 1) | in_anomaly)
+        _, of_shift, of_level = frames.scores
+        quiet = lasting | ~(abnormal | in_anomaly)
         level = np.maximum(np.maximum(of_shift * ~lasting, of_level), in_new_mode)
-        when = np.array((quiet, quiet & (level < _ORDINARY) | first)).T
-        drift_score, since = batch.hold(self._last_drift, np.array((level, times)).T, when).T
+        when = np.array((quiet, quiet & (level < _ORDINARY) | first), like=level).T
+        latest = np.array((level, times), like=level).T
+        drift_score, since = batch.hold(self._last_drift, latest, when).T
         return np.maximum(drift_score, in_new_mode), since, level, quiet
 
     def _extrapolating(self, frames: Measured, current: np.ndarray) -> np.ndarray:

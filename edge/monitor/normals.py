@@ -11,9 +11,10 @@ from typing import Self
 
 import numpy as np
 
-from edge.batch import Profiles
+from edge.batch import Profiles, take
 from edge.monitor.model import MonitorModel
 from edge.monitor.settings import MonitorSettings
+from edge.tracing.arrays import primitive
 
 # Models differ in their numbers of modes and of cluster centres, so these fields are concatenated.
 _BY_MODE = ("means", "autoregression", "whitening")
@@ -59,11 +60,23 @@ class ModelsByRow(MonitorModel):
         return self.first_modes + modes
 
     def modes_of(self, scores: np.ndarray, known: np.ndarray | None = None) -> np.ndarray:
-        own = np.minimum(np.arange(self.centre_counts.max()), self.centre_counts[:, None] - 1)
-        candidates = self.first_centres[:, None] + own
-        squares = (self.centres[candidates] - scores[:, None]) ** 2
-        distances = (squares if known is None else squares * known[:, None]).sum(axis=2)
-        return self.centre_modes[candidates[np.arange(len(scores)), distances.argmin(axis=1)]]
+        nearest = _nearest(self.centres, self.first_centres, self.centre_counts, scores, known)
+        return take(self.centre_modes, nearest)
+
+
+@primitive
+def _nearest(
+    centres: np.ndarray,
+    first: np.ndarray,
+    counts: np.ndarray,
+    scores: np.ndarray,
+    known: np.ndarray | None,
+) -> np.ndarray:
+    """For each row of `scores`, the nearest of so many centres from its `first`."""
+    candidates = first[:, None] + np.minimum(np.arange(counts.max()), counts[:, None] - 1)
+    squares = (centres[candidates] - scores[:, None]) ** 2
+    distances = (squares if known is None else squares * known[:, None]).sum(axis=2)
+    return candidates[np.arange(len(scores)), distances.argmin(axis=1)]
 
 
 class Normals:
@@ -101,18 +114,19 @@ class Normals:
 
     def of(self, profiles: Profiles) -> MonitorModel:
         """The model of one profile, or the models of an array of them."""
-        if not isinstance(profiles, np.ndarray):
+        if profiles is None or isinstance(profiles, int):
             return self._one(profiles or 0)
-        arrays, first = self._arrays, self._centres[profiles]
+        arrays, first = self._arrays, take(self._centres, profiles)
         return ModelsByRow(
             self.settings,
             **{
-                n: np.moveaxis(arrays[n][profiles], 0, -1 if n in _LIMITS else -2) for n in _STACKED
+                n: take(arrays[n], profiles).swapaxes(0, -1 if n in _LIMITS else -2)
+                for n in _STACKED
             },
             **{name: arrays[name] for name in _BY_MODE + _BY_CENTRE},
-            first_modes=self._modes[profiles],
+            first_modes=take(self._modes, profiles),
             first_centres=first,
-            centre_counts=self._centres[profiles + 1] - first,
+            centre_counts=take(self._centres, profiles + 1) - first,
         )
 
 

@@ -5,12 +5,22 @@ An absent sensor is given an unbounded variance, and a rounded one that of its r
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache, partial
+from typing import Any, cast
 
 import numpy as np
 
-from edge.batch import Profiles
-from edge.monitor.model import ABSENT, INNOVATION, READING, RETURNED, ROUNDED, Gaussian
+from edge.batch import Batch, take
+from edge.monitor.model import (
+    ABSENT,
+    INNOVATION,
+    READING,
+    RETURNED,
+    ROUNDED,
+    Gaussian,
+    MonitorModel,
+)
 from edge.monitor.normals import Models
+from edge.tracing.arrays import primitive
 
 _UNKNOWN_VARIANCE = 1e5  # of an absent sensor's value: infinite, for all purposes
 _CACHE_NUMBERS = 1 << 18  # of cached matrices: 2 MB
@@ -22,27 +32,34 @@ class Gaussians:
     """Makes the `Gaussian` for each profile, mode and pattern, and keeps the most recent ones."""
 
     def __init__(self, models: Models, deviations: np.ndarray) -> None:
-        self._models = models
         size = max(_CACHE_NUMBERS // (9 * len(deviations) ** 2), 4) + models.mode_count
         bases = lru_cache(size)(partial(_Base, models))
         self._cached = lru_cache(size)(partial(_gaussian, bases, deviations))
 
     def of(self, profile: int | None, mode: int, codes: np.ndarray | None = None) -> Gaussian:
         """`codes` [P] are int8, or None if every sensor is SOUND."""
-        pattern = b"" if codes is None or not codes.any() else codes.tobytes()
-        return self._cached(profile, int(mode), pattern)
+        pattern = b"" if codes is None else codes.tobytes()
+        return self._cached(profile, int(mode), pattern if any(pattern) else b"")
 
     def groups(
-        self, profiles: Profiles, modes: np.ndarray, codes: np.ndarray | None
+        self, batch: Batch, model: MonitorModel, modes: np.ndarray, codes: np.ndarray | None
     ) -> Iterator[tuple[Rows, Gaussian]]:
-        """The rows that share each `Gaussian`."""
-        remaining = np.arange(len(modes))
+        """The rows that share each `Gaussian`. `model` is that of their profiles."""
+        profiles, remaining = batch.profiles, np.arange(len(modes))
+        if profiles is None and codes is None and model.mode_count == 1:
+            yield slice(None), self.of(None, 0)
+            return
+        if batch.traced:
+            yield slice(None), cast(Gaussian, _Deferred(self, profiles, modes, codes))
+            return
         if isinstance(profiles, np.ndarray):
-            complete = np.ones(len(modes), bool) if codes is None else ~codes.any(axis=1)
-            if complete.any():
-                yield np.flatnonzero(complete), self._by_row(profiles[complete], modes[complete])
+            if codes is None:
+                yield slice(None), _by_row(model, model.mode_indices(modes))
+                return
+            if (complete := ~codes.any(axis=1)).any():
+                yield np.flatnonzero(complete), _by_row(model, model.mode_indices(modes)[complete])
             remaining, of_rows = remaining[~complete], profiles.tolist()
-        elif len(modes) == 1 or (codes is None and self._models.of(profiles).mode_count == 1):
+        elif len(modes) == 1 or (codes is None and model.mode_count == 1):
             yield slice(None), self.of(profiles, modes[0], None if codes is None else codes[0])
             return
         else:
@@ -54,11 +71,37 @@ class Gaussians:
         for (profile, mode, _), alike in rows.items():
             yield alike, self.of(profile, mode, None if codes is None else codes[alike[0]])
 
-    def _by_row(self, profiles: np.ndarray, modes: np.ndarray) -> Gaussian:
-        model = self._models.of(profiles)
-        at = model.mode_indices(modes)
-        whitening = model.whitening[at].astype(float).swapaxes(0, 1)
-        return Gaussian(whitening, model.autoregression[at].astype(float))
+
+class _Deferred:
+    """Stands for the `Gaussian` of a traced frame, and looks it up at each use.
+
+    So one traced path serves every profile, mode and pattern.
+    """
+
+    def __init__(self, gaussians: Gaussians, *key: Any) -> None:
+        self._use = partial(_use, gaussians, *key)
+
+    def __getattr__(self, name: str) -> Any:
+        return self._use(name) if name == "errors" else partial(self._use, name)
+
+
+@primitive
+def _use(
+    gaussians: Gaussians,
+    profiles: np.ndarray | None,
+    modes: np.ndarray,
+    codes: np.ndarray | None,
+    name: str,
+    *arguments: Any,
+) -> np.ndarray:
+    profile = None if profiles is None else profiles.item()
+    member = getattr(gaussians.of(profile, modes.item(), codes), name)
+    return member(*arguments) if arguments else member
+
+
+def _by_row(model: MonitorModel, modes: np.ndarray) -> Gaussian:
+    whitening = take(model.whitening, modes).astype(float).swapaxes(0, 1)
+    return Gaussian(whitening, take(model.autoregression, modes).astype(float))
 
 
 class _Base:

@@ -12,6 +12,7 @@ from edge.monitor.filters import Timing
 from edge.monitor.model import ABSENT, ROUNDED, MonitorModel
 from edge.monitor.normals import Models
 from edge.sensor import Sensor
+from edge.tracing.arrays import speculate
 
 # A reading is frozen once it has stood still for this many periods longer than its longest rest in
 # the history. It is stuck after this many times that rest, plus the same margin.
@@ -95,10 +96,12 @@ class Rules:
         still = steps == 0
         rests = batch.scan(self._rests, still, still * fresh * timing.elapsed[:, None])
         codes = self._rounding(batch, limits, readings, fresh & ~still)
-        causes, unheard = np.zeros(scores.shape, np.int8), np.zeros(scores.shape)
+        causes, unheard = np.zeros(scores.shape, np.int8, like=scores), np.zeros(scores.shape)
         unusable = ~((scores >= low) & (scores <= high))
+        speculate(unusable)
         if (fresh > unusable).all():
-            batch.clear(self._unheard, self._out_of_range)
+            batch.fill(self._unheard, 0)
+            batch.fill(self._out_of_range, 0)
             batch.scan(self._loss, 1 - 1 / _LOSS_SPAN, unheard)
         else:
             # Time in which no sensor reported, as across a restart, counts against none of them.
@@ -169,7 +172,7 @@ class Rules:
         it again, by how unlikely that is at the history's resolution.
         """
         if not limits.coarser.size:
-            return np.zeros(readings.shape, np.int8)
+            return np.zeros(readings.shape, np.int8, like=readings)
         multiples = readings[:, None] / limits.coarser
         other = np.abs(multiples - np.rint(multiples)) > 1e-4
         evidence = np.where(other, np.log(_ROUNDING_ODDS), changed[:, None] * -limits.log_odds)
