@@ -100,6 +100,7 @@ def steady_cost(contest: Contest, name: str, plant: Recording, load: Load) -> Co
         Traffic(broker.port, plant, contest.physical, [as_json] * load.assets) as traffic,
     ):
         traffic.flat_out(traffic.capacity // 2, WARM_UP)
+        traffic.steady(100, SETTLING)  # the gateway records its paths from lone frames
         traffic.steady(load.rate, SETTLING)
         traffic.latencies.clear()
         spent, traffic.in_episode = cpu_seconds(contender), 0

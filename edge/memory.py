@@ -100,7 +100,7 @@ class Memory:
         """The lasting values that are not zero, of each of the first `assets` that has any."""
         found = {asset: dict(values) for asset, values in self._kept.items()}
         for key, column in self._columns.items():
-            for asset in np.unique(column[:assets].nonzero()[0]).tolist():
+            for asset in sorted(set(column[:assets].nonzero()[0].tolist())):
                 found.setdefault(asset, {})[self._own_key(key, asset)] = column[asset].tolist()
         for arrays, _, rows in self._sparse.values():
             for asset, array in arrays.items() if rows else ():

@@ -172,7 +172,7 @@ class Episodes:
         if description.urgent and severity > Severity.LOW and not number:
             severity = Severity.HIGH
         if not number:
-            number = np.setdiff1d(np.arange(1, len(episode) + 1), episode)[0]
+            number = min(set(range(1, len(episode) + 1)).difference(episode.tolist()))
             self._started[asset, number - 1] = time
             self._first_severity[asset, number - 1] = severity
             self._named[asset, 0, named], self._named[asset, 1, named] = number, range(len(named))
