@@ -305,6 +305,9 @@ class Engine:
             weak = weak | (overdue := errors.variances > 0)
             bands = np.where(overdue, self._overdue.bands(held, errors), measured.bands)
             measured = Values(measured.values, bands)
+        if offsets is not None:
+            measured, disputed = self._disputed(batch, parts, offsets, measured)
+            weak = weak | disputed
         doubtful = substituted & verdict.extrapolating[:, None]
         columns, warming = [(*measured, quality.of_values(measured, weak, doubtful))], []
         for (model, _), part in zip(self._models, parts, strict=True):
@@ -356,6 +359,19 @@ class Engine:
         estimated = merged[:, self._inputs :]
         estimated[:] = np.where(virtual, both[:, self._physical :], estimated)
         return merged
+
+    def _disputed(
+        self, batch: Batch, parts: list[Estimates], offsets: Offsets, measured: Values
+    ) -> tuple[Values, np.ndarray]:
+        """The readings that have stepped and that the other inputs contradict, though the monitor
+        could not isolate them. Each gets a band that reaches what those expect."""
+        distances = np.zeros(offsets.sizes.shape, like=offsets.sizes)
+        for (model, _), part in zip(self._models, parts, strict=True):
+            of_inputs = distances[:, : self._inputs]
+            np.maximum(of_inputs, model.contradicted(batch, part, offsets), out=of_inputs)
+        disputed = (distances > 0) & ~(self._has_no_stand_in | np.isnan(measured.values))
+        reach = np.fmax(measured.bands, distances * self._channels.deviation)
+        return Values(measured.values, np.where(disputed, reach, measured.bands)), disputed
 
     def _rules_out(
         self, batch: Batch, parts: list[Estimates], rows: np.ndarray, offsets: Offsets

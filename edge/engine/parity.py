@@ -155,6 +155,18 @@ class Parity:
         far = (offsets - residuals[:, :count]) * np.sign(offsets) > FAR * width / 2
         return far & self._beyond(profiles, residuals[:, :count] - offsets / 2, offsets, PRESENT)
 
+    def confirms(
+        self, profiles: Profiles, residuals: np.ndarray, offsets: np.ndarray
+    ) -> np.ndarray:
+        """Whether the other inputs bear out that each of the first reads too high by its offset.
+
+        It must be checked, and its residual out of range and nearer to the offset than to zero.
+        """
+        count = offsets.shape[1]
+        residuals, checked = residuals[:, :count], own(self._weights, profiles)[..., :count] == 1
+        nearer = np.abs(residuals - offsets) < np.abs(residuals)
+        return checked & nearer & self._beyond(profiles, residuals, -offsets, PRESENT)
+
     def biases(self, asset: int) -> np.ndarray:
         """[sensors] by how much each may read too high, going by its drift."""
         low, high = self._drift[asset, :, : self._estimator.sensitivity.shape[-2]]

@@ -338,6 +338,12 @@ class VirtualSensors:
         sizes = self._unlearnt(profiles, offsets)
         return self._parity.rules_out(profiles, estimates.residuals[rows], sizes)
 
+    def contradicted(self, batch: Batch, estimates: Estimates, offsets: Offsets) -> np.ndarray:
+        """[frames, inputs] how far each that has stepped is from what the others expect, or 0."""
+        sizes = self._unlearnt(batch.profiles, offsets)
+        confirmed = self._parity.confirms(batch.profiles, estimates.residuals, sizes)
+        return np.abs(estimates.residuals[:, : sizes.shape[1]]) * confirmed
+
     def verify(self, asset: int, sensor: int) -> None:
         """Takes it that this physical sensor reads correctly, as an operator has checked."""
         self._parity.forget(asset, sensor)

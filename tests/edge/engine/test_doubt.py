@@ -304,3 +304,22 @@ def test_doubts_do_not_depend_on_how_frames_are_batched(plant, bundle, cuts, see
     whole, engine, edges = run(Engine(bundle), live), Engine(bundle), sorted({0, 1200, *cuts})
     parts = join([run(engine, live, slice(*pair)) for pair in pairwise(edges)])
     np.testing.assert_array_equal(parts.qualities, whole.qualities)
+
+
+def test_a_reading_that_steps_away_from_its_spare_is_not_good_even_if_it_is_not_isolated(
+    bundle, live
+):
+    truth = live.readings[:, A].copy()
+    live.readings[ONSET:, A] += 2
+    live.readings[ONSET, SPARE] = np.nan  # so the monitor cannot tell which of the two jumped
+    results, later = replay(bundle, live), slice(ONSET + 1, None)
+    assert not results.substituted[later, A].any()
+    assert (results.qualities[later, A] == Quality.DEGRADED).all()
+    errors = np.abs(results.values[:, A] - truth)
+    np.testing.assert_allclose(results.bands[later, A], errors[later], atol=0.4)
+    assert good(results, SPARE, later) == 1 and good(results, A, slice(ONSET)) == 1
+
+
+def test_a_reading_that_steps_and_that_nothing_contradicts_stays_good(bundle, live):
+    live.readings[ONSET:, B] += 2
+    assert good(replay(bundle, live), B) == 1
