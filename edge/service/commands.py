@@ -48,6 +48,12 @@ def run_command(arguments: list[str] | None) -> int:
         return 1 if isinstance(error, UnansweredError) else 2
     except KeyboardInterrupt:
         return 1
+    except BrokenPipeError:
+        if options.command == "run":
+            raise
+        # The reader has gone, as with `| head`. Python would fail again as it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
 
 
 def _parser() -> argparse.ArgumentParser:
