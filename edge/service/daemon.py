@@ -14,6 +14,7 @@ from pathlib import Path
 
 from edge.bundle import Bundle
 from edge.config.setup import load_setup
+from edge.engine.framer import QUIET
 from edge.errors import InputError
 from edge.mqtt.stats import log
 from edge.service.control import ControlSocket, Report
@@ -119,8 +120,7 @@ class Daemon:
         self._batch_delay = 0.0
         # The present rate counts too, so that the delay ends as soon as a burst is over.
         if (excess := min(self._rate, frames / since) - settings.batching_rate) > 0:
-            # The delay blurs arrival times, which must still tell one round from the next.
-            longest = min(settings.longest_batch_delay, self._gateway.pipeline.bundle.period / 4)
+            longest = longest_batch_delay(self._gateway.pipeline.bundle.period, settings)
             self._batch_delay = min(settings.batch_delay_per_rate * excess, longest)
 
     def _maintain(self, supervisor: Supervisor) -> None:
@@ -171,6 +171,11 @@ class Daemon:
         self._stats_at = self._trim_at = self._now()
         log.info("reloaded %s, with bundle %s", self._file, self._gateway.pipeline.bundle.label)
         return None
+
+
+def longest_batch_delay(period: float, settings: ServiceSettings = DEFAULT_SETTINGS) -> float:
+    """The delay blurs arrival times, so it takes at most half of the framer's room for jitter."""
+    return min(settings.longest_batch_delay, (1 - QUIET) / 2 * period)
 
 
 def _return_freed_memory() -> None:

@@ -5,7 +5,10 @@ from uuid import uuid4
 
 import numpy as np
 
+from edge.engine.framer import Framer
 from edge.events import iso_time
+from edge.sensor import Sensor
+from edge.service.daemon import longest_batch_delay
 from testbed.daemon import Daemon
 from testbed.mosquitto import Peer, wait_for
 from trainer.replay import replay
@@ -181,3 +184,16 @@ def test_a_sighup_while_it_is_starting_reloads_it(tmp_path, broker, peer, bundle
     with Daemon(tmp_path, broker, bundle_path, env={"PYTHONPATH": str(tmp_path)}) as daemon:
         daemon.says("reloaded")
         assert peer.wait(STATUS) == ["online"]
+
+
+def test_the_batching_delay_does_not_mix_two_rounds_when_a_message_is_lost():
+    period, rng = 0.05, np.random.default_rng(0)
+    framer = Framer([Sensor(name, stale_after=1) for name in "abc"], 3, period)
+    delay = longest_batch_delay(period)
+    for number in range(300):
+        sent = (number + rng.uniform(-0.04, 0.04)) * period
+        read = np.ceil(sent / delay) * delay
+        for column in range(number % 2, 3):  # every other round loses its first message
+            framer.add(0, [column], [float(number)], read)
+    rounds = framer.take().readings
+    assert np.nanmin(rounds, 1).tolist() == np.nanmax(rounds, 1).tolist() == list(range(299))
