@@ -217,15 +217,16 @@ class Overview:
         return sorted((asset for each in self.gateways() for asset in each.assets), key=_rank)
 
     def ask_again(self, session: Session) -> bool:
-        """Asks for the states of one online gateway, some of which have not come. Returns whether
-        any are missing. Call it while no retained message is on its way.
+        """Asks for the states of one gateway, some of which have not come. Returns whether any
+        may yet come. Call it while no retained message is on its way.
 
         A broker drops what does not fit in its queue: by default, 1,000 messages in Mosquitto.
         """
         missing = [
             name
             for name, heard in self._gateways.items()
-            if heard.online and len(heard.assets) < heard.fields.get("asset_count", 0)
+            if len(heard.assets) < heard.fields.get("asset_count", 0)
+            and (heard.online or not heard.asked_again)
         ]
         if name := next((name for name in missing if not self._gateways[name].asked_again), None):
             self._gateways[name].asked_again = True
