@@ -98,6 +98,8 @@ def broker_killed_and_restarted_empty(folder, bundle_path, length):
     with Site(folder, bundle_path, scenario_with_incidents(length.assets, length.rounds)) as site:
         for _ in range(length.rounds):
             site.play(18)
+            # A gateway that is stopped in mid-step writes first, and loses what it has not read.
+            site.stats()
             # The gateway reads the start of an anomaly only after the broker has gone.
             with site.gateway_stopped():
                 site.play(6)
