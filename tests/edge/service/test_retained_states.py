@@ -123,6 +123,7 @@ def test_the_state_of_a_forgotten_asset_is_cleared(
             return peer.heard(STATE)[-1] == ""
 
         wait_for(cleared)
+        send(peer, rows[1:2], "fan")  # the reading that made room was itself dropped
         status_once(daemon.file, lambda found: list(found["shed"]["assets"]) == ["fan"], "the fan")
 
 
