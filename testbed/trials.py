@@ -4,7 +4,6 @@ Each takes a folder, a bundle's path and a `Length`, asserts what must hold, and
 """
 
 import signal
-import threading
 import time
 from dataclasses import dataclass, replace
 from random import Random
@@ -20,6 +19,7 @@ from firmware_sim.incidents import Incident
 from firmware_sim.network import Message
 from firmware_sim.scenario import MAX_SPEED, Scenario, default_scenario
 from firmware_sim.troubles import TROUBLE_KINDS, random_troubles
+from testbed.daemon import ROOT
 from testbed.operator import ALLOWED, COMMANDS
 from testbed.site import INPUTS, Site
 from testbed.sparkplug import Node
@@ -34,6 +34,17 @@ def jump(*_):
     offset = next(offsets)
     time.time = lambda: true_time() + offset
 signal.signal(signal.SIGUSR1, jump)
+"""
+# Likewise: until SIGUSR1, its engine takes a millisecond more for each frame.
+SLOW_ENGINE = """
+import signal, time
+from edge.engine.engine import Engine
+step = Engine.step
+def slow_step(engine, frames):
+    time.sleep(len(frames.assets) / 1000)
+    return step(engine, frames)
+Engine.step = slow_step
+signal.signal(signal.SIGUSR1, lambda *_: setattr(Engine, "step", step))
 """
 
 
@@ -203,30 +214,24 @@ def reloads_under_load(folder, bundle_path, length):
 
 
 def tenfold_traffic(folder, bundle_path, length):
-    """The gateway is made a slow machine, by being stopped for most of every quarter second."""
+    """More frames come than the engine can take. The gateway must read them all, and shed."""
+    (folder / "sitecustomize.py").write_text(SLOW_ENGINE)
+    settings = {"limits": {"backlog": 10_000}, "env": {"PYTHONPATH": f"{folder}:{ROOT}"}}
     rounds = length.flood // length.assets // ROUND
     scenario = scenario_with_incidents(length.assets, rounds, MAX_SPEED)
-    with Site(folder, bundle_path, scenario, [{"limits": {"backlog": 10_000}}]) as site:
-        done = threading.Event()
-
-        def throttle():
-            while not done.wait(0.003):
-                with site.gateway_stopped():
-                    done.wait(0.25)
-
-        thread = threading.Thread(target=throttle)
-        thread.start()
-        try:
-            site.play(ROUND * rounds)
-        finally:
-            done.set()
-            thread.join()
-        excess = site.scorecard.expected // max(site.scorecard.frames, 1)
+    with Site(folder, bundle_path, scenario, [settings]) as site:
+        scorecard = site.scorecard
+        site.play(ROUND * rounds)
+        sent = sum(device.sent for device in site.fleet.devices)
+        site.wait(
+            lambda: scorecard.stats["gateway0"]["messages"] == sent, "every message to be read"
+        )
+        excess = scorecard.expected // max(scorecard.frames, 1)
+        site.daemon.process.send_signal(signal.SIGUSR1)
         facts = site.check()
         site.check_events()
         stats = site.stats()
-        assert stats["messages"] == sum(device.sent for device in site.fleet.devices)
-        assert stats["shed"] == site.scorecard.lost
+        assert stats["shed"] == scorecard.lost > 0
         return facts | {"times its pace": excess, "counted as shed": stats["shed"]}
 
 

@@ -41,6 +41,7 @@ class Client:
     ) -> None:
         self.session: Session | None = None
         self.problem = ""
+        self.behind = False  # whether the last `receive` ran out of time before it had read all
         self.auxiliary: Collection[str] = ()
         self._wakeups, self.waker = socket.socketpair()
         self._wakeups.setblocking(False)
@@ -112,16 +113,22 @@ class Client:
 
     def receive(self, seconds: float) -> Iterator[list[Message]]:
         """Batches of the messages that have arrived, for at most about `seconds`."""
-        deadline = monotonic() + seconds
+        deadline, self.behind = monotonic() + seconds, False
         try:
             while self._open and (messages := self._open.receive()) is not None:
                 if not self.session and self._open.subscribed:
                     self._on_subscribed(self._open)
                 yield self._loopback.receive(self._open, messages)
                 if monotonic() > deadline:
+                    self.behind = True
                     return
         except OSError as error:
             self._on_lost(error)
+
+    def discard_unread(self) -> None:
+        """Connect afresh, which empties the broker's queue. How much that held is not known."""
+        self._stats.drop("overload", "all messages that waited unread at the broker")
+        self._on_lost(OSError("messages come faster than they can be read; connecting afresh"))
 
     def maintain(self) -> None:
         """Reconnect if that is due, keep the connection alive, and send the queued output."""

@@ -9,18 +9,18 @@ import gc
 import os
 import sys
 import time
-from math import exp, inf
+from math import inf
 from pathlib import Path
 
 from edge.bundle import Bundle
 from edge.config.setup import load_setup
-from edge.engine.framer import QUIET
 from edge.errors import InputError
 from edge.mqtt.stats import log
 from edge.service.control import ControlSocket, Report
 from edge.service.gateway import Gateway
 from edge.service.loop_calls import LoopCalls
 from edge.service.metrics import MetricsServer
+from edge.service.pacing import Pacing
 from edge.service.supervisor import Supervisor
 from edge.service.tuning import DEFAULT_SETTINGS, ServiceSettings
 
@@ -42,10 +42,9 @@ class Daemon:
         self._gateway = Gateway(*load_setup(file), self._now(), settings)
         self._calls = LoopCalls(self._gateway.client.waker)
         self._metrics = MetricsServer(self._gateway, self._calls)
-        self._stepped_at = self._stats_at = self._trim_at = self._now()
+        self._pacing = Pacing(settings, self._now())
+        self._stats_at = self._trim_at = self._now()
         self._maintain_at = self._routine_until = -inf  # the latter if readings come meanwhile
-        self._rate = 0.0  # frames in about the last second
-        self._batch_delay = 0.0
         self._status = ""
 
     def run(self) -> None:
@@ -85,16 +84,19 @@ class Daemon:
 
     def _wait(self) -> None:
         """Sleep until a message comes or something is due, unless frames can be processed."""
-        gateway, waited = self._gateway, 0.0
+        gateway, pacing, waited = self._gateway, self._pacing, 0.0
         pipeline = gateway.pipeline
         # The framer is true while it has closed frames for the engine.
         if not pipeline.framer or gateway.congested:
-            if self._batch_delay:
-                time.sleep(max(0.0, self._stepped_at + self._batch_delay - self._now()))
             began = self._now()
+            if (pause := pacing.pause_until - began) > 0:
+                time.sleep(pause)
+                pacing.idle += pause
+                began = self._now()
             timeout = max(0.0, min(self._maintain_at, pipeline.deadline) - began)
             gateway.client.wait(timeout, gateway.sparkplug.client)
             waited = min(timeout, self._now() - began)
+            pacing.idle += waited
         self._advance_clock(waited)
         pipeline.set_wall_clock(time.time())
 
@@ -109,19 +111,14 @@ class Daemon:
         if now >= pipeline.deadline:
             pipeline.expire()
             routine = False
-        if pipeline.framer and not gateway.congested:
-            self._set_batch_delay(gateway.step(), now)
+        pacing, period = self._pacing, pipeline.bundle.period
+        if pacing.may_step(now, client.behind) and pipeline.framer and not gateway.congested:
+            gateway.step()
+            pacing.stepped(now, self._now(), period)
+        if client.behind and pacing.flooded(now, period):
+            client.discard_unread()
         client.flush()
         return bool(routine) and gateway.settled
-
-    def _set_batch_delay(self, frames: int, now: float) -> None:
-        settings, since = self._settings, now - self._stepped_at + 1e-6
-        self._stepped_at, self._rate = now, self._rate * exp(-since) + frames
-        self._batch_delay = 0.0
-        # The present rate counts too, so that the delay ends as soon as a burst is over.
-        if (excess := min(self._rate, frames / since) - settings.batching_rate) > 0:
-            longest = longest_batch_delay(self._gateway.pipeline.bundle.period, settings)
-            self._batch_delay = min(settings.batch_delay_per_rate * excess, longest)
 
     def _maintain(self, supervisor: Supervisor) -> None:
         """Everything but readings and their results."""
@@ -171,11 +168,6 @@ class Daemon:
         self._stats_at = self._trim_at = self._now()
         log.info("reloaded %s, with bundle %s", self._file, self._gateway.pipeline.bundle.label)
         return None
-
-
-def longest_batch_delay(period: float, settings: ServiceSettings = DEFAULT_SETTINGS) -> float:
-    """The delay blurs arrival times, so it takes at most half of the framer's room for jitter."""
-    return min(settings.longest_batch_delay, (1 - QUIET) / 2 * period)
 
 
 def _return_freed_memory() -> None:

@@ -52,16 +52,17 @@ class ServiceSettings:
     """How the daemon shares its time, and how often it writes files. Times are in seconds."""
 
     read_time: float = 0.05
-    """The longest that the loop reads messages before it steps the engine."""
+    """The longest that the loop reads messages before it sees to anything else."""
     maintain_within: float = 0.2
     """Routine readings put the loop's other work off by at most this long."""
-    batching_rate: float = 200.0
-    """Up to this many frames a second, each is processed as soon as it is complete."""
-    batch_delay_per_rate: float = 25e-6
-    """The pause between steps, for each frame a second beyond that: 20 ms at 1,000.
-    A step costs much the same for one frame as for dozens, so under load it pays to wait."""
-    longest_batch_delay: float = 0.02
-    """That pause grows no longer than this."""
+    batching_load: float = 0.1
+    """While the loop is busy for more than this share of its time, a pause follows each step."""
+    longest_pause: float = 0.02
+    """The pause grows to this, which it reaches at twice that load."""
+    overloaded_step_share: float = 0.2
+    """The share of the loop's time that steps get while messages wait unread."""
+    longest_lag: float = 10.0
+    """Unread messages are given up once reading has been behind for this long, and a period."""
     batch_values: int = 25_000
     """Frames times sensors in one step: enough to share its cost, and a bound on its memory."""
     fleet_batch_values: int = 3_200

@@ -5,11 +5,8 @@ from uuid import uuid4
 
 import numpy as np
 
-from edge.engine.framer import Framer
 from edge.events import iso_time
-from edge.sensor import Sensor
-from edge.service.daemon import longest_batch_delay
-from testbed.daemon import Daemon
+from testbed.daemon import ROOT, Daemon
 from testbed.mosquitto import Peer, wait_for
 from trainer.replay import replay
 
@@ -186,14 +183,29 @@ def test_a_sighup_while_it_is_starting_reloads_it(tmp_path, broker, peer, bundle
         assert peer.wait(STATUS) == ["online"]
 
 
-def test_the_batching_delay_does_not_mix_two_rounds_when_a_message_is_lost():
-    period, rng = 0.05, np.random.default_rng(0)
-    framer = Framer([Sensor(name, stale_after=1) for name in "abc"], 3, period)
-    delay = longest_batch_delay(period)
-    for number in range(300):
-        sent = (number + rng.uniform(-0.04, 0.04)) * period
-        read = np.ceil(sent / delay) * delay
-        for column in range(number % 2, 3):  # every other round loses its first message
-            framer.add(0, [column], [float(number)], read)
-    rounds = framer.take().readings
-    assert np.nanmin(rounds, 1).tolist() == np.nanmax(rounds, 1).tolist() == list(range(299))
+def test_a_gateway_that_cannot_read_fast_enough_gives_up_old_readings_and_counts_that(
+    tmp_path, broker, peer, quick_bundle_path, rows
+):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import time\n"
+        "from edge.mqtt.router import Router\n"
+        "from edge.service import tuning\n"
+        "tuning.DEFAULT_SETTINGS = tuning.ServiceSettings(longest_lag=0.2)\n"
+        "feed = Router.feed\n"
+        "Router.feed = lambda self, batch: time.sleep(len(batch) / 500) or feed(self, batch)\n"
+    )
+    untimed = {name: value for name, value in rows[0].items() if name != "time"}
+    env = {"PYTHONPATH": f"{tmp_path}:{ROOT}"}
+    with Daemon(tmp_path, broker, quick_bundle_path, env=env) as daemon:
+        peer.wait(STATUS)
+        for _ in range(3000):
+            peer.publish("plant/old", untimed)
+        daemon.says("faster than they can be read")
+
+        def is_current():
+            peer.publish("plant/new", untimed)
+            return peer.heard("softgauge/shed/new/readings")
+
+        wait_for(is_current, "the answer to a new reading")
+        stats = peer.wait(STATS, len(peer.heard(STATS)) + 1)[-1]
+    assert stats["drops"]["overload"] and stats["messages"] < 3000

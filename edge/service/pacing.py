@@ -1,0 +1,52 @@
+"""How the daemon's loop shares its time between reading messages and stepping the engine.
+
+    light load     each frame is processed as soon as it is complete
+    busy           a pause follows each step, since a step costs much the same for dozens of frames
+    overloaded     reading comes first. The frames that cannot be processed are then shed by the
+                   framer, which counts them, and do not wait or get lost unseen at the broker
+    flooded        even reading falls behind. The broker's queue is given up, since its readings
+                   would be ever older, and those without a time would be dated as present
+
+Load is measured as a share of the loop's time, so the same rules fit a machine of any speed.
+"""
+
+from math import exp, inf
+
+from edge.engine.framer import QUIET
+from edge.service.tuning import ServiceSettings
+
+
+class Pacing:
+    """Has no clock: every call is told the time. The loop adds the seconds it sleeps to `idle`."""
+
+    def __init__(self, settings: ServiceSettings, now: float) -> None:
+        self.idle = 0.0  # since the last step began
+        self.pause_until = -inf
+        self._settings = settings
+        self._stepped_at = self._reading_until = now
+        self._busy = 0.0  # the share of about the last second
+        self._behind_since = inf
+
+    def may_step(self, now: float, behind: bool) -> bool:
+        """Call after each spell of reading. It is `behind` if that left messages unread."""
+        if not behind:
+            self._behind_since = inf
+            return True
+        self._behind_since = min(self._behind_since, now)
+        return now >= self._reading_until
+
+    def flooded(self, now: float, period: float) -> bool:
+        """Reading may take a whole period, since a site's devices may all send at once."""
+        return now - self._behind_since > max(self._settings.longest_lag, period)
+
+    def stepped(self, began: float, ended: float, period: float) -> None:
+        settings, since = self._settings, began - self._stepped_at + 1e-6
+        busy = 1 - self.idle / since
+        self._busy = busy + (self._busy - busy) * exp(-since)
+        self._stepped_at, self.idle = began, 0.0
+        self._reading_until = began + (ended - began) / settings.overloaded_step_share
+        # The latest share counts too, so that the pauses end as soon as a burst is over.
+        if (excess := min(self._busy, busy) / settings.batching_load - 1) > 0:
+            # A pause blurs arrival times, so it takes at most half of the framer's room for jitter.
+            pause = min(settings.longest_pause * min(excess, 1), (1 - QUIET) / 2 * period)
+            self.pause_until = began + pause
