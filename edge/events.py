@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 EventKind = Literal["anomaly", "drift", "sensor_fault"]
 
-Condition = tuple[str, frozenset[str]]  # see `condition_of`
+Condition = tuple[str, frozenset[str], bool]  # see `condition_of`
 
 _TWO_DIGITS = [f"{number:02}" for number in range(60)]
 
@@ -32,6 +32,14 @@ class Detail(NamedTuple):
     unit: str
 
 
+class Subject(NamedTuple):
+    """What an episode is about. See `Event` for the fields."""
+
+    kind: EventKind
+    sensors: tuple[str, ...]
+    clock: bool = False
+
+
 def iso_time(seconds: float) -> str:
     """
     >>> iso_time(1798884000), iso_time(0.25)
@@ -47,9 +55,9 @@ def _iso_hour(hours: int) -> str:
     return strftime("%Y-%m-%dT%H", gmtime(3600 * hours))
 
 
-def condition_of(kind: str, sensors: Iterable[str]) -> Condition:
+def condition_of(kind: str, sensors: Iterable[str], clock: bool = False) -> Condition:
     """What an episode's start and end have in common, even if it is forgotten when it began."""
-    return kind, frozenset(sensors)
+    return kind, frozenset(sensors), clock
 
 
 def episode_id(asset_name: str, started: str, kind: str, sensors: Iterable[str]) -> str:
@@ -70,14 +78,18 @@ class Event:
     severity: Severity = Severity.MEDIUM  # the same in both events
     details: tuple[Detail, ...] = ()  # most responsible first
     started: float | None = None  # in an end event, the time of its start event
+    clock: bool = (
+        False  # whether it reports a wrong clock, which may go with a fault of its sensors
+    )
 
     def payload(self, asset_name: str) -> dict[str, object]:
         """The published object. Its id depends only on what happened, so a repeat has the same."""
         time = iso_time(self.time)
         started = time if self.started is None else iso_time(self.started)
+        cause = "clock" if self.clock else self.kind
         return {
-            "id": _digest(asset_name, time, self.kind, self.state, *self.sensors),
-            "episode": episode_id(asset_name, started, self.kind, self.sensors),
+            "id": _digest(asset_name, time, cause, self.state, *self.sensors),
+            "episode": episode_id(asset_name, started, cause, self.sensors),
             "time": time,
             "kind": self.kind,
             "state": self.state,
@@ -85,6 +97,7 @@ class Event:
             "sensors": list(self.sensors),
             "message": self.message,
             "details": [detail._asdict() for detail in self.details],
+            **({"clock": True} if self.clock else {}),
         }
 
 

@@ -14,8 +14,7 @@ from edge.bundle import Bundle
 from edge.config.settings import Config
 from edge.engine.records import Results
 from edge.errors import InputError
-from edge.events import condition_of
-from edge.monitor.episodes import OpenEpisodes
+from edge.events import Subject, condition_of
 from edge.mqtt.client import Client
 from edge.mqtt.lookup import SensorLookup
 from edge.mqtt.outputs.home_assistant import HomeAssistantOutput, names_topic
@@ -270,7 +269,7 @@ class Gateway:
         pipeline = self.pipeline
         self._episodes.compare(pipeline.assets.index, pipeline.now + pipeline.framer.silence)
 
-    def _episodes_of(self, asset: str) -> OpenEpisodes:
+    def _episodes_of(self, asset: str) -> dict[Subject, int]:
         row = self.pipeline.assets.index.get(asset)
         return (
             {} if row is None or not self.config.serves(asset) else self.pipeline.open_episodes(row)

@@ -3,7 +3,7 @@
 The journal makes sure that every start event that may have been delivered gets exactly one end:
 
 - An event is synced to disk before it is sent (write-ahead logging).
-- An end is matched to the open start of the same kind and sensors, and takes its `episode` and
+- An end is matched to the open start of the same subject, and takes its `episode` and
   `severity`. An end with no start is dropped, and so is a second start.
 - A full queue drops only whole episodes, of which nothing has been sent.
 - `edge.service.reconciler` ends the episodes that the engine has forgotten.
@@ -27,7 +27,7 @@ from typing import Any
 import orjson
 
 from edge import migration
-from edge.events import Condition, condition_of
+from edge.events import Condition, Subject, condition_of
 from edge.files import replacing, set_aside
 from edge.mqtt.session import Receipt, Session
 from edge.mqtt.stats import Stats, log
@@ -224,9 +224,13 @@ class Journal:
         self._changed = bool(records)
 
 
+def subject(event: Payload) -> Subject:
+    return Subject(event["kind"], tuple(event["sensors"]), event.get("clock", False))
+
+
 def condition(event: Payload) -> Condition:
     """See `edge.events.condition_of`."""
-    return condition_of(event["kind"], event["sensors"])
+    return condition_of(*subject(event))
 
 
 def _line(number: int, asset: str, event: Payload) -> bytes:

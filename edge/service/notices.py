@@ -15,7 +15,7 @@ from edge.engine.clocks import WrongClock
 from edge.engine.records import Frames, Results
 from edge.engine.roles import Roles
 from edge.engine.sources import Source
-from edge.events import Event, Severity
+from edge.events import Event, Severity, Subject
 from edge.monitor.episodes import OpenEpisodes
 from edge.mqtt.values import brief
 
@@ -92,12 +92,12 @@ class ClockNotices:
         for state in () if engine_too else self._assets.values():
             state.withheld.clear()
 
-    def open_episodes(self, asset: int, of_engine: OpenEpisodes) -> OpenEpisodes:
+    def open_episodes(self, asset: int, of_engine: OpenEpisodes) -> dict[Subject, int]:
         """The episodes whose start has been announced, given the engine's own."""
         state = self._assets.get(asset, _Asset())
         withheld = {("sensor_fault", sensors) for sensors in state.withheld}
-        told = {key: severity for key, severity in of_engine.items() if key not in withheld}
-        own: OpenEpisodes = {(e.kind, e.sensors): e.severity for e in state.open.values()}
+        told = {Subject(*key): now for key, now in of_engine.items() if key not in withheld}
+        own = {Subject(e.kind, e.sensors, e.clock): int(e.severity) for e in state.open.values()}
         return own | told
 
     def mark(self, frames: Frames) -> Frames:
@@ -179,7 +179,14 @@ def _apply(asset: int, state: _Asset, change: _Change, time: float) -> list[Even
     if not (change.wrong and change.sensors):
         return []
     event = Event(
-        asset, time, "sensor_fault", "start", change.sensors, change.message, Severity.LOW
+        asset,
+        time,
+        "sensor_fault",
+        "start",
+        change.sensors,
+        change.message,
+        Severity.LOW,
+        clock=True,
     )
     state.open[change.source] = event
     return [event]

@@ -20,8 +20,8 @@ from edge.engine.records import Frames, Results
 from edge.engine.roles import Roles, roles_by_profile
 from edge.engine.sources import NO_SENDER, Record, Sender
 from edge.errors import InputError
+from edge.events import Subject
 from edge.memory import Lasting
-from edge.monitor.episodes import OpenEpisodes
 from edge.mqtt.decoder import Readings
 from edge.mqtt.values import Rejected
 from edge.service.late import LateReadings
@@ -330,8 +330,8 @@ class Pipeline:
             last_seen[row] = self.now
         return results
 
-    def open_episodes(self, row: int) -> OpenEpisodes:
-        """The asset's episodes that have not ended."""
+    def open_episodes(self, row: int) -> dict[Subject, int]:
+        """The present severity of each of the asset's episodes that has not ended."""
         return self.notices.open_episodes(row, self.engine.open_episodes(row))
 
     def lasting(self) -> dict[int, Lasting]:

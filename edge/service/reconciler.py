@@ -9,9 +9,8 @@ made here.
 from collections.abc import Callable, Iterable
 from math import inf
 
-from edge.events import Event, Severity, condition_of
-from edge.monitor.episodes import OpenEpisodes
-from edge.service.journal import AssetEvent, Journal, Payload, condition
+from edge.events import Event, Severity, Subject, condition_of
+from edge.service.journal import AssetEvent, Journal, Payload, condition, subject
 
 FORGOTTEN = "Closed because the gateway has started afresh; it will be raised again if it lasts."
 RESUMED = "An earlier {kind} of {sensors} is back, or still there, since the gateway restarted."
@@ -21,7 +20,7 @@ SETTLING_FRAMES = 8  # twice the off-delay of a sensor fault, within which one t
 class EpisodeReconciler:
     """`episodes_of(asset)` gives the engine's open episodes."""
 
-    def __init__(self, journal: Journal, episodes_of: Callable[[str], OpenEpisodes]) -> None:
+    def __init__(self, journal: Journal, episodes_of: Callable[[str], dict[Subject, int]]) -> None:
         self._journal, self._episodes_of = journal, episodes_of
         self._forgotten: dict[str, list[Payload]] = {}  # their start events, by asset
         self._deadline = inf
@@ -65,10 +64,12 @@ class EpisodeReconciler:
         starts = []
         for asset, time in due.items():
             del self._unannounced[asset]
-            for (kind, sensors), severity in self._missed(asset).items():
+            for (kind, sensors, clock), severity in self._missed(asset).items():
                 names = ", ".join(sensors) or "the asset"
                 message = RESUMED.format(kind=kind.replace("_", " "), sensors=names)
-                event = Event(0, time, kind, "start", sensors, message, Severity(severity))
+                event = Event(
+                    0, time, kind, "start", sensors, message, Severity(severity), clock=clock
+                )
                 starts.append((asset, event.payload(asset)))
         return starts
 
@@ -84,10 +85,13 @@ class EpisodeReconciler:
         self._end(asset, self._journal.starts_of(asset), time)
 
     def _end(self, asset: str, starts: Iterable[Payload], time: float) -> None:
-        ends = [Event(0, time, s["kind"], "end", tuple(s["sensors"]), FORGOTTEN) for s in starts]
+        ends = [
+            Event(0, time, kind, "end", sensors, FORGOTTEN, clock=clock)
+            for kind, sensors, clock in map(subject, starts)
+        ]
         self._journal.add((asset, end.payload(asset)) for end in ends)
 
-    def _missed(self, asset: str) -> OpenEpisodes:
+    def _missed(self, asset: str) -> dict[Subject, int]:
         """The engine's episodes that the journal lacks."""
         told = set(map(condition, self._journal.starts_of(asset)))
         episodes = self._episodes_of(asset).items()

@@ -10,6 +10,7 @@ import pytest
 
 from edge.bundle import load_bundle
 from edge.config.settings import Limits
+from edge.events import Subject
 from edge.mqtt.stats import Stats
 from edge.service.pipeline import Pipeline
 from edge.service.state import State
@@ -49,13 +50,13 @@ def events_at(pipeline, scores):
 @pytest.mark.parametrize("kind", ["anomaly", "drift"])
 def test_an_open_episode_keeps_its_sensors_in_order_and_ends_once(bundle, tmp_path, kind):
     pipeline = resumed(bundle, tmp_path, **{f"{kind}_sensors": [4, 2, 0, 0]})
-    assert list(pipeline.open_episodes(0)) == [(kind, ("flow", "valve_position"))]
+    assert list(pipeline.open_episodes(0)) == [Subject(kind, ("flow", "valve_position"))]
     assert events_at(pipeline, np.zeros(4)) == [[kind, "end", "flow", "valve_position"]]
 
 
 def test_open_drift_of_a_virtual_sensor_is_resumed(bundle, tmp_path):
     pipeline = resumed(bundle, tmp_path, drift_sensors=[6, 0, 0, 0])
-    assert list(pipeline.open_episodes(0)) == [("drift", (bundle.virtual[1].name,))]
+    assert list(pipeline.open_episodes(0)) == [Subject("drift", (bundle.virtual[1].name,))]
 
 
 def test_a_plant_in_an_accepted_mode_raises_nothing(bundle, tmp_path):

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from edge.events import Event, Severity
+from edge.events import Event, Severity, Subject
 from edge.mqtt.stats import Stats
 from edge.service.journal import CAPACITY, Journal
 from edge.service.reconciler import EpisodeReconciler
@@ -87,6 +87,18 @@ def test_an_end_takes_the_episode_of_its_start_and_events_that_fit_none_are_drop
     assert (end["episode"], end["severity"]) == (start["episode"], "medium")
 
 
+def test_a_clock_notice_and_a_fault_of_the_same_sensors_are_two_episodes(tmp_path):
+    fault = Event(0, 1, "sensor_fault", "start", ("a",), "")
+    notice = replace(fault, severity=Severity.LOW, clock=True)
+    journal = Journal(tmp_path / "j", Stats())
+    journal.add(("pump", event.payload("pump")) for event in (notice, fault))
+    journal.save()
+    journal = Journal(tmp_path / "j", Stats())
+    journal.add([("pump", replace(notice, time=2, state="end", started=1).payload("pump"))])
+    assert list(journal.starts_of("pump")) == [fault.payload("pump")]
+    assert len({event["id"] for event in drained(journal, [])}) == 3
+
+
 def test_a_lone_event_is_synced_at_once_and_none_is_sent_before_it_is(tmp_path, monkeypatch):
     journal, wire, synced = Journal(tmp_path / "j", Stats()), Wire([]), []
     monkeypatch.setattr(os, "fsync", lambda _: synced.append(len(wire.delivered)))
@@ -125,6 +137,7 @@ def test_every_delivered_start_gets_exactly_one_end(tmp_path, monkeypatch, seed)
     """A model of the engine raises events, amid reloads, kills, power cuts and overflow."""
     chance, file, delivered = random.Random(seed), tmp_path / "j", []
     conditions = [("anomaly", ("a",)), ("anomaly", ("b", "a")), ("sensor_fault", ("a", "c"))]
+    conditions = [*(Subject(*each) for each in conditions), Subject(*conditions[-1], clock=True)]
     engine, saved, on_disk = {}, {}, [None]  # the engine's open episodes, by asset and condition
 
     def sync(descriptor):
@@ -136,7 +149,9 @@ def test_every_delivered_start_gets_exactly_one_end(tmp_path, monkeypatch, seed)
         episodes.compare("xyz", now + 20)
 
     def episodes_of(asset):
-        return {key[1:]: start.severity for key, start in engine.items() if key[0] == asset}
+        return {
+            Subject(*key[1:]): start.severity for key, start in engine.items() if key[0] == asset
+        }
 
     monkeypatch.setattr("edge.service.journal.CAPACITY", 20)
     monkeypatch.setattr(os, "fsync", sync)
@@ -150,7 +165,7 @@ def test_every_delivered_start_gets_exactly_one_end(tmp_path, monkeypatch, seed)
             event = replace(start, time=now, state="end", started=chance.choice([start.time, 0]))
         else:
             severity = chance.choice(list(Severity))
-            event = engine[key] = Event(0, now, key[1], "start", key[2], "", severity)
+            event = engine[key] = Event(0, now, key[1], "start", key[2], "", severity, clock=key[3])
         journal.add([(asset, event.payload(asset))])
         journal.add(episodes.after_frames([asset], [now + 0.05]))
         episodes.end_overdue(now, now + 0.1)

@@ -11,6 +11,8 @@ from edge.engine.engine import Engine
 from edge.engine.records import Quality
 from edge.engine.sources import Sender
 from edge.events import Severity
+from edge.mqtt.stats import Stats
+from edge.service.journal import Journal
 from edge.service.pipeline import Pipeline
 from trainer.replay import join
 
@@ -159,7 +161,25 @@ def test_a_device_that_dies_with_a_wrong_clock_is_still_reported_silent(bundle, 
     notice, *faults = results.events
     assert {name for event in faults for name in event.sensors} == set(notice.sensors)
     assert results.severity[-1] > Severity.LOW
-    assert set(pipeline.open_episodes(0)) == {(e.kind, e.sensors) for e in results.events}
+    assert set(pipeline.open_episodes(0)) == {(e.kind, e.sensors, e.clock) for e in results.events}
+
+
+def test_a_clock_notice_does_not_hide_an_alarm_about_the_same_sensors(bundle, messages):
+    sent = lagging(messages, 20)[: 100 * DEVICES]
+    # Device 1 keeps its first sensor, and dies. Device 0 sends the rest of its readings.
+    split = []
+    for index, (arrival, device, stamp, columns, values) in enumerate(sent):
+        if device == 1:
+            split.append((arrival, 0, sent[index - 1][2], columns[1:], values[1:]))
+            columns, values = columns[:1], values[:1]
+        if device != 1 or index < 200:
+            split.append((arrival, device, stamp, columns, values))
+    results, _ = run(bundle, split)
+    journal = Journal(None, Stats())
+    journal.add(("pump", event.payload("pump")) for event in results.events)
+    notice, alarm = journal.starts_of("pump")
+    assert notice["sensors"] == alarm["sensors"] == [bundle.physical[1].name]
+    assert notice["severity"] == "low" != alarm["severity"]
 
 
 def test_a_reload_keeps_the_clocks_and_their_notices(bundle, messages):
