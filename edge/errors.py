@@ -1,4 +1,4 @@
-"""The error for mistakes in a user's input, and spelling suggestions for its messages."""
+"""The error for mistakes in a user's input, and parts of its messages."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -10,6 +10,11 @@ class InputError(Exception):
 
 class UnansweredError(InputError):
     """The broker or a gateway cannot be reached. Commands then exit with status 1."""
+
+
+def missing_extra(module: str | None, extra: str) -> str:
+    """The message for a library that comes with one of the package's optional extras."""
+    return f'{module} is missing: pip install ".[{extra}]"'
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -13,13 +13,14 @@ from __future__ import annotations
 import os
 import sys
 import warnings
+from contextlib import contextmanager
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from edge.errors import InputError, suggestion
+from edge.errors import InputError, missing_extra, suggestion
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterator, Sequence
 
     from edge.bundle import Bundle
     from trainer.dataset.options import Globs, Method, Regressor, Tolerances
@@ -34,6 +35,15 @@ if TYPE_CHECKING:
 __all__ = ["InputError", "load", "read_history", "replay", "train"]
 
 
+@contextmanager
+def _needs_trainer() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(missing_extra(error.name, "trainer"), name=error.name) from error
+
+
+@_needs_trainer()
 def read_history(source: Source | Sequence[Source], **reading: Any) -> History:
     """A file, a folder, a pandas or Polars frame, or a list of them, as one table of frames.
 
@@ -45,6 +55,7 @@ def read_history(source: Source | Sequence[Source], **reading: Any) -> History:
     return _history(source, reading)
 
 
+@_needs_trainer()
 def train(
     history: Readings,
     *,
@@ -92,6 +103,7 @@ def load(folder: str | os.PathLike[str]) -> Bundle:
     return load_bundle(os.fspath(folder))
 
 
+@_needs_trainer()
 def replay(
     bundle: Trained,
     readings: Readings,
@@ -113,7 +125,7 @@ def replay(
     loaded = _bundle(bundle)
     history = _history(readings, reading, loaded)
     for note in replay_notes(loaded, history):
-        warnings.warn(f"{note.subject} {note.problem}; {note.action}".strip(), stacklevel=2)
+        warnings.warn(f"{note.subject} {note.problem}; {note.action}".strip(), stacklevel=3)
     fleet = len(history.asset_names) > 1 or bool(reading.get("asset_files"))
     replayed = replay_tables(loaded, history, fleet)
     frames: list[Any] = [replayed.table, replayed.shadow]

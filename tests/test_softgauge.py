@@ -96,3 +96,10 @@ def test_loading_a_bundle_imports_nothing_of_the_trainer(bundle_path):
     code = f"import softgauge, sys; softgauge.load({str(bundle_path)!r}); print(*sys.modules)"
     ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert {"trainer", "polars"}.isdisjoint(ran.stdout.split())
+
+
+@pytest.mark.parametrize("call", ["train('a.csv')", "read_history('a.csv')", "replay('b', 'a')"])
+def test_without_the_trainers_libraries_the_error_says_what_to_install(call):
+    code = f"import softgauge, sys; sys.modules['polars'] = None; softgauge.{call}"
+    ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert ran.stderr.endswith('ModuleNotFoundError: polars is missing: pip install ".[trainer]"\n')

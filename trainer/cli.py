@@ -6,7 +6,7 @@ import io
 import sys
 from typing import NoReturn
 
-from edge.errors import InputError
+from edge.errors import InputError, missing_extra
 
 
 def main() -> None:
@@ -47,7 +47,7 @@ def main() -> None:
 def _ask_for_extra(module: str | None) -> NoReturn:
     """The dashboard and the trainer can each be installed without the other's libraries."""
     extra = "dashboard" if sys.argv[1:2] == ["dashboard"] else "trainer"
-    print(f'softgauge: {module} is missing: pip install ".[{extra}]"', file=sys.stderr)
+    print(f"softgauge: {missing_extra(module, extra)}", file=sys.stderr)
     sys.exit(2)
 
 
