@@ -1,16 +1,23 @@
 """The local socket through which `activate` and `rollback` reach a running gateway.
 
 A signal would bring no answer, and needs a process id, which may be stale. This is a Unix socket in
-Linux's abstract namespace, named after the configuration file. It needs no writable folder, cannot
-be reached from the network, and disappears with the process. Only root and the gateway's own user
-are served, as only they could signal it.
+Linux's abstract namespace. It needs no writable folder, cannot be reached from the network, and
+disappears with the process.
+
+Such a name has no owner, and any user may take one that is free. So it ends in a random part, after
+a hash of the configuration's path, and each end asks the kernel who the other is:
+
+- The gateway serves only root and its own user, as only they could signal it.
+- A command believes only root, its own user, the configuration's owner and the service's account.
 
 A connection carries one line, `report` or `reload`, and gets one line back: a `Report` as JSON.
 """
 
+import errno
 import hashlib
 import json
 import os
+import re
 import socket
 import struct
 import sys
@@ -28,6 +35,8 @@ from edge.service.loop_calls import LoopCalls
 REPORT, RELOAD, DENIED = b"report\n", b"reload\n", b"denied\n"
 REQUEST_TIMEOUT = 5.0  # seconds for which a client that says nothing can hold up the next
 CREDENTIALS = struct.Struct("iII")  # Linux's `struct ucred`: process, user and group ids
+SERVICE_ACCOUNT = "softgauge"  # as in systemd/softgauge.service
+RANDOM_BYTES = 8  # of a name
 
 
 @dataclass(frozen=True)
@@ -51,18 +60,9 @@ class ControlSocket:
         self._listener: socket.socket | None = None
         if sys.platform != "linux":
             return
-        listener = socket.socket(socket.AF_UNIX)
-        try:
-            listener.bind(_address(file))
-            listener.listen()
-            self._listener = listener
-        except OSError as error:
-            listener.close()
-            log.warning(
-                "activate and rollback cannot reach this gateway (%s); is another running with %s?",
-                error.strerror,
-                file,
-            )
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(f"\0{_prefix(file)}{os.urandom(RANDOM_BYTES).hex()}")
+        self._listener.listen()
 
     def start(self, calls: LoopCalls, answer: Callable[[bool], Report]) -> None:
         """Serves requests. The loop calls `answer` for each, with whether it is to reload."""
@@ -81,8 +81,7 @@ class ControlSocket:
         while self._listener:
             with suppress(OSError), listener.accept()[0] as link, link.makefile("rb") as lines:
                 link.settimeout(REQUEST_TIMEOUT)
-                peer = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, CREDENTIALS.size)
-                if CREDENTIALS.unpack(peer)[1] not in (0, os.geteuid()):
+                if _peer_user(link) not in (0, os.geteuid()):
                     link.sendall(DENIED)
                 elif (request := lines.readline(64)) in (REPORT, RELOAD):
                     report = calls.submit(partial(answer, request == RELOAD)).result()
@@ -94,22 +93,55 @@ def ask(file: Path, request: bytes, timeout: float) -> Report | None:
 
     Raises `TimeoutError` if it is silent for `timeout` seconds. It may still act on the request.
     """
-    with socket.socket(socket.AF_UNIX) as link, link.makefile("rb") as lines:
-        link.settimeout(timeout)
+    if not (link := _connect(file, timeout)):
+        return None
+    with link, link.makefile("rb") as lines:
         try:
-            link.connect(_address(file))
             with suppress(BrokenPipeError):  # a denial does not wait for the request
                 link.sendall(request)
             line = lines.readline()
         except ConnectionError:
             return None
-        except BlockingIOError:  # its queue of connections is full
-            raise TimeoutError from None
     if line == DENIED:
         raise InputError(f"{file}: its gateway runs as another user; use sudo")
     return Report(**json.loads(line)) if line else None
 
 
-def _address(file: Path) -> bytes:
-    """A hash of the path, since an address holds at most 108 bytes."""
-    return b"\0softgauge-" + hashlib.sha256(os.fsencode(file.resolve())).hexdigest().encode()
+def _connect(file: Path, timeout: float) -> socket.socket | None:
+    """A connection to the first trusted process that listens under a name for `file`."""
+    pattern = f" @({_prefix(file)}[0-9a-f]{{{2 * RANDOM_BYTES}}})$".encode()
+    names = re.findall(pattern, Path("/proc/net/unix").read_bytes(), re.MULTILINE)
+    busy, strangers = False, set()
+    for name in sorted(set(names)):
+        with socket.socket(socket.AF_UNIX) as link:
+            link.settimeout(timeout)
+            if error := link.connect_ex(b"\0" + name):
+                busy |= error == errno.EAGAIN  # its queue of connections is full
+            elif _trusted(user := _peer_user(link), file):
+                return link.dup()
+            else:
+                strangers.add(user)
+    if busy:
+        raise TimeoutError
+    for user in strangers:
+        log.warning("%s: ignoring a gateway of user %d, who does not own this file", file, user)
+    return None
+
+
+def _trusted(user: int, file: Path) -> bool:
+    import pwd  # Windows has none
+
+    with suppress(KeyError):
+        if user == pwd.getpwnam(SERVICE_ACCOUNT).pw_uid:
+            return True
+    return user in (0, os.geteuid()) or user == file.stat().st_uid
+
+
+def _peer_user(link: socket.socket) -> int:
+    peer = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, CREDENTIALS.size)
+    return CREDENTIALS.unpack(peer)[1]
+
+
+def _prefix(file: Path) -> str:
+    """A hash of the path, since a name holds at most 108 bytes."""
+    return f"softgauge-{hashlib.sha256(os.fsencode(file.resolve())).hexdigest()}-"

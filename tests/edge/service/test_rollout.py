@@ -1,13 +1,15 @@
 import errno
 import os
+import pwd
 import shutil
 import signal
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
@@ -314,15 +316,58 @@ def test_a_gateway_that_is_still_starting_is_not_taken_for_absent(site, broker, 
         assert "ready:" not in held.log
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
-def test_another_user_is_told_to_use_sudo(site, daemon):
-    os.seteuid(65534)
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+NOBODY = 65534
+
+
+@contextmanager
+def as_nobody():
+    os.seteuid(NOBODY)
     try:
-        with pytest.raises(InputError, match="use sudo"):
-            control.ask(site, control.RELOAD, 60)
+        yield
     finally:
         os.seteuid(0)
+
+
+@pytest.fixture
+def nobodys_socket(site):
+    """Another user's control socket for the same configuration, which reports 9 May."""
+    with as_nobody():
+        other = control.ControlSocket(site)
+    at_once = SimpleNamespace(submit=lambda call: SimpleNamespace(result=call))
+    other.start(at_once, lambda _: control.Report(1, "2026-05-09", None, None))
+    yield
+    other.close()
+
+
+@needs_root
+def test_another_user_is_told_to_use_sudo(site, daemon):
+    with as_nobody(), pytest.raises(InputError, match="use sudo"):
+        control.ask(site, control.RELOAD, 60)
     assert running(site) == 1 and "reloaded" not in daemon.log
+
+
+@needs_root
+def test_another_users_socket_neither_shuts_out_the_gateway_nor_passes_for_it(
+    site, nobodys_socket, broker, versions, caplog
+):
+    assert control.ask(site, control.REPORT, 60) is None
+    assert f"user {NOBODY}, who does not own" in caplog.text
+    with Daemon(site.parent, broker, "bundle") as daemon:
+        daemon.says("ready:")
+        assert (activate(versions[2], site, QUICK), running(site)) == (0, 2)
+
+
+@needs_root
+def test_a_gateway_of_the_configurations_owner_is_believed(site, nobodys_socket):
+    os.chown(site, NOBODY, -1)
+    assert running(site) == 9
+
+
+@needs_root
+def test_a_gateway_of_the_services_account_is_believed(site, nobodys_socket, monkeypatch):
+    monkeypatch.setattr(control, "SERVICE_ACCOUNT", pwd.getpwuid(NOBODY).pw_name)
+    assert running(site) == 9
 
 
 def test_another_plants_bundle_is_refused_unless_the_sensors_were_renamed(
