@@ -1,9 +1,13 @@
 """The estimates of the last two days, for true readings that arrive late, as a laboratory's do.
 
-All assets share one log of bounded size. When it is full it is thinned: of each asset's frames,
-only the first in every 2^k periods stays, with the least k that makes room. Assets that have had a
-late reading are thinned apart from the others, so they can have half of the room. Most sites never
-send a late reading, so the log stays small until one has come or is expected.
+There are two logs, each of bounded size and shared by all assets. A small one holds every sensor.
+A large one holds only the sampled sensors: those that were seldom read in the history, or have had
+a late reading. Its rows are short, so it can keep far more of them. A site with no sampled sensor
+has no such log.
+
+A full log is thinned: of each asset's frames, only the first in every 2^k periods stays, with the
+least k that makes room. Assets that have had a late reading are thinned apart from the others, so
+they can have half of the room.
 
 An estimate between two kept frames is interpolated. The error of that is taken from a Brownian
 bridge. With q the mean squared change per second among the kept frames nearby,
@@ -12,20 +16,23 @@ bridge. With q the mean squared change per second among the kept frames nearby,
 """
 
 import mmap
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from enum import IntFlag
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from edge.batch import Batch
 from edge.engine.channels import Channels
+from edge.sensor import Sensor
 
 LONGEST_DELAY = 2 * 86400.0  # seconds after its sample time for which a reading is of use
 NEARBY = 8  # kept frames on each side, which show how fast an estimate moves
 FEWEST_ROWS = 4096  # a shorter log is not worth thinning
 KEPT_SHARE = 0.75  # of the room, after thinning
-# The room until late readings are expected is the larger of these.
+SAMPLED_PERIODS = 2  # a sensor with longer gaps in its history may be a laboratory's
+# The room of the small log is the larger of these.
 SMALL_BYTES = 3 * 2**19
 SMALL_ROWS_EACH = 24  # for each asset
 MOVED_ROWS = 256  # at a time when thinning, which bounds the temporary copy
@@ -58,15 +65,106 @@ class Recalled(NamedTuple):
 
 
 class PastEstimates:
-    """The log of one model's estimates of `sensors`, in at most about `size` bytes."""
+    """One model's estimates of `sensors`. Neither log takes more than about `size` bytes."""
 
-    def __init__(self, sensors: Channels, period: float, assets: int, size: int) -> None:
-        self._sensors, self._period = sensors, period
+    def __init__(self, sensors: Sequence[Sensor], period: float, assets: int, size: int) -> None:
+        self._sensors = sensors
+        self._log_of = partial(EstimateLog, period=period, assets=assets, size=size)
+        self._small = self._log_of(sensors, small=True)
+        self._large: EstimateLog | None = None
+        self._sampled: list[int] = []  # the sensor in each column of the large log
+        self.expect(s.name for s in sensors if s.interval > SAMPLED_PERIODS * period)
+
+    @property
+    def count(self) -> int:
+        """The number of frames for which every sensor's estimate is kept."""
+        return self._small.count
+
+    @property
+    def sampled(self) -> list[str]:
+        """The names of the sampled sensors."""
+        return [self._sensors[at].name for at in self._sampled]
+
+    def expect(self, names: Iterable[str]) -> None:
+        """Takes these sensors as sampled from now on. Other models' names are passed over."""
+        wanted = set(names).difference(self.sampled)
+        if new := [at for at, sensor in enumerate(self._sensors) if sensor.name in wanted]:
+            self._sampled += new
+            narrower, self._large = self._large, self._new_large_log()
+            if narrower:
+                self._large.take_over(narrower)
+
+    def add(self, batch: Batch, times: np.ndarray, now: Then) -> None:
+        self._small.add(batch, times, now)
+        if self._large:
+            self._large.add(batch, times, Then(*(each[:, self._sampled] for each in now)))
+
+    def favour(self, asset: int, sensor: int) -> None:
+        """Keeps more of this asset's frames, and of this sensor's estimates, from now on."""
+        self.expect([self._sensors[sensor].name])
+        for log in self._logs.values():
+            log.favour(asset)
+
+    def recall(self, asset: int, time: float, sensor: int) -> Recalled | None:
+        """As `EstimateLog.recall`, but only the column of `sensor` is sure to be filled."""
+        if self._large and sensor in self._sampled and (found := self._large.recall(asset, time)):
+            then = Then(*map(self._widened, found.then))
+            if not np.isnan(then.scores[0, sensor]):
+                return Recalled(then, *map(self._widened, found[1:]))
+        return self._small.recall(asset, time)
+
+    def published(self, asset: int, time: float, sensor: int) -> list[tuple[float, float]]:
+        """The estimate that was published at `time` and its band, if there was one."""
+        if not (recalled := self.recall(asset, time, sensor)):
+            return []
+        _, value, band, _, flags = (each[0, sensor].item() for each in recalled.then)
+        estimated = np.isfinite(value + band) and not flags & Flag.MEASURED
+        return [(value, band * self._sensors[sensor].deviation)] if estimated else []
+
+    def forget(self, asset: int) -> None:
+        for log in self._logs.values():
+            log.forget(asset)
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        """Its rows are valid until the next `add`."""
+        arrays = {"sampled": np.array(self._sampled, int)}
+        for prefix, log in self._logs.items():
+            arrays |= {prefix + name: array for name, array in log.snapshot().items()}
+        return arrays
+
+    def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
+        self._small.restore(snapshot["rows"], snapshot["favoured"])
+        if "sampled_rows" in snapshot:
+            self._sampled = snapshot["sampled"].tolist()
+            self._large = self._new_large_log()
+            self._large.restore(snapshot["sampled_rows"], snapshot["sampled_favoured"])
+
+    @property
+    def _logs(self) -> dict[str, "EstimateLog"]:
+        """By the prefix of their arrays in a snapshot."""
+        return {"": self._small} | ({"sampled_": self._large} if self._large else {})
+
+    def _new_large_log(self) -> "EstimateLog":
+        return self._log_of([self._sensors[at] for at in self._sampled])
+
+    def _widened(self, sampled: np.ndarray) -> np.ndarray:
+        """[1, sampled sensors] to [1, sensors], with 0 for the others."""
+        wide = np.zeros((1, len(self._sensors)), sampled.dtype)
+        wide[:, self._sampled] = sampled
+        return wide
+
+
+class EstimateLog:
+    """The estimates of `sensors`, in at most about `size` bytes, or fewer if it is `small`."""
+
+    def __init__(
+        self, sensors: Sequence[Sensor], period: float, assets: int, size: int, small: bool = False
+    ) -> None:
+        self._sensors, self._period, self._is_small = Channels(sensors), period, small
         types = zip(Then._fields, ("f4", "f4", "f2", "f2", "u1"), strict=True)
-        columns = [(name, kind, (len(sensors.mean),)) for name, kind in types]
+        columns = [(name, kind, (len(sensors),)) for name, kind in types]
         self._type = np.dtype([("asset", "i4"), ("number", "u4"), ("time", "f8"), *columns])
         self._room = size // self._type.itemsize
-        self.late_expected = False  # once this is set, all the room is used
         self._limit = self.count = 0  # the log is thinned when `count` would pass `_limit`
         self._allocate(self._room)
         self._frames = np.zeros(assets, np.int64)  # how many each asset has had
@@ -84,7 +182,7 @@ class PastEstimates:
 
     def favour(self, asset: int) -> None:
         """Keeps more of this asset's frames from now on."""
-        self._favoured[asset] = self.late_expected = True
+        self._favoured[asset] = True
 
     def recall(self, asset: int, time: float) -> Recalled | None:
         """The estimates at `time`, or None if the asset had no frames around then."""
@@ -117,14 +215,6 @@ class PastEstimates:
         periods = np.diff(times[later:], prepend=time) / self._period
         return Recalled(then, errors, (periods @ (log["doubts"][own[later:]] == 0))[None])
 
-    def published(self, asset: int, time: float, sensor: int) -> list[tuple[float, float]]:
-        """The estimate that was published at `time` and its band, if there was one."""
-        if not (recalled := self.recall(asset, time)):
-            return []
-        _, value, band, _, flags = (each[0, sensor].item() for each in recalled.then)
-        estimated = np.isfinite(value + band) and not flags & Flag.MEASURED
-        return [(value, band * float(self._sensors.deviation[sensor]))] if estimated else []
-
     def forget(self, asset: int) -> None:
         owners = self._rows["asset"][: self.count]
         owners[owners == asset] = -1
@@ -134,14 +224,24 @@ class PastEstimates:
         """Its rows are valid until the next `add`."""
         return {"rows": self._rows[: self.count], "favoured": self._favoured.nonzero()[0]}
 
-    def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
-        rows = snapshot["rows"]
+    def restore(self, rows: np.ndarray, favoured: np.ndarray) -> None:
         self._allocate(max(self._room, len(rows)))
         self._rows[: len(rows)], self.count, self._limit = rows, len(rows), 0
-        for asset in snapshot["favoured"].tolist():
-            self.favour(asset)
+        self._favoured[favoured] = True
         known = rows["asset"] >= 0
         np.maximum.at(self._frames, rows["asset"][known], rows["number"][known])
+
+    def take_over(self, narrower: "EstimateLog") -> None:
+        """Starts with what fits of a log of its first sensors. The others have no score there."""
+        self._frames, self._favoured = narrower._frames, narrower._favoured
+        old = narrower._rows[: narrower.count]
+        kept = self._worth_keeping(old, self._room)
+        self.count = int(kept.sum())
+        rows = self._rows[: self.count]
+        rows["scores"] = np.nan
+        for name in self._type.names or ():
+            column = old[name][kept]
+            rows[name][tuple(map(slice, column.shape))] = column
 
     def _allocate(self, length: int) -> None:
         # Anonymous pages take no RAM until they are written, and go back to the system when freed.
@@ -166,7 +266,7 @@ class PastEstimates:
 
     def _make_room(self, needed: int) -> None:
         room, size = self._room, self._type.itemsize
-        if not self.late_expected:
+        if self._is_small:
             assets = int(np.count_nonzero(self._frames))
             room = min(room, max(SMALL_BYTES // size, SMALL_ROWS_EACH * assets))
         kept = np.flatnonzero(self._worth_keeping(self._rows[: self.count], room))

@@ -114,7 +114,7 @@ class VirtualSensors:
         )
         self._spots = SpotCorrection(estimator, self._outputs, memory)
         self.past: PastEstimates | None = None  # see `keep_past`
-        self._period = bundle.period
+        self._sensors, self._period = sensors, bundle.period
         self._ever_read = memory.allocate("ever_read", dtype=bool)
         self._any_unchecked = bool(targets.unchecked.any())
         self._checked = memory.allocate_lasting("checked", keys(sensors))
@@ -126,7 +126,7 @@ class VirtualSensors:
 
     def keep_past(self, size: int) -> None:
         """From now on keeps the estimates that `compare_late` needs, in about `size` bytes."""
-        self.past = PastEstimates(self._outputs, self._period, len(self._ever_read), size)
+        self.past = PastEstimates(self._sensors, self._period, len(self._ever_read), size)
 
     def step(
         self,
@@ -278,9 +278,9 @@ class VirtualSensors:
         outputs, column = self._outputs, int(np.isfinite(readings).argmax())
         asset = int(batch.assets[0])
         promises = self._promises(asset).sizes
-        if not self.past or not (recalled := self.past.recall(asset, time)):
+        if not self.past or not (recalled := self.past.recall(asset, time, column)):
             return "late"
-        self.past.favour(asset)
+        self.past.favour(asset, column)
         then, age = recalled.then, now - time
         precise = (recalled.errors <= INTERPOLATION_ERROR * promises)[0, column]
         if not precise or np.isnan(then.scores[0, column]):

@@ -30,7 +30,6 @@ from edge.service.tuning import DEFAULT_SETTINGS, ServiceSettings
 
 RETAINED_VALUES = 50_000  # that are remembered, which bounds the memory
 PAST_BYTES = 12 * 2**20  # for the estimates that late readings are compared with
-SAMPLED_PERIODS = 2  # a sensor with longer gaps in its history may be a laboratory's
 
 
 class Observer(Protocol):
@@ -164,9 +163,6 @@ class Pipeline:
             profile=self.profile,
         )
         self.engine.keep_past(PAST_BYTES)
-        sampled = any(each.interval > SAMPLED_PERIODS * bundle.period for each in bundle.estimated)
-        for past in self.engine.past:
-            past.late_expected = sampled
         self.late = LateReadings(self.engine, self.framer.drops)
         self._first_estimated = len(bundle.model_inputs)
         self._names = [sensor.name for sensor in bundle.inputs]
@@ -368,7 +364,7 @@ class Pipeline:
             for past, old_past in zip(self.engine.past, old.engine.past, strict=True):
                 past.restore(old_past.snapshot())
         for past in self.engine.past:
-            past.late_expected |= any(each.late_expected for each in old.engine.past)
+            past.expect(name for each in old.engine.past for name in each.sampled)
         self.late.inherit(old.late, same_bundle)
         self.engine.memory.adopt(old.lasting())
         self._clocks, self._shared, self._retained = old._clocks, old._shared, old._retained

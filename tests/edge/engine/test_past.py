@@ -2,16 +2,15 @@ import numpy as np
 import pytest
 
 from edge.batch import Batch
-from edge.engine.channels import Channels
-from edge.engine.past import LONGEST_DELAY, SMALL_BYTES, PastEstimates, Then
+from edge.engine.past import LONGEST_DELAY, SMALL_BYTES, EstimateLog, PastEstimates, Then
 from edge.sensor import Sensor
 
 SIZE = 2**20
 
 
-def filled(times, assets=1, period=1.0, favoured=(), size=SIZE):
+def filled(times, assets=1, period=1.0, favoured=()):
     """A log in which every asset's estimate is the time in hours."""
-    past = PastEstimates(Channels([Sensor("a")]), period, assets, size)
+    past = EstimateLog([Sensor("a")], period, assets, SIZE)
     for asset in favoured:
         past.favour(asset)
     for part in np.array_split(times, len(times) * assets // 4000 + 1):
@@ -38,12 +37,54 @@ def test_an_asset_that_has_late_readings_keeps_every_frame_among_a_thousand():
     assert any(past.recall(8, time).errors.any() for time in times[::23])
 
 
-def test_the_log_stays_small_until_an_asset_has_a_late_reading():
-    times, size = np.arange(0, LONGEST_DELAY, 120.0), 8 * SMALL_BYTES
-    unused, used = (filled(times, 100, 120.0, favoured, size) for favoured in ([], [7]))
-    assert unused.snapshot()["rows"].nbytes <= SMALL_BYTES
-    assert unused.recall(8, times[501]).then.scores[0, 0] == pytest.approx(times[501] / 3600)
-    assert used.count == 100 * len(times)
+def large_site(sampled=(), size=12 * SIZE):
+    """A hundred assets with 40 sensors, of which these were read every eight hours."""
+    sensors = [Sensor(f"s{at}", interval=28_800 if at in sampled else 60) for at in range(40)]
+    return PastEstimates(sensors, 60.0, 100, size)
+
+
+def play(past, minutes):
+    """Each estimate is the minute plus the sensor's number."""
+    for minute in minutes:
+        values, zeros = np.tile(minute + np.arange(40.0), (100, 1)), np.zeros((100, 40))
+        then = Then(values, values, zeros, zeros, zeros)
+        past.add(Batch(np.arange(100)), np.full(100, 60.0 * minute), then)
+
+
+def exact(past, minutes, sensor):
+    """Whether each of these estimates is recalled without interpolation."""
+    found = {minute: past.recall(8, 60.0 * minute, sensor) for minute in minutes}
+    for minute, each in found.items():
+        assert each.then.scores[0, sensor] == pytest.approx(minute + sensor)
+    return not any(each.errors[0, sensor] for each in found.values())
+
+
+def test_a_large_site_keeps_every_estimate_of_a_sampled_sensor_for_two_days():
+    past, restored = large_site(sampled=[5]), large_site(sampled=[5])
+    play(past, range(5000))
+    restored.restore(past.snapshot())
+    assert exact(past, range(2120, 5000, 97), 5) and exact(restored, range(2120, 5000, 97), 5)
+
+
+def test_a_site_without_a_sampled_sensor_keeps_only_the_small_log():
+    play(past := large_site(), range(500))
+    assert sum(array.nbytes for array in past.snapshot().values()) <= SMALL_BYTES
+    assert not exact(past, range(100, 110), 5)
+
+
+def test_a_late_reading_makes_its_sensor_a_sampled_one_and_the_others_lose_nothing():
+    play(past := large_site(sampled=[5]), range(300))
+    past.favour(0, 2)
+    play(past, range(300, 600))
+    assert exact(past, range(0, 600, 7), 5) and exact(past, range(300, 600, 7), 2)
+    assert not exact(past, range(0, 300, 7), 2)
+
+
+def test_the_size_is_kept_however_many_sensors_turn_out_to_be_sampled():
+    play(past := large_site(sampled=[5], size=SIZE), range(300))
+    for sensor in range(40):
+        past.favour(0, sensor)
+    assert past.snapshot()["sampled_rows"].nbytes <= SIZE
 
 
 def test_nothing_is_recalled_of_a_time_without_frames():

@@ -123,9 +123,9 @@ def test_late_readings_are_expected_of_a_sampled_sensor_and_after_a_reload(train
     bundle = training.bundle
     sampled = replace(bundle, virtual=(replace(bundle.virtual[0], interval=100 * PERIOD),))
     first, second = (Pipeline(each, Limits(), 0.0) for each in (sampled, bundle))
-    assert first.engine.past[0].late_expected and not second.engine.past[0].late_expected
+    assert [each.engine.past[0].sampled for each in (first, second)] == [["product"], []]
     second.inherit(first)
-    assert second.engine.past[0].late_expected
+    assert second.engine.past[0].sampled == ["product"]
 
 
 def test_a_value_is_not_compared_with_an_estimate_that_is_too_uncertain_to_interpolate(site, plain):
