@@ -14,6 +14,7 @@ from edge.tracing.arrays import primitive
 # Whose part of a fleet's bundle applies to the rows of a batch (see `edge.fleet`): one number for
 # all rows, or one for each. None if the bundle names no assets.
 Profiles = int | np.ndarray | None
+Rows = slice | list[int] | np.ndarray  # some of a batch's
 
 
 def own(array: np.ndarray, profiles: Profiles) -> np.ndarray:
@@ -28,6 +29,16 @@ def own(array: np.ndarray, profiles: Profiles) -> np.ndarray:
 def take(table: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """`table[indices]`, in a form that does not make a traced path depend on the indices."""
     return table.take(indices, 0)
+
+
+def pick(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Of rows [B, M, ...], each one's own place on the second axis."""
+    return rows[:, 0] if rows.shape[1] == 1 else _pick(rows, places)
+
+
+@primitive
+def _pick(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+    return rows[:, places.item()] if len(rows) == 1 else rows[np.arange(len(rows)), places]
 
 
 def products(rows: np.ndarray, matrices: np.ndarray) -> np.ndarray:
@@ -132,7 +143,7 @@ class Batch:
         """The values of an array of the bundle for these rows: one set for all, or one for each."""
         return own(array, self.profiles)
 
-    def profiles_of(self, rows: np.ndarray) -> Profiles:
+    def profiles_of(self, rows: Rows) -> Profiles:
         """The profiles of some of the rows."""
         return self.profiles[rows] if isinstance(self.profiles, np.ndarray) else self.profiles
 
@@ -142,11 +153,7 @@ class Batch:
 
     def read_at(self, state: np.ndarray, places: np.ndarray) -> np.ndarray:
         """As `read`, but only one place on the next axis for each row, such as its mode."""
-        return state[self.assets, places]
-
-    def pick(self, rows: np.ndarray, places: np.ndarray) -> np.ndarray:
-        """The same of an array that has these rows."""
-        return rows[np.arange(self.size), places]
+        return pick(self.read(state), places)
 
     def defer(self, effect: Callable[..., None], *arrays: np.ndarray) -> None:
         """Calls `effect(batch, *arrays)` by the end of the step, which must not depend on it."""

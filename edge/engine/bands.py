@@ -144,10 +144,8 @@ class Bands:
             ageing = batch.own(estimator.ageing) * factors
             aged = (times - history_end).clip(0, longest)[:, None] * ageing
         warming_up = warm_up > warm_up_limit
-        weak, marked = (
-            np.zeros(squares.shape, bool, like=squares),
-            settings.degraded_share * trained,
-        )
+        weak = np.zeros(squares.shape, bool, like=squares)
+        marked = settings.degraded_share * trained
 
         if clipped.any():
             squares += products(clipped**2, self._gains(batch).take(self._owners, axis=-2))

@@ -39,6 +39,7 @@ from edge.engine.settings import CommissioningSettings
 from edge.engine.targets import Targets
 from edge.fleet import NEWCOMER, Role
 from edge.memory import Memory
+from edge.tracing.arrays import primitive
 
 # What is kept of each tested sensor, before its weights: the number of readings in the test, the
 # RMS error of its estimate and of the fleet's, and the factor for its squared band. Of an untested
@@ -76,7 +77,7 @@ class Commissioning:
     def __init__(self, bundle: Bundle, memory: Memory, settings: CommissioningSettings) -> None:
         assert bundle.fleet
         fleet, (estimator,) = bundle.fleet, bundle.estimators
-        self._settings, self._memory, self._period = settings, memory, bundle.period
+        self._settings, self._period = settings, bundle.period
         self._sensors, self._outputs = bundle.estimated, Channels(bundle.estimated)
         self._targets = Targets.of(bundle.estimated, fleet)
         self._virtual = fleet.roles[NEWCOMER, fleet.input_count :] == Role.VIRTUAL
@@ -116,34 +117,27 @@ class Commissioning:
         # The mean and the standard deviation of each input's residual.
         self._residuals = memory.allocate_sparse("commissioned_inputs", channels, 2, keys=keys)
 
-    def parts(self, batch: Batch, readings: np.ndarray) -> np.ndarray | None:
-        """[frames] numbers that divide a batch at its assets' reviews; None if none falls in it."""
+    def parts(self, batch: Batch, readings: np.ndarray) -> list[int]:
+        """For each frame, a number that divides the batch at its assets' reviews.
+
+        The list is empty if none of them is being commissioned.
+        """
+        if not (active := self._active(batch, readings)):
+            return []
         assets, grain = batch.assets, self._settings.review_frames
-        if batch.depth == 1 or not (active := self._active(batch, readings)):
-            return None
         before = self._frames[assets]
         numbers = before + np.arange(batch.size) - assets.searchsorted(assets)
-        parts = (numbers // grain - before // grain) * np.isin(assets, active)
-        return parts if parts.any() else None
+        return ((numbers // grain - before // grain) * np.isin(assets, active)).tolist()
 
-    def concerns(self, batch: Batch, readings: np.ndarray) -> bool:
-        """Whether any of these frames is of an asset that is or has been commissioned."""
-        tested = not self._tested.keys().isdisjoint(batch.assets.tolist())
-        return tested or bool(self._active(batch, readings))
-
-    def of(self, assets: np.ndarray) -> Commissioned | None:
-        """For frames of these assets, or None if no test of theirs is over."""
-        if not (self._tested and (done := self._tested.keys() & set(assets.tolist()))):
+    def of(self, batch: Batch) -> Commissioned | None:
+        """For these frames, or None if no test of their assets is over."""
+        if not _among(self._tested, batch.assets).any():
             return None
-        tested = np.zeros((len(assets), len(self._sensors), _WEIGHTS + self._prior.shape[1]))
-        residuals = np.zeros((len(assets), self._limit_ratios.shape[-1], 2))
-        for asset in done:
-            rows = slice(*assets.searchsorted([asset, asset + 1]))
-            tested[rows], residuals[rows] = self._tested[asset], self._residuals.get(asset, 0.0)
-        assert self._memory.profiles is not None
-        targets, profiles = self._targets, self._memory.profiles[assets]
+        shape = len(self._sensors), _WEIGHTS + self._prior.shape[1]
+        tested = _gathered(self._tested, shape, batch.assets)
+        residuals = _gathered(self._residuals, (self._limit_ratios.shape[-1], 2), batch.assets)
         known, errors = tested[..., _READINGS] > 0, tested[..., _ERROR]
-        missed = targets.breaks_promise[profiles] | (tested[..., _DISTRUSTED] > 0)
+        missed = batch.own(self._targets.breaks_promise) | (tested[..., _DISTRUSTED] > 0)
         spreads = residuals[:, None, None, :, 1]
         unlimited = np.array([-np.inf, np.inf])[:, None, None]
         # An error that is just within the tolerance leaves the fleet's verdict as it was.
@@ -151,7 +145,7 @@ class Commissioning:
         return Commissioned(
             tested[..., _WEIGHTS:],
             np.where(known, tested[..., _BAND_FACTOR], 1.0),
-            np.where(known, np.maximum(errors, self._tolerances), targets.promise[profiles]),
+            np.where(known, np.maximum(errors, self._tolerances), batch.own(self._targets.promise)),
             np.where(known, failed, missed),
             residuals[..., 0],
             np.where(spreads > 0, spreads * self._limit_ratios, unlimited),
@@ -223,7 +217,10 @@ class Commissioning:
         return errors <= self._settings.margin * self._tolerances
 
     def _active(self, batch: Batch, readings: np.ndarray) -> list[int]:
-        """The batch's assets that are being commissioned, or that it makes begin."""
+        """The batch's assets that are being commissioned, or that it makes begin.
+
+        A traced frame is of none: the engine asks `parts` first.
+        """
         if batch.traced or (isinstance(batch.profiles, int) and batch.profiles != NEWCOMER):
             return []
         read = np.isfinite(readings[:, self._columns]).any(axis=1) & (batch.profiles == NEWCOMER)
@@ -319,9 +316,23 @@ def corrections(channels: np.ndarray, scores: np.ndarray, weights: np.ndarray) -
     return (_regressors(channels, scores) * weights).sum(axis=2)
 
 
+@primitive
+def _among(arrays: dict[int, np.ndarray], assets: np.ndarray) -> np.ndarray:
+    return np.array([asset in arrays for asset in assets.tolist()])
+
+
+@primitive
+def _gathered(arrays: dict[int, np.ndarray], shape: tuple, assets: np.ndarray) -> np.ndarray:
+    """[frames, *shape] each frame's asset's array, or zeros."""
+    rows = np.zeros((len(assets), *shape))
+    for asset in arrays.keys() & set(assets.tolist()):
+        rows[slice(*assets.searchsorted([asset, asset + 1]))] = arrays[asset]
+    return rows
+
+
 def _regressors(channels: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """[frames, V, C + 2]"""
-    terms = np.ones((*scores.shape, channels.shape[1] + 2))
+    terms = np.ones((*scores.shape, channels.shape[1] + 2), like=scores)
     terms[..., :-2], terms[..., -2] = channels[:, None], scores
     return terms
 

@@ -12,19 +12,20 @@ The daemon, `replay` and the trainer all drive this one class. Stages that a hea
 not need are skipped, because at one frame per step the overhead of NumPy calls dominates.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from edge.batch import Batch
+from edge.batch import Batch, Rows
 from edge.bundle import Bundle
 from edge.engine import quality
 from edge.engine.bands import InputFlaws
 from edge.engine.channels import Channels
 from edge.engine.holding import Held, Holding, Overdue
-from edge.engine.jit import Jit, copied
+from edge.engine.jit import Jit
 from edge.engine.past import LONGEST_DELAY, PastEstimates
 from edge.engine.records import Z_90, Doubt, Frames, Quality, Results, Values
 from edge.engine.settings import Settings
@@ -41,10 +42,9 @@ from edge.monitor.records import Inputs, Verdict
 
 
 @dataclass(frozen=True)
-class _Valid:
-    """Some frames, without the numbers that are not readings."""
+class _Encoded:
+    """What the second stage needs of some frames, besides the monitor's findings."""
 
-    readings: np.ndarray  # in a fleet, only those of each asset's virtual and constant sensors
     channels: np.ndarray  # of the physical sensors' held values
     roles: np.ndarray | None  # as in `Results`
 
@@ -92,8 +92,8 @@ class Engine:
             memory.section("steps"),
             settings.steps,
         )
-        self.jits = Jit(self._watch, settings.jit), Jit(self._estimate, settings.jit)
-        self._most_replayed = settings.jit.most_frames
+        self.jit = Jit((self._watch, self._estimate), settings.jit)
+        self._most_traced = settings.jit.most_frames
 
     def assign(self, asset: int, name: str) -> None:
         """Gives an asset the profile for its name. Call it before the asset's state is restored."""
@@ -109,7 +109,7 @@ class Engine:
         """From now on keeps the estimates that `compare_late` needs, in about `size` bytes."""
         for model, _ in self._models:
             model.keep_past(size // len(self._models))
-        self.jits[1].clear()
+        self.jit.clear()
 
     def is_virtual(self, asset: int, column: int) -> bool:
         """Whether this column of `Bundle.inputs` is a virtual sensor of the asset."""
@@ -201,35 +201,33 @@ class Engine:
     def step(self, frames: Frames) -> Results:
         """The results of any number of frames of any mix of assets."""
         frames, count = frames.grouped(), len(frames.assets)
-        batch, commissioning = self.memory.batch(frames.assets), self._commissioning
-        if commissioning and commissioning.concerns(batch, frames.readings):
-            parts = commissioning.parts(batch, frames.readings)
-            pieces = (
-                [frames] if parts is None else [frames.only(parts == p) for p in np.unique(parts)]
-            )
-            results = _merged([self._direct(self.memory.batch(p.assets), p) for p in pieces])
-        elif count == 1 and self._most_replayed:
-            results = self._replayed(batch, frames)
-        elif count <= self._most_replayed:
-            pieces = [frames.only(slice(row, row + 1)) for row in range(count)]
-            results = _merged([self._replayed(self.memory.batch(p.assets), p) for p in pieces])
+        batch = self.memory.batch(frames.assets)
+        run: Callable[[Batch, Frames], tuple] = self._run_stages
+        parts = self._commissioning.parts(batch, frames.readings) if self._commissioning else []
+        if not parts and count <= self._most_traced:
+            run, parts = self.jit, list(range(count))
+        if not any(parts):
+            (results,) = run(batch, frames)
         else:
-            results = self._direct(batch, frames)
+            pieces = (frames.only(np.equal(parts, part)) for part in sorted(set(parts)))
+            results = _merged([run(self.memory.batch(each.assets), each)[0] for each in pieces])
         if self._late_events or results.events:
             events, self._late_events = self._late_events + results.events, []
             results.events[:] = sorted(events, key=lambda e: (e.asset, e.time))
         return results
 
-    def _direct(self, batch: Batch, frames: Frames) -> Results:
-        return self._estimate(batch, frames, *self._watch(batch, frames))[0]
+    def _run_stages(self, batch: Batch, frames: Frames) -> tuple[Results]:
+        """For tracing, a step has two stages: they have far fewer paths than one would have."""
+        return self._estimate(batch, *self._watch(batch, frames))
 
-    def _replayed(self, batch: Batch, frames: Frames) -> Results:
-        """The same for one frame. Two stages have far fewer paths than one would have."""
-        watch, estimate = self.jits
-        return copied(estimate(batch, frames, *watch(batch, frames))[0])
+    def _watch(
+        self, batch: Batch, frames: Frames
+    ) -> tuple[Frames, _Encoded, Held, Inputs, Verdict]:
+        """The first stage: what the physical sensors read, and what the monitor makes of it.
 
-    def _watch(self, batch: Batch, frames: Frames) -> tuple[_Valid, Held, Inputs, Verdict]:
-        """The first stage: what the physical sensors read, and what the monitor makes of it."""
+        The frames lose the numbers that are not readings. In a fleet, they keep only those of each
+        asset's virtual and constant sensors.
+        """
         physical, readings = self._physical, self._validity.clean(frames.readings)
         of_physical, roles = readings[:, :physical], None
         if self._fleet:
@@ -248,20 +246,20 @@ class Engine:
             held.fresh,
             frames.muted,
         )
-        return _Valid(readings, channels, roles), held, inputs, verdict
+        return replace(frames, readings=readings), _Encoded(channels, roles), held, inputs, verdict
 
     def _estimate(
         self,
         batch: Batch,
         frames: Frames,
-        valid: _Valid,
+        encoded: _Encoded,
         held: Held,
         inputs: Inputs,
         verdict: Verdict,
     ) -> tuple[Results]:
         """The second stage: the virtual sensors, and the quality of every value."""
         times, physical, elapsed = frames.times, self._physical, held.elapsed
-        readings, channels, roles = valid.readings, valid.channels, valid.roles
+        readings, channels, roles = frames.readings, encoded.channels, encoded.roles
         stand_ins, excess = inputs if inputs.substituted.any() else None, None
         if stand_ins:
             excess = np.where(self._has_no_stand_in, np.nan, channels[:, :physical] - inputs.values)
@@ -332,7 +330,7 @@ class Engine:
             values, bands = (self._by_role(each, virtual, np.nan) for each in (values, bands))
             qualities = self._by_role(qualities, virtual, Quality.UNKNOWN)
         results = Results(
-            assets=frames.assets,
+            assets=batch.assets,
             times=times,
             values=values,
             bands=bands,
@@ -374,7 +372,7 @@ class Engine:
         return Values(measured.values, np.where(disputed, reach, measured.bands)), disputed
 
     def _rules_out(
-        self, batch: Batch, parts: list[Estimates], rows: np.ndarray, offsets: Offsets
+        self, batch: Batch, parts: list[Estimates], rows: Rows, offsets: Offsets
     ) -> np.ndarray:
         impossible = np.zeros(offsets.sizes.shape, bool, like=offsets.sizes)
         for (model, _), part in zip(self._models, parts, strict=True):
@@ -391,10 +389,8 @@ class Engine:
         verdict: Verdict,
     ) -> None:
         """Adds to the monitor's verdict what the readings of virtual and constant sensors show."""
-        virtual, constant = (
-            readings[:, self._inputs : self._published],
-            readings[:, self._published :],
-        )
+        virtual = readings[:, self._inputs : self._published]
+        constant = readings[:, self._published :]
         if constant.size:
             verdict.add("anomaly", *self._constants.step(batch, times, verdict.periods, constant))
         for part in parts:
@@ -409,9 +405,8 @@ class Engine:
         """Each physical sensor's reading or else its stand-in, and which of them are replaced."""
         shape = held.readings.shape
         if not stand_ins:
-            return Values(held.readings, np.full(shape, np.nan, like=held.readings)), np.zeros(
-                shape, bool
-            )
+            bands = np.full(shape, np.nan, like=held.readings)
+            return Values(held.readings, bands), np.zeros(shape, bool)
         # A counter's total is valid even while its rate is not yet known.
         replaced = stand_ins.substituted & (np.isnan(held.readings) == np.isnan(held.levels))
         unknown = replaced & (stand_ins.unknown | self._has_no_stand_in)

@@ -1,122 +1,128 @@
-"""Runs a stage of the engine on a lone frame, by replaying calls that it has recorded.
+"""Runs the engine's stages on a lone frame, by replaying calls that it has recorded.
 
-See `edge.tracing` for why. A frame follows the tree of recorded paths from guard to guard. If it
-reaches an end, the state is updated and the result is ready. If it leaves the tree, nothing has
-changed yet, and the stage runs in the ordinary way. A path that keeps being taken is recorded.
+See `edge.tracing` for why. In each stage, a frame follows the tree of recorded paths. If it reaches
+an end, the state is updated and the result is ready. If it leaves the tree, nothing has changed
+yet, and the stage runs in the ordinary way. A path that keeps being taken is recorded.
 """
 
 import operator
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
-from itertools import starmap
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
 
 from edge.batch import Batch
 from edge.engine.settings import JitSettings
-from edge.tracing.arrays import Opaque, Traced, kept, primitive, speculate
-from edge.tracing.tape import Segment, Tape
+from edge.tracing.arrays import Opaque, Traced, empty, kept, speculate
+from edge.tracing.program import Program, assign
+from edge.tracing.tape import END, START, UNTRACEABLE, Exit, Tape, Trace
 
-COUNTED_OUTCOMES = 64  # of one guard, which bounds the memory where they never repeat
+COUNTED_EXITS = 64  # of one trace, which bounds the memory where outcomes never repeat
 
 _Record = TypeVar("_Record")
 
 
-def copied(record: _Record) -> _Record:
-    """A dataclass with a copy of each field that is not None."""
-    return type(record)(*[each if each is None else each.copy() for each in vars(record).values()])
-
-
 @dataclass
 class _Tree:
-    root: Segment
-    inputs: list[Any]  # the buffers from which its calls read the arguments' fields
+    """A stage's paths for one kind of arguments."""
+
+    arguments: tuple  # the records from whose arrays the paths read
+    root: Trace = field(default_factory=Trace)
 
 
 class Jit:
-    """`stage(batch, *records)` returns a tuple of records.
+    """Each `stage(batch, *records)` returns a tuple of records, which the next one is given.
 
     A record is a dataclass. Each field is None, a list of events, or an array whose shape is the
     same for every frame. Frames with events are not replayed.
     """
 
-    def __init__(self, stage: Callable[..., tuple], settings: JitSettings) -> None:
-        self._stage, self._settings = stage, settings
-        self.hits = self.misses = 0  # frames that were replayed, and the others
+    def __init__(self, stages: Sequence[Callable[..., tuple]], settings: JitSettings) -> None:
+        self._stages, self._settings = stages, settings
+        self.frames, self.hits = 0, [0] * len(stages)  # all, and those that each stage replayed
         self._asset, self._profile = np.zeros(1, np.intp), np.zeros(1, np.intp)
         self.clear()
 
     def clear(self) -> None:
-        """Forgets all paths. Call it when the stage changes other than by its state in `Memory`."""
+        """Forgets all paths. Call it when a stage changes other than by its state in `Memory`."""
         self._trees: dict[Hashable, _Tree] = {}
-        self._constants: dict[Hashable, np.ndarray] = {}
-        self._size = self._missed_when_full = 0
+        self._program, self._missed_when_full = Program(), 0
 
     def __call__(self, batch: Batch, *records: Any) -> tuple:
-        """The stage's result for a batch of one frame. The next call may overwrite its arrays."""
-        fields = [each for record in records for each in vars(record).values()]
-        key = tuple([getattr(each, "dtype", None) for each in fields])
-        if not (tree := self._trees.get(key)):
-            inputs = [each.copy() if type(each) is np.ndarray else None for each in fields]
-            tree = self._trees[key] = _Tree(Segment(), inputs)
-        for buffer, each in zip(tree.inputs, fields, strict=True):
-            if buffer is not None:
-                buffer[...] = each
-            elif each:
-                return self._missed(batch, records)
+        """The last stage's result for a batch of one frame."""
+        if self._missed_when_full >= self._settings.renew_after:
+            self.clear()
+        self.frames += 1
         self._asset[...], self._profile[0] = batch.assets, batch.profiles or 0
+        tree = None
+        for number, stage in enumerate(self._stages):
+            tree = tree or self._entered(number, records)
+            if tree := tree and self._replayed(number, tree, batch):
+                self.hits[number] += 1
+                records = tree.arguments
+            else:
+                records = stage(batch, *map(_copied, records))
+        return tuple(map(_copied, records)) if tree else records
 
-        segment = tree.root
-        while True:
-            deque(starmap(operator.call, segment.calls), 0)
-            if segment.result:
-                self.hits += 1
-                return segment.result
-            outcome = segment.guard and segment.guard()
-            if outcome not in segment.branches:
-                break
-            segment = segment.branches[outcome]
-        if not segment.untraceable and self._is_worth_recording(segment.misses, outcome):
-            self._record(tree, batch, records)
-        return self._missed(batch, records)
+    def _tree(self, number: int, records: Sequence[Any]) -> _Tree:
+        key = number, *[getattr(each, "dtype", None) for each in _fields(records)]
+        if key not in self._trees:
+            blanks = (type(each)(*map(_blank, vars(each).values())) for each in records)
+            self._trees[key] = _Tree(tuple(blanks))
+        return self._trees[key]
 
-    def _missed(self, batch: Batch, records: Sequence[Any]) -> tuple:
-        self.misses += 1
-        return self._stage(batch, *map(copied, records))  # they may be another stage's buffers
+    def _entered(self, number: int, records: Sequence[Any]) -> _Tree | None:
+        """The stage's tree, with these records as its arguments. None if they have events."""
+        tree = self._tree(number, records)
+        for target, each in zip(_fields(tree.arguments), _fields(records), strict=True):
+            if type(target) is np.ndarray:
+                target[...] = each
+            elif each:
+                return None
+        return tree
 
-    def _is_worth_recording(self, misses: Counter[Hashable], outcome: Hashable) -> bool:
-        if self._size >= self._settings.size:
+    def _replayed(self, number: int, tree: _Tree, batch: Batch) -> _Tree | None:
+        """The next stage's tree, with the result as its arguments. None if there is no path."""
+        trace, side_exit = tree.root, START
+        while side_exit in trace.branches:
+            trace = trace.branches[side_exit]
+            if (side_exit := trace.run()) == END:
+                return trace.result
+        if side_exit != UNTRACEABLE and self._is_worth_recording(trace.misses, side_exit):
+            self._record(number, tree, batch)
+        return None
+
+    def _is_worth_recording(self, misses: Counter[Exit], side_exit: Exit) -> bool:
+        if self._program.size >= self._settings.size:
             self._missed_when_full += 1
-            if self._missed_when_full >= self._settings.renew_after:
-                self.clear()
             return False
-        if len(misses) > COUNTED_OUTCOMES:
+        if len(misses) > COUNTED_EXITS:
             misses.clear()
-        misses[outcome] += 1
-        return misses[outcome] >= self._settings.misses
+        misses[side_exit] += 1
+        return misses[side_exit] >= self._settings.misses
 
-    def _record(self, tree: _Tree, batch: Batch, records: Sequence[Any]) -> None:
-        tape, inputs = Tape(tree.root, self._constants), iter(tree.inputs)
+    def _record(self, number: int, tree: _Tree, batch: Batch) -> None:
+        tape = Tape(tree.root, self._program)
         profiles = None if batch.profiles is None else Traced.of(tape, self._profile)
         traced = _TracedBatch(tape, self._asset, profiles)
-
-        def stand_in(name: str, field: Any) -> Any:
-            if (buffer := next(inputs)) is None:
-                return field if field is None else []
-            return traced.assets if name == "assets" else Traced.of(tape, buffer)
-
-        arguments = [type(each)(*starmap(stand_in, vars(each).items())) for each in records]
         try:
-            result = self._stage(traced, *arguments)
+            records = self._stages[number](traced, *(_traced(tape, r) for r in tree.arguments))
         # Tracing changes no state, so whatever has stopped it, the ordinary stage can take over.
         except Exception:
-            tape.segment.calls, tape.segment.untraceable = [], True
-        else:
-            tape.segment.result = tuple(_kept(tape, each) for each in result)
-            traced.commit()
-        self._size += tape.size
+            tape.finish(None)
+            return
+        records = tuple(_kept(tape, each) for each in records)
+        traced.commit()
+        if number + 1 == len(self._stages):
+            tape.finish(_Tree(records))
+            return
+        following = self._tree(number + 1, records)
+        for target, each in zip(_fields(following.arguments), _fields(records), strict=True):
+            if type(target) is np.ndarray:
+                tape.append(assign, target, each)
+        tape.finish(following)
 
 
 class _TracedBatch(Batch):
@@ -134,18 +140,11 @@ class _TracedBatch(Batch):
 
     def read(self, state: np.ndarray) -> np.ndarray:
         if id(state) not in self._present:
-            row = np.ndarray((1, *state.shape[1:]), state.dtype, self._tape.buffer(state[0].nbytes))
-            self._tape.call(state.take, self._asset, 0, row, "clip")
-            self._present[id(state)] = Traced.of(self._tape, row)
+            self._present[id(state)] = row = empty(self._tape, state[:1])
+            self._tape.call(np.ndarray.take, state, self._asset, 0, row.value, "clip")
             if state.itemsize == 1:  # flags and severities
-                speculate(self._present[id(state)])
+                speculate(row)  # type: ignore[arg-type]
         return self._present[id(state)].copy()
-
-    def pick(self, rows: np.ndarray, places: np.ndarray) -> np.ndarray:
-        return rows[:, 0] if rows.shape[1] == 1 else _pick(rows, places)
-
-    def read_at(self, state: np.ndarray, places: np.ndarray) -> np.ndarray:
-        return self.pick(self.read(state), places)
 
     def keep_last(self, state: np.ndarray, rows: np.ndarray) -> None:
         row = Traced.of(self._tape, np.zeros((1, *state.shape[1:]), state.dtype), constant=True)
@@ -159,20 +158,36 @@ class _TracedBatch(Batch):
         """Records the stores, and the deferred effects."""
         asset = self._asset.reshape(())
         for key, state in self._stored.items():
-            self._tape.append(
-                operator.setitem, state, asset, kept(self._tape, self._present[key][0])
-            )
+            row = kept(self._tape, self._present[key][0])
+            self._tape.append(operator.setitem, state, asset, row)
         for call in self._deferred:
             self._tape.append(*call)
 
 
+def _fields(records: Sequence[Any]) -> list[Any]:
+    return [each for record in records for each in vars(record).values()]
+
+
+def _copied(record: _Record) -> _Record:
+    return type(record)(*[each if each is None else each.copy() for each in vars(record).values()])
+
+
+def _blank(each: Any) -> Any:
+    """A new field of the same kind."""
+    if each is None:
+        return None
+    return [] if type(each) is list else np.zeros(each.shape, each.dtype)
+
+
+def _traced(tape: Tape, record: Any) -> Any:
+    fields = vars(record).values()
+    return type(record)(
+        *(Traced.of(tape, f) if type(f) is np.ndarray else _blank(f) for f in fields)
+    )
+
+
 def _kept(tape: Tape, record: Any) -> Any:
     return type(record)(*(f if type(f) is list else kept(tape, f) for f in vars(record).values()))
-
-
-@primitive
-def _pick(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
-    return rows[:, places.item()]
 
 
 def _deferred(effect: Callable[..., None], asset: np.ndarray, *arrays: np.ndarray) -> None:

@@ -123,8 +123,8 @@ class JitSettings:
 
     most_frames: int = 4  # in a step; more than so many are quicker all at once
     misses: int = 4  # a path is recorded once this many frames have left the tree to take it
-    size: int = 2 << 20  # the bytes of one stage's paths, beyond which no more are recorded
-    renew_after: int = 5_000  # frames that a full tree has missed, after which it is begun again
+    size: int = 4 << 20  # the bytes of all paths, beyond which no more are recorded
+    renew_after: int = 5_000  # frames that have then missed, after which all paths are forgotten
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge.batch import Batch, own, run_with_feedback
+from edge.batch import Batch, Rows, run_with_feedback
 from edge.engine.settings import StepSettings
 from edge.memory import Memory
 from edge.sensor import Sensor
@@ -38,7 +38,7 @@ class Offsets(NamedTuple):
 
 
 # From some rows of a batch and their offsets, to which of those offsets are impossible.
-RulesOut = Callable[[np.ndarray, Offsets], np.ndarray]
+RulesOut = Callable[[Rows, Offsets], np.ndarray]
 
 
 class Steps:
@@ -54,7 +54,6 @@ class Steps:
     ) -> None:
         """`largest_steps` are those of the history, in standard deviations, and `learnt_until` is
         the newest model's, as [1]. For a fleet, both have a first axis of profiles."""
-        self._profile = memory.profile
         self._deviation = np.array([sensor.deviation for sensor in sensors])
         # A switch always steps, and an angle's channel is not its reading.
         can_be_offset = [sensor.kind in ("level", "counter") for sensor in sensors]
@@ -75,11 +74,7 @@ class Steps:
 
     def of(self, assets: np.ndarray) -> Offsets:
         """The present offsets of these assets."""
-        return self._read(Batch(assets))
-
-    def _read(self, batch: Batch) -> Offsets:
-        sizes, times = batch.read(self._offsets).swapaxes(0, 1)
-        return Offsets(sizes / self._deviation, times, np.zeros(sizes.shape, bool))
+        return self._of(self._offsets[assets])
 
     def step(
         self,
@@ -109,42 +104,46 @@ class Steps:
         result = Offsets(sizes, dates, new)
 
         def attempt(part: Batch, rows: np.ndarray) -> tuple[np.ndarray, Callable[[int], bool]]:
-            offsets = self._read(part)
-            result.sizes[rows], result.times[rows] = sizes, _ = offsets[:2]
-            reached, then = part.read(self._stepped).swapaxes(0, 1)
-            ordinary = self._speed * (clock[rows, None] - then + 1)
-            back = (reached - scores[rows]) * np.sign(sizes) * (then > 0)
+            at = slice(None) if part.size == batch.size else rows
+            kept, stepped = part.read(self._offsets), part.read(self._stepped)
+            offsets, learnt_until = self._of(kept), part.own(self._learnt_until)
+            sizes, (reached, then) = offsets.sizes, stepped.swapaxes(0, 1)
+            ordinary = self._speed * (clock[at, None] - then + 1)
+            back = (reached - scores[at]) * np.sign(sizes) * (then > 0)
             faded = back > np.maximum(np.abs(sizes) / 2, ordinary)
-            undone = np.abs(sizes + moves[rows]) < np.abs(sizes) / 2
-            undone &= np.abs(speeds[rows]) > settings.step_back_factor
-            impossible = rules_out(rows, offsets) & ~lacking[rows]
+            undone = np.abs(sizes + moves[at]) < np.abs(sizes) / 2
+            undone &= np.abs(speeds[at]) > settings.step_back_factor
             # For a model that has learnt an offset, a step back is a new one.
-            returned = (faded | undone) & (offsets.after(part.own(self._learnt_until)) != 0)
-            ended = returned | impossible
-
-            def decide(index: int) -> bool:
-                row, asset = rows[index], part.assets[index]
-                self._offsets[asset][:, ended[index]] = 0
-                for sensor in np.flatnonzero(new[row] & ~ended[index]).tolist():
-                    move = moves[row, sensor]
-                    self._add(asset, sensor, times[row], clock[row], scores[row, sensor], move)
-                result.sizes[row], result.times[row] = (a[0] for a in self.of(asset[None])[:2])
-                return True
-
-            return (ended | new[rows]).any(axis=1), decide
+            unlearnt = offsets.after(learnt_until)
+            ended = (faded | undone) & (unlearnt != 0) | rules_out(at, offsets) & ~lacking[at]
+            kept, added = np.where(ended[:, None], 0.0, kept), new[at] & ~ended
+            if added.any():
+                move, alike = moves[at], unlearnt * moves[at] > 0
+                # Of two steps in opposite directions, either may be real, so the larger counts.
+                added = added & (alike | (np.abs(move) >= np.abs(unlearnt)))
+                size = (move + unlearnt * alike) * self._deviation
+                # However the frame is dated, the models that are running have not learnt this step.
+                date = np.maximum(times[at, None], learnt_until + 1)
+                kept = _replaced(kept, added, size, date)
+                stepped = _replaced(stepped, added, scores[at], clock[at, None])
+            part.keep_last(self._offsets, kept)
+            part.keep_last(self._stepped, stepped)
+            result.sizes[at], result.times[at], _ = self._of(kept)
+            # The state has changed already, so all that is left is to attempt later rows again.
+            return (ended | added).any(axis=1), lambda _: True
 
         run_with_feedback(batch, attempt)
         return result
 
-    def _add(
-        self, asset: int, sensor: int, time: float, clock: float, score: float, move: float
-    ) -> None:
-        learnt_until = own(self._learnt_until, self._profile(asset))
-        unlearnt = self.of(np.array([asset])).after(learnt_until)[0, sensor]
-        # Of two steps in opposite directions, either may have been real, so the larger counts.
-        if -unlearnt / move > 1:
-            return
-        size = (move + unlearnt * (unlearnt * move > 0)) * self._deviation[sensor]
-        # However the frame is dated, the models that are running have not learnt this step.
-        self._offsets[asset, :, sensor] = size, max(time, learnt_until.item() + 1)
-        self._stepped[asset, :, sensor] = score, clock
+    def _of(self, kept: np.ndarray) -> Offsets:
+        sizes, times = kept.swapaxes(0, 1)
+        return Offsets(sizes / self._deviation, times, np.zeros(sizes.shape, bool))
+
+
+def _replaced(
+    pairs: np.ndarray, where: np.ndarray, first: np.ndarray, second: np.ndarray
+) -> np.ndarray:
+    """[frames, 2, sensors] with other values for some sensors."""
+    new = np.empty(pairs.shape, like=pairs)
+    new[:, 0], new[:, 1] = first, second
+    return np.where(where[:, None], new, pairs)

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from edge.batch import Batch, Profiles, own, products
+from edge.batch import Batch, Profiles, Rows, own, products
 from edge.bundle import Bundle
 from edge.engine.bands import Bands, InputFlaws, Scale, Uncertainty
 from edge.engine.channels import Channels
@@ -153,7 +153,7 @@ class VirtualSensors:
             answers = corrected(features, answers, batch.own(self._corrections))
         scores = outputs.scores(answers.take(self._columns, 1).astype(float))
         learnt = None
-        if commissioned := None if batch.traced else self._commissioned(batch.assets):
+        if commissioned := self._commissioned(batch):
             scores = scores + corrections(bounded, scores, commissioned.weights)
             learnt = commissioned.residual_means, commissioned.residual_limits
         promises = Promises(self._targets, self._settings, batch.profiles, commissioned)
@@ -331,7 +331,7 @@ class VirtualSensors:
         ]
 
     def rules_out(
-        self, batch: Batch, estimates: Estimates, rows: np.ndarray, offsets: Offsets
+        self, batch: Batch, estimates: Estimates, rows: Rows, offsets: Offsets
     ) -> np.ndarray:
         """Which offsets the inputs of these rows show to be impossible, by this model's history."""
         profiles = batch.profiles_of(rows)
@@ -362,11 +362,11 @@ class VirtualSensors:
         replaced = marked & doubted & first[:, None]
         return marked & (batch.scan(self._checked, 1.0, 1.0 * replaced, np.maximum) == 0)
 
-    def _commissioned(self, assets: np.ndarray) -> Commissioned | None:
-        return self.commissioning.of(assets) if self.commissioning else None
+    def _commissioned(self, batch: Batch) -> Commissioned | None:
+        return self.commissioning.of(batch) if self.commissioning else None
 
     def _promises(self, asset: int) -> Promises:
-        commissioned = self._commissioned(np.array([asset]))
+        commissioned = self._commissioned(Batch(np.array([asset]), self._profile(asset)))
         return Promises(self._targets, self._settings, self._profile(asset), commissioned)
 
     def _scale(self, batch: Batch) -> Scale:

@@ -16,7 +16,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from edge.batch import Batch
+from edge.batch import Batch, pick
 from edge.memory import Memory
 from edge.monitor.model import INNOVATION, LEVEL, MEAN_INNOVATION, SHIFT
 from edge.monitor.settings import MonitorSettings
@@ -95,8 +95,7 @@ class Bias:
         if len(self._modes) > 1:
             weights = weights & (self._modes == modes[:, None, None, None])
         sums = batch.lagged(self._sums, 1 - weights / self._span, weights * terms)
-        sums = sums[:, 0] if len(self._modes) == 1 else batch.pick(sums, modes)
-        total, weight = sums[:, 0], sums[:, 1]
+        total, weight = pick(sums, modes).swapaxes(0, 1)
         return total / (weight + 1), total / np.maximum(weight, self._prior)
 
     def forget(self, asset: int, column: int) -> None:

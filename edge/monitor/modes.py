@@ -39,13 +39,9 @@ class NewModes:
         self._last_used = memory.allocate("last_used", places + 1)
         self._streams = memory.allocate("streams", MCStream.state_size(count, places))
 
-    def unaccepted(self, asset: int, current: int) -> bool:
-        """Whether the asset's `current` mode is a new one that no operator has accepted."""
-        return self.status[asset, current] == _LEARNT
-
-    def in_unaccepted(self, batch: Batch, current: np.ndarray) -> np.ndarray:
-        """The same for each row."""
-        return batch.read_at(self.status, current) == _LEARNT
+    def unaccepted(self, batch: Batch, modes: np.ndarray) -> np.ndarray:
+        """Whether a new mode that no operator has accepted replaces each row's trained one."""
+        return batch.read_at(self.status, batch.read_at(self.current, modes)) == _LEARNT
 
     def has_settled(self, asset: int, mode: int, position: np.ndarray) -> bool:
         """Learns one position of an anomaly, and says whether a core micro-cluster covers it."""

@@ -183,7 +183,7 @@ class Monitor:
         anomaly, drift = batch.read(self._anomaly.severity), batch.read(self._drift.severity)
         faults = batch.read(self._faults.severity)
         current = batch.read_at(self._modes.current, frames.modes)
-        in_new_mode = self._modes.in_unaccepted(batch, current)
+        in_new_mode = self._modes.unaccepted(batch, frames.modes)
         abnormal, in_anomaly = score > 1, anomaly[:, 0] > 0
         speculate(abnormal, in_new_mode)
         samples = batch.scan(self._samples, 1.0, sampled)
@@ -191,10 +191,8 @@ class Monitor:
         drift_score, since, level, quiet = self._drift_scores(
             batch, times, frames, abnormal, in_anomaly, in_new_mode, samples == 1
         )
-        both, rate = (
-            np.array((score, drift_score), like=score).T,
-            sampled[:, None] / settings.bias_span,
-        )
+        both = np.array((score, drift_score), like=score).T
+        rate = sampled[:, None] / settings.bias_span
         slow = 1 + batch.scan(self._slow_excess, 1 - rate, rate * np.maximum(both - 1, 0))
         growing = both > _GROWTH * slow
 
@@ -319,8 +317,7 @@ class Monitor:
         may_learn: bool,
     ) -> bool:
         """Adds the row's events, and says whether the asset's state has changed."""
-        asset, mode = int(frames.assets[row]), int(frames.modes[row])
-        gaussian = self._measurement.gaussian(frames, row)
+        asset, gaussian = int(frames.assets[row]), self._measurement.gaussian(frames, row)
         explain = Explanation(self._model(asset), self._sensors, frames, row, gaussian)
         drift, changed = due.drift[row], bool(due.changes[row])
         if changed:
@@ -340,12 +337,8 @@ class Monitor:
             events += self._isolate(frames, row, time, due.isolations[row], explain)
             return True
         if due.may_have_moved[row] and self._change_mode(frames, row, due.ticks[row], may_learn):
-            changed, unaccepted = (
-                True,
-                self._modes.unaccepted(asset, self._modes.current[asset, mode]),
-            )
             drift = self._drift.severity[asset].copy()
-            drift[0] = drift[0] or _MEDIUM * unaccepted
+            drift[0] = drift[0] or _MEDIUM * self._in_new_mode(frames, row)
         elif not changed:
             return False
         elif due.anomaly[row, 0]:
@@ -362,15 +355,16 @@ class Monitor:
         )
         return True
 
+    def _in_new_mode(self, frames: Measured, row: int) -> bool:
+        return self._modes.unaccepted(Batch(frames.assets[[row]]), frames.modes[[row]])[0]
+
     def _update_row(
         self, frames: Measured, row: int, inputs: Inputs, verdict: Verdict, at: int
     ) -> None:
         """Brings row `at` of the results up to date with what was decided at it."""
         asset, checks = frames.assets[row], frames.checks
-        faults, out = (
-            self._faults.severity[asset],
-            frames.out[row] | (self._isolation.causes[asset] > 0),
-        )
+        faults = self._faults.severity[asset]
+        out = frames.out[row] | (self._isolation.causes[asset] > 0)
         anomaly, drift = self._anomaly.severity[asset, 0], self._drift.severity[asset, 0]
         verdict.severities[at] = anomaly, drift, faults.max()
         if faults.any():
@@ -380,7 +374,7 @@ class Monitor:
                 evidence, checks.causes[row], checks.unusable[row], faults
             )
             verdict.score[at] = max(verdict.score[at], of_faults)
-        if self._modes.unaccepted(asset, self._modes.current[asset, frames.modes[row]]):
+        if self._in_new_mode(frames, row):
             verdict.drift_score[at] = max(verdict.drift_score[at], 1)
 
     def _isolate(
@@ -407,7 +401,7 @@ class Monitor:
         asset = int(frames.assets[row])
         if not self._anomaly.severity[asset, 0]:
             return []
-        if self._modes.unaccepted(asset, self._modes.current[asset, frames.modes[row]]):
+        if self._in_new_mode(frames, row):
             message = message or explanation.ANOMALY_SETTLED
         elif self._isolation.causes[asset].any():
             message = message or explanation.ANOMALY_EXPLAINED

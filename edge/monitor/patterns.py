@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from edge.batch import Batch, take
+from edge.batch import Batch, Rows, take
 from edge.monitor.model import (
     ABSENT,
     INNOVATION,
@@ -24,8 +24,6 @@ from edge.tracing.arrays import primitive
 
 _UNKNOWN_VARIANCE = 1e5  # of an absent sensor's value: infinite, for all purposes
 _CACHE_NUMBERS = 1 << 18  # of cached matrices: 2 MB
-
-Rows = slice | list[int] | np.ndarray
 
 
 class Gaussians:

@@ -4,8 +4,9 @@ A step of one frame is hundreds of operations on a dozen numbers each, so nearly
 to the Python around them. A tracer runs the step once on arrays that record what is done to them.
 Later frames replay that flat list of calls on the same buffers, as `edge.engine.jit` describes.
 
-arrays.py  the arrays that record
-tape.py    the recording: calls, buffers and guards
+arrays.py   the arrays that record
+tape.py     the recording: calls, buffers and guards
+program.py  the Python functions that are made of it
 
 The engine's stages are written once, as ordinary NumPy. To be traceable, they keep to these rules:
 

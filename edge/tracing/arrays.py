@@ -12,13 +12,14 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial, partialmethod, wraps
+from functools import partialmethod, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from edge.tracing.tape import Tape
+from edge.tracing.program import assign
+from edge.tracing.tape import Block, Tape
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -33,17 +34,10 @@ _VIEWS = {np.broadcast_to, np.moveaxis, np.expand_dims}
 _FIXED_SHAPE = {np.zeros, np.ones, np.full, np.einsum, np.sort, np.nan_to_num}
 
 
-@dataclass(slots=True)
-class _Block:
-    data: np.ndarray  # bytes
-    constant: bool = False  # it has these values whenever the path is taken
-    shared: bool = False  # it stands for several arrays, so it must be copied before it is written
-
-
 class Traced(NDArrayOperatorsMixin):
     """An array in a path that is being traced. An array and its views have one `cell`."""
 
-    def __init__(self, tape: Tape, cell: list[_Block], value: np.ndarray) -> None:
+    def __init__(self, tape: Tape, cell: list[Block], value: np.ndarray) -> None:
         """`value` is a view of the block in `cell`."""
         self.tape, self._cell = tape, cell
         self.shape, self.dtype = value.shape, value.dtype
@@ -54,7 +48,7 @@ class Traced(NDArrayOperatorsMixin):
     @classmethod
     def of(cls, tape: Tape, buffer: np.ndarray, *, constant: bool = False) -> "Traced":
         """The contiguous `buffer` itself, which is never written through the result."""
-        return cls(tape, [_Block(buffer.reshape(-1).view(np.uint8), constant, True)], buffer)
+        return cls(tape, [Block(buffer.reshape(-1).view(np.uint8), constant, True)], buffer)
 
     @property
     def value(self) -> np.ndarray:
@@ -72,7 +66,7 @@ class Traced(NDArrayOperatorsMixin):
         if not self.constant:
             if self.dtype.kind == "f":
                 raise TypeError("a path cannot depend on the exact value of a float")
-            self.tape.guard(self.value.tobytes)
+            self.tape.guard(self.value)
             self._mark_constant()
         values = np.array(self.value, dtype)
         values.flags.writeable = False  # a write would not reach this array
@@ -103,23 +97,21 @@ class Traced(NDArrayOperatorsMixin):
         return self._is_everywhere(True)
 
     def _is_everywhere(self, truth: bool) -> bool:
-        flags = self.astype(bool)
-        read, uniform = flags.value.tobytes, bytes([truth]) * self.size
-        if flags.constant:
-            return read() == uniform
-        if outcome := self.tape.guard(lambda: read() == uniform):
-            flags._mark_constant()
-            if not truth:
-                self._mark_constant()
-        return outcome
+        if not truth and self._has_bytes(0):
+            return True
+        # Only a float can be zero with other bytes, as -0.0.
+        if not truth and self.dtype.kind != "f":
+            return False
+        return self.astype(bool)._has_bytes(truth)
 
-    def _specialise(self) -> None:
-        uniform = {bytes(self.value.nbytes): 0}
-        if self.dtype == bool:
-            uniform[b"\1" * self.size] = 1
-        read = self.value.tobytes
-        if self.tape.guard(lambda: uniform.get(read())) is not None:
+    def _has_bytes(self, byte: int) -> bool:
+        """Whether all its bytes are this one."""
+        pattern = bytes([byte]) * self.value.nbytes
+        if self.constant:
+            return self.value.tobytes() == pattern
+        if outcome := bool(self.tape.guard(self.value, pattern)):
             self._mark_constant()
+        return outcome
 
     def _mark_constant(self) -> None:
         self._cell[0].constant |= self._is_whole()
@@ -173,7 +165,7 @@ class Traced(NDArrayOperatorsMixin):
                 self._cell[0] = new._cell[0]
                 return
         if self.constant and _are_constant((key, source)):
-            self._cell[0] = _Block(self._cell[0].data.copy(), constant=True)
+            self._cell[0] = Block(self._cell[0].data.copy(), constant=True)
             self.value[_values(key)] = _values(source)
             return
         self._make_writable()
@@ -190,9 +182,9 @@ class Traced(NDArrayOperatorsMixin):
 
     def _make_writable(self) -> None:
         if (block := self._cell[0]).shared or block.constant:
-            self._cell[0] = _Block(data := self.tape.buffer(len(block.data)))
+            self._cell[0] = self.tape.block(len(block.data))
             source = self.tape.constant(block.data) if block.constant else block.data
-            self.tape.call(operator.setitem, data, ..., source)
+            self.tape.call(assign, self._cell[0].data, source)
 
     # Arithmetic
 
@@ -214,7 +206,7 @@ class Traced(NDArrayOperatorsMixin):
     def __array_function__(self, function: Callable, _: Any, arguments: Any, options: Any) -> Any:
         tape = self.tape
         if function is np.empty:
-            return _result(tape, np.zeros(*arguments, **options))
+            return empty(tape, np.zeros(*arguments, **options))
         if function is np.where:
             return _where(tape, *arguments)
         if function in _VIEWS:
@@ -241,8 +233,9 @@ class Traced(NDArrayOperatorsMixin):
     def take(self, indices: np.ndarray, axis: int) -> "Traced":
         if self.constant or type(indices) is not np.ndarray:
             return self._method("take", indices, axis)
-        result = _result(self.tape, self.value.take(indices, axis))
-        self.tape.call(self.value.take, self.tape.constant(indices), axis, result.value, "wrap")
+        result = empty(self.tape, self.value.take(indices, axis))
+        indices = self.tape.constant(indices)
+        self.tape.call(np.ndarray.take, self.value, indices, axis, result.value, "wrap")
         return result
 
     def clip(self, low: Any, high: Any) -> Any:
@@ -279,8 +272,8 @@ def speculate(*arrays: np.ndarray) -> None:
     A traced path is then specialised for that, and most uses of the array need no call.
     """
     for each in arrays:
-        if isinstance(each, Traced) and not each.constant:
-            each._specialise()
+        if isinstance(each, Traced) and not each._has_bytes(0) and each.dtype == bool:
+            each._has_bytes(1)
 
 
 def _recorded(
@@ -290,7 +283,7 @@ def _recorded(
     value = np.asarray(function(*_values(arguments), **options))
     if _are_constant(arguments):
         return _constant(tape, value)
-    result = _result(tape, value)
+    result = empty(tape, value)
     out, given = result.value, _operands(tape, arguments, copy_constants)
 
     def call() -> None:
@@ -302,7 +295,9 @@ def _recorded(
 
 def kept(tape: Tape, structure: Any) -> Any:
     """Replaces each array by memory that still has its present values at the end of the path."""
-    return _operands(tape, _mapped(Traced.copy, structure))
+    copies = _mapped(Traced.copy, structure)
+    _mapped(lambda each: tape.pin(each._cell[0]), copies)
+    return _operands(tape, copies)
 
 
 def _elementwise(tape: Tape, ufunc: np.ufunc, inputs: Sequence[Any]) -> Traced:
@@ -318,12 +313,9 @@ def _elementwise(tape: Tape, ufunc: np.ufunc, inputs: Sequence[Any]) -> Traced:
                 decides = ufunc in _ABSORBING and np.all(values[side] == _ABSORBING[ufunc])
                 if decides and other.dtype == bool:
                     return _constant(tape, value)
-    result = _result(tape, value)
+    result = empty(tape, value)
     operands = [_operand(tape, each, value.shape, common) for each in inputs]
-    if ufunc in (np.maximum, np.minimum):  # these two take `out` only by its name
-        tape.call(partial(ufunc, out=result.value.squeeze()), *operands)
-    else:
-        tape.call(ufunc, *operands, result.value.squeeze())
+    tape.call(ufunc, *operands, result.value.squeeze())
     return result
 
 
@@ -334,7 +326,7 @@ def _where(tape: Tape, mask: Any, chosen: Any, other: Any) -> Traced:
         return _converted(tape, chosen if np.all(flags) else other, value.shape, value.dtype)
     if _are_constant((mask, chosen, other)):
         return _constant(tape, value)
-    result = _result(tape, value)
+    result = empty(tape, value)
     _copy(tape, result.value, other)
     chosen = chosen.astype(value.dtype) if isinstance(chosen, Traced) else chosen
     _copy_where(tape, result.value, mask, chosen)
@@ -347,13 +339,13 @@ def _reduction(ufunc: np.ufunc, array: Traced, axis: int | None, keepdims: bool 
         return _constant(array.tape, value)
     if value.size == array.size:
         return array.astype(value.dtype).reshape(value.shape)
-    result = _result(array.tape, value)
+    result = empty(array.tape, value)
     array.tape.call(ufunc.reduce, array.value, axis, None, result.value, keepdims)
     return result
 
 
 def _product(tape: Tape, left: Any, right: Any) -> Traced:
-    result = _result(tape, value := np.matmul(*_values((left, right))))
+    result = empty(tape, value := np.matmul(*_values((left, right))))
     left, right = _operands(tape, (left, right))
     # `dot` starts several times faster than `matmul`, and is the same for plain matrices.
     plain = max(left.ndim, right.ndim) == 2 and value.dtype.kind == "f"
@@ -365,7 +357,7 @@ def _joined(tape: Tape, parts: Sequence[Any], axis: int) -> Traced:
     value = np.concatenate(_values(parts), axis)
     if _are_constant(parts):
         return _constant(tape, value)
-    result, ends = _result(tape, value), np.cumsum([each.shape[axis] for each in parts])
+    result, ends = empty(tape, value), np.cumsum([each.shape[axis] for each in parts])
     for target, part in zip(np.split(result.value, ends[:-1], axis), parts, strict=True):
         _copy(tape, target, part)
     return result
@@ -380,7 +372,7 @@ def _converted(tape: Tape, source: Any, shape: tuple[int, ...], dtype: Any) -> T
     if (source.size, source.dtype) == (value.size, dtype) and source.value.flags.c_contiguous:
         (block := source._cell[0]).shared = True
         return Traced(tape, [block], source.value.reshape(shape))
-    _copy(tape, (result := _result(tape, value)).value, source)
+    _copy(tape, (result := empty(tape, value)).value, source)
     return result
 
 
@@ -388,15 +380,15 @@ def _constant(tape: Tape, value: np.ndarray) -> Traced:
     return Traced.of(tape, np.array(value, order="C"), constant=True)
 
 
-def _result(tape: Tape, value: np.ndarray) -> Traced:
+def empty(tape: Tape, value: np.ndarray) -> Traced:
     """An array for a call to write, with the shape and type of `value`."""
-    data = tape.buffer(value.nbytes)
-    return Traced(tape, [_Block(data)], np.ndarray(value.shape, value.dtype, data))
+    block = tape.block(value.nbytes)
+    return Traced(tape, [block], np.ndarray(value.shape, value.dtype, block.data))
 
 
 def _copy(tape: Tape, target: np.ndarray, source: Any) -> None:
     source = _operand(tape, source, target.shape, target.dtype)
-    tape.call(operator.setitem, target.squeeze(), ..., source)
+    tape.call(assign, target.squeeze(), source)
 
 
 def _copy_where(tape: Tape, target: np.ndarray, mask: Any, source: Any) -> None:

@@ -9,7 +9,7 @@ import pytest
 
 from edge.engine.engine import Engine
 from edge.engine.records import UNAVAILABLE, Frames
-from edge.engine.settings import JitSettings, Settings
+from edge.engine.settings import CommissioningSettings, JitSettings, Settings
 from tests import pumps
 from tests.examples import ar1, history_of, part
 from trainer.replay import join, readings_of
@@ -65,8 +65,8 @@ def case(request):
     return bundle, history.asset_names, Frames(history.assets[rows], times, times, readings)
 
 
-def run(bundle, names, frames, settings, size=1):
-    engine = Engine(bundle, len(names), Settings(jit=settings))
+def run(bundle, names, frames, settings, size=1, **others):
+    engine = Engine(bundle, len(names), Settings(jit=settings, **others))
     engine.keep_past(1 << 20)
     for asset, name in enumerate(names):
         engine.assign(asset, name)
@@ -134,7 +134,7 @@ def test_replay_changes_no_result_event_or_state(case, seed):
     engine, steps = replayed = run(bundle, names, frames, AT_ONCE)
     assert_same(replayed, run(bundle, names, frames, NEVER))
     assert any(step.events for step in steps)
-    assert all(jit.hits > jit.misses for jit in engine.jits)
+    assert min(engine.jit.hits) > engine.jit.frames / 2
 
 
 @pytest.mark.parametrize("shadow", [False, True])
@@ -142,7 +142,7 @@ def test_most_frames_of_a_healthy_plant_are_replayed(case, shadow):
     bundle, names, frames = case
     frames = frames if shadow else unplugged(*case)
     engine, _ = replayed = run(bundle, names, frames, JitSettings())
-    assert all(jit.hits > 4 * jit.misses for jit in engine.jits)
+    assert min(engine.jit.hits) > 0.8 * engine.jit.frames
     assert_same(replayed, run(bundle, names, frames, NEVER))
 
 
@@ -150,24 +150,51 @@ def test_a_step_of_a_few_frames_is_replayed_too(case):
     bundle, names, frames = case
     frames = unplugged(*case)
     (engine, steps), (_, direct) = (run(bundle, names, frames, s, 3) for s in (AT_ONCE, NEVER))
-    assert engine.jits[0].hits > ROWS / 2
+    assert engine.jit.hits[0] > ROWS / 2
     for name in ("assets", "times", "values", "qualities", "score"):
         found, expected = (getattr(join(each), name) for each in (steps, direct))
         np.testing.assert_allclose(found, expected, 1e-4, 1e-4)
+
+
+def test_a_plant_whose_sensors_keep_stepping_is_replayed(plant_training):
+    bundle, history = plant_training.bundle, part(plant_training.history, slice(-ROWS, None))
+    readings = readings_of(bundle.inputs, history, slice(None)).astype(float)
+    readings[:, len(bundle.physical) :] = np.nan
+    readings[:, 0] += 4 * bundle.physical[0].deviation * np.cos(np.arange(ROWS))
+    readings[:, 3] += 4 * bundle.physical[3].deviation * np.sin(np.arange(ROWS))
+    frames = Frames(history.assets, history.times, history.times, readings)
+    engine, steps = replayed = run(bundle, [""], frames, JitSettings())
+    assert steps[-1].anomaly[0] and min(engine.jit.hits) > 0.7 * ROWS
+    assert_same(replayed, run(bundle, [""], frames, NEVER))
+
+
+def test_an_asset_is_replayed_once_it_is_commissioned():
+    bundle = pumps.training().bundle
+    history = pumps.history(pumps.later(pumps.NEWCOMER), bundle)
+    readings = readings_of(bundle.inputs, history, slice(None))
+    frames = Frames(history.assets, history.times, history.times, readings)
+    brief = CommissioningSettings(phase_frames=50, phase_seconds=0, least_readings=20)
+    replayed, direct = (
+        run(bundle, history.asset_names, frames, each, commissioning=brief)
+        for each in (JitSettings(), NEVER)
+    )
+    engine = replayed[0]
+    assert all("tested_error" in entry for entry in engine.shadow(0).values())
+    assert min(engine.jit.hits) > pumps.LATER / 2
+    assert_same(replayed, direct)
 
 
 def test_paths_keep_within_their_memory_and_are_renewed():
     bundle, history = every_kind()
     readings = readings_of(bundle.inputs, history, slice(None))
     frames = troubled(bundle, Frames(history.assets, history.times, history.times, readings), 0)
-    settings = JitSettings(misses=1, size=200_000, renew_after=150)
+    settings = JitSettings(misses=1, size=600_000, renew_after=150)
     tracemalloc.start()
     engine, steps = run(bundle, [""], frames, settings)
-    hits, full = [jit.hits for jit in engine.jits], tracemalloc.get_traced_memory()[0]
-    for jit in engine.jits:
-        jit.clear()
+    hits, full = engine.jit.hits, tracemalloc.get_traced_memory()[0]
+    engine.jit.clear()
     freed = full - tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     # The last path may overshoot the limit.
-    assert min(hits) > 0 and 0 < freed < 2 * 3 * settings.size
+    assert min(hits) > 0 and 0 < freed < 2 * settings.size
     assert_same((engine, steps), run(bundle, [""], frames, NEVER))

@@ -31,7 +31,7 @@ steps = [
     engine.step(Frames(np.zeros(len(part), int), part[:, 0], part[:, 0], part[:, 1:]))
     for part in np.split(rows, [*range(1, 150), 155, *range(280, 400)])
 ]
-assert all(jit.hits > 2 * jit.misses for jit in engine.jits)
+assert min(engine.jit.hits) > 2 / 3 * engine.jit.frames
 result = np.vstack([np.column_stack([s.values, s.bands, s.score, s.quality]) for s in steps])
 """
 

@@ -1,6 +1,7 @@
 """Random NumPy programs must give the same results when they are replayed on other inputs."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edge.batch import Batch
-from edge.engine.jit import Jit, copied
+from edge.engine.jit import Jit
 from edge.engine.settings import JitSettings
 from edge.tracing.arrays import primitive, speculate
 
@@ -93,7 +94,8 @@ def stage_of(program, state):
 @given(st.lists(STEPS, min_size=1, max_size=12), st.integers(0, 99))
 def test_a_replayed_program_gives_the_same_results_and_state(program, seed):
     rng, states = np.random.default_rng(seed), np.zeros((2, 3, 4))
-    direct, jit = stage_of(program, states[0]), Jit(stage_of(program, states[1]), JitSettings(1, 1))
+    direct = stage_of(program, states[0])
+    jit = Jit([stage_of(program, states[1])], JitSettings(1, 1))
     inputs = rng.normal(size=(6, 2, 1, 4)) + rng.choice([-3, 0, 3], (6, 2, 1, 1))
     for pair in [*inputs, *inputs, *inputs + rng.normal(0, 0.1, inputs.shape)]:
         batch = Batch(rng.integers(3, size=1))
@@ -101,7 +103,36 @@ def test_a_replayed_program_gives_the_same_results_and_state(program, seed):
         np.testing.assert_allclose(found.x, expected.x, 1e-6, 1e-6)
         np.testing.assert_allclose(found.y, expected.y, 1e-6, 1e-6)
         np.testing.assert_allclose(*states, 1e-6, 1e-6)
-    assert jit.hits
+    assert all(jit.hits)
+
+
+@given(st.lists(STEPS, min_size=1, max_size=8), st.lists(STEPS, min_size=1, max_size=8))
+def test_a_second_stage_gets_the_result_of_whichever_path_the_first_took(first, second):
+    def stages():
+        one, two = (stage_of(each, np.zeros((1, 4))) for each in (first, second))
+        return one, lambda batch, pair: two(batch, Pair(pair.y, pair.x[:, -8:-4]))
+
+    (one, two), jit, batch = stages(), Jit(stages(), JitSettings(1, 1)), Batch(np.zeros(1, int))
+    inputs = np.random.default_rng(0).normal(np.arange(-3, 4)[:, None, None, None], 1, (7, 2, 1, 4))
+    for pair in [*inputs] * 4:
+        (expected,), (found,) = two(batch, *one(batch, Pair(*pair))), jit(batch, Pair(*pair))
+        np.testing.assert_allclose(found.x, expected.x, 1e-6, 1e-6)
+    assert all(jit.hits)
+
+
+def test_single_numbers_give_what_numpy_gives():
+    def stage(batch, pair):
+        x, y, low, high = pair.x, pair.y, pair.x < pair.y, pair.x > pair.y
+        numbers = x + y, x - y, x * y, x / y, x * low, np.maximum(x, y), np.minimum(x, y)
+        flags = x >= y, x == y, x != y, low & high, low | high, ~low, low + low, x.astype(bool)
+        return (Pair(np.concatenate((*numbers, np.where(low, x, y))), np.concatenate(flags)),)
+
+    jit, batch = Jit([stage], JitSettings(1, 1)), Batch(np.zeros(1, int))
+    for x, y in product([2.5, -1e308, 0.0, np.inf, -np.inf, np.nan], repeat=2):
+        pair = Pair(np.array([x]), np.array([y]))
+        with np.errstate(all="ignore"):
+            np.testing.assert_equal(vars(jit(batch, pair)[0]), vars(stage(batch, pair)[0]))
+    assert jit.hits == [jit.frames - 1]
 
 
 @pytest.mark.parametrize(
@@ -116,11 +147,11 @@ def test_a_replayed_program_gives_the_same_results_and_state(program, seed):
     ],
 )
 def test_what_cannot_be_traced_runs_in_the_ordinary_way(escape):
-    jit = Jit(lambda batch, pair: (Pair(escape(batch, pair.x), pair.y),), JitSettings(1, 1))
+    jit = Jit([lambda batch, pair: (Pair(escape(batch, pair.x), pair.y),)], JitSettings(1, 1))
     for asset, x in enumerate(np.random.default_rng(0).normal(size=(4, 1, 4))):
         batch = Batch(np.array([asset]))
         np.testing.assert_array_equal(jit(batch, Pair(x, x))[0].x, escape(batch, x))
-    assert not jit.hits
+    assert jit.hits == [0]
 
 
 def test_a_frame_that_leaves_the_recorded_paths_has_its_effects_once():
@@ -131,10 +162,8 @@ def test_a_frame_that_leaves_the_recorded_paths_has_its_effects_once():
         batch.defer(lambda _, x: seen.append(x.item()), pair.x)
         return (Pair(total, -pair.x if (pair.x < 0).any() else pair.x),)
 
-    jit, values = Jit(stage, JitSettings(1, 2)), [1.0, 2.0, 3.0, -4.0, 5.0, -6.0, -7.0]
-    results = [
-        copied(jit(Batch(np.zeros(1, int)), Pair(*np.full((2, 1), value)))[0]) for value in values
-    ]
+    jit, values = Jit([stage], JitSettings(1, 2)), [1.0, 2.0, 3.0, -4.0, 5.0, -6.0, -7.0]
+    results = [jit(Batch(np.zeros(1, int)), Pair(*np.full((2, 1), value)))[0] for value in values]
     assert [(each.x.item(), each.y.item()) for each in results] == [(n, n) for n in range(1, 8)]
     assert seen == values
-    assert (jit.hits, jit.misses) == (3, 4)
+    assert jit.hits == [3]
