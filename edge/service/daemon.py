@@ -84,19 +84,17 @@ class Daemon:
 
     def _wait(self) -> None:
         """Sleep until a message comes or something is due, unless frames can be processed."""
-        gateway, pacing, waited = self._gateway, self._pacing, 0.0
+        gateway, waited = self._gateway, 0.0
         pipeline = gateway.pipeline
         # The framer is true while it has closed frames for the engine.
         if not pipeline.framer or gateway.congested:
             began = self._now()
-            if (pause := pacing.pause_until - began) > 0:
+            if (pause := self._pacing.pause_until - began) > 0:
                 time.sleep(pause)
-                pacing.idle += pause
                 began = self._now()
             timeout = max(0.0, min(self._maintain_at, pipeline.deadline) - began)
             gateway.client.wait(timeout, gateway.sparkplug.client)
             waited = min(timeout, self._now() - began)
-            pacing.idle += waited
         self._advance_clock(waited)
         pipeline.set_wall_clock(time.time())
 
@@ -113,8 +111,8 @@ class Daemon:
             routine = False
         pacing, period = self._pacing, pipeline.bundle.period
         if pacing.may_step(now, client.behind) and pipeline.framer and not gateway.congested:
-            gateway.step()
-            pacing.stepped(now, self._now(), period)
+            frames = gateway.step()
+            pacing.stepped(frames, now, self._now(), period)
         if client.behind and pacing.flooded(now, period):
             client.discard_unread()
         client.flush()

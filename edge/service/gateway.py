@@ -108,8 +108,8 @@ class Gateway:
         parts = self._journal, self.sparkplug, self.states, self._mutes
         return min(repeat, *(part.deadline for part in parts))
 
-    def step(self) -> None:
-        """Process and publish one batch of waiting frames."""
+    def step(self) -> int:
+        """Process and publish one batch of waiting frames. Returns how many it held."""
         results, names = self.pipeline.step(), self.pipeline.assets.names
         assets = [names[row] for row in results.assets.tolist()]
         count, news = len(assets), self.pipeline.engine.take_news()
@@ -125,6 +125,7 @@ class Gateway:
             self._publisher.publish(session, results, assets)
         else:
             self.stats.drop("offline", "readings do not wait for the broker", count)
+        return count
 
     def maintain(self) -> None:
         """Report silent assets, retire idle ones, deliver events, and save the state if due."""

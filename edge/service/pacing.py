@@ -7,7 +7,8 @@
     flooded        even reading falls behind. The broker's queue is given up, since its readings
                    would be ever older, and those without a time would be dated as present
 
-Load is measured as a share of the loop's time, so the same rules fit a machine of any speed.
+The load is the frame rate times a step's duration: the share of the time that steps would take if
+each frame had its own. So the same rules fit a machine of any speed.
 """
 
 from math import exp, inf
@@ -17,14 +18,13 @@ from edge.service.tuning import ServiceSettings
 
 
 class Pacing:
-    """Has no clock: every call is told the time. The loop adds the seconds it sleeps to `idle`."""
+    """Has no clock: every call is told the time."""
 
     def __init__(self, settings: ServiceSettings, now: float) -> None:
-        self.idle = 0.0  # since the last step began
         self.pause_until = -inf
         self._settings = settings
         self._stepped_at = self._reading_until = now
-        self._busy = 0.0  # the share of about the last second
+        self._load = 0.0  # over about the last second
         self._behind_since = inf
 
     def may_step(self, now: float, behind: bool) -> bool:
@@ -39,14 +39,13 @@ class Pacing:
         """Reading may take a whole period, since a site's devices may all send at once."""
         return now - self._behind_since > max(self._settings.longest_lag, period)
 
-    def stepped(self, began: float, ended: float, period: float) -> None:
+    def stepped(self, frames: int, began: float, ended: float, period: float) -> None:
         settings, since = self._settings, began - self._stepped_at + 1e-6
-        busy = 1 - self.idle / since
-        self._busy = busy + (self._busy - busy) * exp(-since)
-        self._stepped_at, self.idle = began, 0.0
+        load = frames / since * (ended - began)
+        self._stepped_at, self._load = began, load + (self._load - load) * exp(-since)
         self._reading_until = began + (ended - began) / settings.overloaded_step_share
-        # The latest share counts too, so that the pauses end as soon as a burst is over.
-        if (excess := min(self._busy, busy) / settings.batching_load - 1) > 0:
+        # The latest load counts too, so that the pauses end as soon as a burst is over.
+        if (excess := min(self._load, load) / settings.batching_load - 1) > 0:
             # A pause blurs arrival times, so it takes at most half of the framer's room for jitter.
             pause = min(settings.longest_pause * min(excess, 1), (1 - QUIET) / 2 * period)
             self.pause_until = began + pause

@@ -55,8 +55,8 @@ class ServiceSettings:
     """The longest that the loop reads messages before it sees to anything else."""
     maintain_within: float = 0.2
     """Routine readings put the loop's other work off by at most this long."""
-    batching_load: float = 0.1
-    """While the loop is busy for more than this share of its time, a pause follows each step."""
+    batching_load: float = 0.2
+    """Above this load, as `edge.service.pacing` defines it, a pause follows each step."""
     longest_pause: float = 0.02
     """The pause grows to this, which it reaches at twice that load."""
     overloaded_step_share: float = 0.2

@@ -9,18 +9,17 @@ from edge.service.tuning import DEFAULT_SETTINGS
 
 def steps(rate, step_time, period=60.0):
     """When each step began, in ten seconds of evenly spaced frames."""
-    pacing, now, began = Pacing(DEFAULT_SETTINGS, 0.0), 0.0, [0.0]
+    pacing, now, taken, began = Pacing(DEFAULT_SETTINGS, 0.0), 0.0, 0, []
     while now < 10:
-        next_frame = (np.floor(began[-1] * rate + 1e-6) + 1) / rate
-        began.append(max(now, pacing.pause_until, next_frame))
-        pacing.idle += began[-1] - now
-        now = began[-1] + step_time
-        pacing.stepped(began[-1], now, period)
-    return np.array(began[1:])
+        began.append(max(now, pacing.pause_until, (taken + 1) / rate))
+        now, frames = began[-1] + step_time, int(began[-1] * rate + 1e-6) - taken
+        taken += frames
+        pacing.stepped(frames, began[-1], now, period)
+    return np.array(began)
 
 
 def test_at_light_load_no_frame_waits():
-    np.testing.assert_allclose(np.diff(steps(rate=150, step_time=0.0005)), 1 / 150)
+    np.testing.assert_allclose(np.diff(steps(rate=150, step_time=0.001)), 1 / 150)
 
 
 def test_a_slow_machine_batches_at_a_rate_that_a_fast_one_does_not():
@@ -43,7 +42,7 @@ def test_the_pause_does_not_mix_two_rounds_when_a_message_is_lost():
 
 def test_while_messages_wait_unread_steps_get_only_their_share_of_the_time():
     pacing = Pacing(DEFAULT_SETTINGS, 0.0)
-    pacing.stepped(1.0, 1.1, period=60)
+    pacing.stepped(1, 1.0, 1.1, period=60)
     assert [pacing.may_step(now, behind=True) for now in (1.2, 1.4, 1.6)] == [False, False, True]
     assert pacing.may_step(1.2, behind=False)
 
