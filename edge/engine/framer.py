@@ -23,13 +23,11 @@ must then find the engine as it was.
 """
 
 from array import array
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from itertools import islice
 from math import inf, isfinite, isnan, nan
 
-import numpy as np
-
+from edge.engine.backlog import ASSET, CLOCK, TIME, Backlog
 from edge.engine.frame_state import FrameRules, FrameState
 from edge.engine.records import UNAVAILABLE, Frames
 from edge.engine.roles import Roles
@@ -74,7 +72,6 @@ class Framer:
         self.deadline = inf  # arrival time before which `expire` has nothing to do
         self.wall_ahead = 0.0  # added to arrival time to date the frames that have no stamp
         self._columns = {sensor.name: column for column, sensor in enumerate(sensors)}
-        self._physical = physical
         self._period = period
         self._review_wait = 2 * burst  # the next messages may yet make a reading usable
         self._holds = [max(sensor.stale_after, OVERDUE * period) for sensor in sensors]
@@ -84,17 +81,17 @@ class Framer:
         self._scan = SCAN * min(each.window for each in rules.values())
         # Seconds without a physical reading after which any asset has fallen silent.
         self.silence = max(each.silence for each in rules.values())
-        # A row is the readings, then the asset, the time and the clock.
-        self._blank = array("d", [nan] * (len(sensors) + 3))
+        self._blank = array("d", [nan] * (len(sensors) + 3))  # a row of the backlog
         self._assets: dict[int, FrameState] = {}
-        self._closed: deque[array] = deque(maxlen=backlog)
-        self._unconfirmed: deque[frozenset[int]] = deque(maxlen=backlog)  # of each closed frame
+        self._backlog = Backlog(
+            self._holds, physical, backlog, lambda asset: self._asset(asset).rules.steady
+        )
         self._emitted = 0
         self._silent: dict[int, tuple[float, int]] = {}  # since when, and the frames before that
 
     def __len__(self) -> int:
         """The number of closed frames that wait to be taken."""
-        return len(self._closed)
+        return len(self._backlog.rows)
 
     def add(
         self,
@@ -239,8 +236,7 @@ class Framer:
 
     def count_until(self, times: Mapping[int, float], limit: int) -> int:
         """How many frames wait before the first that is later than its asset's entry in `times`."""
-        rows = enumerate(islice(self._closed, limit))
-        return next((at for at, row in rows if row[-2] > times.get(int(row[-3]), inf)), limit)
+        return self._backlog.count_until(times, limit)
 
     def clock_at(self, asset: int, stamp: float) -> float:
         """What `Frames.clocks` holds for a frame of this time."""
@@ -303,6 +299,7 @@ class Framer:
 
     def forget(self, asset: int) -> None:
         self._assets.pop(asset, None)
+        self._backlog.forget(asset)
         self._silent.pop(asset, None)
 
     def inherit(self, old: "Framer") -> None:
@@ -326,21 +323,11 @@ class Framer:
 
     def take(self, limit: int | None = None) -> Frames:
         """Hand over the oldest closed frames."""
-        count = len(self._closed) if limit is None else min(limit, len(self._closed))
-        joined = bytearray().join([self._closed.popleft() for _ in range(count)])
-        rows = np.frombuffer(joined).reshape(count, len(self._blank))
-        doubts = [self._unconfirmed.popleft() for _ in range(count)]
-        unconfirmed = None
-        if any(doubts):
-            unconfirmed = np.zeros((count, self._physical), bool)
-            for row, columns in zip(unconfirmed, doubts, strict=True):
-                row[list(columns)] = True
-        assets, times, clocks = rows[:, -3].astype(np.intp), rows[:, -2], rows[:, -1]
-        return Frames(assets, times, clocks, rows[:, :-3], unconfirmed=unconfirmed)
+        return self._backlog.take(limit)
 
     def take_silent(self) -> dict[int, float]:
         """The assets that have fallen silent and have no frame waiting, and the time of that."""
-        gone = self._emitted - len(self._closed)
+        gone = self._emitted - len(self)
         due = [asset for asset, (_, before) in self._silent.items() if before <= gone]
         return {asset: self._silent.pop(asset)[0] for asset in due}
 
@@ -490,15 +477,13 @@ class Framer:
             if isnan(row[column]):
                 row[column] = value
         state.clock = max(time + state.offset, state.clock)
-        row[-3] = state.index
-        row[-2] = time if state.timed else time + self.wall_ahead
-        row[-1], state.dated = state.clock, row[-2]
-        if len(self._closed) == self._closed.maxlen:
-            self.drops["shed"] += 1
-        self._closed.append(row)
+        row[ASSET] = state.index
+        row[TIME] = time if state.timed else time + self.wall_ahead
+        row[CLOCK], state.dated = state.clock, row[TIME]
         if state.unconfirmed:
             state.unconfirmed = state.unconfirmed.difference(state.confirmed)
-        self._unconfirmed.append(state.unconfirmed)
+        if self._backlog.add(row, state.unconfirmed):
+            self.drops["shed"] += 1
         if not state.rules.awaited:
             # The engine does not doubt a reading in the frame that brings it.
             state.shown_unconfirmed = frozenset(c for c in state.unconfirmed if isnan(row[c]))

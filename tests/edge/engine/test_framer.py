@@ -144,6 +144,16 @@ def test_a_jump_of_the_wall_clock_moves_the_date_and_not_the_clock():
     assert (np.diff(frames.times)[0], np.diff(frames.clocks)[0]) == (-21_590, 10)
 
 
+@pytest.mark.parametrize(("rounds", "expected"), [(5, 2.0), (50, np.nan)])
+def test_a_steady_sensors_change_outlasts_the_shedding_of_its_frame_while_valid(rounds, expected):
+    sensors = [Sensor("flow"), Sensor("setpoint", awaited=False, stale_after=100)]
+    framer = Framer(sensors, physical=2, period=10, backlog=2)
+    for number in range(rounds):
+        columns = [0, 1] if number < 3 else [0]
+        framer.add(0, columns, [float(number)] * len(columns), 10 * number)
+    np.testing.assert_equal(framer.take().readings, [[rounds - 2, expected], [rounds - 1, np.nan]])
+
+
 def test_beyond_the_backlog_the_oldest_frames_are_shed_and_counted():
     framer = make(backlog=2)
     for stamp in (0, 10, 20, 30, 40):
