@@ -120,7 +120,7 @@ class Client:
                     self._on_subscribed(self._open)
                 yield self._loopback.receive(self._open, messages)
                 if monotonic() > deadline:
-                    self.behind = True
+                    self.behind = bool(self._open and self._open.wait(0))
                     return
         except OSError as error:
             self._on_lost(error)
