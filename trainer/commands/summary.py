@@ -91,7 +91,7 @@ def _verdict(training: Training) -> list[str]:
     if bundle.virtual:
         span = f"{facts['from'][:10]} to {facts['to'][:10]}" if "from" in facts else "the history"
         lines.append(
-            f"Errors are at least those on the last fifth of {span}, and hold for the ranges seen."
+            f"Errors were tested on the last fifth of {span}. Other conditions can raise them."
         )
         if training.retraining and training.retraining.carried:
             lines.append(

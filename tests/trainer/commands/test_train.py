@@ -28,6 +28,7 @@ def test_training_writes_a_bundle_and_a_table_and_one_seed_gives_one_bundle(hist
     assert [run.returncode for run in runs] == [0, 0]
     assert "Verdict: provisional" in runs[0].stdout and "can go" not in runs[0].stdout
     assert runs[0].stdout.count("may go after a shadow run") > 1
+    assert "Errors were tested on the last fifth of 2026-03-02 to 2026-03-02." in runs[0].stdout
     assert "Preparing 600 rows" in runs[0].stderr
     sensor_map = yaml.safe_load((tmp_path / "a" / "sensor_map.yaml").read_text())
     assert (sensor_map["format"], sensor_map["period"], len(sensor_map["physical"])) == (2, 60, 9)
