@@ -54,8 +54,6 @@ def load_setup(file: Path, folder: Path | None = None) -> tuple[Config, Bundle]:
         stale_after = settings.stale_after or sensor.stale_after
         return replace(sensor, awaited=awaited, stale_after=stale_after)
 
-    physical, virtual = (
-        tuple(map(with_timing, bundle.physical)),
-        tuple(map(with_timing, bundle.virtual)),
-    )
+    physical = tuple(map(with_timing, bundle.physical))
+    virtual = tuple(map(with_timing, bundle.virtual))
     return config, replace(bundle, physical=physical, virtual=virtual)

@@ -159,10 +159,8 @@ class Gateway:
         self._mutes.save_if_due()
         self._state.save_if_due(pipeline)
         if pipeline.now >= self._doubts_at:
-            self._doubts_at, lasting = (
-                pipeline.now + self._settings.doubt_interval,
-                pipeline.lasting(),
-            )
+            self._doubts_at = pipeline.now + self._settings.doubt_interval
+            lasting = pipeline.lasting()
             self._doubts.save_if_due(pipeline, lasting)
             self._doubt_log.log_changes(pipeline, lasting)
         self._record.write_if_due()

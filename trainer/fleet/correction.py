@@ -167,11 +167,9 @@ def _samples(
     dataset: Dataset, shared: SharedModel, options: Options
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The features and the targets to learn from, in time order, and the dataset's row of each."""
-    inputs, estimated, most = (
-        shared.input_indices,
-        shared.estimated_indices,
-        options.fleet.member_rows,
-    )
+    inputs = shared.input_indices
+    estimated = shared.estimated_indices
+    most = options.fleet.member_rows
     rows = np.arange(0, len(dataset.channels), len(dataset.channels) // most + 1)
     if dataset.measured[:, estimated].any():
         usable = learning_rows(dataset, inputs, estimated, replace(options.model, max_rows=most))

@@ -118,14 +118,10 @@ def describe(
 ) -> tuple[Profile, Member]:
     """Calibrates the bands for the roles in `decision`, and the monitor unless one is given."""
     history, fit, present = dataset.history, corrected.fit, dataset.history.present[0]
-    physical, virtual = (
-        np.flatnonzero(present & ~decision.virtual),
-        np.flatnonzero(decision.virtual),
-    )
-    errors, tolerances = (
-        decision.errors * dataset.standard_deviations,
-        decision.constraints.tolerances,
-    )
+    physical = np.flatnonzero(present & ~decision.virtual)
+    virtual = np.flatnonzero(decision.virtual)
+    errors = decision.errors * dataset.standard_deviations
+    tolerances = decision.constraints.tolerances
     stated = stated_limits(history, options)
     suspect = np.zeros(len(history.times), bool)
     if not monitor:

@@ -50,11 +50,9 @@ def with_profiles(
 
     Its sensors are put in a new order if `reorder`, as the roles in the profiles require.
     """
-    profiles, inputs, estimated = (
-        [newcomer, *members.values()],
-        bundle.model_inputs,
-        bundle.estimated,
-    )
+    profiles = [newcomer, *members.values()]
+    inputs = bundle.model_inputs
+    estimated = bundle.estimated
     kept = {sensor.name for profile in profiles for sensor in profile.physical}
     if not reorder:
         kept = {sensor.name for sensor in bundle.physical}

@@ -205,10 +205,8 @@ def _fit_without(
         return errors, []
     quicker = replace(options.model, max_rows=options.fleet.trial_rows)
     fit, _ = validation_fit(others, inputs, replace(options, model=quicker))
-    rows, newcomers = (
-        np.flatnonzero(left_out & sample.held_out),
-        _as_newcomers(sample, inputs, common),
-    )
+    rows = np.flatnonzero(left_out & sample.held_out)
+    newcomers = _as_newcomers(sample, inputs, common)
     x = fit.features.compute(newcomers, impute(newcomers.inputs(inputs)), rows)
     errors[rows] = scaled_errors(sample, estimated, rows, Model(fit.validation_model)(x))
 

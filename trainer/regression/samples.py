@@ -21,10 +21,8 @@ def learning_samples(
 
     Delays are among the features only if they lower the error. The held-out rows have no say.
     """
-    inputs, rows = (
-        impute(dataset.inputs(physical)),
-        learning_rows(dataset, physical, virtual, settings),
-    )
+    inputs = impute(dataset.inputs(physical))
+    rows = learning_rows(dataset, physical, virtual, settings)
     features = _feature_set(dataset, inputs.shape[1], settings)
     y = impute(dataset.channels[rows]).take(dataset.columns(virtual), axis=1)
     measured = ~np.isnan(dataset.targets(virtual, rows))

@@ -62,11 +62,9 @@ def rows(
         name = sensor.name
         error, tolerance = member.errors.get(name), member.tolerances.get(name)
         if sensor in physical:
-            role, verdict, remark = (
-                "physical",
-                "keep",
-                member.reasons.get(name) or remarks.get(name),
-            )
+            role = "physical"
+            verdict = "keep"
+            remark = member.reasons.get(name) or remarks.get(name)
             if not remark and error is not None and tolerance is not None:
                 remark = "over its tolerance here" if error > tolerance else None
         else:

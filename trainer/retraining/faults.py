@@ -180,10 +180,8 @@ def _distinct(found: list[_Found]) -> list[_Found]:
 
 def _episodes(replayed: OldReplay, asset: int) -> list[Episode]:
     own = replayed.history.rows_of(asset)
-    times, events = (
-        replayed.history.times[own],
-        [each for each in replayed.events if each.asset == asset],
-    )
+    times = replayed.history.times[own]
+    events = [each for each in replayed.events if each.asset == asset]
     ends = {(e.kind, e.sensors, e.started): e for e in events if e.state == "end"}
     found = []
     for event in (each for each in events if each.state == "start"):

@@ -57,10 +57,8 @@ def _exceedances(
     """Each sensor's usual largest standardised residual, and the highest that the EWMA of frames
     beyond it has been. As in the gateway, a residual counts with or without its slow offset."""
     count, rate = residuals.shape[1], exceedance_rate(settings)
-    offsets, sizes = (
-        Bias.of_residuals(sample.mode_count, count, sample.memory(), settings),
-        abs(residuals),
-    )
+    offsets = Bias.of_residuals(sample.mode_count, count, sample.memory(), settings)
+    sizes = abs(residuals)
     for batch, at in sample.batches():
         _, slow = offsets.step(batch, sample.modes[at], residuals[at], measured[at])
         sizes[at] = np.minimum(sizes[at], np.abs(residuals[at] - slow))
