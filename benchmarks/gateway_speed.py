@@ -139,6 +139,8 @@ def memory(contest: Contest) -> None:
         report("the start")
         traffic.steady(1000, 10)
         report("10,000 frames, at 1,000 a second")
+        traffic.steady(100, 60)
+        report("a minute more, at 100 a second")
         for count in range(1, RELOADS + 1):
             daemon.reload()
             daemon.says("reloaded", count)
