@@ -47,6 +47,14 @@ def test_while_messages_wait_unread_steps_get_only_their_share_of_the_time():
     assert pacing.may_step(1.2, behind=False)
 
 
+@pytest.mark.parametrize("behind", [False, True])
+def test_no_pause_follows_a_step_while_messages_wait_unread(behind):
+    pacing = Pacing(DEFAULT_SETTINGS, 0.0)
+    assert pacing.may_step(0.05, behind)
+    pacing.stepped(500, 0.05, 0.053, period=60)
+    assert (pacing.pause_until > 0.053) != behind
+
+
 @pytest.mark.parametrize(("period", "limit"), [(1, 10), (60, 60)])
 def test_a_flood_is_reading_that_stays_behind_for_ten_seconds_and_a_period(period, limit):
     pacing = Pacing(DEFAULT_SETTINGS, 0.0)
