@@ -27,6 +27,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from threading import Thread
+from typing import NamedTuple
 
 from edge.errors import InputError
 from edge.mqtt.stats import log
@@ -34,9 +35,17 @@ from edge.service.loop_calls import LoopCalls
 
 REPORT, RELOAD, DENIED = b"report\n", b"reload\n", b"denied\n"
 REQUEST_TIMEOUT = 5.0  # seconds for which a client that says nothing can hold up the next
-CREDENTIALS = struct.Struct("iII")  # Linux's `struct ucred`: process, user and group ids
+CREDENTIALS = struct.Struct("iII")  # Linux's `struct ucred`
 SERVICE_ACCOUNT = "softgauge"  # as in systemd/softgauge.service
-RANDOM_BYTES = 8  # of a name
+RANDOM_BYTES = 8  # at the end of a socket's name
+
+
+class _Peer(NamedTuple):
+    """The ids of the other end of a connection."""
+
+    process: int
+    user: int
+    group: int
 
 
 @dataclass(frozen=True)
@@ -81,7 +90,7 @@ class ControlSocket:
         while self._listener:
             with suppress(OSError), listener.accept()[0] as link, link.makefile("rb") as lines:
                 link.settimeout(REQUEST_TIMEOUT)
-                if _peer_user(link) not in (0, os.geteuid()):
+                if _peer(link).user not in (0, os.geteuid()):
                     link.sendall(DENIED)
                 elif (request := lines.readline(64)) in (REPORT, RELOAD):
                     report = calls.submit(partial(answer, request == RELOAD)).result()
@@ -92,6 +101,7 @@ def ask(file: Path, request: bytes, timeout: float) -> Report | None:
     """The answer of the gateway that runs with `file`; None if none does, or it stops meanwhile.
 
     Raises `TimeoutError` if it is silent for `timeout` seconds. It may still act on the request.
+    Raises `InputError` if several gateways run with `file`, since only one would get the request.
     """
     if not (link := _connect(file, timeout)):
         return None
@@ -108,19 +118,28 @@ def ask(file: Path, request: bytes, timeout: float) -> Report | None:
 
 
 def _connect(file: Path, timeout: float) -> socket.socket | None:
-    """A connection to the first trusted process that listens under a name for `file`."""
+    """A connection to the one trusted process that listens under a name for `file`."""
     pattern = f" @({_prefix(file)}[0-9a-f]{{{2 * RANDOM_BYTES}}})$".encode()
     names = re.findall(pattern, Path("/proc/net/unix").read_bytes(), re.MULTILINE)
-    busy, strangers = False, set()
-    for name in sorted(set(names)):
+    busy, strangers, gateways = False, set(), []
+    for name in set(names):
         with socket.socket(socket.AF_UNIX) as link:
             link.settimeout(timeout)
             if error := link.connect_ex(b"\0" + name):
                 busy |= error == errno.EAGAIN  # its queue of connections is full
-            elif _trusted(user := _peer_user(link), file):
-                return link.dup()
+            elif _trusted(user := _peer(link).user, file):
+                gateways.append(link.dup())
             else:
                 strangers.add(user)
+    if len(gateways) > 1:
+        processes = ", ".join(map(str, sorted(_peer(link).process for link in gateways)))
+        for link in gateways:
+            link.close()
+        raise InputError(
+            f"{file}: several gateways use it, processes {processes}; stop all but one"
+        )
+    if gateways:
+        return gateways[0]
     if busy:
         raise TimeoutError
     for user in strangers:
@@ -137,9 +156,9 @@ def _trusted(user: int, file: Path) -> bool:
     return user in (0, os.geteuid()) or user == file.stat().st_uid
 
 
-def _peer_user(link: socket.socket) -> int:
+def _peer(link: socket.socket) -> _Peer:
     peer = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, CREDENTIALS.size)
-    return CREDENTIALS.unpack(peer)[1]
+    return _Peer(*CREDENTIALS.unpack(peer))
 
 
 def _prefix(file: Path) -> str:

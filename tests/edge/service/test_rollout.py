@@ -316,6 +316,15 @@ def test_a_gateway_that_is_still_starting_is_not_taken_for_absent(site, broker, 
         assert "ready:" not in held.log
 
 
+def test_with_two_gateways_on_one_file_nothing_is_changed(site, daemon, broker, versions, capsys):
+    with Daemon(site.parent, broker, "bundle") as second:
+        second.says("ready:", times=2)  # they share a log
+        assert (run("activate", versions[2], "-c", site, "--watch", 0), on_disk(site)) == (2, 1)
+    first, last = sorted(each.process.pid for each in (daemon, second))
+    assert f"processes {first}, {last}; stop all but one" in capsys.readouterr().err
+    assert (activate(versions[2], site, QUICK), running(site)) == (0, 2)
+
+
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
 NOBODY = 65534
 
