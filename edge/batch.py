@@ -14,7 +14,7 @@ from edge.tracing.arrays import primitive
 # Whose part of a fleet's bundle applies to the rows of a batch (see `edge.fleet`): one number for
 # all rows, or one for each. None if the bundle names no assets.
 Profiles = int | np.ndarray | None
-Rows = slice | list[int] | np.ndarray  # some of a batch's
+Rows = slice | list[int] | np.ndarray  # selects some rows of a batch
 
 
 def own(array: np.ndarray, profiles: Profiles) -> np.ndarray:
@@ -32,7 +32,7 @@ def take(table: np.ndarray, indices: np.ndarray) -> np.ndarray:
 
 
 def pick(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """Of rows [B, M, ...], each one's own place on the second axis."""
+    """`rows[b, places[b]]` for each b, where `rows` is [B, M, ...]."""
     return rows[:, 0] if rows.shape[1] == 1 else _pick(rows, places)
 
 

@@ -78,9 +78,7 @@ class Event:
     severity: Severity = Severity.MEDIUM  # the same in both events
     details: tuple[Detail, ...] = ()  # most responsible first
     started: float | None = None  # in an end event, the time of its start event
-    clock: bool = (
-        False  # whether it reports a wrong clock, which may go with a fault of its sensors
-    )
+    clock: bool = False  # it reports a wrong clock; a fault of its sensors is another episode
 
     def payload(self, asset_name: str) -> dict[str, object]:
         """The published object. Its id depends only on what happened, so a repeat has the same."""

@@ -1,8 +1,8 @@
 """The closed frames that wait for the engine. Beyond a limit the oldest are shed.
 
 A frame holds only what was reported, and a steady sensor may not report again for hours. So its
-reading in a frame that is shed passes to the asset's next one, or the engine would hold an old
-value as the present one.
+reading in a frame that is shed passes to the asset's next frame. Otherwise the engine would hold
+an old value as the present one.
 """
 
 from array import array
@@ -15,7 +15,7 @@ import numpy as np
 
 from edge.engine.records import Frames
 
-# A row is the readings, and then these.
+# A row holds the readings, followed by these three columns.
 ASSET, TIME, CLOCK = -3, -2, -1
 
 
@@ -34,7 +34,8 @@ class Backlog:
         steady: Callable[[int], Collection[int]],
     ) -> None:
         self.rows: deque[array] = deque(maxlen=limit)
-        self._unconfirmed: deque[frozenset[int]] = deque(maxlen=limit)  # the columns, of each row
+        # For each row, the columns of the steady sensors that may have changed unseen.
+        self._unconfirmed: deque[frozenset[int]] = deque(maxlen=limit)
         self._holds, self._physical, self._steady = holds, physical, steady
         self._passed_on: dict[int, dict[int, array]] = {}  # shed rows, by asset and column
 
@@ -71,7 +72,7 @@ class Backlog:
         return Frames(assets, times, clocks, rows[:, :ASSET], unconfirmed=unconfirmed)
 
     def forget(self, asset: int) -> None:
-        """Call when the asset has no frame waiting."""
+        """Drops the readings that were to pass on. The asset must have no frame waiting."""
         self._passed_on.pop(asset, None)
 
     def _fill_from_shed(self, rows: np.ndarray) -> None:

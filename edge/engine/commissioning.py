@@ -118,9 +118,9 @@ class Commissioning:
         self._residuals = memory.allocate_sparse("commissioned_inputs", channels, 2, keys=keys)
 
     def parts(self, batch: Batch, readings: np.ndarray) -> list[int]:
-        """For each frame, a number that divides the batch at its assets' reviews.
+        """The number of each frame's part, such that no part runs past an asset's review.
 
-        The list is empty if none of them is being commissioned.
+        The list is empty if no asset of the batch is being commissioned.
         """
         if not (active := self._active(batch, readings)):
             return []
@@ -219,7 +219,7 @@ class Commissioning:
     def _active(self, batch: Batch, readings: np.ndarray) -> list[int]:
         """The batch's assets that are being commissioned, or that it makes begin.
 
-        A traced frame is of none: the engine asks `parts` first.
+        A traced batch has none, since the engine traces only if `parts` has found none.
         """
         if batch.traced or (isinstance(batch.profiles, int) and batch.profiles != NEWCOMER):
             return []

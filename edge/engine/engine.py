@@ -203,6 +203,7 @@ class Engine:
         frames, count = frames.grouped(), len(frames.assets)
         batch = self.memory.batch(frames.assets)
         run: Callable[[Batch, Frames], tuple] = self._run_stages
+        # Frames with the same number in `parts` run together. Traced frames run one at a time.
         parts = self._commissioning.parts(batch, frames.readings) if self._commissioning else []
         if not parts and count <= self._most_traced:
             run, parts = self.jit, list(range(count))
@@ -217,7 +218,7 @@ class Engine:
         return results
 
     def _run_stages(self, batch: Batch, frames: Frames) -> tuple[Results]:
-        """For tracing, a step has two stages: they have far fewer paths than one would have."""
+        """A step has two stages, since tracing it whole would need far more paths."""
         return self._estimate(batch, *self._watch(batch, frames))
 
     def _watch(

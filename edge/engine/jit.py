@@ -41,7 +41,8 @@ class Jit:
 
     def __init__(self, stages: Sequence[Callable[..., tuple]], settings: JitSettings) -> None:
         self._stages, self._settings = stages, settings
-        self.frames, self.hits = 0, [0] * len(stages)  # all, and those that each stage replayed
+        self.frames = 0
+        self.hits = [0] * len(stages)  # the frames that each stage has replayed
         self._asset, self._profile = np.zeros(1, np.intp), np.zeros(1, np.intp)
         self.clear()
 

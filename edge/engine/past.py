@@ -86,7 +86,7 @@ class PastEstimates:
         return [self._sensors[at].name for at in self._sampled]
 
     def expect(self, names: Iterable[str]) -> None:
-        """Takes these sensors as sampled from now on. Other models' names are passed over."""
+        """Takes these sensors as sampled from now on. Unknown names are ignored."""
         wanted = set(names).difference(self.sampled)
         if new := [at for at, sensor in enumerate(self._sensors) if sensor.name in wanted]:
             self._sampled += new
@@ -232,7 +232,10 @@ class EstimateLog:
         np.maximum.at(self._frames, rows["asset"][known], rows["number"][known])
 
     def take_over(self, narrower: "EstimateLog") -> None:
-        """Starts with what fits of a log of its first sensors. The others have no score there."""
+        """Copies as many rows as fit from a log that holds only the first of these sensors.
+
+        The other sensors' scores are NaN in those rows.
+        """
         self._frames, self._favoured = narrower._frames, narrower._favoured
         old = narrower._rows[: narrower.count]
         kept = self._worth_keeping(old, self._room)

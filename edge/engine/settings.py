@@ -124,7 +124,7 @@ class JitSettings:
     most_frames: int = 4  # in a step; more than so many are quicker all at once
     misses: int = 4  # a path is recorded once this many frames have left the tree to take it
     size: int = 4 << 20  # the bytes of all paths, beyond which no more are recorded
-    renew_after: int = 5_000  # frames that have then missed, after which all paths are forgotten
+    renew_after: int = 5_000  # misses at that size, after which all paths are forgotten
 
 
 @dataclass(frozen=True)

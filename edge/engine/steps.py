@@ -129,7 +129,7 @@ class Steps:
             part.keep_last(self._offsets, kept)
             part.keep_last(self._stepped, stepped)
             result.sizes[at], result.times[at], _ = self._of(kept)
-            # The state has changed already, so all that is left is to attempt later rows again.
+            # The change is stored above, so a decision only has the later rows attempted again.
             return (ended | added).any(axis=1), lambda _: True
 
         run_with_feedback(batch, attempt)

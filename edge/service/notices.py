@@ -178,15 +178,7 @@ def _apply(asset: int, state: _Asset, change: _Change, time: float) -> list[Even
         return [replace(start, time=time, state="end", message=change.message, started=start.time)]
     if not (change.wrong and change.sensors):
         return []
-    event = Event(
-        asset,
-        time,
-        "sensor_fault",
-        "start",
-        change.sensors,
-        change.message,
-        Severity.LOW,
-        clock=True,
-    )
+    sensors, message = change.sensors, change.message
+    event = Event(asset, time, "sensor_fault", "start", sensors, message, Severity.LOW, clock=True)
     state.open[change.source] = event
     return [event]

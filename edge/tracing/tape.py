@@ -49,7 +49,7 @@ class Tape:
     def __init__(self, root: Trace, program: Program) -> None:
         self._program, self._recording = program, False
         self._statements: list[str] = []
-        self._guarded = 0  # how many of those come before the last guard, with it
+        self._guarded = 0  # the number of statements up to and including the last guard
         self._owners: dict[int, weakref.ref[Block]] = {}  # the latest, by the id of each register
         self._pinned: list[Block] = []
         self._leave(root, START)
