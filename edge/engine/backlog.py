@@ -60,9 +60,9 @@ class Backlog:
         count = len(self.rows) if limit is None else min(limit, len(self.rows))
         joined = bytearray().join([self.rows.popleft() for _ in range(count)])
         rows = np.frombuffer(joined).reshape(count, len(self._holds) + 3)
-        if self._passed_on:
-            self._fill_from_shed(rows)
         doubts = [self._unconfirmed.popleft() for _ in range(count)]
+        if self._passed_on:
+            self._fill_from_shed(rows, doubts)
         unconfirmed = None
         if any(doubts):
             unconfirmed = np.zeros((count, self._physical), bool)
@@ -75,8 +75,13 @@ class Backlog:
         """Drops the readings that were to pass on. The asset must have no frame waiting."""
         self._passed_on.pop(asset, None)
 
-    def _fill_from_shed(self, rows: np.ndarray) -> None:
-        for row in rows:
-            for column, shed in self._passed_on.pop(int(row[ASSET]), {}).items():
-                if isnan(row[column]) and row[CLOCK] - shed[CLOCK] <= self._holds[column]:
+    def _fill_from_shed(self, rows: np.ndarray, unconfirmed: list[frozenset[int]]) -> None:
+        for row, doubted in zip(rows, unconfirmed, strict=True):
+            asset = int(row[ASSET])
+            for column, shed in self._passed_on.pop(asset, {}).items():
+                if not isnan(row[column]) or row[CLOCK] - shed[CLOCK] > self._holds[column]:
+                    continue
+                if column in doubted:  # the engine would take it for a new reading, so it waits
+                    self._passed_on.setdefault(asset, {})[column] = shed
+                else:
                     row[column] = shed[column]

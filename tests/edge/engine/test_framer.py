@@ -154,6 +154,21 @@ def test_a_steady_sensors_change_outlasts_the_shedding_of_its_frame_while_valid(
     np.testing.assert_equal(framer.take().readings, [[rounds - 2, expected], [rounds - 1, np.nan]])
 
 
+def test_a_shed_change_does_not_pass_for_a_new_reading_after_a_lost_connection():
+    sensors = [Sensor("flow"), Sensor("setpoint", awaited=False, stale_after=100)]
+    framer = Framer(sensors, physical=2, period=10, backlog=1)
+    for number in range(3):
+        framer.add(0, [0, 1], [float(number)] * 2, 10 * number)
+    framer.interrupt()
+    framer.add(0, [0], [3.0], 30)
+    frames = framer.take()
+    assert np.isnan(frames.readings[0, 1]) and frames.unconfirmed[0, 1]
+    assert not framer.differs(0, 1, 2.0, None)
+    framer.add(0, [0], [4.0], 40)
+    frames = framer.take()
+    assert frames.readings.tolist() == [[4, 2]] and frames.unconfirmed is None
+
+
 def test_beyond_the_backlog_the_oldest_frames_are_shed_and_counted():
     framer = make(backlog=2)
     for stamp in (0, 10, 20, 30, 40):
