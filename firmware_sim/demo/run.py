@@ -72,6 +72,8 @@ def run_demo(history_path: Path | None, physical: int | None, seconds: float) ->
         alarm = fleet.scorecard.first_alarm(fleet.assets[0], incident)
         outcome = f"caught at frame {alarm.row}" if alarm else "missed"
         console.print(f"The {incident.kind} injected at frame {incident.start} was {outcome}.")
+    if incidents:
+        console.print("The RMS errors leave out the frames of both incidents.")
     console.print(NEXT_STEPS)
     return 0
 

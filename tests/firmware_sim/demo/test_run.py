@@ -39,6 +39,7 @@ def test_the_demo_catches_its_anomaly_and_its_drift_and_ends_by_itself(tmp_path)
     assert "1,440 frames came back" in screen
     assert re.search(r"The anomaly injected at frame \d+ was caught", screen)
     assert re.search(r"The drift injected at frame \d+ was caught", screen)
+    assert "RMS errors leave out" in screen
     assert "What to try next" in screen
     assert_nothing_is_left(demo, tmp_path)
 
