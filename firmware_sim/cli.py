@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from edge.errors import InputError
+from edge.errors import InputError, missing_extra
 
 # Modules that the `trainer`, `sim` and `dashboard` extras install.
 OPTIONAL_MODULES = {
@@ -25,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] not in OPTIONAL_MODULES:
             raise
-        print(f'{error}; install it with: pip install ".[trainer,sim,dashboard]"', file=sys.stderr)
+        print(missing_extra(error.name, "trainer,sim,dashboard"), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 1
