@@ -5,7 +5,6 @@ next when all are answered. Set PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION=python fo
 a 32-bit Pi gets.
 """
 
-import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -21,6 +20,7 @@ from edge.events import iso_time
 from firmware_sim.recording import Recording
 from testbed.daemon import Daemon
 from testbed.mosquitto import Broker, Peer, wait_for
+from testbed.ports import free_port
 from testbed.sparkplug import Node, metric
 
 ASSETS = 50
@@ -72,8 +72,7 @@ class AsSparkplug:
 
 def cases() -> dict[str, tuple[Encoder, dict]]:
     """For one run each: how the devices write, and what gateway.yaml says."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     topic = {"topic": "plant/{asset}"}
     return {
         "JSON in, `readings` out": (as_json, {}),

@@ -19,6 +19,8 @@ import pytest
 from paho.mqtt.client import Client, topic_matches_sub
 from paho.mqtt.enums import CallbackAPIVersion
 
+from testbed.ports import free_port
+
 MOSQUITTO = shutil.which("mosquitto", path=os.environ.get("PATH", "") + ":/usr/sbin")
 needs_mosquitto = pytest.mark.skipif(not MOSQUITTO, reason="Mosquitto is not installed")
 # Mosquitto grants a subscription that its `acl_file` forbids; only this plugin refuses one.
@@ -52,8 +54,7 @@ class Broker:
     """Runs inside `with`. `settings` are more lines for mosquitto.conf; it keeps its port."""
 
     def __init__(self, folder, settings="allow_anonymous true"):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self.url = f"mqtt://127.0.0.1:{self.port}"
         self.process = None
         self.log = folder / f"broker-{self.port}.log"

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import socket
 import subprocess
 from contextlib import suppress
 from math import nan
@@ -18,6 +17,7 @@ from edge.mqtt.outputs.influx import InfluxOutput
 from edge.mqtt.outputs.readings import silent_frame_object
 from testbed.daemon import Daemon
 from testbed.mosquitto import wait_for
+from testbed.ports import free_port
 
 STATUS, READINGS = "softgauge/shed/status", "softgauge/shed/pump/readings"
 INPUTS = [{"topic": "telegraf/#", "format": "influx", "each": "[tags.asset={asset}]"}]
@@ -38,8 +38,7 @@ def influxdb(tmp_path_factory):
     if not shutil.which("influxd"):
         pytest.skip("InfluxDB is not installed")
     folder = tmp_path_factory.mktemp("influxdb")
-    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
-        ports = a.getsockname()[1], b.getsockname()[1]
+    ports = free_port(), free_port()
     (folder / "influxdb.conf").write_text(SETTINGS.format(*ports))
 
     def post(path, body):

@@ -13,13 +13,9 @@ from edge.mqtt.stats import COUNTS
 from edge.service import metrics
 from testbed.daemon import Daemon
 from testbed.mosquitto import wait_for
+from testbed.ports import free_port
 
 STATUS, STATS = "softgauge/shed/status", "softgauge/shed/stats"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def get(port, path="/metrics"):
