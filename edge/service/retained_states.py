@@ -147,8 +147,8 @@ class RetainedStates:
         due = [(at, row) for row, at in self._due.items() if at <= now]
         for _, row in nsmallest(self._settings.state_batch, due):
             del self._due[row]
-            self._sent[row] = self.last(row), now
             if self.serves(names[row]):
+                self._sent[row] = self.last(row), now
                 content = orjson.dumps(self._state(row, names[row]))
                 session.publish(self._topic(names[row]), content, retain=True)
         self.deadline = min(self._due.values(), default=inf)

@@ -124,6 +124,7 @@ def test_the_state_of_a_forgotten_asset_is_cleared(
 
         wait_for(cleared)
         send(peer, rows[1:2], "fan")  # the reading that made room was itself dropped
+        wait_for(lambda: peer.heard("softgauge/shed/fan/state"), "the fan's state", timeout=30)
         status_once(daemon.file, lambda found: list(found["shed"]["assets"]) == ["fan"], "the fan")
 
 
