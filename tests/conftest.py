@@ -2,6 +2,7 @@ import os
 
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from firmware_sim.plant import simulate
 from trainer.export.folder import write_bundle
@@ -12,6 +13,13 @@ from trainer.train import Options, train
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 os.environ.setdefault("COLUMNS", "200")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def single_threaded_blas():
+    """Every core already runs tests, so more threads would only wait for each other."""
+    with threadpool_limits(1, user_api="blas"):
+        yield
 
 
 @pytest.fixture(scope="session")
