@@ -28,7 +28,8 @@ def own(array: np.ndarray, profiles: Profiles) -> np.ndarray:
 @primitive
 def take(table: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """`table[indices]`, in a form that does not make a traced path depend on the indices."""
-    return table.take(indices, 0)
+    # A bundle's indices have 64 bits, which `take` refuses on a 32-bit machine.
+    return table.take(indices.astype(np.intp, copy=False), 0)
 
 
 def pick(rows: np.ndarray, places: np.ndarray) -> np.ndarray:

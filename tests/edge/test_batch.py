@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edge.batch import Batch
+from edge.batch import Batch, take
 from edge.memory import Memory
 
 owners = st.lists(st.integers(0, 3), min_size=1, max_size=40).map(lambda a: np.sort(a))
@@ -52,3 +52,8 @@ def test_a_name_of_saved_state_cannot_be_used_twice():
     memory.section("model").allocate("sums")
     with pytest.raises(ValueError, match=r"model\.sums"):
         memory.allocate("model.sums")
+
+
+def test_take_accepts_indices_that_may_not_fit_the_machines_own():
+    """uint64 is to a 64-bit machine what a bundle's int64 is to a 32-bit Pi."""
+    assert take(np.array([10, 20, 30]), np.array([2, 0], np.uint64)).tolist() == [30, 10]
