@@ -3,7 +3,7 @@
 import secrets
 import socket
 
-# Linux gives ports from 32768 up to outgoing connections, which could take one before its server.
+# Below Linux's ephemeral range, so no outgoing connection can take a port before its server starts.
 PORTS = range(10_000, 32_768)
 
 

@@ -94,6 +94,7 @@ class VirtualSensors:
         inputs, self._outputs = Channels(bundle.model_inputs), Channels(sensors)
         self._estimator, self._inputs = estimator, bundle.model_inputs
         self._names = [sensor.name for sensor in sensors]
+        # On a 32-bit machine, `take` refuses the bundle's 64-bit indices.
         self._columns = estimator.outputs[estimator.outputs >= 0].astype(np.intp)
         self._features = Features(
             len(inputs.owners),
